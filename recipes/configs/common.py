@@ -1,0 +1,125 @@
+"""The keys that every recipe has."""
+
+from dataclasses import dataclass, field
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import MISSING, OmegaConf
+
+from trl_explore.modules.encoders import NATURE_LAYERS
+from trl_explore.recipes.configs.settings import Count, count, setting
+from trl_explore.runs.metrics import LOGGERS
+
+NATURE_CNN = [list(layer) for layer in NATURE_LAYERS]
+
+
+@dataclass
+class EnvConfig:
+    name: str = MISSING
+    num_envs: int = setting(16, "envs that step together", low=1)
+    max_steps: int | None = setting(None, "time limit in training; null: the env's own", low=1)
+    clip_reward: float | None = setting(None, "bound on the reward the learner sees", above=0)
+
+
+@dataclass
+class LabyrinthConfig(EnvConfig):
+    name: str = "labyrinth"
+    size: int = setting(4, "cells along each side", low=2)
+
+
+@dataclass
+class AtariConfig(EnvConfig):
+    name: str = "atari"
+    id: str = setting("Freeway", "any ALE game")
+    frame_stack: int = setting(1, "frames in an observation", low=1)
+    episodic_life: bool = setting(True, "whether a lost life ends the learner's episode")
+    sticky_actions: float = setting(0.0, "chance that an action repeats", low=0, high=1)
+
+
+@dataclass
+class GymConfig(EnvConfig):
+    name: str = "gym"
+    id: str = setting("CartPole-v1", "a Gymnasium id, or module:Name-v0 for your own")
+
+
+@dataclass
+class BonusConfig:
+    """``bonus=none`` has the same keys, so one sweep can hold a method and its control."""
+
+    name: str = MISSING
+    scale: float = setting(1.0, "multiplies the normalised bonus")
+    clip: float | None = setting(None, "bound on the normalised bonus", above=0)
+    momentum: float = setting(0.99, "of the normaliser's statistics", low=0, high=1)
+    lr: float = setting(5e-4, "the predictor's learning rate", low=0)
+    input_size: int = setting(32, "width of the predictor's input layer", low=1)
+    hidden_size: int = setting(128, "width of the predictor's GRU", low=1)
+    prediction: str = setting(
+        "real",
+        "the predictor's output; the last two need observations in [0, 1]",
+        choices=("real", "sigmoid", "binary"),
+    )
+    pretrain_updates: Count = count(100, "predictor updates after the warm-up", low=0)
+    pretrain_batch_size: int = setting(32, "sequences in a pretraining batch", low=1)
+    pretrain_length: int = setting(32, "steps in a pretraining sequence", low=1)
+
+
+@dataclass
+class EncoderConfig:
+    """What the bonus runs on where observations are images. Any others are used as they are."""
+
+    name: str = MISSING
+    size: int = setting(32, "width of the embedding", low=1)
+    layers: list[list[int]] = setting(NATURE_CNN, "channels, kernel and stride of each layer")
+    lr: float = setting(5e-4, "the encoder's learning rate", low=0)
+    batch_size: int = setting(256, "pairs in a batch", low=2)
+    max_gap: int = setting(2, "most steps between the frames of a pair", low=1)
+    max_shift: int = setting(4, "most pixels that a frame is moved", low=0)
+    update_every: int = setting(1, "learner updates for each encoder update", low=1)
+    pretrain_updates: Count = count(100, "encoder updates after the warm-up", low=0)
+
+
+@dataclass
+class EvalConfig:
+    episodes: int = setting(32, "fresh episodes played with the final weights", low=1)
+    epsilon: float = setting(0.01, "chance of a random action", low=0, high=1)
+    max_steps: int | None = setting(None, "time limit; null: the env's own, or else 27,000", low=1)
+
+
+@dataclass
+class PresetConfig:
+    name: str = MISSING
+
+
+@dataclass
+class RunConfig:
+    preset: PresetConfig = field(default_factory=PresetConfig)
+    total_frames: Count = count(100_000, "agent steps, summed over envs")
+    seed: int = setting(0, "fixes the whole run", low=0, high=2**62)
+    device: str = setting("auto", "auto, cpu, cuda or cuda:N")
+    compile: bool = setting(True, "compile the update; on CUDA, also use CUDA graphs")
+    cuda_graphs: bool | None = setting(None, "null: as compile says")
+    bf16: bool = setting(False, "run updates under bfloat16 autocast")
+    threads: int | None = setting(None, "CPU threads; null: torch's choice", low=1)
+    out: str | None = setting(None, "the run folder; null: a new one under runs/")
+    report_every: Count = count(10_000, "frames between rows of metrics.csv")
+    checkpoint_every: Count = count(100_000, "frames between checkpoints")
+    logger: str = setting("csv", "where figures go, besides metrics.csv", choices=LOGGERS)
+    env: EnvConfig = MISSING
+    eval: EvalConfig = field(default_factory=EvalConfig)
+
+
+_GROUPS = {
+    "preset": {name: PresetConfig(name) for name in ("default", "paper", "smoke")},
+    "env": {"labyrinth": LabyrinthConfig, "atari": AtariConfig, "gym": GymConfig},
+    "bonus": {name: BonusConfig(name) for name in ("lwm", "none")},
+    "encoder": {name: EncoderConfig(name) for name in ("wmse", "random")},
+}
+for _group, _options in _GROUPS.items():
+    for _name, _node in _options.items():
+        ConfigStore.instance().store(group=_group, name=_name, node=_node)
+
+# ${if_above:x,limit,a,b} is a if x > limit, and b otherwise.
+OmegaConf.register_new_resolver(
+    "if_above",
+    lambda value, limit, above, otherwise: above if value > limit else otherwise,
+    replace=True,
+)

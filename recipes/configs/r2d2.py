@@ -1,0 +1,96 @@
+"""The keys of the R2D2 recipe."""
+
+from dataclasses import dataclass, field
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import MISSING
+
+from trl_explore.recipes.configs.common import NATURE_CNN, BonusConfig, EncoderConfig, RunConfig
+from trl_explore.recipes.configs.settings import Count, count, setting
+from trl_explore.runs.errors import SettingError
+
+
+@dataclass
+class NetworkConfig:
+    input_size: int = setting(32, "width of the layer before the GRU", low=1)
+    hidden_size: int = setting(128, "width of the GRU", low=1)
+    head_size: int = setting(128, "width of each dueling head", low=1)
+    layers: list[list[int]] = setting(NATURE_CNN, "for images: channels, kernel and stride")
+    standardize: bool = setting(True, "for images: subtract the mean frame of random play")
+
+
+@dataclass
+class ActorConfig:
+    epsilon: float | None = setting(None, "one epsilon for all; null: the ladder", low=0, high=1)
+    ladder_base: float = setting(0.4, "the first env's epsilon", low=0, high=1)
+    ladder_spread: float = setting(7.0, "the last env's is base^(1 + spread)", low=0)
+    steps_per_turn: int = setting(4, "steps of each env between rounds of updates", low=1)
+
+
+@dataclass
+class ReplayConfig:
+    capacity: Count = count(100_000, "steps kept")
+    warmup_frames: Count = count(10_000, "steps of random play before learning")
+    burn_in: int = setting(4, "steps that only warm up a window's state", low=0)
+    unroll: int = setting(16, "learning steps in a window", low=1)
+    batch_size: int = setting(32, "windows in a batch", low=1)
+    alpha: float = setting(0.9, "priority exponent; 0: uniform replay", low=0)
+    beta: float = setting(0.6, "importance exponent", low=0, high=1)
+    on_cpu: bool = setting(False, "keep replay in main memory when training on a GPU")
+    memmap_dir: str | None = setting(None, "keep replay in memory-mapped files in this folder")
+
+
+@dataclass
+class LearnerConfig:
+    frames_per_update: float = setting(64, "steps collected for each update", above=0)
+    gamma: float = setting(0.99, "the discount", low=0, high=1)
+    n_step: int = setting(3, "rewards in a target", low=1)
+    start_state: str = setting(
+        "stored", "where a window's memory begins", choices=("stored", "zero")
+    )
+    rescale: bool = setting(True, "learn values through R2D2's rescaling")
+    tau: float = setting(0.05, "the target network's Polyak rate", above=0, high=1)
+    lr: float = setting(1e-3, "the Q-network's learning rate", low=0)
+    final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
+    adam_eps: float = setting(1e-5, "Adam's epsilon", above=0)
+    max_grad_norm: float = setting(40.0, "cap on each network's gradient norm", above=0)
+
+
+@dataclass
+class R2D2Config(RunConfig):
+    network: NetworkConfig = field(default_factory=NetworkConfig)
+    actor: ActorConfig = field(default_factory=ActorConfig)
+    replay: ReplayConfig = field(default_factory=ReplayConfig)
+    learner: LearnerConfig = field(default_factory=LearnerConfig)
+    bonus: BonusConfig = MISSING
+    encoder: EncoderConfig = MISSING
+
+    @property
+    def window(self) -> int:
+        return self.replay.burn_in + self.replay.unroll + self.learner.n_step - 1
+
+    def check_together(self) -> None:
+        """Refuse settings that are each allowed, but cannot work with one another."""
+        envs, replay = self.env.num_envs, self.replay
+        lengths = {"replay.burn_in + replay.unroll + learner.n_step - 1": self.window}
+        if self.bonus.name != "none" and self.bonus.pretrain_updates:
+            lengths["bonus.pretrain_length"] = self.bonus.pretrain_length
+        for source, length in lengths.items():
+            # Wherever the write head is, one whole sequence must begin at a window's start.
+            for key, value, needed in (
+                ("replay.capacity", replay.capacity, (length + replay.unroll - 1) * envs),
+                ("replay.warmup_frames", replay.warmup_frames, length * envs),
+            ):
+                if value < needed:
+                    raise SettingError(
+                        f"{key}={value} is too small for windows of {length} steps ({source}) "
+                        f"from {envs} envs: raise it to {needed}, or shorten the window."
+                    )
+        if self.total_frames < replay.warmup_frames:
+            raise SettingError(
+                f"total_frames={self.total_frames} would end inside the warm-up: raise it, or "
+                f"lower replay.warmup_frames={replay.warmup_frames}."
+            )
+
+
+ConfigStore.instance().store(name="r2d2_schema", node=R2D2Config)

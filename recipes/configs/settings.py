@@ -1,0 +1,76 @@
+"""Declaring a config key with its meaning and its allowed values, and checking those."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from trl_explore.runs.errors import SettingError
+
+# A large whole number. Hydra reads `1e6` as a float, so `check` makes the int.
+if TYPE_CHECKING:
+    Count = int
+else:
+    Count = float
+
+
+def setting(
+    default: Any,
+    meaning: str,
+    *,
+    low: float | None = None,
+    above: float | None = None,
+    high: float | None = None,
+    choices: Sequence[str] | None = None,
+    whole: bool = False,
+) -> Any:
+    """Declare a key. ``low`` and ``high`` are allowed values, and ``above`` is not."""
+    rules = {"low": low, "above": above, "high": high, "choices": choices, "whole": whole}
+    metadata = {"meaning": meaning, **rules}
+    if isinstance(default, list):
+        return dataclasses.field(default_factory=lambda: list(default), metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def count(default: int, meaning: str, *, low: int = 1) -> Any:
+    """Declare a :data:`Count`."""
+    return setting(default, meaning, low=low, whole=True)
+
+
+def walk(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasses.Field]]:
+    """Yield each key's dotted name, the dataclass that holds it, and its field."""
+    for field in dataclasses.fields(config):
+        value = getattr(config, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from walk(value, f"{prefix}{field.name}.")
+        elif "meaning" in field.metadata:
+            yield prefix + field.name, config, field
+
+
+def check(config: Any) -> None:
+    """Refuse a value outside its key's range, and turn each count into an int."""
+    for key, holder, field in walk(config):
+        value = getattr(holder, field.name)
+        if value is None:
+            continue
+        if demand := _unmet_demand(value, field.metadata):
+            shown = f"{value:g}" if isinstance(value, float) else value
+            raise SettingError(f"{key}={shown} is not allowed: it must be {demand}.")
+        if field.metadata["whole"]:
+            setattr(holder, field.name, int(value))
+
+
+def _unmet_demand(value: Any, rules: Any) -> str | None:
+    if rules["choices"] is not None and value not in rules["choices"]:
+        return "one of " + ", ".join(rules["choices"])
+    if isinstance(value, float) and not math.isfinite(value):
+        return "finite"
+    if rules["whole"] and value != int(value):
+        return "a whole number"
+    if rules["low"] is not None and value < rules["low"]:
+        return f"at least {rules['low']}"
+    if rules["above"] is not None and value <= rules["above"]:
+        return f"above {rules['above']}"
+    if rules["high"] is not None and value > rules["high"]:
+        return f"at most {rules['high']}"
+    return None

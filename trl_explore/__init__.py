@@ -1,0 +1,1 @@
+"""Exploration bonuses, self-supervised encoders and world models as TorchRL parts."""

@@ -1,0 +1,5 @@
+"""Replay."""
+
+from trl_explore.data.sequence_buffer import SequenceReplayBuffer
+
+__all__ = ["SequenceReplayBuffer"]

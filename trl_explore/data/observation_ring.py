@@ -1,0 +1,83 @@
+"""Observations stored once each."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Allocator = Callable[[Sequence[int], torch.dtype], Tensor]
+
+
+class ObservationRing:
+    """One observation key of several envs' streams, with no copy for ``"next"`` or for stacks.
+
+    A step's next observation is the following step's own, except at an episode's end. Those last
+    observations go to a second ring, numbered in the order they arrive, which grows when short
+    episodes need it to. Of a stack only the newest frame is kept.
+
+    Positions are flat: ``time * num_envs + env``, where time counts from the stream's start.
+    """
+
+    def __init__(
+        self, example: Tensor, steps: int, num_envs: int, stack: int, allocate: Allocator
+    ) -> None:
+        if stack > 1 and (example.ndim == 0 or len(example) % stack):
+            raise ValueError(
+                f"frame_stack is {stack}, but an observation's shape is {list(example.shape)}. "
+                "Frames must be stacked along its first dimension."
+            )
+        self.num_envs, self.stack, self.allocate = num_envs, stack, allocate
+        shape = example.shape if stack == 1 else (len(example) // stack, *example.shape[1:])
+        # The oldest step needs the frames before it, and the newest the frame after it.
+        self.frames = allocate(((steps + stack) * num_envs, *shape), example.dtype)
+        self.finals = allocate(
+            (max(num_envs, math.ceil(steps * num_envs / 256)), *shape), example.dtype
+        )
+
+    def _newest(self, observations: Tensor) -> Tensor:
+        return observations if self.stack == 1 else observations[:, -self.frames.shape[1] :]
+
+    def write(self, positions: Tensor, observations: Tensor) -> None:
+        self.frames.index_copy_(0, positions % len(self.frames), self._newest(observations))
+
+    def write_history(self, first: Tensor) -> None:
+        """Keep the older frames of the streams' first stacks, at the positions before zero."""
+        if self.stack > 1:
+            older = first.unflatten(1, (self.stack, -1))[:, :-1].transpose(0, 1).flatten(0, 1)
+            self.frames[-len(older) :] = older
+
+    def write_finals(self, observations: Tensor, first: int, oldest_needed: int) -> None:
+        """Keep last observations under the numbers from ``first`` on."""
+        stop = first + len(observations)
+        if stop - oldest_needed > len(self.finals):
+            size = max(2 * len(self.finals), stop - oldest_needed)
+            grown = self.allocate((size, *self.finals.shape[1:]), self.finals.dtype)
+            kept = torch.arange(oldest_needed, first, device=grown.device)
+            grown[kept % size] = self.finals[kept % len(self.finals)]
+            self.finals = grown
+        numbers = torch.arange(first, stop, device=self.finals.device)
+        self.finals.index_copy_(0, numbers % len(self.finals), self._newest(observations))
+
+    def read(self, positions: Tensor, age: Tensor) -> Tensor:
+        """Return observations. A stack repeats the first frame of an episode ``age`` steps old."""
+        if self.stack == 1:
+            return self.frames.index_select(0, positions % len(self.frames))
+        back = torch.arange(self.stack - 1, -1, -1, device=age.device).minimum(age.unsqueeze(1))
+        sources = (positions.unsqueeze(1) - back * self.num_envs) % len(self.frames)
+        frames = self.frames.index_select(0, sources.flatten())
+        return frames.view(len(positions), -1, *frames.shape[2:])
+
+    def read_next(self, positions: Tensor, age: Tensor, ended: Tensor, numbers: Tensor) -> Tensor:
+        """Return true next observations. Rows ``ended`` have the last observations ``numbers``."""
+        observations = self.read(positions + self.num_envs, age + 1)
+        self._newest(observations)[ended] = self.finals[numbers % len(self.finals)]
+        return observations
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"frames": self.frames, "finals": self.finals}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.frames.copy_(state["frames"])
+        self.finals = self.allocate(state["finals"].shape, self.finals.dtype).copy_(state["finals"])

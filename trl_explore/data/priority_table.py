@@ -1,0 +1,38 @@
+"""Drawing slots in proportion to their mass, in plain torch."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+class PriorityTable:
+    """Non-negative masses in a square float64 table, with each row's sum beside it.
+
+    A draw picks a row and then a slot in it, so draws and updates cost ``O(sqrt(size))``. It stands
+    in for TorchRL's C++ segment trees, which load on one torch version only and stay on the CPU.
+    """
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.width = math.isqrt(size - 1) + 1
+        self.mass = torch.zeros(self.width**2, dtype=torch.float64, device=device)
+        self.row_sums = self.mass.new_zeros(self.width)
+
+    def set(self, slots: Tensor, mass: Tensor) -> None:
+        self.mass[slots] = mass
+        rows = slots // self.width
+        if len(rows) > self.width:
+            rows = rows.unique()
+        # Summed afresh, so that no rounding error builds up and an empty row is exactly zero.
+        self.row_sums[rows] = self.mass.view(self.width, -1)[rows].sum(1)
+
+    def draw(self, count: int, generator: torch.Generator | None) -> Tensor:
+        """Return ``count`` slots, with replacement. A slot without mass is never drawn."""
+        for_row, for_slot = torch.rand(
+            2, count, dtype=torch.float64, device=self.mass.device, generator=generator
+        )
+        totals = self.row_sums.cumsum(0)
+        rows = torch.searchsorted(totals, for_row * totals[-1], right=True)
+        totals = self.mass.view(self.width, -1)[rows].cumsum(1)
+        columns = torch.searchsorted(totals, for_slot.unsqueeze(1) * totals[:, -1:], right=True)
+        return rows * self.width + columns.squeeze(1)

@@ -1,0 +1,189 @@
+"""Prioritized replay of fixed-length windows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Writer
+
+from trl_explore.data.torchrl_hooks import SavedAsStateDict, TreelessPrioritizedBuffer, generator_of
+from trl_explore.data.window_sampler import WindowSampler
+from trl_explore.data.window_storage import WindowLayout, WindowStorage
+from trl_explore.functional import sequence_priority
+from trl_explore.transforms.keys import MASK_KEY, require
+
+
+class SequenceReplayBuffer(TreelessPrioritizedBuffer):
+    """A ``TensorDictPrioritizedReplayBuffer`` of ``[B, T]`` windows, as in R2D2.
+
+    It takes each env's steps in order, in chunks of any length. A window is ``burn_in`` steps,
+    ``unroll`` steps to learn from, and ``lookahead`` more. Windows begin every ``unroll`` steps and
+    may span episodes, so every step is learned from in exactly one. The first windows are padded
+    in front. Each observation is stored once, in its own dtype, and each episode's last one is
+    kept. It is plain torch: it needs no C++ extension, and priorities live on ``device``.
+
+    A sample has the stored keys, ``"is_init"``, the three done flags under ``"next"``,
+    ``("collector", "mask")`` (false in padding), ``"priority_weight"`` and ``"index"``. An index is
+    a window's serial number and is never reused, so a late priority cannot reach another window.
+    ``len(buffer)`` counts windows.
+
+    Args:
+        capacity: the steps kept, summed over envs.
+        unroll: the learning steps in a window.
+        burn_in: the steps before them.
+        lookahead: the steps after them: ``n - 1`` for n-step returns.
+        alpha: the priority exponent. 0 gives uniform replay.
+        beta: the importance exponent. Weights are divided by the largest in their batch.
+        eps: added to each priority, so that every window can be drawn.
+        observation_keys: the keys whose ``"next"`` value is the following step's own.
+        state_keys: the keys kept at window starts only. A sample has zeros after its first step.
+        step_keys: the keys kept with every step. By default, all the others.
+        frame_stack: the frames stacked along each observation's first dimension, as by
+            ``CatFrames(padding="same")``. Only the newest is stored.
+        device: where steps and priorities live.
+        memmap_dir: a folder whose disk holds the steps, in memory-mapped scratch files.
+        **options: TorchRL's ``batch_size``, ``transform``, ``generator``, ``priority_key``,
+            ``pin_memory`` and ``prefetch``.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> buffer = SequenceReplayBuffer(1000, unroll=8, burn_in=2, batch_size=5)
+        >>> new_windows = buffer.extend(Labyrinth(num_envs=4).rollout(14))
+        >>> batch = buffer.sample()
+        >>> batch["next", "observation"].shape
+        torch.Size([5, 10, 4])
+        >>> buffer.update_tensordict_priority(batch.set("td_error", torch.rand(5, 10)))
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        unroll: int,
+        burn_in: int = 0,
+        lookahead: int = 0,
+        alpha: float = 0.9,
+        beta: float = 0.6,
+        eps: float = 1e-8,
+        observation_keys: Sequence[NestedKey] = ("observation",),
+        state_keys: Sequence[NestedKey] = (),
+        step_keys: Sequence[NestedKey] | None = None,
+        frame_stack: int = 1,
+        device: torch.device | str = "cpu",
+        memmap_dir: Path | str | None = None,
+        **options: Any,
+    ) -> None:
+        if min(unroll, frame_stack) < 1 or min(burn_in, lookahead, alpha, beta) < 0 or eps <= 0:
+            raise ValueError(
+                "unroll, frame_stack and eps must be positive, and burn_in, lookahead, alpha and "
+                f"beta not negative; got {unroll=}, {frame_stack=}, {eps=}, {burn_in=}, "
+                f"{lookahead=}, {alpha=}, {beta=}."
+            )
+        self.layout = WindowLayout(int(capacity), burn_in, unroll, lookahead, frame_stack)
+        if capacity < self.layout.smallest_capacity(num_envs=1):
+            raise ValueError(f"{capacity=} is too small for windows of {self.layout.length} steps.")
+        device = torch.device(device)
+        if memmap_dir is not None and device.type != "cpu":
+            raise ValueError(f"A memory-mapped buffer lives on the CPU, but device is {device}.")
+        folder = None if memmap_dir is None else Path(memmap_dir)
+        storage = WindowStorage(
+            self.layout, observation_keys, state_keys, step_keys, device, folder
+        )
+        sampler = WindowSampler(storage, alpha, beta, eps)
+        super().__init__(storage, sampler, _StreamWriter(storage, sampler), **options)
+
+    def bytes_needed(self, step: TensorDictBase) -> int:
+        """Return the full buffer's size, given one step of all envs, as ``env.fake_tensordict()``.
+
+        If episodes average under 256 steps, their last observations take more: up to two each.
+        """
+        return self.storage.bytes_needed(step.reshape(-1))
+
+    def extend(self, rollout: TensorDictBase, *, update_priority: bool | None = None) -> Tensor:
+        """Add ``[num_envs, T]`` steps, or one env's ``[T]``. Return the windows this completes.
+
+        New windows have the largest priority so far. To give them their own, score
+        ``buffer[new_windows]`` and pass it to :meth:`update_tensordict_priority`.
+        """
+        if update_priority:
+            raise ValueError("Priorities belong to windows. Score `buffer[new_windows]` instead.")
+        if rollout.ndim == 0 or rollout.batch_size.numel() == 0:
+            raise ValueError(f"Expected [num_envs, T] steps, got {list(rollout.batch_size)}.")
+        return self.write(rollout if rollout.ndim == 2 else rollout.reshape(-1, rollout.shape[-1]))
+
+    def add(self, step: TensorDictBase) -> Tensor:
+        """Add one step of every env."""
+        return self.extend(step.unsqueeze(-1))
+
+    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> TensorDictBase:
+        """Return windows by their ``"index"``. A slice counts from the oldest window stored."""
+        live = self.storage.live()
+        wanted = list(live[index]) if isinstance(index, slice) else index
+        numbers = torch.as_tensor(wanted, dtype=torch.long, device=self.storage.device)
+        if not self.storage.contains(numbers).all():
+            raise IndexError(f"The buffer holds the windows in {live}, not all of {index}.")
+        batch = self.storage.get(numbers.reshape(-1))
+        batch = self.transformed(batch.set("index", numbers.reshape(-1, 1).expand(batch.shape)))
+        return batch if numbers.ndim else batch[0]
+
+    def update_tensordict_priority(self, data: TensorDictBase) -> None:
+        """Set each window's priority to 0.9 max + 0.1 mean of its learning steps' ``td_error``."""
+        learned = slice(self.layout.burn_in, self.layout.burn_in + self.layout.unroll)
+        td_error = require(data, self.priority_key, self).reshape(data.shape)
+        priority = sequence_priority(td_error[:, learned], data[MASK_KEY][:, learned])
+        self.update_priority(data["index"][:, 0], priority)
+
+    def sample_sequences(self, batch_size: int, length: int) -> TensorDictBase:
+        """Draw ``[batch_size, length]`` steps uniformly, each row from some window's start."""
+        live = self.storage.live(length)
+        if not live:
+            raise RuntimeError(f"The buffer holds no sequence of {length} steps yet.")
+        index = torch.randint(
+            live.start,
+            live.stop,
+            (batch_size,),
+            device=self.storage.device,
+            generator=generator_of(self),
+        )
+        return self.transformed(self.storage.get(index, length))
+
+    def sample_pairs(self, batch_size: int, max_gap: int = 1) -> TensorDictBase:
+        """Draw observations uniformly, each with a later one of its episode under ``"next"``.
+
+        ``"gap"`` is the steps between them: uniform from 1 to ``max_gap``, or fewer where the
+        episode ends first. The buffer's transforms are not applied.
+        """
+        if max_gap < 1:
+            raise ValueError(f"max_gap must be at least 1, got {max_gap}.")
+        pairs = self.storage.streams.draw_pairs(batch_size, max_gap, generator_of(self))
+        return TensorDict(pairs, [batch_size], device=self.storage.device)
+
+
+class _StreamWriter(SavedAsStateDict, Writer):
+    """Append to the streams, and keep the sampler in step with them."""
+
+    def __init__(self, storage: WindowStorage, sampler: WindowSampler) -> None:
+        super().__init__()
+        self.storage, self.sampler = storage, sampler
+        self._write_count = 0
+
+    def extend(self, data: TensorDictBase) -> Tensor:
+        self.storage.append(data)
+        self._write_count += data.numel()
+        return self.sampler.follow(self.storage.live())
+
+    def add(self, data: TensorDictBase) -> Tensor:
+        return self.extend(data.reshape(-1, 1))
+
+    def _empty(self, empty_write_count: bool = True) -> None:
+        if empty_write_count:
+            self._write_count = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"write_count": self._write_count}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._write_count = state["write_count"]

@@ -1,0 +1,80 @@
+"""Prioritized draws over the live windows of a storage."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchrl.data.replay_buffers import Sampler
+
+from trl_explore.data.priority_table import PriorityTable
+from trl_explore.data.torchrl_hooks import SavedAsStateDict, generator_of
+from trl_explore.data.window_storage import WindowStorage
+from trl_explore.functional import importance_weights
+
+
+class WindowSampler(SavedAsStateDict, Sampler):
+    """Draw window ``i`` in proportion to ``(priority_i + eps)^alpha``.
+
+    A new window has the largest priority seen so far. ``beta`` may be changed at any time.
+    """
+
+    def __init__(self, storage: WindowStorage, alpha: float, beta: float, eps: float) -> None:
+        self.alpha, self.beta, self.eps = alpha, beta, eps
+        self.size, self.device = storage.max_size, storage.device
+        self._empty()
+
+    def _empty(self) -> None:
+        self.table = PriorityTable(self.size, self.device)
+        self.max_mass = torch.ones((), dtype=torch.float64, device=self.device)
+        self.live = range(0)
+
+    def follow(self, live: range) -> Tensor:
+        """Forget the windows that were overwritten, admit the new ones, and return those."""
+        gone = range(self.live.start, min(live.start, self.live.stop))
+        new = range(max(live.start, self.live.stop), live.stop)
+        for windows, mass in ((gone, torch.zeros_like(self.max_mass)), (new, self.max_mass)):
+            if windows:
+                self.table.set(self._numbers(windows) % self.size, mass)
+        self.live = live
+        return self._numbers(new)
+
+    def _numbers(self, windows: range) -> Tensor:
+        return windows.start + torch.arange(len(windows), device=self.device)
+
+    def sample(self, storage: WindowStorage, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
+        if not self.live:
+            raise RuntimeError(
+                f"The buffer holds no whole window yet: each env needs {storage.layout.length} steps."
+            )
+        slots = self.table.draw(batch_size, generator_of(self))
+        index = self.live.start + (slots - self.live.start) % self.size
+        weight = importance_weights(self.table.mass[slots], beta=self.beta)
+        return index, {"priority_weight": weight.float()}
+
+    def update_priority(self, index: Any, priority: Any, *, storage: Any = None) -> None:
+        index = torch.as_tensor(index, device=self.device).reshape(-1)
+        priority = torch.as_tensor(priority).detach().to(self.device, torch.float64).reshape(-1)
+        if len(priority) not in (1, len(index)):
+            raise ValueError(f"Got {len(priority)} priorities for {len(index)} windows.")
+        if not (priority.isfinite() & (priority >= 0)).all():
+            raise ValueError("Priorities must be finite and not negative. None was changed.")
+        # A window that has been overwritten since it was drawn must not pass on its priority.
+        is_live = (index >= self.live.start) & (index < self.live.stop)
+        mass = ((priority + self.eps) ** self.alpha).expand(len(index))[is_live]
+        if len(mass):
+            self.table.set(index[is_live] % self.size, mass)
+            self.max_mass = self.max_mass.maximum(mass.max())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "mass": self.table.mass.clone(),
+            "max_mass": self.max_mass,
+            "live": [self.live.start, self.live.stop],
+            "exponents": [self.alpha, self.beta],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        mass = state["mass"].to(self.device)
+        self.table.set(torch.arange(len(mass), device=self.device), mass)
+        self.max_mass, self.live = state["max_mass"].to(self.device), range(*state["live"])
+        self.alpha, self.beta = state["exponents"]

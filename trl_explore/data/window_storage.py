@@ -1,0 +1,208 @@
+"""A TorchRL storage whose items are overlapping windows of each env's stream."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Storage
+
+from trl_explore.data.observation_ring import Allocator
+from trl_explore.data.streams import DONE, TERMINATED, TRUNCATED, Streams
+from trl_explore.data.torchrl_hooks import SavedAsStateDict
+from trl_explore.transforms.keys import MASK_KEY, key_parts, next_key, require
+
+
+@dataclass(frozen=True)
+class WindowLayout:
+    """How streams are cut. Round ``k`` has one window per env, which learns from the ``unroll``
+    steps from ``k * unroll`` on. Window ``k * num_envs + env`` keeps that number for good."""
+
+    capacity: int
+    burn_in: int
+    unroll: int
+    lookahead: int
+    frame_stack: int
+
+    @property
+    def length(self) -> int:
+        return self.burn_in + self.unroll + self.lookahead
+
+    def smallest_capacity(self, num_envs: int) -> int:
+        """The capacity at which a whole window is always there, wherever the write head is."""
+        return (self.length + self.unroll - 1) * num_envs
+
+
+class WindowStorage(SavedAsStateDict, Storage):
+    """Hold steps once, and states at window starts only. It is allocated on first use."""
+
+    def __init__(
+        self,
+        layout: WindowLayout,
+        observation_keys: Sequence[NestedKey],
+        state_keys: Sequence[NestedKey],
+        step_keys: Sequence[NestedKey] | None,
+        device: torch.device,
+        memmap_dir: Path | None,
+    ) -> None:
+        super().__init__(max_size=layout.capacity // layout.unroll)
+        self.layout, self.device, self.memmap_dir = layout, device, memmap_dir
+        self.observation_keys, self.state_keys = list(observation_keys), list(state_keys)
+        self.step_keys = step_keys
+        self._empty()
+
+    def _empty(self) -> None:
+        self._streams: Streams | None = None
+        self.states: dict[NestedKey, Tensor] = {}
+        self.example: TensorDictBase | None = None
+        self.first_round = 0
+
+    @property
+    def streams(self) -> Streams:
+        if self._streams is None:
+            raise RuntimeError("The buffer is empty. Add steps with `extend` first.")
+        return self._streams
+
+    # Allocating.
+
+    def bytes_needed(self, example: TensorDictBase) -> int:
+        streams, states = self._build(
+            example, lambda shape, dtype: torch.empty(shape, dtype=dtype, device="meta")
+        )
+        return sum(tensor.nbytes for tensor in [*streams.tensors(), *states.values()])
+
+    def _allocate(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        if self.memmap_dir is None:
+            return torch.empty(shape, dtype=dtype, device=self.device)
+        self.memmap_dir.mkdir(parents=True, exist_ok=True)
+        # The mapping outlives the file's name, so the space is freed however the process ends.
+        with tempfile.NamedTemporaryFile(dir=self.memmap_dir) as file:
+            mapped = torch.from_file(file.name, shared=True, size=math.prod(shape), dtype=dtype)
+        return mapped.view(*shape)
+
+    def _build(
+        self, example: TensorDictBase, allocate: Allocator
+    ) -> tuple[Streams, dict[NestedKey, Tensor]]:
+        layout, envs = self.layout, len(example)
+        if layout.capacity < layout.smallest_capacity(envs):
+            raise ValueError(
+                f"A capacity of {layout.capacity} steps is too small for windows of "
+                f"{layout.length} from {envs} envs. Raise it to {layout.smallest_capacity(envs)}."
+            )
+        shared = [*self.observation_keys, *self.state_keys]
+        apart = [*shared, *map(next_key, shared), "is_init", DONE, TERMINATED, TRUNCATED, MASK_KEY]
+        offered = example.keys(True, True) if self.step_keys is None else self.step_keys
+        step_keys = [key for key in offered if key_parts(key) not in map(key_parts, apart)]
+        for key in [*shared, *map(next_key, self.observation_keys), DONE, TERMINATED, *step_keys]:
+            require(example, key, self)
+        steps = layout.capacity // envs
+        streams = Streams(
+            example, steps, self.observation_keys, step_keys, layout.frame_stack, allocate
+        )
+        rounds = (steps + layout.burn_in) // layout.unroll + 1
+        states = {
+            key: allocate((rounds * envs, *example[key].shape[1:]), example[key].dtype).zero_()
+            for key in self.state_keys
+        }
+        return streams, states
+
+    def _start(self, example: TensorDictBase) -> None:
+        self._streams, self.states = self._build(example, self._allocate)
+        self.example = example.detach().clone()
+
+    # Writing.
+
+    def append(self, rollout: TensorDictBase) -> None:
+        """Add ``[num_envs, T]`` steps."""
+        layout, rollout = self.layout, rollout.to(self.device)
+        if rollout.get(MASK_KEY, None) is not None:
+            raise ValueError("The buffer takes unbroken streams. Collect with split_trajs=False.")
+        if self._streams is None:
+            self._start(rollout[:, 0])
+            is_init = rollout.get("is_init", None)
+            if is_init is not None and not is_init[:, 0].all():
+                # A padded window would begin from a zero state in mid-episode.
+                self.first_round = math.ceil(layout.burn_in / layout.unroll)
+        streams, envs = self.streams, self.streams.num_envs
+        if len(rollout) != envs:
+            raise ValueError(f"The buffer holds {envs} envs' streams, but got {len(rollout)} rows.")
+        is_short = rollout.shape[1] <= streams.steps
+        for chunk in [rollout] if is_short else rollout.split(streams.steps, dim=1):
+            states = {key: require(chunk, key, self).detach() for key in self.states}
+            before = streams.time + layout.burn_in
+            streams.append(chunk)
+            offset = -before % layout.unroll
+            for key, stored in self.states.items():
+                new = states[key][:, offset :: layout.unroll].transpose(0, 1).flatten(0, 1)
+                first = (before + offset) // layout.unroll * envs
+                stored[torch.arange(first, first + len(new), device=self.device) % len(stored)] = (
+                    new
+                )
+
+    def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
+        raise TypeError("Windows share their steps, so one cannot be replaced. Use `extend`.")
+
+    # Reading.
+
+    def live(self, length: int | None = None) -> range:
+        """Return the windows whose first ``length`` steps are all stored (by default, all steps)."""
+        if self._streams is None:
+            return range(0)
+        layout, time, envs = self.layout, self.streams.time, self.streams.num_envs
+        oldest = time - self.streams.steps
+        first = math.ceil((oldest + layout.burn_in) / layout.unroll) if oldest > 0 else 0
+        stop = (time + layout.burn_in - (length or layout.length)) // layout.unroll + 1
+        return range(max(first, self.first_round) * envs, max(stop, first, self.first_round) * envs)
+
+    def __len__(self) -> int:
+        return len(self.live())
+
+    def get(self, index: Tensor, length: int | None = None) -> TensorDictBase:
+        """Return live windows as ``[B, length]``. States are zero after the first step."""
+        layout, envs = self.layout, self.streams.num_envs
+        shape = (len(index), length or layout.length)
+        first = index // envs * layout.unroll - layout.burn_in
+        times = first.unsqueeze(1) + torch.arange(shape[1], device=self.device)
+        # Before a stream's start, its first step stands in as padding.
+        positions = times.clamp(min=0) * envs + (index % envs).unsqueeze(1)
+        steps = self.streams.read(positions.flatten())
+        values = {key: value.unflatten(0, shape) for key, value in steps.items()}
+        for key, stored in self.states.items():
+            values[key] = stored.new_zeros(*shape, *stored.shape[1:])
+            values[key][:, 0] = stored[index % len(stored)]
+        values[MASK_KEY] = times >= 0
+        return TensorDict(values, shape, device=self.device)
+
+    def contains(self, item: Any) -> Tensor:
+        live, index = self.live(), torch.as_tensor(item)
+        return (index >= live.start) & (index < live.stop)
+
+    # Saving.
+
+    def state_dict(self) -> dict[str, Any]:
+        if self.example is None:
+            return {}
+        return {
+            "layout": asdict(self.layout),
+            "example": self.example.to_dict(),
+            "num_envs": self.streams.num_envs,
+            "first_round": self.first_round,
+            "streams": self.streams.state_dict(),
+            "states": list(self.states.values()),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state and state["layout"] != asdict(self.layout):
+            raise ValueError(f"The saved buffer has {state['layout']}; this one, {self.layout}.")
+        self._empty()
+        if state:
+            self._start(TensorDict(state["example"], [state["num_envs"]]))
+            self.first_round = state["first_round"]
+            self.streams.load_state_dict(state["streams"])
+            for stored, saved in zip(self.states.values(), state["states"], strict=True):
+                stored.copy_(saved)

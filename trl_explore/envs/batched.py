@@ -1,0 +1,72 @@
+"""What our environments share."""
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Binary, Composite, TensorSpec, Unbounded
+from torchrl.envs import EnvBase, Transform
+
+from trl_explore.envs.fast_reset import FastResetEnv
+
+
+class BatchedEnv(EnvBase):
+    """``num_envs`` copies of a task that step together and restart one by one.
+
+    A subclass writes ``_step``, ``_set_seed`` and :meth:`_restart`.
+
+    Attributes:
+        max_steps: the time limit, if there is one and nothing else truncates an episode.
+        frames_per_step: the simulator frames in one step.
+    """
+
+    max_steps: int | None = None
+    frames_per_step = 1
+
+    def __init__(
+        self,
+        num_envs: int,
+        observation_spec: TensorSpec,
+        action_spec: TensorSpec,
+        device: torch.device | str,
+    ) -> None:
+        if num_envs < 1:
+            raise ValueError(f"num_envs must be at least 1, got {num_envs}.")
+        super().__init__(device=device, batch_size=[num_envs])
+        self.num_envs = num_envs
+        flags = {name: Binary(1, dtype=torch.bool) for name in ("done", "terminated", "truncated")}
+        self.full_observation_spec = self._batched(observation=observation_spec)
+        self.full_action_spec = self._batched(action=action_spec)
+        self.full_reward_spec = self._batched(reward=Unbounded(1))
+        self.full_done_spec = self._batched(**flags)
+
+    def _batched(self, **specs: TensorSpec) -> Composite:
+        return Composite(specs).expand(self.num_envs).to(self.device)
+
+    def _restart(self, rows: Tensor) -> dict[str, Tensor]:
+        """Begin new episodes where ``rows`` is true, and return all envs' observations."""
+        raise NotImplementedError
+
+    def draw(self) -> np.ndarray | None:
+        """Return a ``[H, W, 3]`` uint8 picture of the first env, if it can be drawn."""
+        return None
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **_: object) -> TensorDictBase:
+        rows = None if tensordict is None else tensordict.get("_reset", None)
+        if rows is None:
+            rows = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
+        never = torch.zeros(3, self.num_envs, 1, dtype=torch.bool, device=self.device)
+        flags = dict(zip(("done", "terminated", "truncated"), never, strict=True))
+        return TensorDict(self._restart(rows.flatten()) | flags, self.batch_size, self.device)
+
+    def _transition(
+        self, observation: Tensor, reward: Tensor, terminated: Tensor, truncated: Tensor
+    ) -> TensorDictBase:
+        """Pack what ``_step`` returns. The reward and the flags are ``[num_envs]``."""
+        columns = {"reward": reward, "terminated": terminated, "truncated": truncated}
+        columns["done"] = terminated | truncated
+        values = {name: column.unsqueeze(1) for name, column in columns.items()}
+        return TensorDict({"observation": observation, **values}, self.batch_size, self.device)
+
+    def append_transform(self, transform: Transform) -> EnvBase:
+        return FastResetEnv(self).append_transform(transform)

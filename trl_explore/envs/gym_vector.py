@@ -1,0 +1,154 @@
+"""Gymnasium's vector envs as TorchRL envs."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from trl_explore.envs.batched import BatchedEnv
+
+if TYPE_CHECKING:
+    from gymnasium.vector import VectorEnv
+
+
+class GymVectorEnv(BatchedEnv):
+    """A Gymnasium vector env, with the same transitions under each of its auto-reset modes.
+
+    An episode's last step holds its true last observation, and no step leads into a reset.
+    Discrete actions are indices from 0; a ``MultiDiscrete`` or ``MultiBinary`` action is one index
+    over all combinations. Observations keep their dtype.
+
+    Args:
+        env: the vector env. Unless it resets in the same step, it must honour ``reset_mask``.
+        seed: seeds the first reset. By default it is drawn from torch's generator.
+        device: where the tensors go.
+
+    Example:
+        >>> GymVectorEnv.from_id("CartPole-v1", num_envs=2).rollout(5)["observation"].shape
+        torch.Size([2, 5, 4])
+    """
+
+    def __init__(
+        self, env: VectorEnv, *, seed: int | None = None, device: torch.device | str = "cpu"
+    ) -> None:
+        from gymnasium.vector import AutoresetMode
+
+        from trl_explore.envs.gym_spaces import action_spec_and_decoder, observation_spec
+
+        action_spec, self._decode_actions = action_spec_and_decoder(env.single_action_space)
+        spec = observation_spec(env.single_observation_space)
+        super().__init__(env.num_envs, spec, action_spec, device)
+        mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+        if mode is None:
+            raise ValueError(
+                f"{env} does not say how it resets. Set its metadata['autoreset_mode']."
+            )
+        self.vector_env, self._dtype = env, spec.dtype
+        self._resets_itself = AutoresetMode(mode) == AutoresetMode.SAME_STEP
+        self._already_reset = np.zeros(env.num_envs, dtype=bool)
+        self._observation = np.empty(0)
+        self._set_seed(seed)
+
+    @classmethod
+    def from_id(
+        cls,
+        env_id: str,
+        num_envs: int = 1,
+        *,
+        max_steps: int | None = None,
+        fallback_max_steps: int | None = None,
+        render: bool = False,
+        seed: int | None = None,
+        device: torch.device | str = "cpu",
+    ) -> Self:
+        """Make ``num_envs`` copies of a registered env, or of ``"module:Name-v0"``.
+
+        Observations that are dictionaries or tuples are flattened into one vector. ``max_steps``
+        replaces the env's own time limit, and ``fallback_max_steps`` applies if it has none.
+        ``render`` lets :meth:`draw` work.
+        """
+        import gymnasium
+
+        from trl_explore.envs.gym_spaces import make_single
+
+        make = functools.partial(make_single, env_id, max_steps, fallback_max_steps)
+        makers = [functools.partial(make, render=render and i == 0) for i in range(num_envs)]
+        vector_env = gymnasium.vector.SyncVectorEnv(makers, autoreset_mode="Disabled")
+        return cls(vector_env, seed=seed, device=device)
+
+    def _set_seed(self, seed: int | None) -> None:
+        seed = int(torch.randint(2**62, ())) if seed is None else seed
+        # Gymnasium gives env i the seed plus i, so seeds 0 and 1 would share all envs but one.
+        self._pending_seed: int | None = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2)
+
+    def _tensor(self, array: Any, dtype: torch.dtype) -> Tensor:
+        return torch.tensor(array, dtype=dtype, device=self.device)
+
+    def _reset_simulators(self, rows: np.ndarray) -> dict[str, Any]:
+        """Reset the envs in ``rows``, and return Gymnasium's info."""
+        if rows.all():
+            observation, info = self.vector_env.reset(seed=self._pending_seed)
+            self._pending_seed = None
+        else:
+            observation, info = self.vector_env.reset(options={"reset_mask": rows.copy()})
+            if not np.array_equal(observation[~rows], self._observation[~rows], equal_nan=True):
+                raise RuntimeError(
+                    f"{self.vector_env} ignores reset_mask and restarted other envs too. Wrap "
+                    "single envs in SyncVectorEnv, or use autoreset_mode='SameStep'."
+                )
+        self._observation = np.array(observation)
+        return info
+
+    def _restart(self, rows: Tensor) -> dict[str, Tensor]:
+        wanted = rows.cpu().numpy()
+        reseed = wanted.all() and self._pending_seed is not None
+        needed = wanted if reseed else wanted & ~self._already_reset
+        if needed.any():
+            self._reset_simulators(needed)
+        self._already_reset &= ~wanted
+        return {"observation": self._tensor(self._observation, self._dtype)}
+
+    def _step_simulators(self, tensordict: TensorDictBase) -> tuple[Any, ...]:
+        """Return the true next observation, reward, terminated, truncated and info, in NumPy."""
+        actions = self._decode_actions(tensordict.get("action").detach().cpu().numpy())
+        observation, reward, terminated, truncated, info = self.vector_env.step(actions)
+        self._observation = observation = np.array(observation)
+        if self._resets_itself:
+            self._already_reset = terminated | truncated
+            observation = observation.copy()
+            for row in np.flatnonzero(self._already_reset):
+                observation[row] = info["final_obs"][row]
+        return observation, reward, terminated, truncated, info
+
+    def _pack(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any
+    ) -> TensorDictBase:
+        return self._transition(
+            self._tensor(observation, self._dtype),
+            self._tensor(reward, torch.float32),
+            self._tensor(terminated, torch.bool),
+            self._tensor(truncated, torch.bool),
+        )
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return self._pack(*self._step_simulators(tensordict)[:4])
+
+    def draw(self) -> np.ndarray | None:
+        from gymnasium.error import DependencyNotInstalled
+
+        singles = getattr(self.vector_env.unwrapped, "envs", None)
+        if not singles or singles[0].render_mode != "rgb_array":
+            return None
+        try:
+            return singles[0].render()
+        except DependencyNotInstalled:
+            return None
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self.vector_env.close()
+        super().close(raise_if_closed=raise_if_closed)

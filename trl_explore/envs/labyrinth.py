@@ -1,0 +1,133 @@
+"""The partially observable labyrinth."""
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.data import Bounded, Categorical
+
+from trl_explore.envs.batched import BatchedEnv
+
+_CARVED_AT_ONCE = 1024  # Carving costs about the same for one maze as for this many.
+
+
+class Labyrinth(BatchedEnv):
+    """Visit every cell of a maze while seeing only the walls around you (arXiv:2010.02302).
+
+    Each episode has a new perfect maze and a random start cell. ``"observation"`` is four floats,
+    1 where left, down, right or up is open. The four actions move that way, or stay put at a wall.
+    Every step pays -1. An episode terminates once all cells are visited, and is truncated at
+    ``max_steps``.
+
+    Args:
+        size: the cells along each side.
+        num_envs: the mazes that step together.
+        max_steps: the time limit.
+        seed: fixes the mazes and start cells. By default it is drawn from torch's generator.
+        device: where the mazes live.
+
+    Example:
+        >>> Labyrinth(size=4, num_envs=3).rollout(10)["observation"].shape
+        torch.Size([3, 10, 4])
+    """
+
+    max_steps: int
+
+    def __init__(
+        self,
+        size: int = 4,
+        num_envs: int = 1,
+        *,
+        max_steps: int = 1000,
+        seed: int | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        if size < 2 or max_steps < 1:
+            raise ValueError(f"Need size >= 2 and max_steps >= 1, got {size=} and {max_steps=}.")
+        super().__init__(num_envs, Bounded(0.0, 1.0, (4,)), Categorical(4), device)
+        self.size, self.max_steps = size, max_steps
+        self._offsets = _offsets(size).to(self.device)
+        self._rows = torch.arange(num_envs, device=self.device)
+        self.openings = torch.zeros(num_envs, size * size, 4, dtype=torch.bool, device=self.device)
+        self.visited = self.openings.new_zeros(num_envs, size * size)
+        self.position, self.steps = torch.zeros_like(self._rows), torch.zeros_like(self._rows)
+        self._set_seed(seed)
+
+    def _set_seed(self, seed: int | None) -> None:
+        seed = int(torch.randint(2**62, ())) if seed is None else seed
+        self._generator = torch.Generator().manual_seed(seed)
+        self._spare_mazes, self._spare_starts = self.openings[:0], self.position[:0]
+
+    def _restart(self, rows: Tensor) -> dict[str, Tensor]:
+        rows = rows.nonzero().squeeze(1)
+        count = len(rows)
+        if count > len(self._spare_mazes):
+            carved = max(count, _CARVED_AT_ONCE)
+            starts = torch.randint(self.size**2, (carved,), generator=self._generator)
+            self._spare_mazes = carve_mazes(carved, self.size, self._generator).to(self.device)
+            self._spare_starts = starts.to(self.device)
+        mazes, self._spare_mazes = self._spare_mazes[:count], self._spare_mazes[count:]
+        starts, self._spare_starts = self._spare_starts[:count], self._spare_starts[count:]
+        self.openings[rows], self.position[rows] = mazes, starts
+        self.steps[rows], self.visited[rows] = 0, False
+        self.visited[rows, starts] = True
+        return {"observation": self._observe()}
+
+    def _observe(self) -> Tensor:
+        return self.openings[self._rows, self.position].float()
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        action = tensordict.get("action")
+        self.position += self._offsets[action] * self.openings[self._rows, self.position, action]
+        self.visited.scatter_(1, self.position.unsqueeze(1), True)
+        self.steps += 1
+        reward = torch.full((self.num_envs,), -1.0, device=self.device)
+        terminated = self.visited.all(1)
+        truncated = (self.steps >= self.max_steps) & ~terminated
+        return self._transition(self._observe(), reward, terminated, truncated)
+
+    def draw(self) -> np.ndarray:
+        """Draw the first maze: visited cells are blue, and the agent is orange."""
+        cell, wall = max(12, 240 // self.size), 2
+        picture = np.full((self.size * cell + 2 * wall,) * 2 + (3,), 40, dtype=np.uint8)
+
+        def paint(index: int, margins: list[int], colour: tuple[int, int, int]) -> None:
+            top, left = (wall + cell * place for place in divmod(index, self.size))
+            west, south, east, north = margins
+            picture[top + north : top + cell - south, left + west : left + cell - east] = colour
+
+        for index, (left, down, right, up) in enumerate(self.openings[0].tolist()):
+            colour = (170, 205, 240) if self.visited[0, index] else (250, 250, 250)
+            paint(index, [wall * (not left), wall, wall * (not right), wall], colour)
+            paint(index, [wall, wall * (not down), wall, wall * (not up)], colour)
+        paint(int(self.position[0]), [cell // 3] * 4, (230, 120, 20))
+        return picture
+
+
+def _offsets(size: int) -> Tensor:
+    """How left, down, right and up change a cell's number. Cells are numbered row by row."""
+    return torch.tensor([-1, size, 1, -size])
+
+
+def carve_mazes(count: int, size: int, generator: torch.Generator) -> Tensor:
+    """Return ``[count, cells, 4]`` openings, carved by random depth-first search from a corner."""
+    cells, rows = torch.arange(size * size), torch.arange(count)
+    row, column = cells // size, cells % size
+    inside = torch.stack([column > 0, row < size - 1, column < size - 1, row > 0], dim=1)
+    # A move off the grid leads back to the cell itself, which is always visited.
+    neighbours = cells.unsqueeze(1) + _offsets(size) * inside
+    openings = torch.zeros(count, len(cells), 4, dtype=torch.bool)
+    visited = (cells == 0).repeat(count, 1)
+    parent, here = torch.zeros(count, len(cells), dtype=torch.long), torch.zeros_like(rows)
+    # The search crosses each passage twice: once to carve it, once to come back.
+    for _ in range(2 * (len(cells) - 1)):
+        free = ~visited.gather(1, neighbours[here])
+        direction = ((1 + torch.rand(count, 4, generator=generator)) * free).argmax(1)
+        advances = free.any(1)
+        there = torch.where(advances, neighbours[here, direction], parent[rows, here])
+        openings[rows, here, direction] |= advances
+        openings[rows, there, (direction + 2) % 4] |= advances
+        parent[rows, there] = torch.where(advances, here, parent[rows, there])
+        visited[rows, there] = True
+        here = there
+    return openings

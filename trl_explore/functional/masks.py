@@ -1,0 +1,34 @@
+"""Shape checks, and the masks that mark episode boundaries and padding."""
+
+import torch
+from torch import Tensor
+
+
+def check_same_shape(**tensors: Tensor) -> None:
+    """Refuse tensors that would broadcast, as ``[B]`` times ``[B, 1]`` does to ``[B, B]``."""
+    first, *others = tensors.values()
+    if any(other.shape != first.shape for other in others):
+        shapes = ", ".join(f"{name} is {list(value.shape)}" for name, value in tensors.items())
+        raise ValueError(f"Expected equal shapes, but {shapes}.")
+
+
+def select(mask: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    """``torch.where`` with a mask that covers the leading dimensions."""
+    return torch.where(mask.reshape(mask.shape + (1,) * (chosen.ndim - mask.ndim)), chosen, other)
+
+
+def blank(value: Tensor, keep: Tensor | None) -> Tensor:
+    """Zero ``value`` outside ``keep``. Unlike a product, this also removes NaN."""
+    return value if keep is None else select(keep, value, value.new_zeros(()))
+
+
+def delay(sequence: Tensor, first: Tensor) -> Tensor:
+    """Move a ``[B, T, ...]`` sequence one step later, and put ``first`` (``[B, ...]``) in front."""
+    return torch.cat([first.unsqueeze(1), sequence[:, :-1]], dim=1)
+
+
+def episode_starts(done: Tensor, is_init: Tensor | None, valid: Tensor | None) -> Tensor:
+    """Mark the ``[B, T]`` steps that must not see the recurrent state of the step before."""
+    ended = done if valid is None else done | ~valid
+    starts = delay(ended, torch.zeros_like(ended[:, 0]))
+    return starts if is_init is None else starts | is_init

@@ -1,0 +1,64 @@
+"""Discounted sums that stop at episode boundaries."""
+
+import torch
+from torch import Tensor
+
+from trl_explore.functional.masks import check_same_shape
+
+
+def n_step_returns(
+    reward: Tensor, next_value: Tensor, done: Tensor, terminated: Tensor, *, gamma: float, n: int
+) -> Tensor:
+    """Return ``G_t = sum_{k<m} gamma^k r_{t+k} + gamma^m V(s_{t+m})``.
+
+    ``m`` is ``n``, or less where the episode or the sequence ends first. A terminated episode
+    adds no value; any other end bootstraps from the true next state.
+
+    Args:
+        reward: ``[B, T]``.
+        next_value: ``[B, T]``, the value of the state that each step led to.
+        done: ``[B, T]``, whether the episode ended with this step, for any reason.
+        terminated: ``[B, T]``, whether it ended in a terminal state.
+        gamma: the discount.
+        n: the most rewards to sum before bootstrapping.
+
+    Example:
+        >>> ones, no = torch.ones(1, 3), torch.zeros(1, 3, dtype=torch.bool)
+        >>> n_step_returns(ones, 8 * ones, no, no, gamma=0.5, n=2)
+        tensor([[3.5000, 3.5000, 5.0000]])
+    """
+    check_same_shape(reward=reward, next_value=next_value, done=done, terminated=terminated)
+    if n < 1:
+        raise ValueError(f"n must be at least 1, got {n}.")
+    one_step = reward + gamma * torch.where(terminated, 0.0, next_value)
+    stop = (done | terminated)[:, :-1]
+    returns = one_step
+    for _ in range(n - 1):
+        longer = torch.where(stop, one_step[:, :-1], reward[:, :-1] + gamma * returns[:, 1:])
+        returns = torch.cat([longer, one_step[:, -1:]], dim=1)
+    return returns
+
+
+def running_returns(reward: Tensor, starts: Tensor, carried: Tensor, *, gamma: float) -> Tensor:
+    """Return the sum of past rewards ``R_t = r_t + gamma R_{t-1}``, restarted at ``starts``.
+
+    Args:
+        reward: ``[B, T]``.
+        starts: ``[B, T]``, the steps at which the sum restarts from zero.
+        carried: ``[B]``, the sum before the first step.
+        gamma: the discount.
+
+    Example:
+        >>> starts = torch.tensor([[False, False, True]])
+        >>> running_returns(torch.ones(1, 3), starts, torch.tensor([4.0]), gamma=0.5)
+        tensor([[3.0000, 2.5000, 1.0000]])
+    """
+    check_same_shape(reward=reward, starts=starts)
+    total, decay = reward, gamma * (~starts).to(reward.dtype)
+    # Each pass doubles the span that `total` covers, so a graph holds log T passes and not T.
+    span = 1
+    while span < reward.shape[1]:
+        total = total + decay * torch.nn.functional.pad(total[:, :-span], (span, 0))
+        decay = decay * torch.nn.functional.pad(decay[:, :-span], (span, 0), value=1.0)
+        span *= 2
+    return total + decay * carried.unsqueeze(1)

@@ -1,0 +1,30 @@
+"""Whitening of a batch of embeddings."""
+
+import torch
+from torch import Tensor
+
+
+def whiten(embedding: Tensor, *, ridge: float = 1e-4) -> Tensor:
+    """Return ``L^-1 (z - mean)``, where ``L L^T`` is the covariance of the ``[N, D]`` batch.
+
+    ``ridge`` times the mean variance is added to the covariance's diagonal. A batch of low rank
+    therefore stays finite, and the result does not depend on the embeddings' scale. The work is
+    done in at least float32, also under autocast.
+
+    Example:
+        >>> whiten(torch.tensor([[1.0], [3.0], [5.0]]), ridge=0.0).flatten()
+        tensor([-1.,  0.,  1.])
+    """
+    if embedding.ndim != 2 or embedding.shape[0] < 2:
+        raise ValueError(f"Expected [N, D] embeddings with N > 1, got {list(embedding.shape)}.")
+    with torch.autocast(embedding.device.type, enabled=False):
+        embedding = embedding.to(torch.promote_types(embedding.dtype, torch.float32))
+        count, size = embedding.shape
+        centred = embedding - embedding.mean(0)
+        covariance = centred.T @ centred / (count - 1)
+        # The constant keeps a batch of identical embeddings, whose variance is zero, finite.
+        floor = ridge * covariance.diagonal().mean() + 1e-10
+        identity = torch.eye(size, dtype=embedding.dtype, device=embedding.device)
+        # Plain `cholesky` reads its status on the host, which a CUDA graph cannot do.
+        factor, _ = torch.linalg.cholesky_ex(covariance + floor * identity)
+        return torch.linalg.solve_triangular(factor, centred.T, upper=False).T

@@ -1,0 +1,158 @@
+"""Networks that turn observations and actions into float vectors.
+
+Each accepts any leading dimensions, and gives its width as ``out_features``.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torchrl.data import Binary, Categorical, MultiCategorical, OneHot, TensorSpec
+
+NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side.
+
+
+class FlatEncoder(nn.Module):
+    """Flatten an observation to floats, times ``scale``. It has no weights.
+
+    With ``classes``, each integer becomes a one-hot vector first.
+
+    Example:
+        >>> FlatEncoder((), classes=3)(torch.tensor([2]))
+        tensor([[0., 0., 1.]])
+    """
+
+    def __init__(
+        self, shape: Sequence[int], *, classes: int | None = None, scale: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.shape, self.classes, self.scale = tuple(shape), classes, scale
+        self.out_features = math.prod(shape) * (classes or 1)
+
+    def forward(self, value: Tensor) -> Tensor:
+        leading = value.shape[: value.ndim - len(self.shape)]
+        if self.classes is not None:
+            value = value.unsqueeze(-1) == torch.arange(self.classes, device=value.device)
+        flat = value.reshape(*leading, self.out_features).float()
+        return flat if self.scale == 1.0 else flat * self.scale
+
+
+class ActionEncoder(FlatEncoder):
+    """Give index actions as one-hot vectors, and one-hot or continuous ones as they are.
+
+    Args:
+        spec: the action spec of one env, without batch dimensions.
+    """
+
+    def __init__(self, spec: TensorSpec) -> None:
+        super().__init__(spec.shape, classes=_classes(spec))
+
+
+class ConvEncoder(nn.Module):
+    """Convolutions with ReLU, then a linear layer. The default is DQN's Nature CNN.
+
+    uint8 images are divided by 255; other dtypes are taken as they are.
+
+    Args:
+        shape: ``[C, H, W]``, ``[H, W, C]`` or ``[H, W]``. The shorter end is the channels.
+        out_features: the width of the embedding.
+        layers: the channels, kernel size and stride of each convolution.
+
+    Example:
+        >>> ConvEncoder((1, 84, 84), 32)(torch.zeros(2, 5, 1, 84, 84, dtype=torch.uint8)).shape
+        torch.Size([2, 5, 32])
+    """
+
+    pixel_mean: Tensor
+    pixel_gain: Tensor
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        out_features: int,
+        layers: Sequence[Sequence[int]] = NATURE_LAYERS,
+    ) -> None:
+        super().__init__()
+        self.shape, self.out_features = tuple(shape), out_features
+        channels, height, width = channels_first(torch.empty(1, *shape, device="meta")).shape[1:]
+        self.register_buffer("pixel_mean", torch.zeros(channels, height, width))
+        self.register_buffer("pixel_gain", torch.ones(()))
+        self.convolutions = nn.Sequential()
+        for out_channels, kernel, stride in layers:
+            if min(height, width) < kernel:
+                raise ValueError(f"Images of shape {list(shape)} are too small for {layers=}.")
+            self.convolutions.extend([nn.Conv2d(channels, out_channels, kernel, stride), nn.ReLU()])
+            channels = out_channels
+            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        # On a CPU the backward pass is two to three times as fast in this layout.
+        self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.linear = nn.Linear(channels * height * width, out_features)
+
+    @torch.no_grad()
+    def standardize_on(self, images: Tensor) -> None:
+        """From now on, subtract the mean of ``images`` and divide by the spread that remains.
+
+        In a game with a still background this leaves only what moves, so learning starts sooner.
+        """
+        pixels = self._pixels(images)
+        self.pixel_mean.copy_(pixels.mean(0))
+        self.pixel_gain.copy_(1 / (pixels - self.pixel_mean).std().clamp(min=0.02))
+
+    def _pixels(self, images: Tensor) -> Tensor:
+        pixels = channels_first(images.reshape(-1, *self.shape)).float()
+        return pixels / 255 if images.dtype == torch.uint8 else pixels
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = (self._pixels(images) - self.pixel_mean) * self.pixel_gain
+        features = self.convolutions(pixels).permute(0, 2, 3, 1).flatten(1)
+        return self.linear(features).view(*images.shape[: -len(self.shape)], self.out_features)
+
+
+def is_image(shape: Sequence[int]) -> bool:
+    """Whether one observation of this shape is a picture, rather than a vector or a small grid."""
+    return len(shape) in (2, 3) and sorted(shape)[-2] >= _SMALLEST_IMAGE
+
+
+def has_channels_last(images: Tensor) -> bool:
+    """Whether a batch of images is ``[N, H, W, C]``."""
+    return images.ndim == 4 and images.shape[-1] < images.shape[1]
+
+
+def channels_first(images: Tensor) -> Tensor:
+    """View a batch of images in any layout as ``[N, C, H, W]``."""
+    if images.ndim == 3:
+        return images.unsqueeze(1)
+    return images.permute(0, 3, 1, 2) if has_channels_last(images) else images
+
+
+def default_encoder(
+    spec: TensorSpec, image_features: int, layers: Sequence[Sequence[int]] = NATURE_LAYERS
+) -> ConvEncoder | FlatEncoder:
+    """Return a :class:`ConvEncoder` for images, and a :class:`FlatEncoder` for anything else.
+
+    Args:
+        spec: the observation spec of one env, without batch dimensions.
+        image_features: the width of an image's embedding.
+        layers: the convolutions for an image.
+
+    Example:
+        >>> default_encoder(Categorical(5), 32).out_features
+        5
+    """
+    if is_image(spec.shape):
+        return ConvEncoder(spec.shape, image_features, layers)
+    if classes := _classes(spec):
+        return FlatEncoder(spec.shape, classes=classes)
+    # Bytes that use their whole range, as a console's RAM does, are scaled. Small codes are not.
+    high = getattr(spec.space, "high", None)
+    is_bytes = spec.dtype == torch.uint8 and (high is None or bool(high.max() == 255))
+    return FlatEncoder(spec.shape, scale=1 / 255 if is_bytes else 1.0)
+
+
+def _classes(spec: TensorSpec) -> int | None:
+    """The number of values that an index spec takes, or None for any other spec."""
+    if isinstance(spec, OneHot | Binary) or not isinstance(spec, Categorical):
+        return None
+    return int(spec.nvec.max() if isinstance(spec, MultiCategorical) else spec.n)

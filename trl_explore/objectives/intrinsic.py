@@ -1,0 +1,70 @@
+"""The loss that trains any bonus."""
+
+from dataclasses import dataclass
+
+from tensordict import NestedKey, TensorDict, TensorDictBase
+
+from trl_explore.objectives.common import ReducingLoss, Reduction
+from trl_explore.transforms import IntrinsicReward
+from trl_explore.transforms.intrinsic import sequence_shape
+from trl_explore.transforms.keys import MASK_KEY, optional_flag
+
+
+class IntrinsicLoss(ReducingLoss):
+    """Train a bonus on a batch: reduce the terms that its steps yield.
+
+    It reads what the bonus reads, and ``"priority_weight"`` if present. Each ``loss_*`` term is
+    weighted step by step and averaged over the real steps after the burn-in. Other terms are
+    figures to log: they are detached and not weighted.
+
+    Args:
+        bonus: the bonus, which is shared and not copied.
+        burn_in: the leading steps that only warm the state up. No gradient reaches them.
+        rescore: also write the fresh bonus into the batch, as ``bonus(batch)`` would, at no extra
+            cost. Without it, neither the batch nor the bonus's statistics change.
+        reduction: ``"mean"``, ``"sum"``, or ``"none"`` for ``[B, T - burn_in]`` terms.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> from trl_explore.transforms import LatentWorldModelReward
+        >>> env = Labyrinth(num_envs=2)
+        >>> bonus = LatentWorldModelReward.from_env(env)
+        >>> losses = IntrinsicLoss(bonus)(env.append_transform(bonus).rollout(5))
+        >>> losses["loss_world_model"].backward()
+    """
+
+    @dataclass
+    class _AcceptedKeys:
+        priority_weight: NestedKey = "priority_weight"
+
+    default_keys = _AcceptedKeys
+
+    def __init__(
+        self,
+        bonus: IntrinsicReward,
+        *,
+        burn_in: int = 0,
+        rescore: bool = False,
+        reduction: Reduction = "mean",
+    ) -> None:
+        super().__init__(reduction)
+        self.bonus, self.burn_in, self.rescore = bonus, burn_in, rescore
+
+    def forward(self, batch: TensorDictBase) -> TensorDictBase:
+        terms = self.bonus.score(batch, burn_in=self.burn_in, write=self.rescore)
+        weight, valid = (
+            None if flag is None else flag.reshape(sequence_shape(batch))[:, self.burn_in :]
+            for flag in (
+                optional_flag(batch, self.tensor_keys.priority_weight),
+                optional_flag(batch, MASK_KEY),
+            )
+        )
+        if weight is not None and valid is not None:
+            weight = weight.where(valid, 0.0)
+        losses = {}
+        for name, term in terms.items():
+            is_loss = name.startswith("loss_")
+            losses[name] = self._reduce(term, weight) if is_loss else self._reduce(term.detach())
+            if valid is not None and self.reduction == "mean":
+                losses[name] = losses[name] * valid.numel() / valid.sum().clamp(min=1)
+        return TensorDict(losses, batch_size=[])

@@ -1,0 +1,135 @@
+"""Compiling updates and policies, and capturing them as CUDA graphs."""
+
+import os
+import shutil
+import sys
+import sysconfig
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import CudaGraphModule, TensorDictModuleBase
+
+from trl_explore.runs.optimizer import Optimizer
+
+Step = Callable[[TensorDictBase], TensorDictBase]
+
+_CALLS_BEFORE_CAPTURE = 3
+
+
+class Accelerator:
+    """Make the steps of a training loop fast, and keep count of the time that costs.
+
+    Each step is compiled as one graph of fixed shapes; a graph break is an error. Without a C++
+    compiler it says so, and the steps run uncompiled.
+
+    Args:
+        device: where the steps run.
+        compile: whether to compile.
+        cuda_graphs: whether to capture steps on CUDA. By default, whenever ``compile`` is set.
+        bf16: whether updates run under bfloat16 autocast.
+        backend: ``torch.compile``'s back end.
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        *,
+        compile: bool = True,
+        cuda_graphs: bool | None = None,
+        bf16: bool = False,
+        backend: str = "inductor",
+    ) -> None:
+        self.device, self.bf16, self.backend = device, bf16, backend
+        self.cuda_graphs = device.type == "cuda" and (
+            compile if cuda_graphs is None else cuda_graphs
+        )
+        missing = missing_build_tool() if compile and backend == "inductor" else None
+        if missing:
+            print(f"{missing} was not found, so this run is not compiled.", file=sys.stderr)
+        self.compiles = compile and not missing
+        self.compile_seconds = 0.0
+
+    def update(
+        self, objective: Step, optimizer: Optimizer, after: Callable[[], None] | None = None
+    ) -> Step:
+        """Return a step that minimises the sum of ``objective``'s ``loss_*`` entries on a batch.
+
+        The step returns all of the objective's entries, detached, and leaves the batch as it was.
+        The forward and backward passes are compiled. The optimiser is already one fused kernel, so
+        it runs as it is, followed by ``after``. A CUDA graph holds all of these.
+        """
+
+        def forward(batch: TensorDictBase) -> tuple[torch.Tensor, TensorDictBase]:
+            results = objective(batch)
+            losses = [value for key, value in results.items() if key.startswith("loss_")]
+            return torch.stack(losses).sum(), results.detach()
+
+        compiled = self._compiled(forward)
+
+        def step(batch: TensorDictBase) -> TensorDictBase:
+            # Autocast's cache of cast weights would go stale inside a CUDA graph.
+            with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+                loss, results = compiled(batch.copy())
+            optimizer.minimize(loss)
+            if after is not None:
+                after()
+            return results
+
+        captured = self._captured(step, in_keys=[], out_keys=[])
+        return self._timed(lambda batch: captured(batch.to(self.device)))
+
+    def policy(self, policy: TensorDictModuleBase) -> Step:
+        """Return a policy for a ``Collector`` with ``trust_policy=True``.
+
+        On a CPU it is left as it is: one step of a small network is too short to gain.
+        """
+        if self.device.type != "cuda":
+            return policy
+        step = torch.no_grad()(self._compiled(policy.forward))
+        captured = self._captured(step, in_keys=policy.in_keys, out_keys=policy.out_keys)
+
+        def act(tensordict: TensorDictBase) -> TensorDictBase:
+            # A graph takes the same keys at every call, whatever else the env carries.
+            outputs = captured(tensordict.select(*policy.in_keys))
+            return tensordict.update(outputs.select(*policy.out_keys))
+
+        return self._timed(act)
+
+    def _compiled(self, function: Callable) -> Callable:
+        if not self.compiles:
+            return function
+        return torch.compile(function, fullgraph=True, dynamic=False, backend=self.backend)
+
+    def _captured(self, step: Step, in_keys: list, out_keys: list) -> Step:
+        if not self.cuda_graphs:
+            return step
+        return CudaGraphModule(step, _CALLS_BEFORE_CAPTURE, in_keys, out_keys, self.device)
+
+    def _timed(self, step: Step) -> Step:
+        """Count the calls that compile or capture as compile time."""
+        slow_calls = _CALLS_BEFORE_CAPTURE if self.cuda_graphs else int(self.compiles)
+
+        def timed(tensordict: TensorDictBase) -> TensorDictBase:
+            nonlocal slow_calls
+            if not slow_calls:
+                return step(tensordict)
+            slow_calls, start = slow_calls - 1, time.perf_counter()
+            result = step(tensordict)
+            self.compile_seconds += time.perf_counter() - start
+            return result
+
+        return timed
+
+
+def missing_build_tool() -> str | None:
+    """Name what Inductor needs and this machine lacks, if anything."""
+    default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    compiler = os.environ.get("CXX", default)
+    if shutil.which(compiler) is None:
+        return f"A C++ compiler ({compiler})"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Python.h, which the C++ compiler needs,"
+    return None

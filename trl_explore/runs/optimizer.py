@@ -1,0 +1,47 @@
+"""Adam with what our training loops add to it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Optimizer:
+    """Fused Adam over several networks, each with its own learning rate and gradient cap.
+
+    The rates are tensors, so a CUDA graph sees :meth:`decay`.
+
+    Args:
+        rates: each network's learning rate.
+        eps: Adam's epsilon.
+        max_grad_norm: the cap on each network's gradient norm.
+    """
+
+    def __init__(
+        self, rates: Mapping[nn.Module, float], *, eps: float, max_grad_norm: float
+    ) -> None:
+        self.initial_rates, self.max_grad_norm = list(rates.values()), max_grad_norm
+        device = next(next(iter(rates)).parameters()).device
+        groups = [
+            {"params": list(network.parameters()), "lr": torch.tensor(rate, device=device)}
+            for network, rate in rates.items()
+        ]
+        self.adam = torch.optim.Adam(groups, eps=eps, fused=True, capturable=device.type == "cuda")
+
+    def decay(self, factor: float) -> None:
+        """Set each learning rate to ``factor`` times its first value."""
+        for group, rate in zip(self.adam.param_groups, self.initial_rates, strict=True):
+            group["lr"].fill_(factor * rate)
+
+    def minimize(self, loss: Tensor) -> None:
+        """Take one step. A network that ``loss`` does not depend on stays as it is."""
+        self.adam.zero_grad()
+        loss.backward()
+        for group in self.adam.param_groups:
+            if trained := [weight for weight in group["params"] if weight.grad is not None]:
+                nn.utils.clip_grad_norm_(trained, self.max_grad_norm, foreach=True)
+        self.adam.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.adam.state_dict()

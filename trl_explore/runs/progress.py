@@ -1,0 +1,32 @@
+"""A progress bar on a terminal, and plain lines anywhere else."""
+
+import sys
+
+from tqdm import tqdm
+
+
+class Progress:
+    def __init__(self, total_frames: int) -> None:
+        self.total_frames = total_frames
+        self._bar = tqdm(
+            total=total_frames, unit=" frames", unit_scale=True, disable=not sys.stderr.isatty()
+        )
+
+    def advance(self, frames: int) -> None:
+        self._bar.update(frames)
+
+    def say(self, message: str) -> None:
+        tqdm.write(message, file=sys.stderr)
+
+    def report(self, row: dict[str, float | None]) -> None:
+        score = row["episode_return"]
+        status = f"{row['updates']:,} updates" + ("" if score is None else f", return {score:.1f}")
+        if self._bar.disable:
+            self.say(
+                f"{row['frames']:,} / {self.total_frames:,} frames, {row['seconds']:.0f} s, {status}"
+            )
+        elif score is not None:
+            self._bar.set_postfix_str(status)
+
+    def close(self) -> None:
+        self._bar.close()

@@ -1,0 +1,60 @@
+"""Checks of what the machine has, made before a run starts."""
+
+import shutil
+from pathlib import Path
+
+import psutil
+import torch
+
+from trl_explore.runs.errors import SettingError
+
+
+def choose_device(name: str) -> torch.device:
+    """Return the device that ``device=`` names. ``"auto"`` is CUDA where there is one."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise SettingError(f"device={name} is not supported: use auto, cpu, cuda or cuda:N.")
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise SettingError(f"device={name} names a GPU that torch cannot see: use device=cpu.")
+    device = torch.device("cuda", device.index or 0)
+    torch.cuda.set_device(device)
+    return device
+
+
+def check_replay_fits(needed: int, device: torch.device, memmap_dir: str | None) -> None:
+    """Refuse a buffer of ``needed`` bytes now, since its pages are only claimed as it fills."""
+    if memmap_dir is not None:
+        folder = Path(memmap_dir).absolute()
+        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        if not existing.is_dir():
+            raise SettingError(f"replay.memmap_dir={memmap_dir} is not a folder: choose one.")
+        free, place = shutil.disk_usage(existing).free, f"on the disk of {memmap_dir}"
+        remedy = "move replay.memmap_dir"
+    elif device.type == "cuda":
+        free, place = torch.cuda.mem_get_info(device)[0], "on the GPU"
+        remedy = "set replay.on_cpu=true"
+    else:
+        free, place = _free_memory(), "in memory"
+        remedy = "set replay.memmap_dir to a folder on a large disk"
+    if needed > free:
+        raise SettingError(
+            f"replay.capacity needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is free "
+            f"{place}: lower it, or {remedy}."
+        )
+
+
+def _free_memory() -> int:
+    """The machine's available memory, or less in a container with a limit of its own."""
+    free = psutil.virtual_memory().available
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        file = Path("/sys/fs/cgroup", name)
+        if file.exists() and (limit := file.read_text().strip()).isdigit():
+            free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return free

@@ -1,0 +1,285 @@
+"""The base class of every exploration bonus."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+from torchrl.data import Composite, Unbounded
+from torchrl.envs import Transform
+
+from trl_explore.functional.masks import blank, episode_starts, select
+from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require, sibling_key
+from trl_explore.transforms.normalizers import RewardNormalizer, State
+
+
+class BonusStep(NamedTuple):
+    """What a bonus computes. From a step each entry is ``[B, ...]``, from a scan ``[B, T, ...]``."""
+
+    reward: Tensor
+    """The raw bonus, one number a transition."""
+    losses: dict[str, Tensor]
+    """Unreduced terms shaped like ``reward``. Those named ``loss_*`` train the bonus."""
+    state: State
+    """The state after the transition."""
+
+
+class IntrinsicReward(Transform):
+    """An exploration bonus: a pure recurrence whose state travels in the TensorDict.
+
+    On an env it scores each step. Called on a batch, or appended to a replay buffer, it scores that
+    batch with the current weights. Either way it scores the true next observation, restarts with
+    each episode, and leaves the task's reward alone.
+
+    A subclass writes :meth:`encode`, :meth:`step`, and :meth:`initial_state` if it has a state.
+
+    It reads the observation, the action, the next observation, ``("next", "done")`` and its own
+    state; in a batch also ``"is_init"`` and ``("collector", "mask")``, if present. Under ``"next"``
+    it writes ``out_key``, which is ``scale * clip(normalizer(raw))``, and ``<out_key>_raw``. On an
+    env it also writes each entry of its state as ``<out_key>_<name>``.
+
+    Args:
+        normalizer: brings the raw bonus to a steady scale. None leaves it as it is.
+        scale: multiplies the bonus last. It becomes a buffer: change it in place.
+        clip: the bound on the normalised bonus's size.
+        update_stats: whether scoring moves the normaliser's statistics. It is a plain attribute,
+            which ``train()`` and ``eval()`` leave alone. Scoring changes nothing else.
+        start_state: where each row of a batch begins: from the state ``"stored"`` with its first
+            step, or from the ``"initial"`` one.
+        observation_key: what is scored.
+        action_key: the action taken.
+        done_key: the flag that ends an episode.
+        out_key: the bonus's name. Give each of several bonuses its own.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> class Change(IntrinsicReward):
+        ...     def encode(self, observation, action, next_observation):
+        ...         return {"change": (next_observation != observation).float().mean(-1)}
+        ...     def step(self, inputs, state):
+        ...         return BonusStep(inputs["change"], {}, state)
+        >>> env = Labyrinth(num_envs=2).append_transform(Change())
+        >>> env.rollout(3)["next", "intrinsic_reward"].shape
+        torch.Size([2, 3, 1])
+    """
+
+    scale: Tensor
+
+    def __init__(
+        self,
+        *,
+        normalizer: RewardNormalizer | None = None,
+        scale: float = 1.0,
+        clip: float | None = None,
+        update_stats: bool = True,
+        start_state: Literal["stored", "initial"] = "stored",
+        observation_key: NestedKey = "observation",
+        action_key: NestedKey = "action",
+        done_key: NestedKey = "done",
+        out_key: NestedKey = "intrinsic_reward",
+    ) -> None:
+        if start_state not in ("stored", "initial"):
+            raise ValueError(f"start_state must be 'stored' or 'initial', got {start_state!r}.")
+        if clip is not None and clip <= 0:
+            raise ValueError(f"clip must be positive or None, got {clip}.")
+        self.out_key, self.raw_key = out_key, sibling_key(out_key, "raw")
+        super().__init__(in_keys=[observation_key], out_keys=[out_key, self.raw_key])
+        self.normalizer = normalizer or RewardNormalizer()
+        self.register_buffer("scale", torch.tensor(float(scale)))
+        self.clip, self.update_stats, self.start_state = clip, update_stats, start_state
+        self.observation_key, self.action_key, self.done_key = observation_key, action_key, done_key
+
+    # What a subclass writes.
+
+    def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:
+        """Do the work that is parallel in time, for any leading dimensions."""
+        raise NotImplementedError
+
+    def initial_state(self) -> State:
+        """Return one env's state at an episode's start, on ``self.scale``'s device."""
+        return {}
+
+    def step(self, inputs: State, state: State) -> BonusStep:
+        """Score one transition per row, from what :meth:`encode` gave. Change no argument."""
+        raise NotImplementedError
+
+    def scan(self, inputs: State, state: State, starts: Tensor) -> BonusStep:
+        """Score ``[B, T]`` transitions, restarting at ``starts``. Override this to fuse it."""
+        initial = self.initial_state()
+        if not initial:
+            flat = self.step({name: value.flatten(0, 1) for name, value in inputs.items()}, {})
+            losses = {name: loss.view(starts.shape) for name, loss in flat.losses.items()}
+            return BonusStep(flat.reward.view(starts.shape), losses, {})
+        steps = []
+        for t in range(starts.shape[1]):
+            state = {
+                name: select(starts[:, t], first.expand_as(state[name]), state[name])
+                for name, first in initial.items()
+            }
+            steps.append(self.step({name: value[:, t] for name, value in inputs.items()}, state))
+            state = steps[-1].state
+        return BonusStep(
+            torch.stack([step.reward for step in steps], dim=1),
+            _stack_in_time([step.losses for step in steps]),
+            _stack_in_time([step.state for step in steps]),
+        )
+
+    # Scoring batches.
+
+    @property
+    def state_keys(self) -> list[NestedKey]:
+        """The keys that replay must keep at each window's start."""
+        return [sibling_key(self.out_key, name) for name in self._whole_initial_state()]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Score a batch in place, without gradients."""
+        with torch.no_grad():
+            self.score(tensordict)
+        return tensordict
+
+    def score(
+        self, batch: TensorDictBase, *, burn_in: int = 0, write: bool = True
+    ) -> dict[str, Tensor]:
+        """Score a batch and return its unreduced terms, ``[B, T - burn_in]``, zero in padding.
+
+        Time is the batch's last dimension. A batch with one dimension is a sequence only if it is
+        one env's rollout; otherwise each of its steps is scored from its own stored state.
+
+        Args:
+            batch: the transitions.
+            burn_in: the leading steps that are scored without gradient, and yield no terms.
+            write: whether to write the bonus into the batch, and let the statistics move.
+        """
+        shape = sequence_shape(batch)
+        rows = batch if batch.batch_size == shape else batch.reshape(shape)
+        if not 0 <= burn_in < shape[1]:
+            raise ValueError(f"burn_in is {burn_in}, but the sequences have {shape[1]} steps.")
+        valid = optional_flag(rows, MASK_KEY)
+        done = require(rows, next_key(self.done_key), self).reshape(shape)
+        starts = episode_starts(done, optional_flag(rows, "is_init"), valid)
+        keys = (self.observation_key, self.action_key, next_key(self.observation_key))
+        values = [blank(require(rows, key, self), valid) for key in keys]
+        first = self._first_state(rows, starts, valid)
+
+        state, rewards = {name: first[name] for name in self.initial_state()}, []
+        if burn_in:
+            with torch.no_grad():
+                inputs = self.encode(*(value[:, :burn_in] for value in values))
+                warm = self.scan(inputs, state, starts[:, :burn_in])
+                state = {name: value[:, -1] for name, value in warm.state.items()}
+            rewards.append(warm.reward)
+        inputs = self.encode(*(value[:, burn_in:] for value in values))
+        result = self.scan(inputs, state, starts[:, burn_in:])
+
+        if write:
+            raw = blank(torch.cat([*rewards, result.reward.detach()], dim=1).float(), valid)
+            reward, _ = self._normalize(raw, first, starts, valid)
+            batch.set(next_key(self.out_key), blank(reward, valid).reshape(*batch.batch_size, 1))
+            batch.set(next_key(self.raw_key), raw.reshape(*batch.batch_size, 1))
+        learned = None if valid is None else valid[:, burn_in:]
+        return {name: blank(loss, learned) for name, loss in result.losses.items()}
+
+    def _first_state(self, rows: TensorDictBase, starts: Tensor, valid: Tensor | None) -> State:
+        state = {}
+        for name, initial in self._whole_initial_state().items():
+            key = sibling_key(self.out_key, name)
+            state[name] = initial.expand(len(starts), *initial.shape)
+            if self.start_state == "initial":
+                continue
+            stored = rows.get(key, None)
+            if stored is not None:
+                restart = starts[:, 0] if valid is None else starts[:, 0] | ~valid[:, 0]
+                state[name] = select(restart, state[name], stored[:, 0].detach())
+            elif torch.compiler.is_compiling() or not starts[:, 0].all():
+                raise KeyError(
+                    f"{type(self).__name__} needs its state {key!r} to score a batch that may begin "
+                    "in mid-episode. Collect with the bonus on the env and keep its `state_keys`, "
+                    "or pass start_state='initial' to begin each row afresh."
+                )
+        return state
+
+    def _whole_initial_state(self) -> State:
+        return {**self.initial_state(), **self.normalizer.initial_state()}
+
+    def _normalize(
+        self, raw: Tensor, state: State, starts: Tensor, valid: Tensor | None
+    ) -> tuple[Tensor, State]:
+        reward, carried = self.normalizer(raw, state, starts, valid, update=self.update_stats)
+        if self.clip is not None:
+            reward = reward.clamp(-self.clip, self.clip)
+        return self.scale * reward, carried
+
+    # TorchRL's hooks, for life on an env.
+
+    @torch.no_grad()
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        envs = tensordict.batch_size
+
+        def as_rows(source: TensorDictBase, key: NestedKey) -> Tensor:
+            value = require(source, key, self)
+            return value if len(envs) == 1 else value.reshape(-1, *value.shape[len(envs) :])
+
+        inputs = self.encode(
+            as_rows(tensordict, self.observation_key),
+            as_rows(tensordict, self.action_key),
+            as_rows(next_tensordict, self.observation_key),
+        )
+        own, carried = (
+            {name: as_rows(tensordict, sibling_key(self.out_key, name)) for name in part}
+            for part in (self.initial_state(), self.normalizer.initial_state())
+        )
+        result = self.step(inputs, own)
+        raw = result.reward.float().unsqueeze(1)
+        # `_reset` has already restarted the rows that needed it.
+        starts = torch.zeros_like(raw, dtype=torch.bool)
+        reward, carried = self._normalize(raw, carried, starts, None)
+        state = result.state | {name: value.squeeze(1) for name, value in carried.items()}
+        for key, value in self._outputs(reward, raw, state).items():
+            shaped = value if len(envs) == 1 else value.reshape(*envs, *value.shape[1:])
+            next_tensordict.set(key, shaped)
+        return next_tensordict
+
+    def _outputs(self, reward: Tensor, raw: Tensor, state: State) -> dict[NestedKey, Tensor]:
+        named = {sibling_key(self.out_key, name): value for name, value in state.items()}
+        return {self.out_key: reward, self.raw_key: raw, **named}
+
+    def _outputs_at_reset(self) -> dict[NestedKey, Tensor]:
+        zero = self.scale.new_zeros(1)
+        return self._outputs(zero, zero, self._whole_initial_state())
+
+    def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
+        # In a partial reset, the env keeps these values only in the rows that restart.
+        for key, value in self._outputs_at_reset().items():
+            reset.set(key, value.detach().expand(*reset.batch_size, *value.shape).clone())
+        return reset
+
+    def _reset_on_native_autoreset(self, *_: TensorDictBase) -> TensorDictBase:
+        raise RuntimeError(
+            f"{type(self).__name__} scores each episode's last observation, which an env with "
+            "native_autoreset=True discards. Build the env without that option."
+        )
+
+    def transform_output_spec(self, output_spec: Composite) -> Composite:
+        output_spec = output_spec.clone()
+        # As a reward spec, a second key would make `env.reward_key` raise.
+        spec = output_spec["full_observation_spec"]
+        require(spec, self.observation_key, self)
+        for key, value in self._outputs_at_reset().items():
+            if any(key in part.keys(True) for part in output_spec.values()):
+                raise ValueError(f"The env already has {key!r}. Give the bonus another out_key.")
+            spec[key] = Unbounded((*spec.shape, *value.shape), spec.device, value.dtype)
+        return output_spec
+
+
+def sequence_shape(batch: TensorDictBase) -> torch.Size:
+    """Return the ``[B, T]`` that a batch is scored as."""
+    if batch.ndim >= 2:
+        return torch.Size([batch.batch_size[:-1].numel(), batch.batch_size[-1]])
+    # A flat sample from a buffer, known by its "index", may hold many unrelated slices.
+    is_rollout = batch.names == ["time"] and batch.get("index", None) is None
+    count = batch.batch_size.numel()
+    return torch.Size([1, count] if is_rollout else [count, 1])
+
+
+def _stack_in_time(steps: list[State]) -> State:
+    return {name: torch.stack([step[name] for step in steps], dim=1) for name in steps[0]}

@@ -1,0 +1,60 @@
+"""Looking up keys in batches and specs, with errors that say what is there instead."""
+
+from typing import Any
+
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+from torchrl.data import Composite, TensorSpec
+from torchrl.envs import EnvBase
+
+# TorchRL's mark for the real steps of a padded batch.
+MASK_KEY = ("collector", "mask")
+
+
+def key_parts(key: NestedKey) -> tuple[str, ...]:
+    """Return any key as a tuple."""
+    return (key,) if isinstance(key, str) else tuple(key)
+
+
+def next_key(key: NestedKey) -> tuple[str, ...]:
+    """Return where ``key`` is after a step."""
+    return ("next", *key_parts(key))
+
+
+def sibling_key(key: NestedKey, suffix: str) -> NestedKey:
+    """Return ``("a", "b_suffix")`` for ``("a", "b")``."""
+    *group, name = key_parts(key)
+    return (*group, f"{name}_{suffix}") if group else f"{name}_{suffix}"
+
+
+def require(source: TensorDictBase | Composite, key: NestedKey, reader: object) -> Any:
+    """Return ``source[key]``, or say who wanted it and which keys there are."""
+    value = source.get(key, None)
+    if value is None:
+        raise KeyError(
+            f"{type(reader).__name__} reads {key!r}, but the keys are "
+            f"{sorted(source.keys(True, True), key=str)}."
+        )
+    return value
+
+
+def optional_flag(batch: TensorDictBase, key: NestedKey) -> Tensor | None:
+    """Return one value a step, shaped like the batch, or None where the key is absent."""
+    flag = batch.get(key, None)
+    return None if flag is None else flag.reshape(batch.batch_size)
+
+
+def specs_of(
+    env: EnvBase, observation_key: NestedKey, action_key: NestedKey
+) -> tuple[TensorSpec, TensorSpec]:
+    """Return one env's observation and action spec, without batch dimensions."""
+    specs = []
+    for name, key, available in (
+        ("observation_key", observation_key, env.full_observation_spec_unbatched),
+        ("action_key", action_key, env.full_action_spec_unbatched),
+    ):
+        keys = list(available.keys(True, True))
+        if key_parts(key) not in map(key_parts, keys):
+            raise KeyError(f"The env has no {key!r}. Set {name} to one of {keys}.")
+        specs.append(available[key])
+    return specs[0], specs[1]

@@ -1,0 +1,73 @@
+"""What a recurrent agent carries from one step to the next."""
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torchrl.data import Binary, Composite, Unbounded
+from torchrl.envs import Transform
+
+from trl_explore.modules import ActionEncoder
+from trl_explore.transforms.keys import require
+
+
+class AgentMemory(Transform):
+    """Give an env the entries that :class:`~trl_explore.modules.RecurrentQActor` reads.
+
+    It writes ``"prev_action"`` (one-hot), ``"prev_reward"`` and ``"recurrent_state"``, all zero at
+    an episode's start, and ``"is_init"``. The policy advances the recurrent state by writing
+    ``("next", "recurrent_state")``; under any other policy it stays as it is. One transform does
+    all of this because each transform adds a fixed cost to every step.
+
+    Args:
+        hidden_size: the width of the recurrent state.
+        reward_key: the reward that the agent is shown. Append this after whatever writes it.
+        action_key: the action taken.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> Labyrinth().append_transform(AgentMemory(16)).rollout(3)["prev_reward"].flatten()
+        tensor([ 0., -1., -1.])
+    """
+
+    def __init__(
+        self,
+        hidden_size: int,
+        *,
+        reward_key: NestedKey = "reward",
+        action_key: NestedKey = "action",
+    ) -> None:
+        super().__init__(in_keys=[], out_keys=[])
+        self.hidden_size, self.reward_key, self.action_key = hidden_size, reward_key, action_key
+        self._actions: ActionEncoder | None = None
+
+    def _action_encoder(self) -> ActionEncoder:
+        if self._actions is None:
+            specs = self.parent.full_action_spec_unbatched
+            self._actions = ActionEncoder(require(specs, self.action_key, self))
+        return self._actions
+
+    def _widths(self) -> dict[str, int]:
+        actions = self._action_encoder().out_features
+        return {"recurrent_state": self.hidden_size, "prev_action": actions, "prev_reward": 1}
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        reward = require(next_tensordict, self.reward_key, self).float()
+        next_tensordict.set("prev_reward", reward)
+        next_tensordict.set("prev_action", self._action_encoder()(tensordict.get(self.action_key)))
+        if next_tensordict.get("recurrent_state", None) is None:
+            next_tensordict.set("recurrent_state", tensordict.get("recurrent_state"))
+        return next_tensordict.set("is_init", torch.zeros_like(reward, dtype=torch.bool))
+
+    def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
+        envs, device = reset.batch_size, reset.device
+        for key, width in self._widths().items():
+            reset.set(key, torch.zeros(*envs, width, device=device))
+        return reset.set("is_init", torch.ones(*envs, 1, dtype=torch.bool, device=device))
+
+    def _reset_on_native_autoreset(self, *_: TensorDictBase) -> TensorDictBase:
+        raise RuntimeError("AgentMemory does not work on an env with native_autoreset=True.")
+
+    def transform_observation_spec(self, spec: Composite) -> Composite:
+        for key, width in self._widths().items():
+            spec[key] = Unbounded((*spec.shape, width), spec.device, torch.float32)
+        spec["is_init"] = Binary(1, (*spec.shape, 1), spec.device, torch.bool)
+        return spec

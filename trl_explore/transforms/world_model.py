@@ -1,0 +1,120 @@
+"""Latent-world-model curiosity."""
+
+from typing import Any, Literal, Self
+
+import torch
+from tensordict import NestedKey
+from torch import Tensor, nn
+from torchrl.envs import EnvBase
+
+from trl_explore.modules import ActionEncoder, LatentPredictor, default_encoder
+from trl_explore.transforms.intrinsic import BonusStep, IntrinsicReward
+from trl_explore.transforms.keys import specs_of
+from trl_explore.transforms.normalizers import MeanStdNormalizer, State
+
+
+class LatentWorldModelReward(IntrinsicReward):
+    """Pay for the error of a recurrent model that predicts the next embedding.
+
+    With ``z = encoder(o)``, the raw bonus is ``mean_d (z_{t+1} - prediction_t)^2`` (Ermolov and
+    Sebe 2020, arXiv:2010.02302). The model remembers the episode, so its error is high where the
+    agent has not been in this episode, and where it has seldom been at all. Unlike in the authors'
+    code, the jump to a reset observation is neither paid for nor trained on.
+
+    ``loss_world_model`` trains the predictor. The encoder gets no gradient from it: train that with
+    a loss of its own, such as :class:`~trl_explore.objectives.WMSELoss`, or leave it fixed.
+
+    The state, ``<out_key>_state``, is the GRU's. Replay stores it at each window's start and
+    rescores the window from there.
+
+    Args:
+        encoder: any module that maps ``[N, *observation]`` to ``[N, D]``.
+        predictor: the recurrent model.
+        action_encoder: maps actions to float vectors.
+        prediction: ``"real"`` predicts any embedding. For embeddings in [0, 1], ``"sigmoid"``
+            squashes the prediction, and ``"binary"`` also trains it by cross-entropy, which keeps
+            learning where the sigmoid saturates. The bonus is the squared error in each case.
+        **options: those of :class:`IntrinsicReward`. The default normaliser is
+            ``MeanStdNormalizer(momentum=0.99)``.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> env = Labyrinth(num_envs=2)
+        >>> bonus = LatentWorldModelReward.from_env(env)
+        >>> env.append_transform(bonus).rollout(5)["next", "intrinsic_reward"].shape
+        torch.Size([2, 5, 1])
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        predictor: LatentPredictor,
+        action_encoder: ActionEncoder,
+        *,
+        prediction: Literal["real", "sigmoid", "binary"] = "real",
+        **options: Any,
+    ) -> None:
+        if prediction not in ("real", "sigmoid", "binary"):
+            raise ValueError(f"prediction must be real, sigmoid or binary, got {prediction!r}.")
+        super().__init__(**{"normalizer": MeanStdNormalizer(momentum=0.99), **options})
+        self.encoder, self.predictor, self.action_encoder = encoder, predictor, action_encoder
+        self.prediction = prediction
+
+    @classmethod
+    def from_env(
+        cls,
+        env: EnvBase,
+        *,
+        encoder: nn.Module | None = None,
+        input_size: int = 32,
+        hidden_size: int = 128,
+        observation_key: NestedKey = "observation",
+        action_key: NestedKey = "action",
+        **options: Any,
+    ) -> Self:
+        """Size the networks from an env's specs.
+
+        The default encoder is a Nature CNN with 32 outputs for images, and otherwise the flattened
+        observation. ``input_size`` and ``hidden_size`` are the predictor's.
+        """
+        observation_spec, action_spec = specs_of(env, observation_key, action_key)
+        if encoder is None:
+            encoder = default_encoder(observation_spec, image_features=32)
+        with torch.no_grad():
+            example = encoder.to(env.device)(observation_spec.zero((2,)))
+        if example.ndim != 2:
+            raise ValueError(f"The encoder must give [N, D] embeddings, not {list(example.shape)}.")
+        actions = ActionEncoder(action_spec)
+        predictor = LatentPredictor(
+            example.shape[1], actions.out_features, input_size=input_size, hidden_size=hidden_size
+        )
+        keys = {"observation_key": observation_key, "action_key": action_key}
+        return cls(encoder, predictor, actions, **keys, **options).to(env.device)
+
+    def initial_state(self) -> State:
+        return {"state": self.scale.new_zeros(self.predictor.gru.hidden_size)}
+
+    def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:
+        action = self.action_encoder(action)
+        leading = action.shape[:-1]
+        with torch.no_grad():
+            embedding, target = (
+                self.encoder(value.flatten(0, len(leading) - 1)).float().unflatten(0, leading)
+                for value in (observation, next_observation)
+            )
+        return {"input": self.predictor.embed(embedding, action), "target": target}
+
+    def step(self, inputs: State, state: State) -> BonusStep:
+        return self._compare(self.predictor.gru(inputs["input"], state["state"]), inputs["target"])
+
+    def scan(self, inputs: State, state: State, starts: Tensor) -> BonusStep:
+        states = self.predictor.gru.scan(inputs["input"], state["state"], starts)
+        return self._compare(states, inputs["target"])
+
+    def _compare(self, state: Tensor, target: Tensor) -> BonusStep:
+        output = self.predictor.head(state).float()
+        predicted = output if self.prediction == "real" else output.sigmoid()
+        loss = error = (predicted - target).square().mean(-1)
+        if self.prediction == "binary":
+            loss = (nn.functional.softplus(output) - target * output).mean(-1)
+        return BonusStep(error, {"loss_world_model": loss}, {"state": state})
