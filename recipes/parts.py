@@ -18,7 +18,7 @@ from trl_explore.recipes.configs.common import (
     RunConfig,
 )
 from trl_explore.runs import Accelerator, SettingError
-from trl_explore.runs.resources import choose_device
+from trl_explore.runs.resources import choose_device, keep_freed_memory
 from trl_explore.transforms import (
     IntrinsicReward,
     LatentWorldModelReward,
@@ -41,6 +41,7 @@ def blame(key: str) -> Iterator[None]:
 def set_up(cfg: RunConfig) -> Accelerator:
     """Seed torch, which seeds everything else, and choose the device."""
     torch.manual_seed(cfg.seed)
+    keep_freed_memory()
     if cfg.threads is not None:
         torch.set_num_threads(cfg.threads)
     device = choose_device(cfg.device)

@@ -67,7 +67,7 @@ class ObservationRing:
         back = torch.arange(self.stack - 1, -1, -1, device=age.device).minimum(age.unsqueeze(1))
         sources = (positions.unsqueeze(1) - back * self.num_envs) % len(self.frames)
         frames = self.frames.index_select(0, sources.flatten())
-        return frames.view(len(positions), -1, *frames.shape[2:])
+        return frames.unflatten(0, (len(positions), self.stack)).flatten(1, 2)
 
     def read_next(self, positions: Tensor, age: Tensor, ended: Tensor, numbers: Tensor) -> Tensor:
         """Return true next observations. Rows ``ended`` have the last observations ``numbers``."""

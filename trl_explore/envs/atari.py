@@ -58,7 +58,8 @@ class Atari(GymVectorEnv):
             _rom_name(game),
             num_envs,
             num_threads=min(num_envs, num_threads or torch.get_num_threads()),
-            max_num_frames_per_episode=max_steps * self.frames_per_step,
+            # At its own time limit ALE returns a stale frame, so steps are counted here.
+            max_num_frames_per_episode=2**31 - 1,
             repeat_action_probability=sticky_actions,
             frameskip=self.frames_per_step,
             stack_num=1,
@@ -69,13 +70,14 @@ class Atari(GymVectorEnv):
         )
         super().__init__(env, seed=seed, device=device)
         self.episodic_life, self.max_steps = episodic_life, max_steps
-        self._lives = np.zeros(num_envs, dtype=np.int32)
+        self._lives, self._steps = np.zeros((2, num_envs), dtype=np.int32)
         game_over = self._batched(game_over=Binary(1, dtype=torch.bool))
         self.full_observation_spec = self.full_observation_spec.clone().update(game_over)
 
     def _reset_simulators(self, rows: np.ndarray) -> dict[str, Any]:
         info = super()._reset_simulators(rows)
         self._lives = np.where(rows, info["lives"], self._lives)
+        self._steps[rows] = 0
         return info
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
@@ -83,6 +85,8 @@ class Atari(GymVectorEnv):
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, reward, terminated, truncated, info = self._step_simulators(tensordict)
+        self._steps += 1
+        truncated = truncated | (self._steps >= self.max_steps)
         game_over = terminated | truncated
         lost_life = (info["lives"] < self._lives) & self.episodic_life
         self._lives = info["lives"].copy()

@@ -22,6 +22,11 @@ def blank(value: Tensor, keep: Tensor | None) -> Tensor:
     return value if keep is None else select(keep, value, value.new_zeros(()))
 
 
+def blank_input(value: Tensor, keep: Tensor | None) -> Tensor:
+    """Make a network's input harmless outside ``keep``. Bytes, as in large images, already are."""
+    return value if value.dtype == torch.uint8 else blank(value, keep)
+
+
 def delay(sequence: Tensor, first: Tensor) -> Tensor:
     """Move a ``[B, T, ...]`` sequence one step later, and put ``first`` (``[B, ...]``) in front."""
     return torch.cat([first.unsqueeze(1), sequence[:, :-1]], dim=1)

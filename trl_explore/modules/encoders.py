@@ -96,18 +96,39 @@ class ConvEncoder(nn.Module):
 
         In a game with a still background this leaves only what moves, so learning starts sooner.
         """
-        pixels = self._pixels(images)
+        pixels = channels_first(images.reshape(-1, *self.shape)).float()
+        pixels = pixels / 255 if images.dtype == torch.uint8 else pixels
         self.pixel_mean.copy_(pixels.mean(0))
         self.pixel_gain.copy_(1 / (pixels - self.pixel_mean).std().clamp(min=0.02))
 
-    def _pixels(self, images: Tensor) -> Tensor:
-        pixels = channels_first(images.reshape(-1, *self.shape)).float()
-        return pixels / 255 if images.dtype == torch.uint8 else pixels
-
     def forward(self, images: Tensor) -> Tensor:
-        pixels = (self._pixels(images) - self.pixel_mean) * self.pixel_gain
+        if images.dtype == torch.uint8:
+            pixels = _scale_bytes(
+                images, len(self.shape), self.pixel_gain / 255, -self.pixel_gain * self.pixel_mean
+            )
+        else:
+            pixels = channels_first(images.reshape(-1, *self.shape)).to(self.pixel_mean.dtype)
+            pixels = (pixels - self.pixel_mean) * self.pixel_gain
         features = self.convolutions(pixels).permute(0, 2, 3, 1).flatten(1)
         return self.linear(features).view(*images.shape[: -len(self.shape)], self.out_features)
+
+
+@torch.library.custom_op("trl_explore::scale_bytes", mutates_args=())
+def _scale_bytes(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -> Tensor:
+    """Return ``gain * images + offset`` as ``[N, C, H, W]``, laid out with channels last.
+
+    It is an operator to keep it from Inductor, whose CPU code for bytes is several times slower.
+    """
+    pixels = _empty_pixels(images, image_dims, gain, offset)
+    pixels.copy_(channels_first(images.reshape(-1, *images.shape[-image_dims:])))
+    return torch.addcmul(offset, pixels, gain, out=pixels)
+
+
+@_scale_bytes.register_fake
+def _empty_pixels(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -> Tensor:
+    channels, height, width = offset.shape
+    count = math.prod(images.shape[:-image_dims])
+    return offset.new_empty(count, height, width, channels).permute(0, 3, 1, 2)
 
 
 def is_image(shape: Sequence[int]) -> bool:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from trl_explore.modules.head import Head
 from trl_explore.modules.scan import ResetGRU
 
 
@@ -25,9 +26,7 @@ class LatentPredictor(nn.Module):
         super().__init__()
         self.input = nn.Linear(embedding_size + action_size, input_size)
         self.gru = ResetGRU(input_size, hidden_size)
-        self.head = nn.Sequential(
-            nn.Linear(hidden_size, hidden_size), nn.ReLU(), nn.Linear(hidden_size, embedding_size)
-        )
+        self.head = Head(hidden_size, hidden_size, embedding_size)
 
     def embed(self, embedding: Tensor, action: Tensor) -> Tensor:
         """Return the GRU's input for an embedding and an encoded action."""

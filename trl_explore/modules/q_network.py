@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from trl_explore.modules.head import Head
 from trl_explore.modules.scan import ResetGRU
 
 
@@ -51,10 +52,8 @@ class RecurrentQNetwork(nn.Module):
             else nn.Identity()
         )
         self.gru = ResetGRU(input_size or features, hidden_size)
-        self.value, self.advantage = (
-            nn.Sequential(nn.Linear(hidden_size, head_size), nn.ReLU(), nn.Linear(head_size, width))
-            for width in (1, num_actions)
-        )
+        self.value = Head(hidden_size, head_size, 1)
+        self.advantage = Head(hidden_size, head_size, num_actions)
 
     def embed(self, observation: Tensor, prev_action: Tensor, prev_reward: Tensor) -> Tensor:
         """Return the GRU's input. ``prev_action`` is one-hot, and ``prev_reward`` ``[..., 1]``."""
@@ -65,5 +64,5 @@ class RecurrentQNetwork(nn.Module):
 
     def q_values(self, state: Tensor) -> Tensor:
         """Return each action's value, in float32 under autocast too."""
-        value, advantage = self.value(state).to(state.dtype), self.advantage(state).to(state.dtype)
+        value, advantage = self.value(state), self.advantage(state)
         return value + advantage - advantage.mean(-1, keepdim=True)

@@ -28,6 +28,13 @@ class ResetGRU(nn.GRUCell):
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__(input_size, hidden_size)
 
+    def forward(self, inputs: Tensor, state: Tensor) -> Tensor:  # type: ignore[override]
+        """Return the state after one step, for any leading dimensions."""
+        rows = super().forward(
+            inputs.reshape(-1, self.input_size), state.reshape(-1, self.hidden_size)
+        )
+        return rows.view_as(state).to(state.dtype)
+
     def scan(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         """Return the state after every step, ``[B, T, H]``.
 
@@ -84,8 +91,10 @@ def _gru_scan(
     # The input's share of the candidate stays out of `gates`, since the reset gate skips it.
     gate_weight = nn.functional.pad(weight_ih[: 2 * size], (0, 0, 0, size))
     gate_bias = nn.functional.pad(bias_ih[: 2 * size], (0, size)) + bias_hh
-    gates = nn.functional.linear(inputs, gate_weight, gate_bias)
-    candidates = nn.functional.linear(inputs, weight_ih[2 * size :], bias_ih[2 * size :])
+    # A column of ones adds the biases inside the products, which saves a pass over each result.
+    inputs = nn.functional.pad(inputs, (0, 1), value=1.0)
+    gates = inputs @ torch.column_stack([gate_weight, gate_bias]).T
+    candidates = inputs @ torch.column_stack([weight_ih, bias_ih])[2 * size :].T
     states = torch.empty_like(candidates)
 
     groups = _row_groups(state)
@@ -114,29 +123,31 @@ def _gru_scan_shapes(inputs: Tensor, state: Tensor, *_: Tensor) -> tuple[Tensor,
 
 
 @torch.library.custom_op("trl_explore::gru_scan_adjoint", mutates_args=())
-def _gru_scan_adjoint(grad: Tensor, carry: Tensor, slopes: Tensor, weight_hh: Tensor) -> Tensor:
-    """Return the total gradient of the start state and of each later one, ``[T + 1, B, H]``.
+def _gru_scan_adjoint(
+    grad: Tensor, keep: Tensor, update: Tensor, slopes: Tensor, weight_hh: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the total gradient of each state from the start state on, and that of the gates.
 
-    A state reaches the next directly, scaled by ``carry``, and through the three gates, whose
+    A state reaches the next directly, scaled by the update gate, and through the three gates, whose
     local derivatives are ``slopes`` (``[T, B, 3, H]``).
     """
-    total = grad.new_empty(len(grad) + 1, *grad.shape[1:])
+    total, grad_gates = _gru_scan_adjoint_shapes(grad)
     total[0], total[1:] = 0, grad
     groups = _row_groups(grad[0])
     weight = weight_hh.expand(groups, -1, -1)
-    through_gates = slopes.new_empty(slopes.shape[1:]).unflatten(0, (groups, -1))
-    flat = through_gates.flatten(-2)
-    parts = (total[:-1], total[1:], total[1:].unsqueeze(2), carry, slopes)
+    per_gate = (total[1:].unsqueeze(2), slopes, grad_gates.view_as(slopes))
+    parts = (total[:-1], total[1:], keep, update, grad_gates, *per_gate)
     steps = list(zip(*(_per_step(part, groups) for part in parts), strict=True))
-    for earlier, later, later_per_gate, direct, slope in reversed(steps):
-        torch.mul(slope, later_per_gate, out=through_gates)
-        earlier.addcmul_(later, direct).baddbmm_(flat, weight)
-    return total
+    for earlier, later, kept, direct, gates, later_per_gate, slope, out in reversed(steps):
+        torch.mul(slope, later_per_gate, out=out)
+        earlier.addcmul_((later * direct).baddbmm_(gates, weight), kept)
+    return total, grad_gates
 
 
 @_gru_scan_adjoint.register_fake
-def _gru_scan_adjoint_shape(grad: Tensor, *_: Tensor) -> Tensor:
-    return grad.new_empty(grad.shape[0] + 1, *grad.shape[1:])
+def _gru_scan_adjoint_shapes(grad: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
+    steps, rows, size = grad.shape
+    return grad.new_empty(steps + 1, rows, size), grad.new_empty(steps, rows, 3 * size)
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
@@ -158,8 +169,8 @@ def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     by_update = (previous - candidate) * update * (1 - update)
     slopes = torch.stack([by_reset, by_update, by_recalled], dim=2)
 
-    total = _gru_scan_adjoint(grad, update * keep, slopes * keep.unsqueeze(-1), weight_hh)
-    grad_gates = (slopes * total[1:].unsqueeze(2)).flatten(2).flatten(0, 1)
+    total, grad_gates = _gru_scan_adjoint(grad, keep, update, slopes, weight_hh)
+    grad_gates = grad_gates.flatten(0, 1)
     grad_both = grad_gates[:, : 2 * size]
     grad_candidate = (by_candidate * total[1:]).flatten(0, 1)
 
@@ -167,14 +178,15 @@ def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     grad_inputs = torch.addmm(
         grad_both @ weight_ih[: 2 * size], grad_candidate, weight_ih[2 * size :]
     )
-    grad_bias_hh = grad_gates.sum(0)
+    ones = keep.new_ones(1, len(flat_inputs))  # BLAS sums down columns faster than Inductor.
+    grad_bias_hh = (ones @ grad_gates)[0]
     return (
         grad_inputs.view_as(inputs),
         total[0],
         None,
         torch.cat([grad_both.T @ flat_inputs, grad_candidate.T @ flat_inputs]),
         grad_gates.T @ previous.flatten(0, 1),
-        torch.cat([grad_bias_hh[: 2 * size], grad_candidate.sum(0)]),
+        torch.cat([grad_bias_hh[: 2 * size], (ones @ grad_candidate)[0]]),
         grad_bias_hh,
     )
 

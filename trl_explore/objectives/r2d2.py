@@ -1,7 +1,7 @@
 """R2D2's loss on windows of experience."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase, TensorDictParams
@@ -9,22 +9,12 @@ from torch import Tensor
 from torchrl.modules.functional import signed_hyperbolic, signed_parabolic
 
 from trl_explore.functional import n_step_returns, sequence_priority
-from trl_explore.functional.masks import blank, delay, episode_starts
+from trl_explore.functional.masks import blank, blank_input, delay, episode_starts
 from trl_explore.modules import RecurrentQNetwork
 from trl_explore.modules.actors import MEMORY_KEYS
 from trl_explore.objectives.common import ReducingLoss, Reduction
+from trl_explore.objectives.q_unroll import QUnroll, Window
 from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
-
-
-class _Window(NamedTuple):
-    """A batch as the network reads it. Padding is zeroed."""
-
-    inputs: tuple[Tensor, Tensor, Tensor]  # observation, previous action, previous reward
-    state: Tensor
-    starts: Tensor
-    # A "cut" is a step after the burn-in whose next state matters but is not the next in its row.
-    cut_steps: Tensor
-    cut_inputs: tuple[Tensor, Tensor, Tensor]
 
 
 class R2D2Loss(ReducingLoss):
@@ -83,6 +73,7 @@ class R2D2Loss(ReducingLoss):
         priority_weight: NestedKey = "priority_weight"
 
     default_keys = _AcceptedKeys
+    _unroll: QUnroll
     network: RecurrentQNetwork
     network_params: TensorDictParams
     target_network_params: TensorDictParams
@@ -106,6 +97,8 @@ class R2D2Loss(ReducingLoss):
             raise ValueError(f"Need n_step >= 1 and burn_in >= 0, got {n_step} and {burn_in}.")
         super().__init__(reduction)
         self.convert_to_functional(network, "network", create_target_params=True)
+        # Kept out of the submodules, which already hold the weights as `network_params`.
+        self.__dict__["_unroll"] = QUnroll(network, burn_in)
         self.gamma, self.n_step, self.burn_in = gamma, n_step, burn_in
         self.start_state, self.rescale = start_state, rescale
         self.priority_max_weight, self.max_truncations = priority_max_weight, max_truncations
@@ -129,11 +122,9 @@ class R2D2Loss(ReducingLoss):
         action = self._one_hot(blank(require(batch, keys.action, self), mask))
         window = self._window(batch, mask, action, reward, starts, ends & valid & ~terminated)
 
-        with self.network_params.to_module(self.network):
-            q_values, next_q = self._unroll(window)
+        q_values, next_q = self._unroll.with_weights(self.network_params, window)
         with torch.no_grad():
-            with self.target_network_params.to_module(self.network):
-                _, next_target_q = self._unroll(window)
+            _, next_target_q = self._unroll.with_weights(self.target_network_params, window)
             next_value = next_target_q.gather(-1, next_q.argmax(-1, keepdim=True)).squeeze(-1)
             target = n_step_returns(
                 reward[:, burn_in:],
@@ -175,7 +166,7 @@ class R2D2Loss(ReducingLoss):
         reward: Tensor,
         starts: Tensor,
         cuts: Tensor,
-    ) -> _Window:
+    ) -> Window:
         key, reward = self.tensor_keys.observation, reward.unsqueeze(-1).float()
         fresh = starts[:, 0] if mask is None else starts[:, 0] | ~mask[:, 0]
         state, first_action, first_reward = (
@@ -185,7 +176,7 @@ class R2D2Loss(ReducingLoss):
             for name in MEMORY_KEYS
         )
         inputs = (
-            blank(require(batch, key, self), mask),
+            blank_input(require(batch, key, self), mask),
             blank(delay(action, first_action), ~starts),
             blank(delay(reward, first_reward), ~starts),
         )
@@ -203,27 +194,6 @@ class R2D2Loss(ReducingLoss):
         rows = torch.arange(len(cuts), device=cuts.device).unsqueeze(1)
         at = (rows, cut_steps + self.burn_in)
         last_observation = require(batch, next_key(key), self)[at]
-        last_observation = blank(last_observation, None if mask is None else mask[at])
+        last_observation = blank_input(last_observation, None if mask is None else mask[at])
         cut_inputs = (last_observation, action[at], reward[at])
-        return _Window(inputs, state, starts, cut_steps, cut_inputs)
-
-    def _unroll(self, window: _Window) -> tuple[Tensor, Tensor]:
-        """Return the Q-values of each step after the burn-in, and of the state that it led to."""
-        network, burn_in, state = self.network, self.burn_in, window.state
-        if burn_in:
-            with torch.no_grad():
-                inputs = network.embed(*(value[:, :burn_in] for value in window.inputs))
-                state = network.gru.scan(inputs, state, window.starts[:, :burn_in])[:, -1]
-        inputs = network.embed(*(value[:, burn_in:] for value in window.inputs))
-        states = network.gru.scan(inputs, state, window.starts[:, burn_in:])
-        q_values = network.q_values(states)
-
-        with torch.no_grad():
-            steps = window.cut_steps.unsqueeze(-1)
-            before = states.gather(1, steps.expand(-1, -1, states.shape[-1]))
-            inputs = network.embed(*window.cut_inputs)
-            after = network.gru(inputs.flatten(0, 1).to(before.dtype), before.flatten(0, 1))
-            at_cuts = network.q_values(after.view_as(before).to(before.dtype))
-            following = q_values.roll(-1, dims=1)
-            # Spare slots point at ordinary steps, where the extra pass gives the same values.
-            return q_values, following.scatter(1, steps.expand_as(at_cuts), at_cuts)
+        return Window(inputs, state, starts, cut_steps, cut_inputs)

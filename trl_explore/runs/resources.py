@@ -1,5 +1,7 @@
-"""Checks of what the machine has, made before a run starts."""
+"""The machine's devices and memory."""
 
+import ctypes
+import platform
 import shutil
 from pathlib import Path
 
@@ -26,6 +28,19 @@ def choose_device(name: str) -> torch.device:
     device = torch.device("cuda", device.index or 0)
     torch.cuda.set_device(device)
     return device
+
+
+def keep_freed_memory() -> None:
+    """Ask glibc to reuse freed memory instead of returning it to the system.
+
+    By default each large temporary tensor is mapped afresh and faults in page by page, which can
+    cost more than the arithmetic done on it. This applies to the whole process.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # From malloc.h.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)
 
 
 def check_replay_fits(needed: int, device: torch.device, memmap_dir: str | None) -> None:

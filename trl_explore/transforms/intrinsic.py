@@ -8,7 +8,7 @@ from torch import Tensor
 from torchrl.data import Composite, Unbounded
 from torchrl.envs import Transform
 
-from trl_explore.functional.masks import blank, episode_starts, select
+from trl_explore.functional.masks import blank, blank_input, episode_starts, select
 from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require, sibling_key
 from trl_explore.transforms.normalizers import RewardNormalizer, State
 
@@ -158,7 +158,7 @@ class IntrinsicReward(Transform):
         done = require(rows, next_key(self.done_key), self).reshape(shape)
         starts = episode_starts(done, optional_flag(rows, "is_init"), valid)
         keys = (self.observation_key, self.action_key, next_key(self.observation_key))
-        values = [blank(require(rows, key, self), valid) for key in keys]
+        values = [blank_input(require(rows, key, self), valid) for key in keys]
         first = self._first_state(rows, starts, valid)
 
         state, rewards = {name: first[name] for name in self.initial_state()}, []

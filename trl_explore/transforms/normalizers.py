@@ -32,8 +32,10 @@ class RunningMoments(nn.Module):
         if not 0 <= momentum <= 1:
             raise ValueError(f"momentum must lie between 0 and 1, got {momentum}.")
         self.momentum = momentum
+        # Not 0-dimensional: `torch.compile` takes such a float64 for a plain number, and silently
+        # drops in-place changes to it.
         for name, start in (("count", 0.0), ("mean", 0.0), ("variance", 1.0)):
-            self.register_buffer(name, torch.tensor(start, dtype=torch.float64))
+            self.register_buffer(name, torch.tensor([start], dtype=torch.float64))
 
     @property
     def std(self) -> Tensor:

@@ -112,7 +112,7 @@ class LatentWorldModelReward(IntrinsicReward):
         return self._compare(states, inputs["target"])
 
     def _compare(self, state: Tensor, target: Tensor) -> BonusStep:
-        output = self.predictor.head(state).float()
+        output = self.predictor.head(state)
         predicted = output if self.prediction == "real" else output.sigmoid()
         loss = error = (predicted - target).square().mean(-1)
         if self.prediction == "binary":

@@ -1,0 +1,76 @@
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from trl_explore.modules import ResetGRU
+
+
+def problem(rows=4, steps=9, dtype=torch.float64):
+    inputs = torch.randn(rows, steps, 3, dtype=dtype, requires_grad=True)
+    state = torch.randn(rows, 5, dtype=dtype, requires_grad=True)
+    return ResetGRU(3, 5).to(dtype), inputs, state, torch.rand(rows, steps) < 0.3
+
+
+def stepwise(gru, inputs, state, starts):
+    cell, states = nn.GRUCell.forward, []
+    for t in range(inputs.shape[1]):
+        state = cell(gru, inputs[:, t], state * ~starts[:, t, None])
+        states.append(state)
+    return torch.stack(states, dim=1)
+
+
+def assert_same_values_and_gradients(actual, expected, leaves):
+    assert_close(actual, expected)
+    weights = torch.randn_like(actual)
+    assert_close(*(torch.autograd.grad(out, leaves, weights) for out in (actual, expected)))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("rows", "steps"), [(1, 1), (3, 7), (4, 1), (6, 20)])
+def test_the_scan_equals_torchs_cell_with_resets_at_different_places(rows, steps, threads):
+    torch.set_num_threads(threads)
+    gru, inputs, state, starts = problem(rows, steps)
+    assert_same_values_and_gradients(
+        gru.scan(inputs, state, starts),
+        stepwise(gru, inputs, state, starts),
+        [inputs, state, *gru.parameters()],
+    )
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_the_compiled_scan_equals_the_cell(backend):
+    gru, inputs, state, starts = problem(dtype=torch.float32)
+    assert_same_values_and_gradients(
+        torch.compile(gru.scan, fullgraph=True, backend=backend)(inputs, state, starts),
+        stepwise(gru, inputs, state, starts),
+        [inputs, state, *gru.parameters()],
+    )
+
+
+def test_the_graph_does_not_grow_with_the_sequence():
+    sizes = []
+
+    def count_nodes(graph, _):
+        sizes.append(len(graph.graph.nodes))
+        return graph
+
+    for steps in (4, 200):
+        gru, *arguments = problem(steps=steps)
+        torch.compile(gru.scan, fullgraph=True, dynamic=False, backend=count_nodes)(*arguments)
+    assert sizes[0] == sizes[1]
+
+
+def test_the_operators_keep_torchs_rules():
+    gru, inputs, state, _ = problem()
+    keep = torch.ones(9, 4, 1, dtype=torch.float64)
+    arguments = (inputs.transpose(0, 1).contiguous(), state, keep, *gru.parameters())
+    checks = ("test_schema", "test_faketensor", "test_autograd_registration")
+    results = torch.library.opcheck(torch.ops.trl_explore.gru_scan, arguments, test_utils=checks)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def test_a_state_of_the_wrong_shape_is_refused():
+    gru, inputs, state, starts = problem()
+    with pytest.raises(ValueError, match=r"state \[B, 5\]"):
+        gru.scan(inputs, state[:1], starts)

@@ -1,0 +1,63 @@
+"""Small Gymnasium envs whose every step is known. `tests.toy_envs:Name-v0` loads one."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gymnasium.Env):
+    """Observes (episode, step), pays 1 a step, and terminates after `length` steps."""
+
+    observation_space = spaces.Box(0, 1000, (2,), np.float32)
+
+    def __init__(self, length=10**9, action_space=None):
+        self.length, self.episode = length, -1
+        self.action_space = action_space or spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.t = self.episode + 1, 0
+        return np.array([self.episode, 0], np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.t, self.last_action = self.t + 1, action
+        return np.array([self.episode, self.t], np.float32), 1.0, self.t == self.length, False, {}
+
+
+class Noise(gymnasium.Env):
+    """Random observations from any space, in episodes of random length."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        terminated, truncated = self.np_random.random(2) < 0.12
+        return self.observation_space.sample(), 1.0, bool(terminated), bool(truncated), {}
+
+
+class Recall(gymnasium.Env):
+    """Shows a cue, then nothing for three steps, and pays 1 if the last action names the cue."""
+
+    observation_space = spaces.Box(0, 1, (3,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.t = int(self.np_random.integers(2)), 0
+        return np.eye(3, dtype=np.float32)[self.cue], {}
+
+    def step(self, action):
+        self.t += 1
+        reward = float(self.t == 4 and action == self.cue)
+        return np.array([0, 0, self.t == 3], np.float32), reward, self.t == 4, False, {}
+
+
+if "Recall-v0" not in gymnasium.registry:
+    gymnasium.register("Recall-v0", Recall)
+    gymnasium.register("Endless-v0", Counter)
