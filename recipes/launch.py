@@ -7,8 +7,8 @@ from typing import Any
 import hydra
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-
 from trl_explore.recipes.configs.settings import check
+
 from trl_explore.runs import SettingError
 
 _CONFIGS = "trl_explore.recipes.configs"

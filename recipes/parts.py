@@ -1,14 +1,14 @@
-"""What any recipe makes from the shared keys: its set-up, its env and its bonus."""
+"""What any recipe makes from the shared keys: its set-up, env, bonus and collector."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from gymnasium.error import Error as GymnasiumError
+from torchrl.collectors import Collector
 from torchrl.envs import CatFrames, EnvBase
-
-from trl_explore.envs import Atari, GymVectorEnv, Labyrinth
-from trl_explore.modules import ConvEncoder, default_encoder
 from trl_explore.recipes.configs.common import (
     AtariConfig,
     BonusConfig,
@@ -17,7 +17,11 @@ from trl_explore.recipes.configs.common import (
     LabyrinthConfig,
     RunConfig,
 )
+
+from trl_explore.envs import Atari, GymVectorEnv, Labyrinth
+from trl_explore.modules import ConvEncoder, default_encoder
 from trl_explore.runs import Accelerator, SettingError
+from trl_explore.runs.compiling import Step
 from trl_explore.runs.resources import choose_device, keep_freed_memory
 from trl_explore.transforms import (
     IntrinsicReward,
@@ -81,7 +85,7 @@ def make_env(cfg: RunConfig, device: torch.device, *, for_eval: bool = False) ->
 
 
 def make_bonus(
-    cfg: BonusConfig, encoder_cfg: EncoderConfig, env: EnvBase, **options: object
+    cfg: BonusConfig, encoder_cfg: EncoderConfig, env: EnvBase, **options: Any
 ) -> LatentWorldModelReward | None:
     """Return the bonus that ``bonus=`` names, or None for the control."""
     if cfg.name == "none":
@@ -103,7 +107,7 @@ def make_bonus(
         normalizer=MeanStdNormalizer(cfg.momentum),
         scale=cfg.scale,
         clip=cfg.clip,
-        **options,  # type: ignore[arg-type]
+        **options,
     )
 
 
@@ -112,6 +116,21 @@ def make_mix(cfg: RunConfig, bonus: IntrinsicReward | None) -> MixRewards:
     streams = ["reward"] if bonus is None else ["reward", bonus.out_key]
     clip = cfg.env.clip_reward
     return MixRewards(streams, clip_streams=None if clip is None else {"reward": clip})
+
+
+def make_collector(env: EnvBase, policy: Step, steps: int, total_frames: int) -> Collector:
+    """Return a collector of ``[num_envs, steps]`` rollouts, without the extras that cost time."""
+    frames = env.batch_size.numel() * steps
+    return Collector(
+        env,
+        policy,
+        frames_per_batch=frames,
+        total_frames=math.ceil(total_frames / frames) * frames,
+        trust_policy=True,
+        track_traj_ids=False,
+        use_buffers=False,
+        auto_register_policy_transforms=False,
+    )
 
 
 def _is_unit(env: EnvBase) -> bool:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, OmegaConf
+from trl_explore.recipes.configs.settings import Count, count, setting
 
 from trl_explore.modules.encoders import NATURE_LAYERS
-from trl_explore.recipes.configs.settings import Count, count, setting
 from trl_explore.runs.metrics import LOGGERS
 
 NATURE_CNN = [list(layer) for layer in NATURE_LAYERS]
@@ -107,7 +107,7 @@ class RunConfig:
     eval: EvalConfig = field(default_factory=EvalConfig)
 
 
-_GROUPS = {
+_GROUPS: dict[str, dict[str, object]] = {
     "preset": {name: PresetConfig(name) for name in ("default", "paper", "smoke")},
     "env": {"labyrinth": LabyrinthConfig, "atari": AtariConfig, "gym": GymConfig},
     "bonus": {name: BonusConfig(name) for name in ("lwm", "none")},

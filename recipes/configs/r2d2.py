@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
-
 from trl_explore.recipes.configs.common import NATURE_CNN, BonusConfig, EncoderConfig, RunConfig
 from trl_explore.recipes.configs.settings import Count, count, setting
+
 from trl_explore.runs.errors import SettingError
 
 

@@ -22,7 +22,7 @@ def test_specs_match_and_names_are_taken_in_any_spelling():
 
 
 def test_an_unknown_or_two_player_game_is_refused():
-    with pytest.raises(ValueError, match="no game 'Frostbyte'. Try Frostbite"):
+    with pytest.raises(ValueError, match=r"no game 'Frostbyte'. Try Frostbite"):
         Atari("Frostbyte")
     with pytest.raises(ValueError, match="one player"):
         Atari("Warlords")

@@ -27,7 +27,7 @@ from trl_explore.transforms import (
 
 
 class Drift(IntrinsicReward):
-    """A bonus as a user would write it, on the base class's own scan, with a nonzero start state."""
+    """A bonus as a user would write it: on the base class's scan, with a nonzero start state."""
 
     @classmethod
     def from_env(cls, env, **options):

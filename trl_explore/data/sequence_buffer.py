@@ -118,12 +118,17 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         """Add one step of every env."""
         return self.extend(step.unsqueeze(-1))
 
+    def indices(self) -> Tensor:
+        """Return the ``"index"`` of every window stored, oldest first."""
+        live = self.storage.live()
+        return live.start + torch.arange(len(live), device=self.storage.device)
+
     def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> TensorDictBase:
         """Return windows by their ``"index"``. A slice counts from the oldest window stored."""
-        live = self.storage.live()
-        wanted = list(live[index]) if isinstance(index, slice) else index
+        wanted = self.indices()[index] if isinstance(index, slice) else index
         numbers = torch.as_tensor(wanted, dtype=torch.long, device=self.storage.device)
         if not self.storage.contains(numbers).all():
+            live = self.storage.live()
             raise IndexError(f"The buffer holds the windows in {live}, not all of {index}.")
         batch = self.storage.get(numbers.reshape(-1))
         batch = self.transformed(batch.set("index", numbers.reshape(-1, 1).expand(batch.shape)))

@@ -61,7 +61,7 @@ class Streams:
         return [self.done, self.terminated, self.age, self.endings_before]
 
     def append(self, chunk: TensorDictBase) -> None:
-        """Add ``[num_envs, T]`` steps, with T at most ``steps``. A refused chunk changes nothing."""
+        """Add ``[num_envs, T]`` steps, T being at most ``steps``. A refusal changes nothing."""
         envs, length = chunk.shape
         keys = [*self.columns, *self.observations, *map(next_key, self.observations)]
         values = {key: chunk[key].detach().transpose(0, 1).flatten(0, 1) for key in keys}
@@ -172,7 +172,7 @@ class Streams:
     def draw_pairs(
         self, count: int, max_gap: int, generator: torch.Generator | None
     ) -> dict[NestedKey, Tensor]:
-        """Return random observations, each with one up to ``max_gap`` steps later in its episode."""
+        """Draw observations, each with one up to ``max_gap`` steps later in its episode."""
         device, stop = self.age.device, self.time * self.num_envs
         first = torch.randint(
             max(0, stop - self.size), stop, (count,), device=device, generator=generator

@@ -44,7 +44,7 @@ class WindowSampler(SavedAsStateDict, Sampler):
     def sample(self, storage: WindowStorage, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
         if not self.live:
             raise RuntimeError(
-                f"The buffer holds no whole window yet: each env needs {storage.layout.length} steps."
+                f"There is no whole window yet: each env needs {storage.layout.length} steps."
             )
         slots = self.table.draw(batch_size, generator_of(self))
         index = self.live.start + (slots - self.live.start) % self.size

@@ -150,7 +150,7 @@ class WindowStorage(SavedAsStateDict, Storage):
     # Reading.
 
     def live(self, length: int | None = None) -> range:
-        """Return the windows whose first ``length`` steps are all stored (by default, all steps)."""
+        """Return the windows whose first ``length`` steps are stored; by default, all steps."""
         if self._streams is None:
             return range(0)
         layout, time, envs = self.layout, self.streams.time, self.streams.num_envs

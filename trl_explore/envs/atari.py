@@ -35,6 +35,7 @@ class Atari(GymVectorEnv):
         torch.Size([2, 3, 1, 84, 84])
     """
 
+    max_steps: int
     frames_per_step = 4
 
     def __init__(
@@ -110,6 +111,7 @@ def _rom_name(game: str) -> str:
         hint = " or ".join(name.title().replace("_", "") for name in close or ["freeway", "pong"])
         raise ValueError(f"ALE has no game {game!r}. Try {hint}.")
     # A few ROMs that ship with ALE need two players, and loading one would end the process.
-    if ALEInterface.isSupportedROM(roms.get_rom_path(names[wanted])) is None:
+    rom = roms.get_rom_path(names[wanted])
+    if rom is None or ALEInterface.isSupportedROM(rom) is None:
         raise ValueError(f"ALE cannot run {game!r} with one player. Choose another game.")
     return names[wanted]

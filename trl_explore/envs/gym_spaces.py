@@ -44,7 +44,7 @@ def action_spec_and_decoder(
     sizes = space.nvec.flatten().tolist()
     if math.prod(sizes) > _MOST_JOINT_ACTIONS:
         raise ValueError(
-            f"{space} has more than {_MOST_JOINT_ACTIONS} combinations. Wrap the env to offer fewer."
+            f"{space} has over {_MOST_JOINT_ACTIONS} combinations. Wrap the env to offer fewer."
         )
     table = np.array(list(np.ndindex(*sizes)), space.dtype).reshape(-1, *space.shape) + space.start
     return Categorical(len(table)), lambda actions: table[actions]

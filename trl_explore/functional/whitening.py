@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from trl_explore.functional.precision import full_precision
+
 
 def whiten(embedding: Tensor, *, ridge: float = 1e-4) -> Tensor:
     """Return ``L^-1 (z - mean)``, where ``L L^T`` is the covariance of the ``[N, D]`` batch.
@@ -17,7 +19,7 @@ def whiten(embedding: Tensor, *, ridge: float = 1e-4) -> Tensor:
     """
     if embedding.ndim != 2 or embedding.shape[0] < 2:
         raise ValueError(f"Expected [N, D] embeddings with N > 1, got {list(embedding.shape)}.")
-    with torch.autocast(embedding.device.type, enabled=False):
+    with full_precision(embedding.device):
         embedding = embedding.to(torch.promote_types(embedding.dtype, torch.float32))
         count, size = embedding.shape
         centred = embedding - embedding.mean(0)

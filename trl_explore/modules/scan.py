@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trl_explore.functional.precision import full_precision
+
 
 class ResetGRU(nn.GRUCell):
     """A GRU whose state returns to zero at each episode's start.
@@ -50,7 +52,7 @@ class ResetGRU(nn.GRUCell):
                 f"{list(starts.shape)}."
             )
         dtype = self.weight_hh.dtype
-        with torch.autocast(inputs.device.type, enabled=False):
+        with full_precision(inputs.device):
             states, _, _ = _gru_scan(
                 inputs.transpose(0, 1).to(dtype).contiguous(),
                 state.to(dtype),

@@ -22,9 +22,8 @@ class Progress:
         score = row["episode_return"]
         status = f"{row['updates']:,} updates" + ("" if score is None else f", return {score:.1f}")
         if self._bar.disable:
-            self.say(
-                f"{row['frames']:,} / {self.total_frames:,} frames, {row['seconds']:.0f} s, {status}"
-            )
+            frames = f"{row['frames']:,} / {self.total_frames:,} frames"
+            self.say(f"{frames}, {row['seconds']:.0f} s, {status}")
         elif score is not None:
             self._bar.set_postfix_str(status)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml  # type: ignore[import-untyped]
+import yaml
 from tensordict import TensorDictBase
 from torch import nn
 
@@ -66,6 +66,10 @@ class Run:
         self.say(f"Training on {accelerator.device}, into {self.folder}")
         self._loop_began = self._loop_ended = time.perf_counter()
 
+    @property
+    def fraction_done(self) -> float:
+        return min(1.0, self.frames / self.config["total_frames"])
+
     def say(self, message: str) -> None:
         """Print a line without disturbing the progress bar."""
         self._progress.say(message)
@@ -117,7 +121,9 @@ class Run:
 
     def _save_checkpoint(self) -> None:
         self._saved_at = self.frames
-        state = {name: _plain(part.state_dict()) for name, part in self.learner.items()}
+        state: dict[str, Any] = {
+            name: _plain(part.state_dict()) for name, part in self.learner.items()
+        }
         state |= {"format_version": FORMAT_VERSION, "weights": self._weights(), **self._counters()}
         (self.folder / "checkpoints").mkdir(exist_ok=True)
         _save(state, self.folder / "checkpoints" / "latest.pt")

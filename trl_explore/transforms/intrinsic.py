@@ -14,7 +14,7 @@ from trl_explore.transforms.normalizers import RewardNormalizer, State
 
 
 class BonusStep(NamedTuple):
-    """What a bonus computes. From a step each entry is ``[B, ...]``, from a scan ``[B, T, ...]``."""
+    """What a bonus computes: ``[B, ...]`` entries from a step, ``[B, T, ...]`` from a scan."""
 
     reward: Tensor
     """The raw bonus, one number a transition."""
@@ -192,9 +192,9 @@ class IntrinsicReward(Transform):
                 state[name] = select(restart, state[name], stored[:, 0].detach())
             elif torch.compiler.is_compiling() or not starts[:, 0].all():
                 raise KeyError(
-                    f"{type(self).__name__} needs its state {key!r} to score a batch that may begin "
-                    "in mid-episode. Collect with the bonus on the env and keep its `state_keys`, "
-                    "or pass start_state='initial' to begin each row afresh."
+                    f"{type(self).__name__} needs its state {key!r} to score a batch that may "
+                    "begin in mid-episode. Collect with the bonus on the env and keep its "
+                    "`state_keys`, or pass start_state='initial' to begin each row afresh."
                 )
         return state
 

@@ -1,0 +1,1 @@
+"""Speed and learning measurements. Run them from the checkout's root."""

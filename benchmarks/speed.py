@@ -1,0 +1,104 @@
+"""Measure speed, alone on the machine, and write `benchmarks/results/speed_<device>/`.
+
+python benchmarks/speed.py [labyrinth] [atari] [scan] [replay]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+sys.path[0] = str(Path(__file__).parents[1])
+
+from benchmarks import micro, records, tables
+from trl_explore.runs.resources import keep_freed_memory
+
+
+def race(contenders: dict[str, list[str]], bursts: int) -> dict[str, Any]:
+    """Start each contender in turn, then let them take turns. Return each one's median burst."""
+
+    def next_burst(name: str, process: subprocess.Popen) -> dict[str, Any]:
+        for line in process.stdout or ():
+            if line.startswith("burst "):
+                return json.loads(line.removeprefix("burst "))
+        raise RuntimeError(f"The contender {name!r} ended early, with status {process.wait()}.")
+
+    processes = {}
+    reports: dict[str, list[dict[str, Any]]] = {name: [] for name in contenders}
+    try:
+        for name, (module, *arguments) in contenders.items():
+            command = [sys.executable, "-m", f"benchmarks.contenders.{module}", *arguments]
+            processes[name] = subprocess.Popen(
+                command, cwd=records.ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
+            next_burst(name, processes[name])
+        for _ in range(bursts):
+            for name, process in processes.items():
+                print(file=process.stdin, flush=True)
+                reports[name].append(next_burst(name, process))
+    finally:
+        for process in processes.values():
+            process.communicate()
+    return {
+        name: runs[-1]
+        | {
+            "ms": {
+                stage: statistics.median(r["ms"][stage] for r in runs) for stage in runs[0]["ms"]
+            }
+        }
+        for name, runs in reports.items()
+    }
+
+
+def our_modes(turns: int, device: str, overrides: list[str]) -> dict[str, list[str]]:
+    modes = {"eager": ["compile=false"], "compiled": ["cuda_graphs=false"]}
+    if device == "cuda":
+        modes["graphed"] = []
+    shared = ["ours", str(turns), f"device={device}", "preset=paper", *overrides]
+    return {name: [*shared, *mode] for name, mode in modes.items()}
+
+
+def labyrinth(device: str) -> dict[str, Any]:
+    """One turn is 32 frames and one update, at the published setting."""
+    contenders = our_modes(25, device, []) | {"plain": ["plain", "25", device]}
+    for backend in ("pad", "scan", *(["triton"] if device == "cuda" else [])):
+        contenders[f"stock {backend}"] = ["stock", "25", device, backend]
+    return {"frames_per_turn": 32, "contenders": race(contenders, bursts=9)}
+
+
+def atari(device: str) -> dict[str, Any]:
+    """One turn is 128 frames of Freeway and one update with its encoder update, as published.
+
+    Replay is smaller than published. Uniform draws keep the scoring of new windows, which comes
+    only every 80 turns, out of the figures.
+    """
+    small = ["env=atari", "replay.capacity=3e4", "replay.warmup_frames=16000", "replay.alpha=0"]
+    return {"frames_per_turn": 128, "contenders": race(our_modes(2, device, small), bursts=3)}
+
+
+def main() -> None:
+    parts = {"labyrinth": labyrinth, "atari": atari, "scan": micro.scan, "replay": micro.replay}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()!r}: choose from {', '.join(parts)}")
+    keep_freed_memory()
+    for name in options.parts or parts:
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # Compile times are from cold.
+            figures = parts[name](options.device)
+        records.save(f"speed_{options.device}/{name}", figures)
+        print(getattr(tables, name)(options.device), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""The R2D2 recipe's network, env inputs, exploration and replay, made from its config."""
+
+import math
+
+import torch
+from torchrl.data import Categorical
+from torchrl.envs import EnvBase
+from trl_explore.recipes.configs.r2d2 import R2D2Config
+from trl_explore.recipes.parts import blame, make_mix
+
+from trl_explore.data import SequenceReplayBuffer
+from trl_explore.modules import ConvEncoder, RecurrentQNetwork, default_encoder, epsilon_ladder
+from trl_explore.modules.actors import MEMORY_KEYS
+from trl_explore.runs import SettingError
+from trl_explore.runs.resources import check_replay_fits
+from trl_explore.transforms import AgentMemory, IntrinsicReward
+
+
+def make_network(cfg: R2D2Config, env: EnvBase) -> RecurrentQNetwork:
+    actions, sizes = env.action_spec_unbatched, cfg.network
+    if not isinstance(actions, Categorical):
+        raise SettingError(
+            f"env.id={cfg.env.id} has continuous actions: R2D2 needs an env with discrete ones."
+        )
+    with blame("network.layers"):
+        spec = env.full_observation_spec_unbatched["observation"]
+        encoder = default_encoder(spec, sizes.input_size, sizes.layers).to(env.device)
+    sees_images = isinstance(encoder, ConvEncoder)
+    if isinstance(encoder, ConvEncoder) and sizes.standardize:
+        play = env.rollout(math.ceil(1024 / cfg.env.num_envs), break_when_any_done=False)
+        encoder.standardize_on(play["observation"])
+    return RecurrentQNetwork(
+        encoder,
+        actions.n,
+        input_size=None if sees_images else sizes.input_size,
+        hidden_size=sizes.hidden_size,
+        head_size=sizes.head_size,
+    ).to(env.device)
+
+
+def with_agent_inputs(cfg: R2D2Config, env: EnvBase, bonus: IntrinsicReward | None) -> EnvBase:
+    """The actor scores the bonus too, since the previous total reward is one of its inputs."""
+    if bonus is not None:
+        acting_bonus = bonus.clone()  # Shares the weights and the statistics.
+        acting_bonus.update_stats = False
+        env = env.append_transform(acting_bonus)
+    env = env.append_transform(make_mix(cfg, bonus))
+    return env.append_transform(AgentMemory(cfg.network.hidden_size, reward_key="total_reward"))
+
+
+def make_epsilon(cfg: R2D2Config) -> torch.Tensor:
+    actor, envs = cfg.actor, cfg.env.num_envs
+    if actor.epsilon is not None:
+        return torch.full((envs,), actor.epsilon)
+    return epsilon_ladder(envs, base=actor.ladder_base, spread=actor.ladder_spread)
+
+
+def make_buffer(
+    cfg: R2D2Config, env: EnvBase, bonus: IntrinsicReward | None
+) -> SequenceReplayBuffer:
+    replay = cfg.replay
+    device = torch.device("cpu") if replay.on_cpu or replay.memmap_dir else env.device
+    buffer = SequenceReplayBuffer(
+        replay.capacity,
+        burn_in=replay.burn_in,
+        unroll=replay.unroll,
+        lookahead=cfg.learner.n_step - 1,
+        batch_size=replay.batch_size,
+        alpha=replay.alpha,
+        beta=replay.beta,
+        state_keys=[*MEMORY_KEYS, *([] if bonus is None else bonus.state_keys)],
+        step_keys=["action", ("next", "reward")],
+        frame_stack=getattr(cfg.env, "frame_stack", 1),
+        device=device,
+        memmap_dir=replay.memmap_dir,
+    )
+    check_replay_fits(buffer.bytes_needed(env.fake_tensordict()), device, replay.memmap_dir)
+    return buffer

@@ -1,0 +1,211 @@
+import csv
+import functools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from PIL import Image
+from trl_explore.recipes import parts
+from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.r2d2_curiosity import NAME, train
+
+from trl_explore.objectives import R2D2Loss
+from trl_explore.runs import Accelerator, SettingError
+
+SCRIPT = Path(__file__).parents[2] / "recipes" / f"{NAME}.py"
+
+
+def run(folder, *overrides, preset="smoke", device="cpu"):
+    common = [f"preset={preset}", f"device={device}", f"out='{folder}'"]
+    return train(load_config(NAME, [*common, *overrides]))
+
+
+def weights(folder):
+    return torch.load(folder / "weights.pt", weights_only=True)
+
+
+def test_the_script_leaves_every_file(tmp_path):
+    command = [sys.executable, SCRIPT, "preset=smoke", "total_frames=4.8e2"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "over 4 fresh episodes" in result.stdout and "\r" not in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+    (folder,) = (tmp_path / "runs" / NAME).iterdir()
+
+    assert yaml.safe_load((folder / "config.yaml").read_text())["total_frames"] == 480
+    with (folder / "metrics.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [int(row["frames"]) for row in rows] == [112, 208, 304, 400, 480]
+    filled = {name for name, value in rows[-2].items() if value}
+    assert filled >= {
+        "updates",
+        "seconds",
+        "bonus_raw",
+        "bonus_scaled",
+        "loss_q",
+        "loss_world_model",
+    }
+    assert {float(row["episode_return"]) for row in rows if row["episode_return"]} == {-30}
+    summary = json.loads((folder / "summary.json").read_text())
+    assert summary.keys() >= {"wall_seconds", "compile_seconds", "frames_per_second", "versions"}
+    counts = [summary[name] for name in ("format_version", "frames", "updates", "eval_episodes")]
+    assert counts == [1, 480, 12, 4]
+    assert summary["eval_return_mean"] == -summary["eval_length_mean"]
+    assert {name.split(".")[0] for name in weights(folder)} == {"q_network", "bonus"}
+    checkpoint = torch.load(folder / "checkpoints" / "latest.pt", weights_only=True)
+    assert checkpoint["frames"] == 480 and checkpoint["optimizer"]["state"]
+    assert checkpoint["target_network"]
+    assert Image.open(folder / "curves.png").width > 500
+    assert Image.open(folder / "episode.gif").is_animated
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "bonus=none",
+        "learner.start_state=zero replay.alpha=0 replay.burn_in=0 learner.n_step=1 env.num_envs=1",
+        "learner.frames_per_update=5 actor.epsilon=0.1 bf16=true",
+        "env=atari env.id=Breakout env.frame_stack=4 env.clip_reward=1",
+        "env=atari env.id=Pong encoder=random",
+        "env=gym",
+        "env=gym env.id=Blackjack-v1",
+        "env=gym env.id=CliffWalking-v1 env.max_steps=null",
+        "env=gym env.id=ALE/Pong-v5",
+        "env=gym env.id=tests.toy_envs:Recall-v0",
+    ],
+)
+def test_the_update_is_one_graph_that_never_recompiles(tmp_path, monkeypatch, overrides):
+    monkeypatch.setattr(parts, "Accelerator", functools.partial(Accelerator, backend="aot_eager"))
+    torch._dynamo.utils.counters.clear()
+    summary = run(tmp_path, "compile=true", *overrides.split())
+    trains_encoder = "loss_wmse" in (tmp_path / "metrics.csv").read_text()
+    assert trains_encoder == ("Breakout" in overrides or "ALE/" in overrides)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1 + trains_encoder
+    assert summary["updates"] >= 9
+    assert all(value.isfinite().all() for value in weights(tmp_path).values())
+
+
+@pytest.mark.parametrize("env", ["labyrinth", "atari", "gym"])
+def test_one_seed_gives_one_result_wherever_replay_lives_and_however_often_it_reports(
+    tmp_path, env
+):
+    variants = [[], [f"replay.memmap_dir='{tmp_path}'", "report_every=16"], ["seed=1"]]
+    for place, overrides in enumerate(variants):
+        run(tmp_path / str(place), f"env={env}", *overrides)
+    first, again, other = (weights(tmp_path / str(place)) for place in range(3))
+    assert all(torch.equal(first[name], again[name]) for name in first)
+    assert not torch.equal(first["q_network.gru.weight_hh"], other["q_network.gru.weight_hh"])
+
+
+def test_first_and_later_priorities_both_come_from_a_freshly_scored_bonus(tmp_path, monkeypatch):
+    seen, forward = [], R2D2Loss.forward
+
+    def spy(loss, batch):
+        after = batch["next"]
+        assert torch.allclose(after["total_reward"], after["reward"] + after["intrinsic_reward"])
+        seen.append((torch.is_grad_enabled(), bool(after["intrinsic_reward"].any())))
+        return forward(loss, batch)
+
+    monkeypatch.setattr(R2D2Loss, "forward", spy)
+    run(tmp_path)
+    assert set(seen) == {(False, True), (True, True)}
+
+
+@pytest.mark.parametrize("remembers", [True, False])
+def test_only_an_agent_with_memory_recalls_a_cue(tmp_path, monkeypatch, remembers):
+    if not remembers:
+        from trl_explore.modules import RecurrentQNetwork, ResetGRU
+
+        step, scan, embed = ResetGRU.forward, ResetGRU.scan, RecurrentQNetwork.embed
+        monkeypatch.setattr(ResetGRU, "forward", lambda gru, x, h: step(gru, x, 0 * h))
+        monkeypatch.setattr(ResetGRU, "scan", lambda gru, x, h, s: scan(gru, x, h, s | True))
+        # The previous action could carry the cue along too.
+        monkeypatch.setattr(
+            RecurrentQNetwork, "embed", lambda net, o, a, r: embed(net, o, 0 * a, r)
+        )
+    task = "env=gym env.id=tests.toy_envs:Recall-v0 env.num_envs=16 bonus=none eval.episodes=200"
+    budget = "total_frames=6000 replay.capacity=3000 replay.warmup_frames=500 learner.lr=1e-2"
+    summary = run(
+        tmp_path, *task.split(), *budget.split(), "replay.batch_size=16", "report_every=1e4"
+    )
+    assert summary["eval_return_mean"] == pytest.approx(1.0 if remembers else 0.5, abs=0.12)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("env=atari env.id=Freewy", "env.id=Freewy: ALE has no game 'Freewy'. Try Freeway"),
+        ("env=gym env.id=CartPol-v1", "env.id=CartPol-v1: .*CartPole"),
+        ("env=gym env.id=nowhere:Task-v0", "env.id=nowhere:Task-v0: No module named"),
+        ("env=gym env.id=Pendulum-v1", "env.id=Pendulum-v1 has continuous actions: R2D2 needs"),
+        (
+            "replay.unroll=500",
+            r"replay.capacity=256 is too small .*replay.unroll.* raise it to 4012",
+        ),
+        ("replay.warmup_frames=8", "replay.warmup_frames=8 is too small .* raise it to 40"),
+        (
+            "env=atari replay.capacity=1e10",
+            "replay.capacity needs 7.* GB, .* set replay.memmap_dir",
+        ),
+        ("total_frames=100", "total_frames=100 would end inside the warm-up"),
+        ("total_frames=1000.5", "total_frames=1000.5 is not allowed: it must be a whole number"),
+        ("env.size=1", "env.size=1 is not allowed: it must be at least 2"),
+        ("learner.gamma=nan", "learner.gamma=nan is not allowed"),
+        ("learner.start_state=last", "must be one of stored, zero"),
+        ("env=atari network.layers=[[8,90,1]]", "network.layers: Images .* are too small"),
+        ("env=gym bonus.prediction=binary", "use bonus.prediction=real"),
+        ("device=cuda:99", "device=cuda:99 names a GPU that torch cannot see"),
+    ],
+)
+def test_a_mistake_is_refused_by_name_before_anything_is_written(tmp_path, overrides, message):
+    with pytest.raises(SettingError, match=message):
+        run(tmp_path / "run", *overrides.split())
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("mistake", "named"),
+    [("env.size=0", "env.size"), ("learner.gama=1", "gama"), ("env=maze", "maze")],
+)
+def test_the_command_shows_a_mistake_without_a_traceback(tmp_path, mistake, named):
+    command = [Path(sys.executable).with_name("trl-explore"), NAME, mistake]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1 and named in result.stderr and "Traceback" not in result.stderr
+
+
+def test_another_runs_folder_is_never_overwritten(tmp_path):
+    (tmp_path / "weights.pt").write_text("precious")
+    with pytest.raises(SettingError, match="already holds files"):
+        run(tmp_path)
+    assert (tmp_path / "weights.pt").read_text() == "precious"
+
+
+@pytest.mark.parametrize("env", ["labyrinth", "atari", "gym"])
+@pytest.mark.parametrize("preset", ["default", "paper", "smoke"])
+def test_every_preset_composes(env, preset):
+    cfg = load_config(NAME, [f"env={env}", f"preset={preset}", "bonus=none"])
+    assert (cfg.env.name, cfg.preset.name, cfg.compile) == (env, preset, preset != "smoke")
+    assert type(cfg.total_frames) is int
+
+
+def test_a_larger_maze_has_a_larger_budget():
+    assert load_config(NAME, ["env.size=5"]).total_frames > load_config(NAME).total_frames
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    "overrides", ["env=labyrinth", "env=atari bf16=true", "replay.on_cpu=true"]
+)
+def test_it_trains_through_cuda_graphs(tmp_path, overrides):
+    summary = run(tmp_path, "compile=true", "total_frames=800", *overrides.split(), device="cuda")
+    assert summary["device"] == "cuda:0" and summary["updates"] > 20
+    assert all(value.is_cpu and value.isfinite().all() for value in weights(tmp_path).values())
+
+
+@pytest.mark.slow
+def test_a_short_default_run_explores_far_better_than_chance(tmp_path):
+    summary = run(tmp_path, "total_frames=1.5e5", preset="default")
+    assert summary["compiled"] and summary["eval_length_mean"] < 100  # Random play takes 490.

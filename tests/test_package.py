@@ -1,0 +1,34 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks import tables
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_parts_import_nothing_heavy():
+    script = """
+import sys, torchrl.envs, torchrl.objectives
+before = set(sys.modules)
+import trl_explore.data, trl_explore.envs, trl_explore.objectives, trl_explore.transforms
+print(*{name.split(".")[0] for name in set(sys.modules) - before})
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert set(result.stdout.split()) <= {"trl_explore", "torch", *sys.stdlib_module_names}
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/bonuses.md", "docs/r2d2.md"])
+def test_the_manuals_examples_run(page):
+    blocks = [part.split("```")[0] for part in (ROOT / page).read_text().split("```python")[1:]]
+    assert blocks
+    exec("\n".join(blocks), {})
+
+
+def test_the_manuals_tables_are_those_of_the_result_files():
+    page = (ROOT / "docs" / "results.md").read_text()
+    assert "<!-- table:" in page and tables.filled(page) == page

@@ -1,0 +1,10 @@
+"""Stepping out of autocast."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+
+
+def full_precision(device: torch.device) -> AbstractContextManager:
+    """Switch autocast off. Meta tensors have none, and torch refuses to be asked about it."""
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
