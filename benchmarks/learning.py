@@ -22,7 +22,7 @@ from benchmarks import records
 
 EXPERIMENTS = {
     "labyrinth": [],
-    "labyrinth_long": ["total_frames=1.2e6"],
+    "labyrinth_long": ["total_frames=1e6"],
     "labyrinth_5x5": ["env.size=5"],
     "freeway": ["env=atari", "env.id=Freeway"],
     "cartpole": ["env=gym", "env.id=CartPole-v1"],

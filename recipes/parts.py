@@ -38,7 +38,7 @@ def blame(key: str) -> Iterator[None]:
     """Report a part's refusal as a mistake in ``key``."""
     try:
         yield
-    except (ValueError, GymnasiumError, ModuleNotFoundError) as error:
+    except (ValueError, GymnasiumError, ImportError) as error:
         raise SettingError(f"{key}: {str(error).strip()}") from error
 
 

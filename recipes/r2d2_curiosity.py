@@ -127,11 +127,11 @@ def train(cfg: R2D2Config) -> dict[str, Any]:
             while run.updates <= (run.frames - replay.warmup_frames) / learner.frames_per_update:
                 batch = buffer.sample()
                 results = update(batch)
+                run.log(results)
                 if replay.alpha:
                     buffer.update_priority(batch["index"][:, 0], results["td_error"][:, 0])
                 if run.updates % cfg.encoder.update_every == 0:
                     train_encoder(1)
-                run.log(results)
                 run.updates += 1
         run.tick()
     collector.shutdown()

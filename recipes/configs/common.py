@@ -98,7 +98,7 @@ class RunConfig:
     compile: bool = setting(True, "compile the update; on CUDA, also use CUDA graphs")
     cuda_graphs: bool | None = setting(None, "null: as compile says")
     bf16: bool = setting(False, "run updates under bfloat16 autocast")
-    threads: int | None = setting(None, "CPU threads; null: torch's choice", low=1)
+    threads: int | None = setting(None, "CPU threads; null: torch's choice", low=1, high=4096)
     out: str | None = setting(None, "the run folder; null: a new one under runs/")
     report_every: Count = count(10_000, "frames between rows of metrics.csv")
     checkpoint_every: Count = count(100_000, "frames between checkpoints")

@@ -34,7 +34,7 @@ def setting(
 
 def count(default: int, meaning: str, *, low: int = 1) -> Any:
     """Declare a :data:`Count`."""
-    return setting(default, meaning, low=low, whole=True)
+    return setting(default, meaning, low=low, high=10**12, whole=True)
 
 
 def walk(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasses.Field]]:

@@ -119,8 +119,10 @@ def test_a_reset_from_outside_truncates_the_episode():
 def test_steps_out_of_order_are_refused_and_nothing_is_lost():
     stream = tagged_stream([[100], [100]], 24)
     buffer = filled(stream[:, :8], 100, unroll=4)
-    with pytest.raises(ValueError, match="do not continue the stored ones"):
+    with pytest.raises(ValueError, match="do not continue one another"):
         buffer.extend(stream[:, 9:])
+    with pytest.raises(ValueError, match="unflattened"):
+        SequenceReplayBuffer(100, unroll=4).extend(stream.exclude("is_init").reshape(-1))
     with pytest.raises(ValueError, match="holds 2 envs' streams, but got 1"):
         buffer.extend(stream[:1, 8:])
     buffer.extend(stream[:, 8:])

@@ -58,3 +58,10 @@ def test_the_time_limit_truncates_with_the_true_last_frame():
     assert cut["next", "truncated"].flatten().tolist() == [t == 9 for t in range(12)]
     assert not cut["next", "terminated"].any()
     assert torch.equal(cut["next", "observation"][9], whole["next", "observation"][9])
+
+
+def test_a_plain_reset_after_a_lost_life_begins_a_new_game():
+    env = Atari("Breakout", episodic_life=True, seed=0)
+    steps = env.rollout(500)
+    assert steps["next", "terminated"].any() and not steps["next", "game_over"].any()
+    assert not torch.equal(env.reset()["observation"], steps["next", "observation"][:, -1])

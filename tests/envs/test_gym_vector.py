@@ -1,4 +1,5 @@
 import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -54,7 +55,8 @@ def test_specs_match_the_steps(env_id):
     ],
 )
 def test_discrete_actions_of_every_kind_are_indices(space, count, last):
-    env = GymVectorEnv(SyncVectorEnv([lambda: Counter(action_space=space)]))
+    env = GymVectorEnv(SyncVectorEnv([functools.partial(Counter, action_space=space)]))
+    env = pickle.loads(pickle.dumps(env))
     assert env.action_spec.n == count
     env.step(env.reset().set("action", torch.tensor([count - 1])))
     assert np.array_equal(env.vector_env.envs[0].last_action, last)

@@ -71,3 +71,12 @@ def test_the_fast_reset_gives_what_torchrls_does():
         env = env.append_transform(parts) if fast else TransformedEnv(env, parts)
         rollouts.append(env.rollout(40, break_when_any_done=False))
     assert (rollouts[0] == rollouts[1]).all()
+
+
+def test_a_paused_maze_stays_put_and_is_not_paid():
+    env = Labyrinth(num_envs=2)
+    state = env.reset()
+    before = env.position.clone()
+    state.update({"action": state["observation"].argmax(1), "_step": torch.tensor([True, False])})
+    assert env.step(state)["next", "reward"].flatten().tolist() == [-1, 0]
+    assert (env.position != before).tolist() == [True, False]

@@ -209,3 +209,10 @@ def test_a_missing_state_or_a_short_window_is_an_error():
         loss(make_batch().exclude("recurrent_state"))
     with pytest.raises(ValueError, match=r"burn_in \+ n_step = 7, got \[4, 6\]"):
         loss(make_batch()[:, :6])
+
+
+def test_a_slice_that_is_marked_as_beginning_keeps_its_stored_state():
+    loss, batch = make_loss()[0], make_batch()
+    expected = loss(batch)["loss_q"]
+    batch["is_init"] = (torch.arange(STEPS) == 0).expand(ROWS, -1)
+    assert_close(loss(batch)["loss_q"], expected)

@@ -156,6 +156,8 @@ def test_only_an_agent_with_memory_recalls_a_cue(tmp_path, monkeypatch, remember
         ("learner.gamma=nan", "learner.gamma=nan is not allowed"),
         ("learner.start_state=last", "must be one of stored, zero"),
         ("env=atari network.layers=[[8,90,1]]", "network.layers: Images .* are too small"),
+        ("env=atari encoder.layers=[[8,6,0]]", "encoder.layers: Each layer needs a positive"),
+        ("env=gym env.id=Ant-v3", "env.id=Ant-v3: "),
         ("env=gym bonus.prediction=binary", "use bonus.prediction=real"),
         ("device=cuda:99", "device=cuda:99 names a GPU that torch cannot see"),
     ],
@@ -174,6 +176,13 @@ def test_the_command_shows_a_mistake_without_a_traceback(tmp_path, mistake, name
     command = [Path(sys.executable).with_name("trl-explore"), NAME, mistake]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1 and named in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("alpha", [0, 0.9])
+def test_a_run_that_diverges_stops_and_names_the_loss(tmp_path, alpha):
+    with pytest.raises(SettingError, match=r"loss_q became (nan|inf)"):
+        run(tmp_path, "learner.lr=1e30", "learner.frames_per_update=4", f"replay.alpha={alpha}")
+    assert not (tmp_path / "weights.pt").exists()
 
 
 def test_another_runs_folder_is_never_overwritten(tmp_path):

@@ -10,7 +10,16 @@ from gymnasium.vector import SyncVectorEnv
 from torch.testing import assert_close
 from torchrl.collectors import Collector
 from torchrl.data import LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
-from torchrl.envs import GymEnv, RenameTransform, SerialEnv, StepCounter, check_env_specs
+from torchrl.envs import (
+    ActionScaling,
+    GymEnv,
+    InitTracker,
+    ObservationNorm,
+    RenameTransform,
+    SerialEnv,
+    StepCounter,
+    check_env_specs,
+)
 
 from tests.toy_envs import Noise
 from trl_explore import transforms
@@ -210,12 +219,31 @@ def test_a_clone_on_a_buffer_rescores_windows_with_the_current_weights(kind):
 
 def test_no_state_leaks_between_the_slices_of_a_flat_sample(kind):
     env, bonus = attach(kind)
-    rollout = play(env).flatten()
+    rollout = play(env.append_transform(InitTracker())).flatten()
     sampler = SliceSampler(slice_len=2, end_key=("next", "done"))
     buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(72), sampler=sampler, batch_size=16)
     buffer.extend(rollout.set("expected", rollout[BONUS]))
     sample = buffer.append_transform(bonus.clone()).sample()
     assert_close(sample[BONUS], sample["expected"])
+    slices = sample.reshape(8, 2)  # The sampler marks each one's first step `is_init`.
+    assert_close(rescored(bonus, slices)[BONUS], slices["expected"])
+    with pytest.raises(KeyError, match="needs its state"):
+        bonus(slices.exclude(*bonus.state_keys))
+
+
+def test_a_shuffled_minibatch_of_one_rollout_is_not_taken_for_a_sequence(kind):
+    env, bonus = attach(kind, GymEnv("CartPole-v1").append_transform(StepCounter(7)))
+    minibatch = play(env)[torch.randperm(24)[:12]]
+    assert_close(rescored(bonus, minibatch)[BONUS], minibatch[BONUS])
+
+
+def test_it_scores_the_policys_action_and_refuses_to_precede_what_rewrites_its_inputs(kind):
+    pendulum = GymEnv("Pendulum-v1").append_transform(StepCounter(7))
+    env, bonus = attach(kind, pendulum.append_transform(ActionScaling()))
+    rollout = play(env)
+    assert_close(rescored(bonus, rollout)[BONUS], rollout[BONUS])
+    with pytest.raises(ValueError, match="ObservationNorm rewrites 'observation'"):
+        env.append_transform(ObservationNorm(1.0, 2.0, in_keys=["observation"])).reset()
 
 
 def test_garbage_in_padding_changes_nothing(kind):

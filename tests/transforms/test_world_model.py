@@ -45,3 +45,10 @@ def test_an_observation_that_is_one_integer_is_read_as_a_category():
     rollout = env.append_transform(bonus).rollout(20, break_when_any_done=False)
     expected = rollout["next", "intrinsic_reward"]
     assert_close(bonus(rollout)["next", "intrinsic_reward"], expected)
+
+
+def test_scoring_leaves_an_encoders_batch_statistics_and_mode_alone():
+    env, encoder = Labyrinth(num_envs=2), nn.BatchNorm1d(4)
+    bonus = LatentWorldModelReward.from_env(env, encoder=encoder, start_state="initial")
+    bonus(env.rollout(5))
+    assert encoder.training and encoder.num_batches_tracked == 0

@@ -28,7 +28,8 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
     A sample has the stored keys, ``"is_init"``, the three done flags under ``"next"``,
     ``("collector", "mask")`` (false in padding), ``"priority_weight"`` and ``"index"``. An index is
     a window's serial number and is never reused, so a late priority cannot reach another window.
-    ``len(buffer)`` counts windows.
+    ``len(buffer)`` counts windows. As in torch, ``state_dict()`` refers to the live tensors: save
+    or copy it before the next ``extend``.
 
     Args:
         capacity: the steps kept, summed over envs.
@@ -88,7 +89,7 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         device = torch.device(device)
         if memmap_dir is not None and device.type != "cpu":
             raise ValueError(f"A memory-mapped buffer lives on the CPU, but device is {device}.")
-        folder = None if memmap_dir is None else Path(memmap_dir)
+        folder = None if memmap_dir is None else Path(memmap_dir).expanduser()
         storage = WindowStorage(
             self.layout, observation_keys, state_keys, step_keys, device, folder
         )
@@ -98,7 +99,8 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
     def bytes_needed(self, step: TensorDictBase) -> int:
         """Return the full buffer's size, given one step of all envs, as ``env.fake_tensordict()``.
 
-        If episodes average under 256 steps, their last observations take more: up to two each.
+        Priorities add 8 bytes a window. If episodes average under 256 steps, their last
+        observations take more: up to two each.
         """
         return self.storage.bytes_needed(step.reshape(-1))
 

@@ -74,6 +74,9 @@ class Streams:
         first_age, abandoned = self._join(chunk[:, 0], None if is_init is None else is_init[0])
         age = self._ages(first_age, done)
         self._check_layout(values, age == 0)
+        goes_on = ~done[:-1].flatten()
+        for key in self.observations:
+            _check_follows(key, values[next_key(key)][:-envs][goes_on], values[key][envs:][goes_on])
 
         positions = self.time * envs + torch.arange(length * envs, device=done.device)
         if abandoned.any():
@@ -115,12 +118,7 @@ class Streams:
         restarted = ended if is_init is None else ended | is_init
         for key, ring in self.observations.items():
             expected, given = ring.read(positions + self.num_envs, age + 1), first[key]
-            if not torch.equal(expected[~restarted].nan_to_num(), given[~restarted].nan_to_num()):
-                raise ValueError(
-                    f"These steps do not continue the stored ones: {key!r} differs from the last "
-                    "next observation. Add each env's steps in order, in the same row, and mark "
-                    "resets with 'is_init' (InitTracker)."
-                )
+            _check_follows(key, expected[~restarted], given[~restarted])
         return torch.where(restarted, 0, age + 1), restarted & ~ended
 
     def _truncate_newest(self, abandoned: Tensor) -> None:
@@ -206,3 +204,13 @@ class Streams:
         columns = [*self.columns.values(), *self._bookkeeping()]
         for column, saved in zip(columns, state["columns"], strict=True):
             column.copy_(saved)
+
+
+def _check_follows(key: NestedKey, promised: Tensor, given: Tensor) -> None:
+    """A next observation is not stored, so it has to be the following step's own."""
+    if not (promised.equal(given) or promised.nan_to_num().equal(given.nan_to_num())):
+        raise ValueError(
+            f"These steps do not continue one another: {key!r} differs from the last next "
+            "observation. Add [num_envs, T] rollouts in order and unflattened, and mark resets "
+            "with 'is_init' (InitTracker)."
+        )

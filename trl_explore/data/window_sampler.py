@@ -1,5 +1,6 @@
 """Prioritized draws over the live windows of a storage."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -24,9 +25,14 @@ class WindowSampler(SavedAsStateDict, Sampler):
         self._empty()
 
     def _empty(self) -> None:
-        self.table = PriorityTable(self.size, self.device)
+        self.__dict__.pop("table", None)
         self.max_mass = torch.ones((), dtype=torch.float64, device=self.device)
         self.live = range(0)
+
+    @cached_property
+    def table(self) -> PriorityTable:
+        """Made on first use, so that a buffer can say its size before it takes any memory."""
+        return PriorityTable(self.size, self.device)
 
     def follow(self, live: range) -> Tensor:
         """Forget the windows that were overwritten, admit the new ones, and return those."""

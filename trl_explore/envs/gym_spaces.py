@@ -1,5 +1,6 @@
 """Gymnasium's spaces as TorchRL specs."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -33,10 +34,9 @@ def action_spec_and_decoder(
 ) -> tuple[TensorSpec, Callable[[np.ndarray], np.ndarray]]:
     """Return the spec of one env's action, and what turns a batch of those into Gymnasium's."""
     if isinstance(space, spaces.Box):
-        return observation_spec(space), lambda actions: actions
+        return observation_spec(space), np.asarray
     if isinstance(space, spaces.Discrete):
-        start = space.start
-        return Categorical(int(space.n)), lambda actions: actions + start
+        return Categorical(int(space.n)), functools.partial(np.add, space.start)
     if isinstance(space, spaces.MultiBinary):
         space = spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
     if not isinstance(space, spaces.MultiDiscrete):
@@ -47,13 +47,15 @@ def action_spec_and_decoder(
             f"{space} has over {_MOST_JOINT_ACTIONS} combinations. Wrap the env to offer fewer."
         )
     table = np.array(list(np.ndindex(*sizes)), space.dtype).reshape(-1, *space.shape) + space.start
-    return Categorical(len(table)), lambda actions: table[actions]
+    return Categorical(len(table)), functools.partial(np.take, table, axis=0)
 
 
 def make_single(
     env_id: str, max_steps: int | None, fallback_max_steps: int | None, *, render: bool
 ) -> gymnasium.Env:
     """Make one env whose observations are arrays."""
+    if env_id.startswith((".", ":")) or env_id.count(":") > 1:
+        raise ValueError("An id is Name-v0, or module:Name-v0 with a module's full name.")
     if env_id.startswith("ALE/") or "NoFrameskip" in env_id:
         import ale_py
 

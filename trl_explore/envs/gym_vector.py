@@ -104,10 +104,14 @@ class GymVectorEnv(BatchedEnv):
         self._observation = np.array(observation)
         return info
 
+    def _reset(self, tensordict: TensorDictBase | None = None, **options: object) -> TensorDictBase:
+        if tensordict is None or tensordict.get("_reset", None) is None:
+            self._already_reset[:] = False  # A plain `reset()` always begins anew.
+        return super()._reset(tensordict, **options)
+
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
         wanted = rows.cpu().numpy()
-        reseed = wanted.all() and self._pending_seed is not None
-        needed = wanted if reseed else wanted & ~self._already_reset
+        needed = wanted & ~self._already_reset
         if needed.any():
             self._reset_simulators(needed)
         self._already_reset &= ~wanted
@@ -115,6 +119,11 @@ class GymVectorEnv(BatchedEnv):
 
     def _step_simulators(self, tensordict: TensorDictBase) -> tuple[Any, ...]:
         """Return the true next observation, reward, terminated, truncated and info, in NumPy."""
+        if (active := tensordict.get("_step", None)) is not None and not active.all():
+            raise NotImplementedError(
+                "A Gymnasium vector env steps all its copies together, so break_when_all_done "
+                "cannot work. Use break_when_any_done=False, or trl_explore.runs.evaluate."
+            )
         actions = self._decode_actions(tensordict.get("action").detach().cpu().numpy())
         observation, reward, terminated, truncated, info = self.vector_env.step(actions)
         self._observation = observation = np.array(observation)

@@ -32,6 +32,12 @@ class Labyrinth(BatchedEnv):
     """
 
     max_steps: int
+    openings: Tensor
+    visited: Tensor
+    position: Tensor
+    steps: Tensor
+    _offsets: Tensor
+    _rows: Tensor
 
     def __init__(
         self,
@@ -46,11 +52,13 @@ class Labyrinth(BatchedEnv):
             raise ValueError(f"Need size >= 2 and max_steps >= 1, got {size=} and {max_steps=}.")
         super().__init__(num_envs, Bounded(0.0, 1.0, (4,)), Categorical(4), device)
         self.size, self.max_steps = size, max_steps
-        self._offsets = _offsets(size).to(self.device)
-        self._rows = torch.arange(num_envs, device=self.device)
-        self.openings = torch.zeros(num_envs, size * size, 4, dtype=torch.bool, device=self.device)
-        self.visited = self.openings.new_zeros(num_envs, size * size)
-        self.position, self.steps = torch.zeros_like(self._rows), torch.zeros_like(self._rows)
+        openings = torch.zeros(num_envs, size * size, 4, dtype=torch.bool, device=self.device)
+        self.register_buffer("openings", openings)
+        self.register_buffer("visited", openings[..., 0].clone())
+        for name in ("position", "steps"):
+            self.register_buffer(name, openings.new_zeros(num_envs, dtype=torch.long))
+        self.register_buffer("_offsets", _offsets(size).to(self.device), persistent=False)
+        self.register_buffer("_rows", torch.arange(num_envs, device=self.device), persistent=False)
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
@@ -63,12 +71,12 @@ class Labyrinth(BatchedEnv):
         count = len(rows)
         if count > len(self._spare_mazes):
             carved = max(count, _CARVED_AT_ONCE)
-            starts = torch.randint(self.size**2, (carved,), generator=self._generator)
-            self._spare_mazes = carve_mazes(carved, self.size, self._generator).to(self.device)
-            self._spare_starts = starts.to(self.device)
+            self._spare_starts = torch.randint(self.size**2, (carved,), generator=self._generator)
+            self._spare_mazes = carve_mazes(carved, self.size, self._generator)
         mazes, self._spare_mazes = self._spare_mazes[:count], self._spare_mazes[count:]
         starts, self._spare_starts = self._spare_starts[:count], self._spare_starts[count:]
-        self.openings[rows], self.position[rows] = mazes, starts
+        starts = starts.to(rows.device)
+        self.openings[rows], self.position[rows] = mazes.to(rows.device), starts
         self.steps[rows], self.visited[rows] = 0, False
         self.visited[rows, starts] = True
         return {"observation": self._observe()}
@@ -78,13 +86,16 @@ class Labyrinth(BatchedEnv):
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         action = tensordict.get("action")
-        self.position += self._offsets[action] * self.openings[self._rows, self.position, action]
+        # TorchRL pauses some envs through "_step", as under `break_when_all_done`.
+        active = tensordict.get("_step", None)
+        active = torch.ones_like(action) if active is None else active.flatten().long()
+        moves = self.openings[self._rows, self.position, action] * active
+        self.position.add_(self._offsets[action] * moves)
         self.visited.scatter_(1, self.position.unsqueeze(1), True)
-        self.steps += 1
-        reward = torch.full((self.num_envs,), -1.0, device=self.device)
+        self.steps.add_(active)
         terminated = self.visited.all(1)
         truncated = (self.steps >= self.max_steps) & ~terminated
-        return self._transition(self._observe(), reward, terminated, truncated)
+        return self._transition(self._observe(), (-active).float(), terminated, truncated)
 
     def draw(self) -> np.ndarray:
         """Draw the first maze: visited cells are blue, and the agent is orange."""

@@ -33,7 +33,11 @@ def delay(sequence: Tensor, first: Tensor) -> Tensor:
 
 
 def episode_starts(done: Tensor, is_init: Tensor | None, valid: Tensor | None) -> Tensor:
-    """Mark the ``[B, T]`` steps that must not see the recurrent state of the step before."""
+    """Mark the ``[B, T]`` steps that must not see the recurrent state of the step before.
+
+    A row's first step is never marked: it begins from its stored state. TorchRL's slice samplers
+    set ``is_init`` there even in mid-episode.
+    """
     ended = done if valid is None else done | ~valid
-    starts = delay(ended, torch.zeros_like(ended[:, 0]))
-    return starts if is_init is None else starts | is_init
+    starts = ended[:, :-1] if is_init is None else ended[:, :-1] | is_init[:, 1:]
+    return torch.cat([torch.zeros_like(done[:, :1]), starts], dim=1)

@@ -34,7 +34,7 @@ class RecurrentQActor(TensorDictModuleBase):
     Args:
         network: the Q-network, which is shared and not copied.
         epsilon: one chance of a random action for all envs, or one for each.
-        one_hot: whether the env takes one-hot actions instead of indices.
+        one_hot: whether the env takes one-hot actions, as TorchRL's ``GymEnv`` does by default.
         observation_key: where the observation is.
         action_key: where the action goes.
 

@@ -75,6 +75,8 @@ class ConvEncoder(nn.Module):
         layers: Sequence[Sequence[int]] = NATURE_LAYERS,
     ) -> None:
         super().__init__()
+        if any(len(layer) != 3 or min(layer) < 1 for layer in layers):
+            raise ValueError(f"Each layer needs a positive channels, kernel and stride: {layers}.")
         self.shape, self.out_features = tuple(shape), out_features
         channels, height, width = channels_first(torch.empty(1, *shape, device="meta")).shape[1:]
         self.register_buffer("pixel_mean", torch.zeros(channels, height, width))

@@ -6,7 +6,6 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 
 from trl_explore.objectives.common import ReducingLoss, Reduction
 from trl_explore.transforms import IntrinsicReward
-from trl_explore.transforms.intrinsic import sequence_shape
 from trl_explore.transforms.keys import MASK_KEY, optional_flag
 
 
@@ -52,8 +51,9 @@ class IntrinsicLoss(ReducingLoss):
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         terms = self.bonus.score(batch, burn_in=self.burn_in, write=self.rescore)
+        shape = self.bonus.sequence_shape(batch)
         weight, valid = (
-            None if flag is None else flag.reshape(sequence_shape(batch))[:, self.burn_in :]
+            None if flag is None else flag.reshape(shape)[:, self.burn_in :]
             for flag in (
                 optional_flag(batch, self.tensor_keys.priority_weight),
                 optional_flag(batch, MASK_KEY),

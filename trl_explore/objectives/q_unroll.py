@@ -29,7 +29,11 @@ class QUnroll(nn.Module):
 
     def with_weights(self, weights: TensorDictBase, window: Window) -> tuple[Tensor, Tensor]:
         # Compiled, TensorDict's `to_module` turns a target's weights into trainable parameters.
-        named = {".".join(("network", *key)): value for key, value in weights.items(True, True)}
+        # Buffers stay the online network's, since TorchRL's target updaters do not move them.
+        named = {
+            f"network.{name}": weights.get(tuple(name.split(".")))
+            for name, _ in self.network.named_parameters()
+        }
         return torch.func.functional_call(self, named, (window,))
 
     def forward(self, window: Window) -> tuple[Tensor, Tensor]:

@@ -168,11 +168,12 @@ class R2D2Loss(ReducingLoss):
         cuts: Tensor,
     ) -> Window:
         key, reward = self.tensor_keys.observation, reward.unsqueeze(-1).float()
-        fresh = starts[:, 0] if mask is None else starts[:, 0] | ~mask[:, 0]
         state, first_action, first_reward = (
             reward.new_zeros(len(reward), self.network.gru.hidden_size)
             if name == "recurrent_state" and self.start_state == "zero"
-            else blank(require(batch, name, self)[:, 0].detach(), ~fresh)
+            else blank(
+                require(batch, name, self)[:, 0].detach(), None if mask is None else mask[:, 0]
+            )
             for name in MEMORY_KEYS
         )
         inputs = (

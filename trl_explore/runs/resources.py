@@ -1,6 +1,7 @@
 """The machine's devices and memory."""
 
 import ctypes
+import os
 import platform
 import shutil
 from pathlib import Path
@@ -46,10 +47,12 @@ def keep_freed_memory() -> None:
 def check_replay_fits(needed: int, device: torch.device, memmap_dir: str | None) -> None:
     """Refuse a buffer of ``needed`` bytes now, since its pages are only claimed as it fills."""
     if memmap_dir is not None:
-        folder = Path(memmap_dir).absolute()
+        folder = Path(memmap_dir).expanduser().absolute()
         existing = next(path for path in (folder, *folder.parents) if path.exists())
-        if not existing.is_dir():
-            raise SettingError(f"replay.memmap_dir={memmap_dir} is not a folder: choose one.")
+        if not (existing.is_dir() and os.access(existing, os.W_OK)):
+            raise SettingError(
+                f"replay.memmap_dir={memmap_dir} is not a writable folder: choose one."
+            )
         free, place = shutil.disk_usage(existing).free, f"on the disk of {memmap_dir}"
         remedy = "move replay.memmap_dir"
     elif device.type == "cuda":

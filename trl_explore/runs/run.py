@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import time
 from collections.abc import Mapping
 from datetime import datetime
@@ -81,7 +82,14 @@ class Run:
         self._progress.advance(rollout.numel())
 
     def log(self, results: TensorDictBase) -> None:
-        """Average the single numbers among ``results`` into the next report."""
+        """Average the single numbers among ``results`` into the next report, and stop at a NaN."""
+        for name, value in results.items():
+            if name.startswith("loss_") and not math.isfinite(value):
+                self._progress.close()
+                raise SettingError(
+                    f"{name} became {float(value)} at frame {self.frames:,}, so the run stopped: "
+                    "check the env's rewards and observations, or lower the learning rates."
+                )
         self._metrics.add_figures(results)
 
     def tick(self) -> None:

@@ -6,11 +6,11 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 from torchrl.data import Composite, Unbounded
-from torchrl.envs import Transform
 
 from trl_explore.functional.masks import blank, blank_input, episode_starts, select
 from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require, sibling_key
 from trl_explore.transforms.normalizers import RewardNormalizer, State
+from trl_explore.transforms.placement import ReadsTransitions
 
 
 class BonusStep(NamedTuple):
@@ -24,7 +24,7 @@ class BonusStep(NamedTuple):
     """The state after the transition."""
 
 
-class IntrinsicReward(Transform):
+class IntrinsicReward(ReadsTransitions):
     """An exploration bonus: a pure recurrence whose state travels in the TensorDict.
 
     On an env it scores each step. Called on a batch, or appended to a replay buffer, it scores that
@@ -150,7 +150,7 @@ class IntrinsicReward(Transform):
             burn_in: the leading steps that are scored without gradient, and yield no terms.
             write: whether to write the bonus into the batch, and let the statistics move.
         """
-        shape = sequence_shape(batch)
+        shape = self.sequence_shape(batch)
         rows = batch if batch.batch_size == shape else batch.reshape(shape)
         if not 0 <= burn_in < shape[1]:
             raise ValueError(f"burn_in is {burn_in}, but the sequences have {shape[1]} steps.")
@@ -159,7 +159,7 @@ class IntrinsicReward(Transform):
         starts = episode_starts(done, optional_flag(rows, "is_init"), valid)
         keys = (self.observation_key, self.action_key, next_key(self.observation_key))
         values = [blank_input(require(rows, key, self), valid) for key in keys]
-        first = self._first_state(rows, starts, valid)
+        first = self._first_state(rows, valid)
 
         state, rewards = {name: first[name] for name in self.initial_state()}, []
         if burn_in:
@@ -179,18 +179,33 @@ class IntrinsicReward(Transform):
         learned = None if valid is None else valid[:, burn_in:]
         return {name: blank(loss, learned) for name, loss in result.losses.items()}
 
-    def _first_state(self, rows: TensorDictBase, starts: Tensor, valid: Tensor | None) -> State:
+    def sequence_shape(self, batch: TensorDictBase) -> torch.Size:
+        """Return the ``[B, T]`` that a batch is scored as."""
+        if batch.ndim >= 2:
+            return torch.Size([batch.batch_size[:-1].numel(), batch.batch_size[-1]])
+        # Slices from a buffer, and shuffled minibatches, keep a rollout's "time" name.
+        is_rollout = batch.names == ["time"] and not _is_from_a_buffer(batch)
+        if is_rollout and not torch.compiler.is_compiling():
+            goes_on = ~require(batch, next_key(self.done_key), self).flatten()[:-1]
+            after = require(batch, next_key(self.observation_key), self)[:-1]
+            is_rollout = after[goes_on].equal(
+                require(batch, self.observation_key, self)[1:][goes_on]
+            )
+        count = batch.batch_size.numel()
+        return torch.Size([1, count] if is_rollout else [count, 1])
+
+    def _first_state(self, rows: TensorDictBase, valid: Tensor | None) -> State:
         state = {}
         for name, initial in self._whole_initial_state().items():
             key = sibling_key(self.out_key, name)
-            state[name] = initial.expand(len(starts), *initial.shape)
+            state[name] = initial.expand(len(rows), *initial.shape)
             if self.start_state == "initial":
                 continue
             stored = rows.get(key, None)
             if stored is not None:
-                restart = starts[:, 0] if valid is None else starts[:, 0] | ~valid[:, 0]
-                state[name] = select(restart, state[name], stored[:, 0].detach())
-            elif torch.compiler.is_compiling() or not starts[:, 0].all():
+                stored = stored[:, 0].detach()
+                state[name] = stored if valid is None else select(valid[:, 0], stored, state[name])
+            elif not _begins_with_episodes(rows):
                 raise KeyError(
                     f"{type(self).__name__} needs its state {key!r} to score a batch that may "
                     "begin in mid-episode. Collect with the bonus on the env and keep its "
@@ -215,17 +230,19 @@ class IntrinsicReward(Transform):
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         envs = tensordict.batch_size
 
-        def as_rows(source: TensorDictBase, key: NestedKey) -> Tensor:
-            value = require(source, key, self)
+        def as_rows(value: Tensor) -> Tensor:
             return value if len(envs) == 1 else value.reshape(-1, *value.shape[len(envs) :])
 
         inputs = self.encode(
-            as_rows(tensordict, self.observation_key),
-            as_rows(tensordict, self.action_key),
-            as_rows(next_tensordict, self.observation_key),
+            as_rows(require(tensordict, self.observation_key, self)),
+            as_rows(self._policy_action(tensordict)),
+            as_rows(require(next_tensordict, self.observation_key, self)),
         )
         own, carried = (
-            {name: as_rows(tensordict, sibling_key(self.out_key, name)) for name in part}
+            {
+                name: as_rows(require(tensordict, sibling_key(self.out_key, name), self))
+                for name in part
+            }
             for part in (self.initial_state(), self.normalizer.initial_state())
         )
         result = self.step(inputs, own)
@@ -248,16 +265,12 @@ class IntrinsicReward(Transform):
         return self._outputs(zero, zero, self._whole_initial_state())
 
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
+        if tensordict.get("_reset", None) is None:
+            self._check_nothing_later_rewrites(self.observation_key, self.action_key)
         # In a partial reset, the env keeps these values only in the rows that restart.
         for key, value in self._outputs_at_reset().items():
             reset.set(key, value.detach().expand(*reset.batch_size, *value.shape).clone())
         return reset
-
-    def _reset_on_native_autoreset(self, *_: TensorDictBase) -> TensorDictBase:
-        raise RuntimeError(
-            f"{type(self).__name__} scores each episode's last observation, which an env with "
-            "native_autoreset=True discards. Build the env without that option."
-        )
 
     def transform_output_spec(self, output_spec: Composite) -> Composite:
         output_spec = output_spec.clone()
@@ -271,14 +284,16 @@ class IntrinsicReward(Transform):
         return output_spec
 
 
-def sequence_shape(batch: TensorDictBase) -> torch.Size:
-    """Return the ``[B, T]`` that a batch is scored as."""
-    if batch.ndim >= 2:
-        return torch.Size([batch.batch_size[:-1].numel(), batch.batch_size[-1]])
-    # A flat sample from a buffer, known by its "index", may hold many unrelated slices.
-    is_rollout = batch.names == ["time"] and batch.get("index", None) is None
-    count = batch.batch_size.numel()
-    return torch.Size([1, count] if is_rollout else [count, 1])
+def _is_from_a_buffer(batch: TensorDictBase) -> bool:
+    return batch.get("index", None) is not None
+
+
+def _begins_with_episodes(rows: TensorDictBase) -> bool:
+    """In a buffer's sample, ``is_init`` may only mean that a slice begins."""
+    is_init = optional_flag(rows, "is_init")
+    if is_init is None or _is_from_a_buffer(rows) or torch.compiler.is_compiling():
+        return False
+    return bool(is_init[:, 0].all())
 
 
 def _stack_in_time(steps: list[State]) -> State:

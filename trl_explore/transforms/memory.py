@@ -3,13 +3,13 @@
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torchrl.data import Binary, Composite, Unbounded
-from torchrl.envs import Transform
 
 from trl_explore.modules import ActionEncoder
 from trl_explore.transforms.keys import require
+from trl_explore.transforms.placement import ReadsTransitions
 
 
-class AgentMemory(Transform):
+class AgentMemory(ReadsTransitions):
     """Give an env the entries that :class:`~trl_explore.modules.RecurrentQActor` reads.
 
     It writes ``"prev_action"`` (one-hot), ``"prev_reward"`` and ``"recurrent_state"``, all zero at
@@ -52,19 +52,24 @@ class AgentMemory(Transform):
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         reward = require(next_tensordict, self.reward_key, self).float()
         next_tensordict.set("prev_reward", reward)
-        next_tensordict.set("prev_action", self._action_encoder()(tensordict.get(self.action_key)))
+        action, encoder = self._policy_action(tensordict), self._action_encoder()
+        if action.shape != (*tensordict.batch_size, *encoder.shape):
+            raise ValueError(
+                f"The env takes {list(encoder.shape)} actions, but got {list(action.shape)} "
+                f"for {list(tensordict.batch_size)} envs. Check the actor's `one_hot`."
+            )
+        next_tensordict.set("prev_action", encoder(action))
         if next_tensordict.get("recurrent_state", None) is None:
             next_tensordict.set("recurrent_state", tensordict.get("recurrent_state"))
         return next_tensordict.set("is_init", torch.zeros_like(reward, dtype=torch.bool))
 
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
+        if tensordict.get("_reset", None) is None:
+            self._check_nothing_later_rewrites(self.action_key)
         envs, device = reset.batch_size, reset.device
         for key, width in self._widths().items():
             reset.set(key, torch.zeros(*envs, width, device=device))
         return reset.set("is_init", torch.ones(*envs, 1, dtype=torch.bool, device=device))
-
-    def _reset_on_native_autoreset(self, *_: TensorDictBase) -> TensorDictBase:
-        raise RuntimeError("AgentMemory does not work on an env with native_autoreset=True.")
 
     def transform_observation_spec(self, spec: Composite) -> Composite:
         for key, width in self._widths().items():

@@ -28,7 +28,9 @@ class LatentWorldModelReward(IntrinsicReward):
     rescores the window from there.
 
     Args:
-        encoder: any module that maps ``[N, *observation]`` to ``[N, D]``.
+        encoder: any module that maps ``[N, *observation]`` to ``[N, D]``. It is scored in eval
+            mode. TorchRL leaves an attached transform in that mode, so call ``train()`` on the
+            encoder's own loss if it has batch norm or dropout.
         predictor: the recurrent model.
         action_encoder: maps actions to float vectors.
         prediction: ``"real"`` predicts any embedding. For embeddings in [0, 1], ``"sigmoid"``
@@ -80,8 +82,7 @@ class LatentWorldModelReward(IntrinsicReward):
         observation_spec, action_spec = specs_of(env, observation_key, action_key)
         if encoder is None:
             encoder = default_encoder(observation_spec, image_features=32)
-        with torch.no_grad():
-            example = encoder.to(env.device)(observation_spec.zero((2,)))
+        example = _embed(encoder.to(env.device), observation_spec.zero((2,)))
         if example.ndim != 2:
             raise ValueError(f"The encoder must give [N, D] embeddings, not {list(example.shape)}.")
         actions = ActionEncoder(action_spec)
@@ -97,11 +98,10 @@ class LatentWorldModelReward(IntrinsicReward):
     def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:
         action = self.action_encoder(action)
         leading = action.shape[:-1]
-        with torch.no_grad():
-            embedding, target = (
-                self.encoder(value.flatten(0, len(leading) - 1)).float().unflatten(0, leading)
-                for value in (observation, next_observation)
-            )
+        embedding, target = (
+            _embed(self.encoder, value.flatten(0, len(leading) - 1)).unflatten(0, leading)
+            for value in (observation, next_observation)
+        )
         return {"input": self.predictor.embed(embedding, action), "target": target}
 
     def step(self, inputs: State, state: State) -> BonusStep:
@@ -118,3 +118,16 @@ class LatentWorldModelReward(IntrinsicReward):
         if self.prediction == "binary":
             loss = (nn.functional.softplus(output) - target * output).mean(-1)
         return BonusStep(error, {"loss_world_model": loss}, {"state": state})
+
+
+def _embed(encoder: nn.Module, observations: Tensor) -> Tensor:
+    """Embed in eval mode, so that scoring draws no dropout and moves no batch statistics."""
+    training = [module for module in encoder.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        with torch.no_grad():
+            return encoder(observations).float()
+    finally:
+        for module in training:
+            module.training = True

@@ -1,5 +1,6 @@
 # Tuned on Freeway for two CPU cores: small convolutions, short windows, frequent updates.
 total_frames: 4e5
+report_every: 16384
 env: {num_envs: 16, max_steps: 10000}
 eval: {episodes: 10, epsilon: 0.001}
 network:

@@ -1,20 +1,27 @@
-# Tuned for two CPU cores. Mazes above 4x4 need longer memories and a larger budget.
-total_frames: ${if_above:${env.size},4,1.6e6,4e5}
+# Tuned for two CPU cores. In each `if_above`, the first value is for mazes above 4x4.
+total_frames: ${if_above:${env.size},4,1.5e6,4.5e5}
+report_every: ${if_above:${env.size},4,5e4,2e4}
 env:
   num_envs: 64
   # Short training episodes keep an agent that is stuck in a loop from filling replay.
-  max_steps: ${if_above:${env.size},4,100,80}
+  max_steps: 100
 eval: {episodes: 512, epsilon: 0.01, max_steps: 1000}
+actor: {ladder_base: 0.2, ladder_spread: 2.5}
 replay:
-  capacity: 1e5
+  capacity: ${if_above:${env.size},4,1e5,5e4}
   burn_in: 0
-  unroll: ${if_above:${env.size},4,40,24}
-  batch_size: ${if_above:${env.size},4,16,32}
+  unroll: ${if_above:${env.size},4,40,32}
+  batch_size: 16
+  alpha: 0.6
 learner:
   frames_per_update: 64
   gamma: 0.95
   n_step: ${if_above:${env.size},4,5,3}
-  tau: 0.05
-  lr: 2e-3
+  tau: ${if_above:${env.size},4,0.05,0.1}
+  lr: ${if_above:${env.size},4,2e-3,3e-3}
+  # At a steady rate the score swings, because a few episodes loop until the time limit.
   final_lr_factor: 0.0
-bonus: {lr: 3e-3, prediction: binary, pretrain_updates: 200}
+bonus:
+  lr: ${if_above:${env.size},4,3e-3,5e-3}
+  prediction: binary
+  pretrain_updates: 200

@@ -1,0 +1,44 @@
+"""Making a transform on an env see what a stored batch will hold."""
+
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+from torchrl.envs import Compose, Transform, TransformedEnv
+
+from trl_explore.transforms.keys import key_parts, require
+
+
+class ReadsTransitions(Transform):
+    """A transform whose step reads the action, and perhaps both observations.
+
+    TorchRL hands ``_step`` the action after all inverse transforms, and the next observation after
+    the earlier transforms only. A batch holds the policy's action and the finished observation.
+    """
+
+    action_key: NestedKey
+
+    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
+        self.__dict__["_chosen_action"] = tensordict.get(self.action_key, None)
+        return tensordict
+
+    def _policy_action(self, tensordict: TensorDictBase) -> Tensor:
+        action = self.__dict__.pop("_chosen_action", None)
+        return require(tensordict, self.action_key, self) if action is None else action
+
+    def _check_nothing_later_rewrites(self, *keys: NestedKey) -> None:
+        """Call this from ``_reset`` when all envs restart, as they do before the first step."""
+        env = self.container
+        chain = env.transform if isinstance(env, TransformedEnv) else None
+        siblings = list(chain) if isinstance(chain, Compose) else []
+        for later in siblings[siblings.index(self) + 1 :] if self in siblings else []:
+            rewritten = {key_parts(key) for key in [*later.out_keys, *later.in_keys_inv]}
+            if clashes := [key for key in keys if key_parts(key) in rewritten]:
+                raise ValueError(
+                    f"{type(later).__name__} rewrites {clashes[0]!r}, which "
+                    f"{type(self).__name__} reads. Append {type(self).__name__} after it."
+                )
+
+    def _reset_on_native_autoreset(self, *_: TensorDictBase) -> TensorDictBase:
+        raise RuntimeError(
+            f"{type(self).__name__} needs each episode's last step, which an env with "
+            "native_autoreset=True discards. Build the env without that option."
+        )
