@@ -6,18 +6,20 @@ env:
   # Short training episodes keep an agent that is stuck in a loop from filling replay.
   max_steps: 100
 eval: {episodes: 512, epsilon: 0.01, max_steps: 1000}
-actor: {ladder_base: 0.2, ladder_spread: 2.5}
+actor:
+  ladder_base: ${if_above:${env.size},4,0.4,0.2}
+  ladder_spread: ${if_above:${env.size},4,7.0,2.5}
 replay:
   capacity: ${if_above:${env.size},4,1e5,5e4}
   burn_in: 0
-  unroll: ${if_above:${env.size},4,40,32}
+  unroll: ${if_above:${env.size},4,48,32}
   batch_size: 16
-  alpha: 0.6
+  alpha: ${if_above:${env.size},4,0.9,0.6}
 learner:
   frames_per_update: 64
   gamma: 0.95
   n_step: ${if_above:${env.size},4,5,3}
-  tau: ${if_above:${env.size},4,0.05,0.1}
+  tau: ${if_above:${env.size},4,0.03,0.1}
   lr: ${if_above:${env.size},4,2e-3,3e-3}
   # At a steady rate the score swings, because a few episodes loop until the time limit.
   final_lr_factor: 0.0
