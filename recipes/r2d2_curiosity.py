@@ -41,7 +41,7 @@ def train(cfg: R2D2Config) -> dict[str, Any]:
     network = make_network(cfg, env)
     start_state = "stored" if learner.start_state == "stored" else "initial"
     bonus = make_bonus(cfg.bonus, cfg.encoder, env, start_state=start_state)
-    env = with_agent_inputs(cfg, env, bonus)
+    env = with_agent_inputs(cfg, env, bonus, fast)
     actor = RecurrentQActor(network, torch.ones(cfg.env.num_envs))  # Random in the warm-up.
 
     # The losses.

@@ -11,7 +11,7 @@ from trl_explore.recipes.parts import blame, make_mix
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import ConvEncoder, RecurrentQNetwork, default_encoder, epsilon_ladder
 from trl_explore.modules.actors import MEMORY_KEYS
-from trl_explore.runs import SettingError
+from trl_explore.runs import Accelerator, SettingError
 from trl_explore.runs.resources import check_replay_fits
 from trl_explore.transforms import AgentMemory, IntrinsicReward
 
@@ -38,11 +38,15 @@ def make_network(cfg: R2D2Config, env: EnvBase) -> RecurrentQNetwork:
     ).to(env.device)
 
 
-def with_agent_inputs(cfg: R2D2Config, env: EnvBase, bonus: IntrinsicReward | None) -> EnvBase:
+def with_agent_inputs(
+    cfg: R2D2Config, env: EnvBase, bonus: IntrinsicReward | None, fast: Accelerator | None = None
+) -> EnvBase:
     """The actor scores the bonus too, since the previous total reward is one of its inputs."""
     if bonus is not None:
         acting_bonus = bonus.clone()  # Shares the weights and the statistics.
         acting_bonus.update_stats = False
+        if fast is not None:
+            acting_bonus.score_step = fast.function(acting_bonus.score_step)
         env = env.append_transform(acting_bonus)
     env = env.append_transform(make_mix(cfg, bonus))
     return env.append_transform(AgentMemory(cfg.network.hidden_size, reward_key="total_reward"))

@@ -1,9 +1,10 @@
 import pytest
 import torch
-from torchrl.envs import Compose, TransformedEnv, check_env_specs
+from torchrl.envs import Compose, StepCounter, TransformedEnv, check_env_specs
 
 from trl_explore.envs import Labyrinth
 from trl_explore.envs.labyrinth import carve_mazes
+from trl_explore.modules import FlatEncoder, RecurrentQActor, RecurrentQNetwork
 from trl_explore.runs import evaluate
 from trl_explore.transforms import AgentMemory, LatentWorldModelReward, MixRewards
 
@@ -62,14 +63,16 @@ def test_a_seed_fixes_the_mazes_while_envs_and_episodes_differ():
     assert len({tuple(maze) for maze in mazes}) == 16
 
 
-def test_the_fast_reset_gives_what_torchrls_does():
+def test_the_fast_step_and_reset_give_what_torchrls_does():
     rollouts = []
     for fast in (True, False):
         torch.manual_seed(0)
         env = Labyrinth(2, num_envs=5, max_steps=8)
         parts = Compose(LatentWorldModelReward.from_env(env), MixRewards(), AgentMemory(3))
         env = env.append_transform(parts) if fast else TransformedEnv(env, parts)
-        rollouts.append(env.rollout(40, break_when_any_done=False))
+        env = env.append_transform(StepCounter(6, truncated_key="truncated"))
+        actor = RecurrentQActor(RecurrentQNetwork(FlatEncoder((4,)), 4, hidden_size=3), 0.8)
+        rollouts.append(env.rollout(40, actor, break_when_any_done=False))
     assert (rollouts[0] == rollouts[1]).all()
 
 

@@ -83,7 +83,9 @@ def test_the_update_is_one_graph_that_never_recompiles(tmp_path, monkeypatch, ov
     summary = run(tmp_path, "compile=true", *overrides.split())
     trains_encoder = "loss_wmse" in (tmp_path / "metrics.csv").read_text()
     assert trains_encoder == ("Breakout" in overrides or "ALE/" in overrides)
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1 + trains_encoder
+    scores_steps = "bonus=none" not in overrides
+    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    assert graphs == 1 + trains_encoder + scores_steps
     assert summary["updates"] >= 9
     assert all(value.isfinite().all() for value in weights(tmp_path).values())
 

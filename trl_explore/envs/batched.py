@@ -7,7 +7,7 @@ from torch import Tensor
 from torchrl.data import Binary, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase, Transform
 
-from trl_explore.envs.fast_reset import FastResetEnv
+from trl_explore.envs.fast_transformed import FastTransformedEnv
 
 
 class BatchedEnv(EnvBase):
@@ -69,4 +69,4 @@ class BatchedEnv(EnvBase):
         return TensorDict({"observation": observation, **values}, self.batch_size, self.device)
 
     def append_transform(self, transform: Transform) -> EnvBase:
-        return FastResetEnv(self).append_transform(transform)
+        return FastTransformedEnv(self).append_transform(transform)

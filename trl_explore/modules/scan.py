@@ -1,8 +1,8 @@
 """A GRU that resets inside a sequence.
 
-Only what is truly sequential runs in a loop: one matrix product a step, in each direction. The two
-loops are registered as operators, so each is a single node of a compiled graph, however long the
-sequence. The rest of the backward pass is written for all steps at once, and the compiler fuses it.
+The loops over time, forward and backward, are registered as operators. Each is therefore a single
+node of a compiled graph, however long the sequence. On a CPU they run as a fused C++ kernel where
+one can be built, and otherwise in plain torch.
 """
 
 from typing import Any
@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trl_explore.functional.masks import delay
 from trl_explore.functional.precision import full_precision
+from trl_explore.modules import scan_kernel, scan_loops
 
 
 class ResetGRU(nn.GRUCell):
@@ -45,152 +47,93 @@ class ResetGRU(nn.GRUCell):
             state: ``[B, H]``, the state before the first step.
             starts: ``[B, T]``, the steps that begin from a zero state.
         """
-        if inputs.shape[:2] != starts.shape or state.shape != (len(inputs), self.hidden_size):
+        expected = ((*starts.shape, self.input_size), (len(starts), self.hidden_size))
+        if starts.ndim != 2 or (inputs.shape, state.shape) != expected or not starts.numel():
             raise ValueError(
                 f"Expected inputs [B, T, {self.input_size}], state [B, {self.hidden_size}] and "
                 f"starts [B, T], got {list(inputs.shape)}, {list(state.shape)} and "
                 f"{list(starts.shape)}."
             )
-        dtype = self.weight_hh.dtype
+        weights = (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
+        inputs, state = inputs.to(self.weight_hh.dtype), state.to(self.weight_hh.dtype)
         with full_precision(inputs.device):
-            states, _, _ = _gru_scan(
-                inputs.transpose(0, 1).to(dtype).contiguous(),
-                state.to(dtype),
-                (~starts).T.unsqueeze(-1).to(dtype).contiguous(),
-                self.weight_ih,
-                self.weight_hh,
-                self.bias_ih,
-                self.bias_hh,
-            )
-        return states.transpose(0, 1)
-
-
-def _row_groups(rows: Tensor) -> int:
-    """BLAS keeps one small product on one core, but spreads a batch of two over two."""
-    return 2 if rows.is_cpu and len(rows) % 2 == 0 and torch.get_num_threads() > 1 else 1
-
-
-def _per_step(sequence: Tensor, groups: int) -> tuple[Tensor, ...]:
-    """Cut ``[T, B, ...]`` into T views of ``[groups, B / groups, ...]``."""
-    return sequence.unflatten(1, (groups, -1)).unbind()
+            return _scan(inputs, state, starts.bool(), *weights, torch.is_grad_enabled())[0]
 
 
 @torch.library.custom_op("trl_explore::gru_scan", mutates_args=())
-def _gru_scan(
+def _scan(
     inputs: Tensor,
     state: Tensor,
-    keep: Tensor,
+    starts: Tensor,
     weight_ih: Tensor,
     weight_hh: Tensor,
     bias_ih: Tensor,
     bias_hh: Tensor,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Run over time-major inputs. Return the states, and the gates and candidates for backward.
-
-    ``gates`` holds the reset gate, the update gate, and the state's share of the candidate.
-    """
-    size = state.shape[-1]
-    # The input's share of the candidate stays out of `gates`, since the reset gate skips it.
-    gate_weight = nn.functional.pad(weight_ih[: 2 * size], (0, 0, 0, size))
-    gate_bias = nn.functional.pad(bias_ih[: 2 * size], (0, size)) + bias_hh
-    # A column of ones adds the biases inside the products, which saves a pass over each result.
-    inputs = nn.functional.pad(inputs, (0, 1), value=1.0)
-    gates = inputs @ torch.column_stack([gate_weight, gate_bias]).T
-    candidates = inputs @ torch.column_stack([weight_ih, bias_ih])[2 * size :].T
-    states = torch.empty_like(candidates)
-
-    groups = _row_groups(state)
-    weight = weight_hh.T.contiguous().expand(groups, -1, -1)
-    state = state.unflatten(0, (groups, -1))
-    parts = (keep, gates, gates[..., : 2 * size], *gates.split(size, -1), candidates, states)
-    for kept, gate, both, reset, update, recalled, candidate, out in zip(
-        *(_per_step(part, groups) for part in parts), strict=True
-    ):
-        state = state * kept
-        gate.baddbmm_(state, weight)
-        both.sigmoid_()
-        candidate.addcmul_(reset, recalled).tanh_()
-        state = torch.lerp(candidate, state, update, out=out)
-    return states, gates, candidates
-
-
-@_gru_scan.register_fake
-def _gru_scan_shapes(inputs: Tensor, state: Tensor, *_: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    steps, rows, size = len(inputs), *state.shape
-    return (
-        inputs.new_empty(steps, rows, size),
-        inputs.new_empty(steps, rows, 3 * size),
-        inputs.new_empty(steps, rows, size),
-    )
-
-
-@torch.library.custom_op("trl_explore::gru_scan_adjoint", mutates_args=())
-def _gru_scan_adjoint(
-    grad: Tensor, keep: Tensor, update: Tensor, slopes: Tensor, weight_hh: Tensor
+    keep_gates: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Return the total gradient of each state from the start state on, and that of the gates.
-
-    A state reaches the next directly, scaled by the update gate, and through the three gates, whose
-    local derivatives are ``slopes`` (``[T, B, 3, H]``).
-    """
-    total, grad_gates = _gru_scan_adjoint_shapes(grad)
-    total[0], total[1:] = 0, grad
-    groups = _row_groups(grad[0])
-    weight = weight_hh.expand(groups, -1, -1)
-    per_gate = (total[1:].unsqueeze(2), slopes, grad_gates.view_as(slopes))
-    parts = (total[:-1], total[1:], keep, update, grad_gates, *per_gate)
-    steps = list(zip(*(_per_step(part, groups) for part in parts), strict=True))
-    for earlier, later, kept, direct, gates, later_per_gate, slope, out in reversed(steps):
-        torch.mul(slope, later_per_gate, out=out)
-        earlier.addcmul_((later * direct).baddbmm_(gates, weight), kept)
-    return total, grad_gates
+    """Return the states, and if asked, the gates that the backward pass needs."""
+    arguments = (inputs, state, starts, weight_ih, weight_hh, bias_ih, bias_hh)
+    if any(argument.device != state.device for argument in arguments):
+        raise ValueError("The scan's inputs, state, starts and weights must share one device.")
+    outputs = _scan_outputs(*arguments, keep_gates)
+    (scan_kernel if scan_kernel.serves(state) else scan_loops).forward(*arguments, *outputs)
+    return outputs
 
 
-@_gru_scan_adjoint.register_fake
-def _gru_scan_adjoint_shapes(grad: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
-    steps, rows, size = grad.shape
-    return grad.new_empty(steps + 1, rows, size), grad.new_empty(steps, rows, 3 * size)
+@_scan.register_fake
+def _scan_outputs(inputs: Tensor, state: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    rows, steps, size, keep_gates = *inputs.shape[:2], state.shape[-1], others[-1]
+    gates = state.new_empty(rows, steps, 4 * size if keep_gates else 0)
+    return state.new_empty(rows, steps, size), gates
+
+
+@torch.library.custom_op("trl_explore::gru_scan_backward", mutates_args=())
+def _scan_backward(
+    grad: Tensor, previous: Tensor, starts: Tensor, gates: Tensor, weight_hh: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the gradients of the start state and of the gates."""
+    outputs = _scan_backward_outputs(grad)
+    loops = scan_kernel if scan_kernel.serves(grad) else scan_loops
+    loops.backward(grad, previous, starts, gates, weight_hh, *outputs)
+    return outputs
+
+
+@_scan_backward.register_fake
+def _scan_backward_outputs(grad: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
+    rows, steps, size = grad.shape
+    return grad.new_zeros(rows, size), grad.new_empty(rows, steps, 4 * size)
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
     ctx.save_for_backward(*inputs[:5], *output)
-    ctx.mark_non_differentiable(*output[1:])
+    ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    inputs, state, keep, weight_ih, weight_hh, states, gates, candidate = ctx.saved_tensors
+def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    """With the gates' gradients known for all steps, each weight's is one matrix product."""
+    inputs, state, starts, weight_ih, weight_hh, states, gates = ctx.saved_tensors
     size = state.shape[-1]
-    reset, update, recalled = gates.split(size, -1)
-    previous = torch.cat([state.unsqueeze(0), states[:-1]]) * keep
+    previous = delay(states, state) * (~starts).unsqueeze(-1).to(states.dtype)
+    grad_state, grad_gates = _scan_backward(grad, previous, starts, gates, weight_hh)
 
-    # Derivatives of the new state by what enters the tanh and the two sigmoids.
-    by_candidate = (1 - update) * (1 - candidate * candidate)
-    by_recalled = by_candidate * reset
-    by_reset = by_recalled * recalled * (1 - reset)
-    by_update = (previous - candidate) * update * (1 - update)
-    slopes = torch.stack([by_reset, by_update, by_recalled], dim=2)
-
-    total, grad_gates = _gru_scan_adjoint(grad, keep, update, slopes, weight_hh)
-    grad_gates = grad_gates.flatten(0, 1)
-    grad_both = grad_gates[:, : 2 * size]
-    grad_candidate = (by_candidate * total[1:]).flatten(0, 1)
-
-    flat_inputs = inputs.flatten(0, 1)
+    grad_gates, rows = grad_gates.flatten(0, 1), inputs.flatten(0, 1)
+    grad_both, grad_candidate = grad_gates[:, : 2 * size], grad_gates[:, 3 * size :]
     grad_inputs = torch.addmm(
         grad_both @ weight_ih[: 2 * size], grad_candidate, weight_ih[2 * size :]
     )
-    ones = keep.new_ones(1, len(flat_inputs))  # BLAS sums down columns faster than Inductor.
-    grad_bias_hh = (ones @ grad_gates)[0]
+    # BLAS sums down columns faster than Inductor does.
+    grad_biases = (rows.new_ones(1, len(rows)) @ grad_gates)[0]
     return (
-        grad_inputs.view_as(inputs),
-        total[0],
+        grad_inputs.view(inputs.shape),
+        grad_state,
         None,
-        torch.cat([grad_both.T @ flat_inputs, grad_candidate.T @ flat_inputs]),
-        grad_gates.T @ previous.flatten(0, 1),
-        torch.cat([grad_bias_hh[: 2 * size], (ones @ grad_candidate)[0]]),
-        grad_bias_hh,
+        torch.cat([grad_both.T @ rows, grad_candidate.T @ rows]),
+        grad_gates[:, : 3 * size].T @ previous.flatten(0, 1),
+        torch.cat([grad_biases[: 2 * size], grad_biases[3 * size :]]),
+        grad_biases[: 3 * size],
+        None,
     )
 
 
-_gru_scan.register_autograd(_backward, setup_context=_save_for_backward)
+_scan.register_autograd(_gradients, setup_context=_save_for_backward)

@@ -7,6 +7,7 @@ import sysconfig
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -51,6 +52,7 @@ class Accelerator:
             print(f"{missing} was not found, so this run is not compiled.", file=sys.stderr)
         self.compiles = compile and not missing
         self.compile_seconds = 0.0
+        self._slow_calls = _CALLS_BEFORE_CAPTURE if self.cuda_graphs else int(self.compiles)
 
     def update(
         self, objective: Step, optimizer: Optimizer, after: Callable[[], None] | None = None
@@ -79,7 +81,7 @@ class Accelerator:
             return results
 
         captured = self._captured(step, in_keys=[], out_keys=[])
-        return self._timed(lambda batch: captured(batch.to(self.device)))
+        return self._timed(lambda batch: captured(batch.to(self.device)), self._slow_calls)
 
     def policy(self, policy: TensorDictModuleBase) -> Step:
         """Return a policy for a ``Collector`` with ``trust_policy=True``.
@@ -96,7 +98,11 @@ class Accelerator:
             outputs = captured(tensordict.select(*policy.in_keys))
             return tensordict.update(outputs.select(*policy.out_keys))
 
-        return self._timed(act)
+        return self._timed(act, self._slow_calls)
+
+    def function(self, function: Callable) -> Callable:
+        """Return a compiled function of tensors, such as a bonus's ``score_step``."""
+        return self._timed(self._compiled(function), slow_calls=int(self.compiles))
 
     def _compiled(self, function: Callable) -> Callable:
         if not self.compiles:
@@ -108,16 +114,15 @@ class Accelerator:
             return step
         return CudaGraphModule(step, _CALLS_BEFORE_CAPTURE, in_keys, out_keys, self.device)
 
-    def _timed(self, step: Step) -> Step:
-        """Count the calls that compile or capture as compile time."""
-        slow_calls = _CALLS_BEFORE_CAPTURE if self.cuda_graphs else int(self.compiles)
+    def _timed(self, function: Callable, slow_calls: int) -> Callable:
+        """Count the first calls, which compile or capture, as compile time."""
 
-        def timed(tensordict: TensorDictBase) -> TensorDictBase:
+        def timed(*arguments: Any) -> Any:
             nonlocal slow_calls
             if not slow_calls:
-                return step(tensordict)
+                return function(*arguments)
             slow_calls, start = slow_calls - 1, time.perf_counter()
-            result = step(tensordict)
+            result = function(*arguments)
             self.compile_seconds += time.perf_counter() - start
             return result
 

@@ -233,28 +233,34 @@ class IntrinsicReward(ReadsTransitions):
         def as_rows(value: Tensor) -> Tensor:
             return value if len(envs) == 1 else value.reshape(-1, *value.shape[len(envs) :])
 
-        inputs = self.encode(
-            as_rows(require(tensordict, self.observation_key, self)),
-            as_rows(self._policy_action(tensordict)),
-            as_rows(require(next_tensordict, self.observation_key, self)),
-        )
-        own, carried = (
-            {
-                name: as_rows(require(tensordict, sibling_key(self.out_key, name), self))
-                for name in part
-            }
-            for part in (self.initial_state(), self.normalizer.initial_state())
-        )
-        result = self.step(inputs, own)
-        raw = result.reward.float().unsqueeze(1)
-        # `_reset` has already restarted the rows that needed it.
-        starts = torch.zeros_like(raw, dtype=torch.bool)
-        reward, carried = self._normalize(raw, carried, starts, None)
-        state = result.state | {name: value.squeeze(1) for name, value in carried.items()}
-        for key, value in self._outputs(reward, raw, state).items():
+        values = [
+            require(tensordict, self.observation_key, self),
+            self._policy_action(tensordict),
+            require(next_tensordict, self.observation_key, self),
+        ]
+        state = [as_rows(require(tensordict, key, self)) for key in self.state_keys]
+        for key, value in self.score_step(*map(as_rows, values), *state).items():
             shaped = value if len(envs) == 1 else value.reshape(*envs, *value.shape[1:])
             next_tensordict.set(key, shaped)
         return next_tensordict
+
+    def score_step(
+        self, observation: Tensor, action: Tensor, next_observation: Tensor, *state: Tensor
+    ) -> dict[NestedKey, Tensor]:
+        """Return what one env step writes, from the tensors that it reads, in one graph.
+
+        ``state`` is in the order of :attr:`state_keys`. To speed an env up, assign a compiled
+        version of this method over it.
+        """
+        named = dict(zip(self._whole_initial_state(), state, strict=True))
+        inputs = self.encode(observation, action, next_observation)
+        result = self.step(inputs, {name: named[name] for name in self.initial_state()})
+        raw = result.reward.float().unsqueeze(1)
+        # `_reset` has already restarted the rows that needed it.
+        starts = torch.zeros_like(raw, dtype=torch.bool)
+        reward, carried = self._normalize(raw, named, starts, None)
+        carried = {name: value.squeeze(1) for name, value in carried.items()}
+        return self._outputs(reward, raw, result.state | carried)
 
     def _outputs(self, reward: Tensor, raw: Tensor, state: State) -> dict[NestedKey, Tensor]:
         named = {sibling_key(self.out_key, name): value for name, value in state.items()}

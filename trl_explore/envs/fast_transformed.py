@@ -1,4 +1,4 @@
-"""A transformed env that restarts episodes with one mask."""
+"""A transformed env without the checks that our envs do not need."""
 
 from tensordict import TensorDictBase
 from torchrl.envs import TransformedEnv
@@ -6,12 +6,22 @@ from torchrl.envs import TransformedEnv
 from trl_explore.functional.masks import select
 
 
-class FastResetEnv(TransformedEnv):
+class FastTransformedEnv(TransformedEnv):
     """A ``TransformedEnv`` for one of our batched envs, with the same results at less cost.
 
-    With many envs, some episode ends at nearly every step. TorchRL's partial reset allows for
-    nested done flags and checks them each time; our envs have one flat set.
+    At every step and reset, TorchRL allows for missing, misshapen and nested rewards and done
+    flags. Our envs always give one flat, complete set.
     """
+
+    def step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if tensordict.get("_step", None) is not None or tensordict.batch_size != self.batch_size:
+            return super().step(tensordict)
+        given = self.transform.inv(tensordict)
+        after = self.base_env._step(given)
+        # A recurrent policy has already written its next state.
+        if (preset := given.get("next", None)) is not None:
+            after = preset.copy().update(after)
+        return tensordict.set("next", self.transform._step(given, after))
 
     def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
         done = tensordict.get("done")

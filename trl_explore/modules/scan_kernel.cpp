@@ -1,0 +1,161 @@
+// The two loops of scan_loops.py, fused for a CPU. scan_kernel.py builds and calls them.
+//
+// Rows of a batch never meet, so each thread takes some rows through all the steps, with no
+// waiting in between. All arrays are contiguous float32, batch first. `size` is a multiple of 16.
+// A step works on compact copies of its rows, since in the full arrays they share cache sets.
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace {
+
+constexpr int LANES = 8;  // Floats in a vector.
+constexpr int TILE = 4;   // Rows multiplied at once: with three vectors, 12 of AVX2's 16 registers.
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t IntVec __attribute__((vector_size(4 * LANES)));
+
+inline Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
+inline void store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
+
+// exp(y) = 2^n exp(f), with |f| <= ln(2) / 2 and a Taylor series that is exact to float32 there.
+inline Vec sigmoid(Vec x) {
+  const Vec limit = Vec{} + 80.0f;
+  Vec y = -x;
+  y = y > limit ? limit : y;
+  y = y < -limit ? -limit : y;
+  const IntVec biased = __builtin_convertvector(y * 1.44269504f + 127.5f, IntVec);
+  const Vec n = __builtin_convertvector(biased - 127, Vec);
+  const Vec f = y - n * 0.693359375f + n * 2.12194440e-4f;
+  Vec series = Vec{} + 1.0f / 5040;
+  for (float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f})
+    series = series * f + term;
+  return 1.0f / (1.0f + series * (Vec)(biased << 23));
+}
+
+// sums[i] += row i @ weight, for rows `stride` apart and a weight of [depth, WIDTH * LANES].
+template <int WIDTH>
+__attribute__((always_inline)) inline void accumulate(
+    Vec (&sums)[TILE][WIDTH], const float* rows, int64_t stride, const float* weight, int64_t depth) {
+  // Volatile, or the compiler reads each weight again for every row, and loads become the limit.
+  auto* next = reinterpret_cast<const volatile UnalignedVec*>(weight);
+  for (int64_t k = 0; k < depth; ++k) {
+    Vec weights[WIDTH];
+    for (int j = 0; j < WIDTH; ++j) weights[j] = *next++;
+    for (int i = 0; i < TILE; ++i)
+      for (int j = 0; j < WIDTH; ++j) sums[i][j] += rows[i * stride + k] * weights[j];
+  }
+}
+
+// Calls work(first_row, count, padded) on each thread, where padded is count in whole tiles.
+template <typename Work>
+void share_rows(int64_t rows, int64_t threads, Work work) {
+  const auto whole_tiles = [](int64_t count) { return (count + TILE - 1) / TILE * TILE; };
+  const int64_t share = whole_tiles((rows + threads - 1) / threads);
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+  for (int64_t first = 0; first < rows; first += share) {
+    const int64_t count = std::min(share, rows - first);
+    work(first, count, whole_tiles(count));
+  }
+}
+
+}  // namespace
+
+// weight is [size / LANES, features + size, 3, LANES]: all that eight units need, side by side.
+// gates may be null, when no backward pass will follow.
+extern "C" void forward(
+    int64_t threads, int64_t rows, int64_t steps, int64_t size, int64_t features,
+    const float* inputs, const float* state, const bool* starts, const float* weight,
+    const float* bias_ih, const float* bias_hh, float* states, float* gates) {
+  share_rows(rows, threads, [=](int64_t first, int64_t count, int64_t padded) {
+    // A row of `given` is an input and the state before it. A row of `sums` is the two gates'
+    // sums, then the state's and the input's share of the candidate.
+    const int64_t width = features + size;
+    std::vector<float> given_rows(padded * width), sum_rows(padded * 4 * size);
+    float *const given = given_rows.data(), *const sums = sum_rows.data();
+    for (int64_t t = 0; t < steps; ++t) {
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t at = (first + i) * steps + t;
+        std::copy_n(inputs + at * features, features, given + i * width);
+        if (!t) std::copy_n(state + (first + i) * size, size, given + i * width + features);
+        if (starts[at]) std::fill_n(given + i * width + features, size, 0.0f);
+      }
+      for (int64_t unit = 0; unit < size; unit += LANES)
+        for (int64_t row = 0; row < padded; row += TILE) {
+          const float* block = weight + unit * width * 3;
+          float* out = sums + row * 4 * size + unit;
+          Vec tile[TILE][3] = {};
+          accumulate(tile, given + row * width, width, block, features);
+          for (int i = 0; i < TILE; ++i) {
+            store(out + (4 * i + 3) * size, tile[i][2]);
+            tile[i][2] = Vec{};
+          }
+          accumulate(tile, given + row * width + features, width, block + features * 3 * LANES, size);
+          for (int i = 0; i < TILE; ++i)
+            for (int j = 0; j < 3; ++j) store(out + (4 * i + j) * size, tile[i][j]);
+        }
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t at = (first + i) * steps + t;
+        float *const gate = sums + i * 4 * size, *const current = given + i * width + features;
+        for (int64_t k = 0; k < 2 * size; k += LANES)
+          store(gate + k, sigmoid(load(gate + k) + load(bias_ih + k) + load(bias_hh + k)));
+        for (int64_t k = 0, third = 2 * size; k < size; k += LANES, third += LANES) {
+          const Vec recalled = load(gate + third) + load(bias_hh + third);
+          const Vec sum = load(gate + third + size) + load(bias_ih + third) + load(gate + k) * recalled;
+          const Vec candidate = 2.0f * sigmoid(2.0f * sum) - 1.0f;  // tanh
+          store(gate + third, recalled);
+          store(gate + third + size, candidate);
+          store(current + k, candidate + load(gate + size + k) * (load(current + k) - candidate));
+        }
+        std::copy_n(current, size, states + at * size);
+        if (gates) std::copy_n(gate, 4 * size, gates + at * 4 * size);
+      }
+    }
+  });
+}
+
+// weight is weight_hh as [size / 16, 3 * size, 16].
+extern "C" void backward(
+    int64_t threads, int64_t rows, int64_t steps, int64_t size,
+    const float* grad, const float* previous, const bool* starts, const float* gates,
+    const float* weight, float* grad_state, float* grad_gates) {
+  share_rows(rows, threads, [=](int64_t first, int64_t count, int64_t padded) {
+    // `carried` is the gradient that later steps pass to the state, and `slopes` that of the gates.
+    std::vector<float> carried_rows(padded * size), slope_rows(padded * 4 * size);
+    float *const carried = carried_rows.data(), *const slopes = slope_rows.data();
+    for (int64_t t = steps - 1; t >= 0; --t) {
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t at = (first + i) * steps + t;
+        const float* gate = gates + at * 4 * size;
+        float* slope = slopes + i * 4 * size;
+        for (int64_t k = 0; k < size; k += LANES) {
+          const Vec reset = load(gate + k), update = load(gate + size + k);
+          const Vec recalled = load(gate + 2 * size + k), candidate = load(gate + 3 * size + k);
+          const Vec total = load(grad + at * size + k) + load(carried + i * size + k);
+          const Vec by_candidate = total * (1.0f - update) * (1.0f - candidate * candidate);
+          const Vec change = load(previous + at * size + k) - candidate;
+          store(slope + k, by_candidate * reset * recalled * (1.0f - reset));
+          store(slope + size + k, total * change * update * (1.0f - update));
+          store(slope + 2 * size + k, by_candidate * reset);
+          store(slope + 3 * size + k, by_candidate);
+          store(carried + i * size + k, total * update);
+        }
+        std::copy_n(slope, 4 * size, grad_gates + at * 4 * size);
+      }
+      for (int64_t unit = 0; unit < size; unit += 2 * LANES)
+        for (int64_t row = 0; row < padded; row += TILE) {
+          Vec tile[TILE][2] = {};
+          accumulate(tile, slopes + row * 4 * size, 4 * size, weight + unit * 3 * size, 3 * size);
+          for (int i = 0; i < TILE; ++i)
+            for (int j = 0; j < 2; ++j) {
+              float* out = carried + (row + i) * size + unit + j * LANES;
+              store(out, load(out) + tile[i][j]);
+            }
+        }
+      for (int64_t i = 0; i < count; ++i)
+        if (starts[(first + i) * steps + t]) std::fill_n(carried + i * size, size, 0.0f);
+    }
+    std::copy_n(carried, count * size, grad_state + first * size);
+  });
+}
