@@ -129,6 +129,8 @@ def make_collector(env: EnvBase, policy: Step, steps: int, total_frames: int) ->
         trust_policy=True,
         track_traj_ids=False,
         use_buffers=False,
+        # Each rollout is new anyway, so this only spares a copy. On CUDA it would add streams.
+        return_same_td=env.device.type == "cpu",
         auto_register_policy_transforms=False,
     )
 

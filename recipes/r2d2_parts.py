@@ -64,6 +64,9 @@ def make_buffer(
 ) -> SequenceReplayBuffer:
     replay = cfg.replay
     device = torch.device("cpu") if replay.on_cpu or replay.memmap_dir else env.device
+    state_keys = [*MEMORY_KEYS, *([] if bonus is None else bonus.state_keys)]
+    if cfg.learner.start_state == "zero":
+        state_keys = ["prev_action", "prev_reward"]
     buffer = SequenceReplayBuffer(
         replay.capacity,
         burn_in=replay.burn_in,
@@ -72,7 +75,7 @@ def make_buffer(
         batch_size=replay.batch_size,
         alpha=replay.alpha,
         beta=replay.beta,
-        state_keys=[*MEMORY_KEYS, *([] if bonus is None else bonus.state_keys)],
+        state_keys=state_keys,
         step_keys=["action", ("next", "reward")],
         frame_stack=getattr(cfg.env, "frame_stack", 1),
         device=device,

@@ -63,6 +63,7 @@ def main() -> None:
         trust_policy=True,
         track_traj_ids=False,
         use_buffers=False,
+        return_same_td=device == "cpu",
         auto_register_policy_transforms=False,
     )
     buffer = TensorDictReplayBuffer(

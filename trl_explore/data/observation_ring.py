@@ -72,7 +72,8 @@ class ObservationRing:
     def read_next(self, positions: Tensor, age: Tensor, ended: Tensor, numbers: Tensor) -> Tensor:
         """Return true next observations. Rows ``ended`` have the last observations ``numbers``."""
         observations = self.read(positions + self.num_envs, age + 1)
-        self._newest(observations)[ended] = self.finals[numbers % len(self.finals)]
+        if len(ended):
+            self._newest(observations)[ended] = self.finals[numbers % len(self.finals)]
         return observations
 
     def state_dict(self) -> dict[str, Any]:

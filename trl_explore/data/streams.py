@@ -64,19 +64,20 @@ class Streams:
         """Add ``[num_envs, T]`` steps, T being at most ``steps``. A refusal changes nothing."""
         envs, length = chunk.shape
         keys = [*self.columns, *self.observations, *map(next_key, self.observations)]
-        values = {key: chunk[key].detach().transpose(0, 1).flatten(0, 1) for key in keys}
-        terminated = chunk[TERMINATED].reshape(envs, length).T
-        done = chunk[DONE].reshape(envs, length).T | terminated
+        values = {key: chunk.get(key).detach().transpose(0, 1).flatten(0, 1) for key in keys}
+        terminated = chunk.get(TERMINATED).reshape(envs, length).T
+        done = chunk.get(DONE).reshape(envs, length).T | terminated
         is_init = chunk.get("is_init", None)
         if is_init is not None:
             is_init = is_init.reshape(envs, length).T
             done[:-1] |= is_init[1:]
-        first_age, abandoned = self._join(chunk[:, 0], None if is_init is None else is_init[0])
+        first_age, abandoned = self._join(values, None if is_init is None else is_init[0])
         age = self._ages(first_age, done)
         self._check_layout(values, age == 0)
-        goes_on = ~done[:-1].flatten()
         for key in self.observations:
-            _check_follows(key, values[next_key(key)][:-envs][goes_on], values[key][envs:][goes_on])
+            _check_follows(
+                key, values[next_key(key)][:-envs], values[key][envs:], done[:-1].flatten()
+            )
 
         positions = self.time * envs + torch.arange(length * envs, device=done.device)
         if abandoned.any():
@@ -91,24 +92,27 @@ class Streams:
             ring.write(positions, values[key])
             ring.write(positions[-envs:] + envs, values[next_key(key)][-envs:])
         self.time += length
-        self._end_episodes(
-            slots, done, {key: values[next_key(key)][done] for key in self.observations}
-        )
+        self._end_episodes(slots, done, values)
 
-    def _end_episodes(self, slots: Tensor, done: Tensor, finals: dict[NestedKey, Tensor]) -> None:
+    def _end_episodes(self, slots: Tensor, done: Tensor, steps: dict[NestedKey, Tensor]) -> None:
         """Record which of the newest ``slots`` ended an episode, and their last observations."""
         self.done[slots] = done
+        if not done.any():
+            self.endings_before[slots] = self.endings
+            return
         self.endings_before[slots] = self.endings + done.cumsum(0) - done.long()
         oldest_slot = max(0, self.time - self.steps) * self.num_envs % self.size
         oldest_needed = int(self.endings_before[oldest_slot])
         for key, ring in self.observations.items():
-            ring.write_finals(finals[key], self.endings, oldest_needed)
+            ring.write_finals(steps[next_key(key)][done], self.endings, oldest_needed)
         self.endings += int(done.sum())
 
     def _newest_positions(self) -> Tensor:
         return (self.time - 1) * self.num_envs + torch.arange(self.num_envs, device=self.age.device)
 
-    def _join(self, first: TensorDictBase, is_init: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _join(
+        self, values: dict[NestedKey, Tensor], is_init: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """Return the age of each env's first new step, and which envs were reset in mid-episode."""
         if self.time == 0:
             never = self.done.new_zeros(self.num_envs)
@@ -117,8 +121,8 @@ class Streams:
         ended, age = self.done[positions % self.size], self.age[positions % self.size].long()
         restarted = ended if is_init is None else ended | is_init
         for key, ring in self.observations.items():
-            expected, given = ring.read(positions + self.num_envs, age + 1), first[key]
-            _check_follows(key, expected[~restarted], given[~restarted])
+            expected = ring.read(positions + self.num_envs, age + 1)
+            _check_follows(key, expected, values[key][: self.num_envs], restarted)
         return torch.where(restarted, 0, age + 1), restarted & ~ended
 
     def _truncate_newest(self, abandoned: Tensor) -> None:
@@ -127,9 +131,7 @@ class Streams:
         slots = positions % self.size
         steps, done = self.read(positions), self.done[slots] | abandoned
         self.endings = int(self.endings_before[slots[0]])
-        self._end_episodes(
-            slots, done, {key: steps[next_key(key)][done] for key in self.observations}
-        )
+        self._end_episodes(slots, done, steps)
 
     def _ages(self, first_age: Tensor, done: Tensor) -> Tensor:
         times = torch.arange(len(done), device=done.device).unsqueeze(1)
@@ -206,9 +208,11 @@ class Streams:
             column.copy_(saved)
 
 
-def _check_follows(key: NestedKey, promised: Tensor, given: Tensor) -> None:
+def _check_follows(key: NestedKey, promised: Tensor, given: Tensor, restarted: Tensor) -> None:
     """A next observation is not stored, so it has to be the following step's own."""
-    if not (promised.equal(given) or promised.nan_to_num().equal(given.nan_to_num())):
+    if promised.equal(given):
+        return
+    if not promised[~restarted].nan_to_num().equal(given[~restarted].nan_to_num()):
         raise ValueError(
             f"These steps do not continue one another: {key!r} differs from the last next "
             "observation. Add [num_envs, T] rollouts in order and unflattened, and mark resets "

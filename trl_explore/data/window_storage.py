@@ -119,7 +119,9 @@ class WindowStorage(SavedAsStateDict, Storage):
 
     def append(self, rollout: TensorDictBase) -> None:
         """Add ``[num_envs, T]`` steps."""
-        layout, rollout = self.layout, rollout.to(self.device)
+        layout = self.layout
+        if any(value.device != self.device for value in rollout.values(True, True)):
+            rollout = rollout.to(self.device)
         if rollout.get(MASK_KEY, None) is not None:
             raise ValueError("The buffer takes unbroken streams. Collect with split_trajs=False.")
         if self._streams is None:
@@ -133,12 +135,12 @@ class WindowStorage(SavedAsStateDict, Storage):
             raise ValueError(f"The buffer holds {envs} envs' streams, but got {len(rollout)} rows.")
         is_short = rollout.shape[1] <= streams.steps
         for chunk in [rollout] if is_short else rollout.split(streams.steps, dim=1):
-            states = {key: require(chunk, key, self).detach() for key in self.states}
+            states = {key: require(chunk, key, self) for key in self.states}
             before = streams.time + layout.burn_in
             streams.append(chunk)
             offset = -before % layout.unroll
-            for key, stored in self.states.items():
-                new = states[key][:, offset :: layout.unroll].transpose(0, 1).flatten(0, 1)
+            for key, stored in self.states.items() if offset < chunk.shape[1] else ():
+                new = states[key][:, offset :: layout.unroll].detach().transpose(0, 1).flatten(0, 1)
                 first = (before + offset) // layout.unroll * envs
                 stored[torch.arange(first, first + len(new), device=self.device) % len(stored)] = (
                     new

@@ -77,7 +77,7 @@ class RecurrentQActor(TensorDictModuleBase):
             )
         observation, state, prev_action, prev_reward = inputs
         state = self.network.gru(self.network.embed(observation, prev_action, prev_reward), state)
-        greedy = self.network.q_values(state).argmax(-1)
+        greedy = self.network.advantage(state).argmax(-1)  # The value head favours no action.
         explore = torch.rand(greedy.shape, device=greedy.device) < self.epsilon
         action = torch.where(explore, torch.randint_like(greedy, self.network.num_actions), greedy)
         if self.one_hot:

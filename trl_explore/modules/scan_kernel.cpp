@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 namespace {
@@ -18,6 +19,13 @@ typedef int32_t IntVec __attribute__((vector_size(4 * LANES)));
 
 inline Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 inline void store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
+
+// Zeroed floats that begin on a vector's boundary.
+struct Scratch {
+  std::vector<Vec> vectors;
+  explicit Scratch(int64_t floats) : vectors((floats + LANES - 1) / LANES) {}
+  float* data() { return reinterpret_cast<float*>(vectors.data()); }
+};
 
 // exp(y) = 2^n exp(f), with |f| <= ln(2) / 2 and a Taylor series that is exact to float32 there.
 inline Vec sigmoid(Vec x) {
@@ -62,17 +70,28 @@ void share_rows(int64_t rows, int64_t threads, Work work) {
 
 }  // namespace
 
-// weight is [size / LANES, features + size, 3, LANES]: all that eight units need, side by side.
 // gates may be null, when no backward pass will follow.
 extern "C" void forward(
     int64_t threads, int64_t rows, int64_t steps, int64_t size, int64_t features,
-    const float* inputs, const float* state, const bool* starts, const float* weight,
-    const float* bias_ih, const float* bias_hh, float* states, float* gates) {
+    const float* inputs, const float* state, const bool* starts, const float* weight_ih,
+    const float* weight_hh, const float* bias_ih, const float* bias_hh, float* states, float* gates) {
+  // The weights as [size / LANES, features + size, 3, LANES]: all that eight units need, in a row.
+  const int64_t width = features + size;
+  const auto packed = std::unique_ptr<Vec[]>(new Vec[size / LANES * width * 3]);
+  float* const weight = reinterpret_cast<float*>(packed.get());
+#pragma omp parallel for num_threads(threads)
+  for (int64_t unit = 0; unit < size; ++unit)
+    for (int64_t j = 0; j < 3; ++j) {
+      float* out = weight + (unit / LANES * width * 3 + j) * LANES + unit % LANES;
+      const int64_t row = j * size + unit;
+      for (int64_t k = 0; k < features; ++k, out += 3 * LANES) *out = weight_ih[row * features + k];
+      for (int64_t k = 0; k < size; ++k, out += 3 * LANES) *out = weight_hh[row * size + k];
+    }
+
   share_rows(rows, threads, [=](int64_t first, int64_t count, int64_t padded) {
     // A row of `given` is an input and the state before it. A row of `sums` is the two gates'
     // sums, then the state's and the input's share of the candidate.
-    const int64_t width = features + size;
-    std::vector<float> given_rows(padded * width), sum_rows(padded * 4 * size);
+    Scratch given_rows(padded * width), sum_rows(padded * 4 * size);
     float *const given = given_rows.data(), *const sums = sum_rows.data();
     for (int64_t t = 0; t < steps; ++t) {
       for (int64_t i = 0; i < count; ++i) {
@@ -122,7 +141,7 @@ extern "C" void backward(
     const float* weight, float* grad_state, float* grad_gates) {
   share_rows(rows, threads, [=](int64_t first, int64_t count, int64_t padded) {
     // `carried` is the gradient that later steps pass to the state, and `slopes` that of the gates.
-    std::vector<float> carried_rows(padded * size), slope_rows(padded * 4 * size);
+    Scratch carried_rows(padded * size), slope_rows(padded * 4 * size);
     float *const carried = carried_rows.data(), *const slopes = slope_rows.data();
     for (int64_t t = steps - 1; t >= 0; --t) {
       for (int64_t i = 0; i < count; ++i) {

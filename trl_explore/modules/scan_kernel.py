@@ -58,8 +58,7 @@ def forward(
 ) -> None:
     """As :func:`scan_loops.forward`."""
     rows, steps, size = states.shape
-    weight = torch.cat([weight_ih, weight_hh], dim=1).view(3, size // 8, 8, -1).permute(1, 3, 0, 2)
-    arrays = (inputs, state, starts, weight, bias_ih, bias_hh, states, gates)
+    arrays = (inputs, state, starts, weight_ih, weight_hh, bias_ih, bias_hh, states, gates)
     _call("forward", (rows, steps, size, inputs.shape[-1]), arrays)
 
 

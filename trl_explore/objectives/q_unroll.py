@@ -39,12 +39,14 @@ class QUnroll(nn.Module):
     def forward(self, window: Window) -> tuple[Tensor, Tensor]:
         """Return the Q-values of each step after the burn-in, and of the state that it led to."""
         network, burn_in, state = self.network, self.burn_in, window.state
-        if burn_in:
+        # Where no gradient is wanted anyway, the burn-in needs no scan of its own.
+        split = burn_in if torch.is_grad_enabled() else 0
+        if split:
             with torch.no_grad():
-                inputs = network.embed(*(value[:, :burn_in] for value in window.inputs))
-                state = network.gru.scan(inputs, state, window.starts[:, :burn_in])[:, -1]
-        inputs = network.embed(*(value[:, burn_in:] for value in window.inputs))
-        states = network.gru.scan(inputs, state, window.starts[:, burn_in:])
+                inputs = network.embed(*(value[:, :split] for value in window.inputs))
+                state = network.gru.scan(inputs, state, window.starts[:, :split])[:, -1]
+        inputs = network.embed(*(value[:, split:] for value in window.inputs))
+        states = network.gru.scan(inputs, state, window.starts[:, split:])[:, burn_in - split :]
         q_values = network.q_values(states)
 
         with torch.no_grad():
