@@ -10,7 +10,6 @@ from trl_explore.recipes.parts import blame, make_mix
 
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import ConvEncoder, RecurrentQNetwork, default_encoder, epsilon_ladder
-from trl_explore.modules.actors import MEMORY_KEYS
 from trl_explore.runs import Accelerator, SettingError
 from trl_explore.runs.resources import check_replay_fits
 from trl_explore.transforms import AgentMemory, IntrinsicReward
@@ -64,9 +63,9 @@ def make_buffer(
 ) -> SequenceReplayBuffer:
     replay = cfg.replay
     device = torch.device("cpu") if replay.on_cpu or replay.memmap_dir else env.device
-    state_keys = [*MEMORY_KEYS, *([] if bonus is None else bonus.state_keys)]
-    if cfg.learner.start_state == "zero":
-        state_keys = ["prev_action", "prev_reward"]
+    state_keys = ["prev_action", "prev_reward"]
+    if cfg.learner.start_state == "stored":
+        state_keys += ["recurrent_state", *([] if bonus is None else bonus.state_keys)]
     buffer = SequenceReplayBuffer(
         replay.capacity,
         burn_in=replay.burn_in,

@@ -45,7 +45,8 @@ inline Vec sigmoid(Vec x) {
 // sums[i] += row i @ weight, for rows `stride` apart and a weight of [depth, WIDTH * LANES].
 template <int WIDTH>
 __attribute__((always_inline)) inline void accumulate(
-    Vec (&sums)[TILE][WIDTH], const float* rows, int64_t stride, const float* weight, int64_t depth) {
+    Vec (&sums)[TILE][WIDTH], const float* rows, int64_t stride, const float* weight,
+    int64_t depth) {
   // Volatile, or the compiler reads each weight again for every row, and loads become the limit.
   auto* next = reinterpret_cast<const volatile UnalignedVec*>(weight);
   for (int64_t k = 0; k < depth; ++k) {
@@ -74,7 +75,8 @@ void share_rows(int64_t rows, int64_t threads, Work work) {
 extern "C" void forward(
     int64_t threads, int64_t rows, int64_t steps, int64_t size, int64_t features,
     const float* inputs, const float* state, const bool* starts, const float* weight_ih,
-    const float* weight_hh, const float* bias_ih, const float* bias_hh, float* states, float* gates) {
+    const float* weight_hh, const float* bias_ih, const float* bias_hh,
+    float* states, float* gates) {
   // The weights as [size / LANES, features + size, 3, LANES]: all that eight units need, in a row.
   const int64_t width = features + size;
   const auto packed = std::unique_ptr<Vec[]>(new Vec[size / LANES * width * 3]);
@@ -110,7 +112,8 @@ extern "C" void forward(
             store(out + (4 * i + 3) * size, tile[i][2]);
             tile[i][2] = Vec{};
           }
-          accumulate(tile, given + row * width + features, width, block + features * 3 * LANES, size);
+          block += features * 3 * LANES;
+          accumulate(tile, given + row * width + features, width, block, size);
           for (int i = 0; i < TILE; ++i)
             for (int j = 0; j < 3; ++j) store(out + (4 * i + j) * size, tile[i][j]);
         }
@@ -121,7 +124,8 @@ extern "C" void forward(
           store(gate + k, sigmoid(load(gate + k) + load(bias_ih + k) + load(bias_hh + k)));
         for (int64_t k = 0, third = 2 * size; k < size; k += LANES, third += LANES) {
           const Vec recalled = load(gate + third) + load(bias_hh + third);
-          const Vec sum = load(gate + third + size) + load(bias_ih + third) + load(gate + k) * recalled;
+          const Vec from_input = load(gate + third + size) + load(bias_ih + third);
+          const Vec sum = from_input + load(gate + k) * recalled;
           const Vec candidate = 2.0f * sigmoid(2.0f * sum) - 1.0f;  // tanh
           store(gate + third, recalled);
           store(gate + third + size, candidate);

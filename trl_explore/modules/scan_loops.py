@@ -2,7 +2,7 @@
 
 Only what is truly sequential is inside them: one matrix product a step, in each direction.
 ``gates`` is ``[B, T, 4 H]``: the reset gate, the update gate, the state's share of the candidate,
-and the candidate. ``grad_gates`` holds the gradients of the same four, before their sigmoid or tanh.
+and the candidate. ``grad_gates`` holds the same four's gradients, before any sigmoid or tanh.
 """
 
 import torch

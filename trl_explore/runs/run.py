@@ -65,7 +65,11 @@ class Run:
         self._logger = make_logger(config["logger"], self.folder, config)
         self._progress = Progress(config["total_frames"])
         self.say(f"Training on {accelerator.device}, into {self.folder}")
-        self._loop_began = self._loop_ended = time.perf_counter()
+        self._loop_began = self._loop_ended = self._clock()
+
+    def _clock(self) -> float:
+        """A time that stands still while compiling."""
+        return time.perf_counter() - self.accelerator.compile_seconds
 
     @property
     def fraction_done(self) -> float:
@@ -95,7 +99,7 @@ class Run:
     def tick(self) -> None:
         """End a turn of the loop: report and save, if either is due."""
         is_last = self.frames >= self.config["total_frames"]
-        self._loop_ended = time.perf_counter()
+        self._loop_ended = self._clock()
         if is_last or self._is_due("report_every", self._reported_at):
             self._report()
         if is_last or self._is_due("checkpoint_every", self._saved_at):
@@ -141,14 +145,12 @@ class Run:
         save_curves(self.folder / "curves.png", self._file.rows, self.name)
         if evaluation.pictures:
             save_gif(self.folder / "episode.gif", evaluation.pictures)
-        compile_seconds = self.accelerator.compile_seconds
         summary = {
             "format_version": FORMAT_VERSION,
             **self._counters(),
             "wall_seconds": time.perf_counter() - self.started,
-            "compile_seconds": compile_seconds,
-            "frames_per_second": self.frames
-            / (self._loop_ended - self._loop_began - compile_seconds),
+            "compile_seconds": self.accelerator.compile_seconds,
+            "frames_per_second": self.frames / (self._loop_ended - self._loop_began),
             "eval_return_mean": evaluation.returns.mean().item(),
             "eval_return_std": evaluation.returns.std(correction=0).item(),
             "eval_length_mean": evaluation.lengths.mean().item(),
