@@ -11,8 +11,13 @@
 
 namespace {
 
-constexpr int LANES = 8;  // Floats in a vector.
-constexpr int TILE = 4;   // Rows multiplied at once: with three vectors, 12 of AVX2's 16 registers.
+#ifdef __AVX512F__
+constexpr int LANES = 16;  // Floats in a vector.
+#else
+constexpr int LANES = 8;
+#endif
+// Rows multiplied at once. With three vectors each, they fill three quarters of the registers.
+constexpr int TILE = LANES / 2;
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t IntVec __attribute__((vector_size(4 * LANES)));
@@ -77,7 +82,7 @@ extern "C" void forward(
     const float* inputs, const float* state, const bool* starts, const float* weight_ih,
     const float* weight_hh, const float* bias_ih, const float* bias_hh,
     float* states, float* gates) {
-  // The weights as [size / LANES, features + size, 3, LANES]: all that eight units need, in a row.
+  // The weights as [size / LANES, features + size, 3, LANES]: all that LANES units need, in a row.
   const int64_t width = features + size;
   const auto packed = std::unique_ptr<Vec[]>(new Vec[size / LANES * width * 3]);
   float* const weight = reinterpret_cast<float*>(packed.get());
@@ -166,12 +171,12 @@ extern "C" void backward(
         }
         std::copy_n(slope, 4 * size, grad_gates + at * 4 * size);
       }
-      for (int64_t unit = 0; unit < size; unit += 2 * LANES)
+      for (int64_t unit = 0; unit < size; unit += 16)
         for (int64_t row = 0; row < padded; row += TILE) {
-          Vec tile[TILE][2] = {};
+          Vec tile[TILE][16 / LANES] = {};
           accumulate(tile, slopes + row * 4 * size, 4 * size, weight + unit * 3 * size, 3 * size);
           for (int i = 0; i < TILE; ++i)
-            for (int j = 0; j < 2; ++j) {
+            for (int j = 0; j < 16 / LANES; ++j) {
               float* out = carried + (row + i) * size + unit + j * LANES;
               store(out, load(out) + tile[i][j]);
             }
