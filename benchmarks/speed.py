@@ -1,6 +1,6 @@
 """Measure speed, alone on the machine, and write `benchmarks/results/speed_<device>/`.
 
-python benchmarks/speed.py [labyrinth] [atari] [scan] [replay]
+python benchmarks/speed.py [labyrinth] [atari] [scan] [replay] [saving]
 """
 
 import argparse
@@ -17,7 +17,7 @@ import torch
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from benchmarks import micro, records, tables
+from benchmarks import micro, records, saving, tables
 from trl_explore.runs.resources import keep_freed_memory
 
 
@@ -85,6 +85,7 @@ def atari(device: str) -> dict[str, Any]:
 
 def main() -> None:
     parts = {"labyrinth": labyrinth, "atari": atari, "scan": micro.scan, "replay": micro.replay}
+    parts["saving"] = saving.measure
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

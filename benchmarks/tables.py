@@ -73,6 +73,13 @@ def replay(device: str = "cpu") -> str:
     return markdown(["steps stored", "ms", "time"], rows)
 
 
+def saving(device: str = "cpu") -> str:
+    result = records.load(f"speed_{device}/saving")
+    sizes = [f"{result[key] / 1e9:.2f}" for key in ("file", "peak_before", "peak_after")]
+    header = ["GB written", "peak GB before", "peak GB after", "seconds"]
+    return markdown(header, [[*sizes, f"{result['seconds']:.0f}"]])
+
+
 def _runs(name: str) -> list[dict[str, Any]]:
     files = sorted((records.RESULTS / "learning").glob(f"{name}_seed*.json"))
     return [records.load(f"learning/{file.stem}") for file in files]
@@ -130,7 +137,7 @@ def plot(path: Path) -> None:
 
 def filled(text: str) -> str:
     """Return ``text`` with each ``<!-- table: NAME -->`` block rewritten from the results."""
-    makers: list[Callable[[], str]] = [learning, labyrinth, atari, scan, replay]
+    makers: list[Callable[[], str]] = [learning, labyrinth, atari, scan, replay, saving]
     for make in makers:
         opening = f"<!-- table: {make.__name__} -->"
         text = re.sub(rf"{opening}\n(\|.*\n)*", f"{opening}\n{make()}\n", text)

@@ -1,19 +1,47 @@
-"""The ``trl-explore`` command."""
+"""The ``trl-explore`` command. It imports nothing heavy until it has work to do."""
 
-import runpy
+import importlib
 import sys
 
-RECIPES = {"r2d2_curiosity": "R2D2 with latent-world-model curiosity"}
+from trl_explore.recipes.catalog import RECIPES, recipe_module
+
+_TOOLS = {
+    "evaluate": "score a run's agent, and draw its episodes",
+    "report": "compare runs in one HTML page",
+}
 
 
 def main() -> None:
-    name = sys.argv[1] if len(sys.argv) > 1 else "--help"
-    if name in RECIPES:
-        del sys.argv[1]
-        runpy.run_module(f"trl_explore.recipes.{name}", run_name="__main__", alter_sys=True)
-    elif name in ("-h", "--help"):
-        print("Usage: trl-explore RECIPE [key=value ...]\n")
-        for recipe, summary in RECIPES.items():
-            print(f"  {recipe}  {summary}")
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help"):
+        print(_usage())
+    elif name in RECIPES or name in _TOOLS:
+        try:
+            _run(name, arguments)
+        except KeyboardInterrupt:  # While torch loads.
+            sys.exit(130)
     else:
-        sys.exit(f"There is no recipe {name!r}: choose from {', '.join(RECIPES)}.")
+        sys.exit(f"There is no command {name!r}: choose from {', '.join([*RECIPES, *_TOOLS])}.")
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    from trl_explore.recipes.launch import launch, without_traceback
+
+    if name in RECIPES:
+        launch(name, recipe_module(name).train, arguments)
+    else:
+        with without_traceback():
+            getattr(importlib.import_module("trl_explore.recipes.tools"), name)(arguments)
+
+
+def _usage() -> str:
+    width = max(map(len, [*RECIPES, *_TOOLS]))
+    recipes, tools = (
+        "\n".join(f"  {name:{width}}  {purpose}" for name, purpose in commands.items())
+        for commands in (RECIPES, _TOOLS)
+    )
+    return (
+        f"Train: trl-explore RECIPE [key=value ...]\n{recipes}\n\n"
+        f"Use runs: trl-explore TOOL RUN ...\n{tools}\n\n"
+        "Add --help to any of them."
+    )

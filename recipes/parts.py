@@ -1,12 +1,16 @@
 """What any recipe makes from the shared keys: its set-up, env, bonus and collector."""
 
 import math
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium.error import Error as GymnasiumError
+from torch import nn
 from torchrl.collectors import Collector
 from torchrl.envs import CatFrames, EnvBase
 from trl_explore.recipes.configs.common import (
@@ -20,9 +24,11 @@ from trl_explore.recipes.configs.common import (
 
 from trl_explore.envs import Atari, GymVectorEnv, Labyrinth
 from trl_explore.modules import ConvEncoder, default_encoder
-from trl_explore.runs import Accelerator, SettingError
+from trl_explore.runs import Accelerator, RunError, SettingError
+from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.compiling import Step
 from trl_explore.runs.resources import choose_device, keep_freed_memory
+from trl_explore.runs.weights import warm_start
 from trl_explore.transforms import (
     IntrinsicReward,
     LatentWorldModelReward,
@@ -38,13 +44,20 @@ def blame(key: str) -> Iterator[None]:
     """Report a part's refusal as a mistake in ``key``."""
     try:
         yield
-    except (ValueError, GymnasiumError, ImportError) as error:
+    except (RunError, ValueError, GymnasiumError, ImportError) as error:
         raise SettingError(f"{key}: {str(error).strip()}") from error
 
 
+def seed_everything(seed: int) -> None:
+    """Our parts take their seeds from torch. A user's env may draw from the other two."""
+    torch.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
 def set_up(cfg: RunConfig) -> Accelerator:
-    """Seed torch, which seeds everything else, and choose the device."""
-    torch.manual_seed(cfg.seed)
+    """Seed the run, and choose its device."""
+    seed_everything(cfg.seed)
     keep_freed_memory()
     if cfg.threads is not None:
         torch.set_num_threads(cfg.threads)
@@ -116,6 +129,20 @@ def make_mix(cfg: RunConfig, bonus: IntrinsicReward | None) -> MixRewards:
     streams = ["reward"] if bonus is None else ["reward", bonus.out_key]
     clip = cfg.env.clip_reward
     return MixRewards(streams, clip_streams=None if clip is None else {"reward": clip})
+
+
+def init_networks(cfg: RunConfig, networks: nn.ModuleDict) -> list[str]:
+    """Load the networks that ``init_from`` offers, and return their names.
+
+    Call it before making a loss, which copies its target network from these.
+    """
+    if cfg.init_from is None or (cfg.resume and Checkpoints(Path(cfg.resume).expanduser()).paths()):
+        return []
+    names = cfg.init_networks
+    if names is not None:
+        names = [str(name) for name in (names if isinstance(names, list) else [names])]
+    with blame(f"init_from={cfg.init_from}"):
+        return warm_start(networks, Path(cfg.init_from).expanduser(), names)
 
 
 def make_collector(env: EnvBase, policy: Step, steps: int, total_frames: int) -> Collector:

@@ -15,34 +15,36 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 from torchrl.objectives import SoftUpdate
-from trl_explore.recipes.configs.r2d2 import R2D2Config
+from trl_explore.recipes.configs.r2d2 import R2D2Config as Config
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import make_bonus, make_collector, make_env, make_mix, set_up
+from trl_explore.recipes.parts import init_networks, make_collector, make_env, make_mix, set_up
 from trl_explore.recipes.r2d2_parts import (
+    make_agent,
     make_buffer,
     make_epsilon,
-    make_network,
+    make_networks,
     with_agent_inputs,
 )
 
 from trl_explore.modules import ConvEncoder, RecurrentQActor
 from trl_explore.objectives import IntrinsicLoss, R2D2Loss, WMSELoss
-from trl_explore.runs import Optimizer, Run, evaluate
+from trl_explore.runs import Optimizer, Pace, Run, say
 
 NAME = "r2d2_curiosity"
 
 
-def train(cfg: R2D2Config) -> dict[str, Any]:
+def train(cfg: Config) -> dict[str, Any]:
     started, fast = time.perf_counter(), set_up(cfg)
     learner, replay, device = cfg.learner, cfg.replay, fast.device
 
     # The env and the networks.
     env = make_env(cfg, device)
-    network = make_network(cfg, env)
-    start_state = "stored" if learner.start_state == "stored" else "initial"
-    bonus = make_bonus(cfg.bonus, cfg.encoder, env, start_state=start_state)
+    networks = make_networks(cfg, env, standardize=cfg.network.standardize)
+    network, bonus = networks["q_network"], getattr(networks, "bonus", None)
     env = with_agent_inputs(cfg, env, bonus, fast)
-    actor = RecurrentQActor(network, torch.ones(cfg.env.num_envs))  # Random in the warm-up.
+    actor = RecurrentQActor(network, make_epsilon(cfg))
+    if "q_network" not in init_networks(cfg, networks):
+        actor.epsilon.fill_(1)  # An untrained agent plays at random in the warm-up.
 
     # The losses.
     q_loss = R2D2Loss(
@@ -56,11 +58,10 @@ def train(cfg: R2D2Config) -> dict[str, Any]:
     )
     q_loss.set_keys(reward="total_reward")
     mix = make_mix(cfg, bonus).to(device)
-    networks: dict[str, nn.Module] = {"q_network": network}
     rates: dict[nn.Module, float] = {network: learner.lr}
     bonus_loss = encoder_loss = None
     if bonus is not None:
-        networks["bonus"], rates[bonus.predictor] = bonus, cfg.bonus.lr
+        rates[bonus.predictor] = cfg.bonus.lr
         bonus_loss = IntrinsicLoss(bonus, burn_in=replay.burn_in, rescore=True)
         if isinstance(bonus.encoder, ConvEncoder) and cfg.encoder.name == "wmse":
             rates[bonus.encoder] = cfg.encoder.lr
@@ -78,15 +79,14 @@ def train(cfg: R2D2Config) -> dict[str, Any]:
     # Replay, the collector and the run's folder.
     buffer = make_buffer(cfg, env, bonus)
     collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
-    run = Run(
-        NAME,
-        asdict(cfg),
-        fast,
-        networks,
-        {"optimizer": optimizer, "target_network": q_loss.target_network_params},
-        frames_per_step=env.frames_per_step,
-        started=started,
-    )
+    pace = Pace(replay.warmup_frames, learner.frames_per_update)
+    state = {
+        "optimizer": optimizer,
+        "target_network": q_loss.target_network_params,
+        "epsilon": actor.epsilon,
+        "replay": buffer,
+    }
+    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
     def train_encoder(updates: int) -> None:
         if update_encoder is not None:
@@ -102,44 +102,45 @@ def train(cfg: R2D2Config) -> dict[str, Any]:
                 batch = buffer.sample_sequences(
                     cfg.bonus.pretrain_batch_size, cfg.bonus.pretrain_length
                 )
-                optimizer.minimize(loss(batch.to(device))["loss_world_model"])
+                optimizer.minimize(run.checked(loss(batch.to(device)))["loss_world_model"])
 
     @torch.no_grad()
     def prioritize(windows: Tensor) -> None:
         """Give new windows their own TD error, by the same rule as after an update."""
         if replay.alpha and len(windows):
             for index in windows.split(4 * replay.batch_size):
-                buffer.update_priority(index, objective(buffer[index].to(device))["td_error"][:, 0])
+                results = run.checked(objective(buffer[index].to(device)))
+                buffer.update_priority(index, results["td_error"][:, 0])
+
+    def learn() -> None:
+        batch = buffer.sample()
+        results = update(batch)
+        run.log(results)
+        if replay.alpha:
+            buffer.update_priority(batch["index"][:, 0], results["td_error"][:, 0])
+        if run.updates % cfg.encoder.update_every == 0:
+            train_encoder(1)
+        run.updates += 1
 
     # The loop.
-    for rollout in collector:
-        run.collected(rollout)
-        new_windows = buffer.extend(rollout)
-        if run.frames >= replay.warmup_frames:
-            if run.updates == 0:
-                run.say("The warm-up is over. Pretraining, and starting to learn.")
-                train_encoder(cfg.encoder.pretrain_updates)
-                pretrain_predictor(cfg.bonus.pretrain_updates)
-                actor.epsilon.copy_(make_epsilon(cfg))
-                new_windows = buffer.indices()
-            prioritize(new_windows)
-            optimizer.decay(1 - (1 - learner.final_lr_factor) * run.fraction_done)
-            while run.updates <= (run.frames - replay.warmup_frames) / learner.frames_per_update:
-                batch = buffer.sample()
-                results = update(batch)
-                run.log(results)
-                if replay.alpha:
-                    buffer.update_priority(batch["index"][:, 0], results["td_error"][:, 0])
-                if run.updates % cfg.encoder.update_every == 0:
-                    train_encoder(1)
-                run.updates += 1
-        run.tick()
-    collector.shutdown()
-
-    eval_env = with_agent_inputs(cfg, make_env(cfg, device, for_eval=True), bonus)
-    evaluation = evaluate(eval_env, RecurrentQActor(network, cfg.eval.epsilon), cfg.eval.episodes)
-    eval_env.close()
-    return run.finish(evaluation)
+    with run:
+        for rollout in collector:
+            run.collected(rollout)
+            new_windows, stored = buffer.extend(rollout), buffer.write_count
+            if stored >= replay.warmup_frames:
+                if run.updates == 0:
+                    say("The warm-up is over. Pretraining, and starting to learn.")
+                    train_encoder(cfg.encoder.pretrain_updates)
+                    pretrain_predictor(cfg.bonus.pretrain_updates)
+                    actor.epsilon.copy_(make_epsilon(cfg))
+                was_warm = stored - rollout.numel() >= replay.warmup_frames
+                prioritize(new_windows if was_warm else buffer.indices())
+                optimizer.decay(1 - (1 - learner.final_lr_factor) * run.fraction_done)
+                for _ in range(pace.updates_due(stored, rollout.numel())):
+                    learn()
+            run.tick()
+        collector.shutdown()
+        return run.finish(make_agent(cfg, device, networks))
 
 
 if __name__ == "__main__":

@@ -1,21 +1,39 @@
 """The R2D2 recipe's network, env inputs, exploration and replay, made from its config."""
 
+import functools
 import math
+from typing import Any
 
 import torch
+from torch import nn
 from torchrl.data import Categorical
 from torchrl.envs import EnvBase
 from trl_explore.recipes.configs.r2d2 import R2D2Config
-from trl_explore.recipes.parts import blame, make_mix
+from trl_explore.recipes.parts import blame, make_bonus, make_env, make_mix
 
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.modules import ConvEncoder, RecurrentQNetwork, default_encoder, epsilon_ladder
-from trl_explore.runs import Accelerator, SettingError
+from trl_explore.modules import (
+    ConvEncoder,
+    RecurrentQActor,
+    RecurrentQNetwork,
+    default_encoder,
+    epsilon_ladder,
+)
+from trl_explore.runs import Accelerator, Agent, SettingError
 from trl_explore.runs.resources import check_replay_fits
 from trl_explore.transforms import AgentMemory, IntrinsicReward
 
 
-def make_network(cfg: R2D2Config, env: EnvBase) -> RecurrentQNetwork:
+def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> nn.ModuleDict:
+    """Return ``q_network``, and ``bonus`` unless this is the control."""
+    networks = nn.ModuleDict({"q_network": _make_q_network(cfg, env, standardize=standardize)})
+    start_state = "stored" if cfg.learner.start_state == "stored" else "initial"
+    if (bonus := make_bonus(cfg.bonus, cfg.encoder, env, start_state=start_state)) is not None:
+        networks["bonus"] = bonus
+    return networks
+
+
+def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> RecurrentQNetwork:
     actions, sizes = env.action_spec_unbatched, cfg.network
     if not isinstance(actions, Categorical):
         raise SettingError(
@@ -25,7 +43,7 @@ def make_network(cfg: R2D2Config, env: EnvBase) -> RecurrentQNetwork:
         spec = env.full_observation_spec_unbatched["observation"]
         encoder = default_encoder(spec, sizes.input_size, sizes.layers).to(env.device)
     sees_images = isinstance(encoder, ConvEncoder)
-    if isinstance(encoder, ConvEncoder) and sizes.standardize:
+    if isinstance(encoder, ConvEncoder) and standardize:
         play = env.rollout(math.ceil(1024 / cfg.env.num_envs), break_when_any_done=False)
         encoder.standardize_on(play["observation"])
     return RecurrentQNetwork(
@@ -49,6 +67,15 @@ def with_agent_inputs(
         env = env.append_transform(acting_bonus)
     env = env.append_transform(make_mix(cfg, bonus))
     return env.append_transform(AgentMemory(cfg.network.hidden_size, reward_key="total_reward"))
+
+
+def make_agent(cfg: R2D2Config, device: torch.device, networks: Any = None) -> Agent:
+    """Return the agent that evaluation plays. Without ``networks`` it gets untrained ones."""
+    env = make_env(cfg, device, for_eval=True)
+    networks = networks or make_networks(cfg, env, standardize=False)
+    attach = functools.partial(with_agent_inputs, cfg, bonus=getattr(networks, "bonus", None))
+    policy = RecurrentQActor(networks["q_network"], cfg.eval.epsilon)
+    return Agent(policy, attach(env), networks, attach)
 
 
 def make_epsilon(cfg: R2D2Config) -> torch.Tensor:

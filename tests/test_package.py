@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import tables
+from tests.recipes.driving import run
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,8 +23,11 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before})
     assert set(result.stdout.split()) <= {"trl_explore", "torch", *sys.stdlib_module_names}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/bonuses.md", "docs/r2d2.md"])
-def test_the_manuals_examples_run(page):
+@pytest.mark.parametrize("page", ["README.md", "docs/bonuses.md", "docs/r2d2.md", "docs/runs.md"])
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if page == "docs/runs.md":
+        run("runs/maze")
     blocks = [part.split("```")[0] for part in (ROOT / page).read_text().split("```python")[1:]]
     assert blocks
     exec("\n".join(blocks), {})

@@ -1,5 +1,8 @@
 """Small Gymnasium envs whose every step is known. `tests.toy_envs:Name-v0` loads one."""
 
+import random
+import threading
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -58,6 +61,40 @@ class Recall(gymnasium.Env):
         return np.array([0, 0, self.t == 3], np.float32), reward, self.t == 4, False, {}
 
 
+class Pixels(gymnasium.Env):
+    """Noise images and rewards from the global generators, as careless envs draw them."""
+
+    observation_space = spaces.Box(0, 255, (40, 40, 3), np.uint8)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.random.randint(256, size=(40, 40, 3), dtype=np.uint8), {}
+
+    def step(self, action):
+        return self.reset()[0], random.random() * action, random.random() < 0.1, False, {}
+
+
+class Forgetful(Counter, gymnasium.utils.EzPickle):
+    """Its pickle loads and steps, but as a new env, like MuJoCo's."""
+
+    def __init__(self):
+        Counter.__init__(self)
+        gymnasium.utils.EzPickle.__init__(self)
+        self.t = 0
+
+
+class Locked(Counter):
+    """Cannot be pickled."""
+
+    def __init__(self):
+        super().__init__()
+        self.lock = threading.Lock()
+
+
 if "Recall-v0" not in gymnasium.registry:
     gymnasium.register("Recall-v0", Recall)
+    gymnasium.register("Pixels-v0", Pixels)
+    gymnasium.register("Forgetful-v0", Forgetful)
+    gymnasium.register("Locked-v0", Locked)
     gymnasium.register("Endless-v0", Counter)

@@ -1,13 +1,14 @@
 """The keys that every recipe has."""
 
 from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
-from hydra.core.config_store import ConfigStore
-from omegaconf import MISSING, OmegaConf
-from trl_explore.recipes.configs.settings import Count, count, setting
+from omegaconf import MISSING
+from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 
 from trl_explore.modules.encoders import NATURE_LAYERS
-from trl_explore.runs.metrics import LOGGERS
+from trl_explore.runs import SettingError
+from trl_explore.runs.loggers import LOGGERS
 
 NATURE_CNN = [list(layer) for layer in NATURE_LAYERS]
 
@@ -79,9 +80,9 @@ class EncoderConfig:
 
 @dataclass
 class EvalConfig:
-    episodes: int = setting(32, "fresh episodes played with the final weights", low=1)
-    epsilon: float = setting(0.01, "chance of a random action", low=0, high=1)
-    max_steps: int | None = setting(None, "time limit; null: the env's own, or else 27,000", low=1)
+    episodes: int = free_setting(32, "fresh episodes played with the final weights", low=1)
+    epsilon: float = free_setting(0.01, "chance of a random action", low=0, high=1)
+    max_steps: int | None = free_setting(None, "time limit; null: the env's, or 27,000", low=1)
 
 
 @dataclass
@@ -91,35 +92,33 @@ class PresetConfig:
 
 @dataclass
 class RunConfig:
+    # What `preset=`, `env=` and the like choose from. A recipe adds its own.
+    GROUPS: ClassVar[dict[str, dict[str, Any]]] = {
+        "preset": {name: PresetConfig(name) for name in ("default", "paper", "smoke")},
+        "env": {"labyrinth": LabyrinthConfig(), "atari": AtariConfig(), "gym": GymConfig()},
+    }
+
     preset: PresetConfig = field(default_factory=PresetConfig)
-    total_frames: Count = count(100_000, "agent steps, summed over envs")
+    total_frames: Count = count(100_000, "agent steps, summed over envs", resumable=True)
     seed: int = setting(0, "fixes the whole run", low=0, high=2**62)
-    device: str = setting("auto", "auto, cpu, cuda or cuda:N")
-    compile: bool = setting(True, "compile the update; on CUDA, also use CUDA graphs")
-    cuda_graphs: bool | None = setting(None, "null: as compile says")
-    bf16: bool = setting(False, "run updates under bfloat16 autocast")
-    threads: int | None = setting(None, "CPU threads; null: torch's choice", low=1, high=4096)
+    device: str = free_setting("auto", "auto, cpu, cuda or cuda:N")
+    compile: bool = free_setting(True, "compile the update; on CUDA, also use CUDA graphs")
+    cuda_graphs: bool | None = free_setting(None, "null: as compile says")
+    bf16: bool = free_setting(False, "run updates under bfloat16 autocast")
+    threads: int | None = free_setting(None, "CPU threads; null: torch's choice", low=1, high=4096)
     out: str | None = setting(None, "the run folder; null: a new one under runs/")
-    report_every: Count = count(10_000, "frames between rows of metrics.csv")
-    checkpoint_every: Count = count(100_000, "frames between checkpoints")
-    logger: str = setting("csv", "where figures go, besides metrics.csv", choices=LOGGERS)
+    resume: str | None = setting(None, "a run folder to continue, with its saved config")
+    init_from: str | None = setting(None, "a run folder whose networks a new run begins with")
+    init_networks: Any = setting(None, "which of them, such as [bonus.encoder]; null: all")
+    report_every: Count = count(10_000, "frames between rows of metrics.csv", resumable=True)
+    checkpoint_every: Count = count(100_000, "frames between checkpoints", resumable=True)
+    checkpoint_keep: int = free_setting(2, "checkpoints kept", low=1)
+    checkpoint_replay: bool = free_setting(True, "save replay too, which an exact resume needs")
+    logger: str = free_setting("csv", "where figures go, besides metrics.csv", choices=LOGGERS)
     env: EnvConfig = MISSING
     eval: EvalConfig = field(default_factory=EvalConfig)
 
-
-_GROUPS: dict[str, dict[str, object]] = {
-    "preset": {name: PresetConfig(name) for name in ("default", "paper", "smoke")},
-    "env": {"labyrinth": LabyrinthConfig, "atari": AtariConfig, "gym": GymConfig},
-    "bonus": {name: BonusConfig(name) for name in ("lwm", "none")},
-    "encoder": {name: EncoderConfig(name) for name in ("wmse", "random")},
-}
-for _group, _options in _GROUPS.items():
-    for _name, _node in _options.items():
-        ConfigStore.instance().store(group=_group, name=_name, node=_node)
-
-# ${if_above:x,limit,a,b} is a if x > limit, and b otherwise.
-OmegaConf.register_new_resolver(
-    "if_above",
-    lambda value, limit, above, otherwise: above if value > limit else otherwise,
-    replace=True,
-)
+    def check_together(self) -> None:
+        """Refuse settings that are each allowed, but cannot work with one another."""
+        if self.init_networks is not None and (self.init_from is None or not self.init_networks):
+            raise SettingError("init_networks needs init_from=RUN, and at least one name.")

@@ -1,11 +1,11 @@
 """The keys of the R2D2 recipe."""
 
 from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
-from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 from trl_explore.recipes.configs.common import NATURE_CNN, BonusConfig, EncoderConfig, RunConfig
-from trl_explore.recipes.configs.settings import Count, count, setting
+from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 
 from trl_explore.runs.errors import SettingError
 
@@ -36,8 +36,8 @@ class ReplayConfig:
     batch_size: int = setting(32, "windows in a batch", low=1)
     alpha: float = setting(0.9, "priority exponent; 0: uniform replay", low=0)
     beta: float = setting(0.6, "importance exponent", low=0, high=1)
-    on_cpu: bool = setting(False, "keep replay in main memory when training on a GPU")
-    memmap_dir: str | None = setting(None, "keep replay in memory-mapped files in this folder")
+    on_cpu: bool = free_setting(False, "keep replay in main memory when training on a GPU")
+    memmap_dir: str | None = free_setting(None, "keep replay in memory-mapped files in this folder")
 
 
 @dataclass
@@ -58,6 +58,11 @@ class LearnerConfig:
 
 @dataclass
 class R2D2Config(RunConfig):
+    GROUPS: ClassVar[dict[str, dict[str, Any]]] = RunConfig.GROUPS | {
+        "bonus": {name: BonusConfig(name) for name in ("lwm", "none")},
+        "encoder": {name: EncoderConfig(name) for name in ("wmse", "random")},
+    }
+
     network: NetworkConfig = field(default_factory=NetworkConfig)
     actor: ActorConfig = field(default_factory=ActorConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
@@ -70,7 +75,7 @@ class R2D2Config(RunConfig):
         return self.replay.burn_in + self.replay.unroll + self.learner.n_step - 1
 
     def check_together(self) -> None:
-        """Refuse settings that are each allowed, but cannot work with one another."""
+        super().check_together()
         envs, replay = self.env.num_envs, self.replay
         lengths = {"replay.burn_in + replay.unroll + learner.n_step - 1": self.window}
         if self.bonus.name != "none" and self.bonus.pretrain_updates:
@@ -91,6 +96,3 @@ class R2D2Config(RunConfig):
                 f"total_frames={self.total_frames} would end inside the warm-up: raise it, or "
                 f"lower replay.warmup_frames={replay.warmup_frames}."
             )
-
-
-ConfigStore.instance().store(name="r2d2_schema", node=R2D2Config)

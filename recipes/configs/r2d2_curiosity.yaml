@@ -1,12 +1,13 @@
 # The keys and their meanings are in common.py and r2d2.py. Later entries win.
 defaults:
-  - r2d2_schema
+  - r2d2_curiosity_schema
   - quiet_hydra
   - preset: default
   - env: labyrinth
   - bonus: lwm
   - encoder: wmse
   - r2d2_curiosity@_global_: ${env}_${preset}
+  - saved@_global_: null  # A resumed run's config.
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
   - _self_

@@ -1,6 +1,7 @@
 """Declaring a config key with its meaning and its allowed values, and checking those."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,18 +24,26 @@ def setting(
     high: float | None = None,
     choices: Sequence[str] | None = None,
     whole: bool = False,
+    resumable: bool = False,
 ) -> Any:
-    """Declare a key. ``low`` and ``high`` are allowed values, and ``above`` is not."""
+    """Declare a key. ``low`` and ``high`` are allowed values, and ``above`` is not.
+
+    A ``resumable`` key may change when a run is resumed.
+    """
     rules = {"low": low, "above": above, "high": high, "choices": choices, "whole": whole}
-    metadata = {"meaning": meaning, **rules}
+    metadata = {"meaning": meaning, "resumable": resumable, **rules}
     if isinstance(default, list):
         return dataclasses.field(default_factory=lambda: list(default), metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def count(default: int, meaning: str, *, low: int = 1) -> Any:
+def count(default: int, meaning: str, *, low: int = 1, resumable: bool = False) -> Any:
     """Declare a :data:`Count`."""
-    return setting(default, meaning, low=low, high=10**12, whole=True)
+    return setting(default, meaning, low=low, high=10**12, whole=True, resumable=resumable)
+
+
+# A key that leaves what is learned alone, so that a resumed run may change it.
+free_setting = functools.partial(setting, resumable=True)
 
 
 def walk(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasses.Field]]:
@@ -63,6 +72,8 @@ def check(config: Any) -> None:
 def _unmet_demand(value: Any, rules: Any) -> str | None:
     if rules["choices"] is not None and value not in rules["choices"]:
         return "one of " + ", ".join(rules["choices"])
+    if value == "":
+        return "some text"
     if isinstance(value, float) and not math.isfinite(value):
         return "finite"
     if rules["whole"] and value != int(value):

@@ -226,6 +226,15 @@ def test_a_restored_buffer_goes_on_as_the_original(tmp_path, on_disk):
     assert_close(*samples, rtol=0, atol=0)
 
 
+def test_saving_copies_no_steps_and_writes_only_those_that_are_there(tmp_path):
+    buffer = filled(tagged_stream([[7]] * 2, 20), 10**6, unroll=10**3)
+    streams = buffer.storage.streams
+    (saved,) = streams.state_dict()["observations"]
+    assert saved["frames"].data_ptr() == streams.observations["observation"].frames.data_ptr()
+    torch.save(streams.state_dict(), tmp_path / "streams.pt")
+    assert (tmp_path / "streams.pt").stat().st_size < 10_000
+
+
 def test_an_emptied_buffer_takes_a_new_stream():
     buffer = filled(tagged_stream([[5]] * 2, 50), 60, unroll=4)
     buffer.empty()

@@ -11,21 +11,13 @@ import yaml
 from PIL import Image
 from trl_explore.recipes import parts
 from trl_explore.recipes.launch import load_config
-from trl_explore.recipes.r2d2_curiosity import NAME, train
+from trl_explore.recipes.r2d2_curiosity import NAME
 
+from tests.recipes.driving import run, weights
 from trl_explore.objectives import R2D2Loss
 from trl_explore.runs import Accelerator, SettingError
 
 SCRIPT = Path(__file__).parents[2] / "recipes" / f"{NAME}.py"
-
-
-def run(folder, *overrides, preset="smoke", device="cpu"):
-    common = [f"preset={preset}", f"device={device}", f"out='{folder}'"]
-    return train(load_config(NAME, [*common, *overrides]))
-
-
-def weights(folder):
-    return torch.load(folder / "weights.pt", weights_only=True)
 
 
 def test_the_script_leaves_every_file(tmp_path):
@@ -55,9 +47,8 @@ def test_the_script_leaves_every_file(tmp_path):
     assert counts == [1, 480, 12, 4]
     assert summary["eval_return_mean"] == -summary["eval_length_mean"]
     assert {name.split(".")[0] for name in weights(folder)} == {"q_network", "bonus"}
-    checkpoint = torch.load(folder / "checkpoints" / "latest.pt", weights_only=True)
-    assert checkpoint["frames"] == 480 and checkpoint["optimizer"]["state"]
-    assert checkpoint["target_network"]
+    assert len(list((folder / "checkpoints").iterdir())) == 2
+    assert Image.open(folder / "episode.png").width > 500
     assert Image.open(folder / "curves.png").width > 500
     assert Image.open(folder / "episode.gif").is_animated
 
@@ -94,7 +85,8 @@ def test_the_update_is_one_graph_that_never_recompiles(tmp_path, monkeypatch, ov
 def test_one_seed_gives_one_result_wherever_replay_lives_and_however_often_it_reports(
     tmp_path, env
 ):
-    variants = [[], [f"replay.memmap_dir='{tmp_path}'", "report_every=16"], ["seed=1"]]
+    often = ["report_every=16", "checkpoint_every=64", "eval.episodes=2"]
+    variants = [[], [f"replay.memmap_dir='{tmp_path}'", *often], ["seed=1"]]
     for place, overrides in enumerate(variants):
         run(tmp_path / str(place), f"env={env}", *overrides)
     first, again, other = (weights(tmp_path / str(place)) for place in range(3))
@@ -131,7 +123,12 @@ def test_only_an_agent_with_memory_recalls_a_cue(tmp_path, monkeypatch, remember
     task = "env=gym env.id=tests.toy_envs:Recall-v0 env.num_envs=16 bonus=none eval.episodes=200"
     budget = "total_frames=6000 replay.capacity=3000 replay.warmup_frames=500 learner.lr=1e-2"
     summary = run(
-        tmp_path, *task.split(), *budget.split(), "replay.batch_size=16", "report_every=1e4"
+        tmp_path,
+        *task.split(),
+        *budget.split(),
+        "replay.batch_size=16",
+        "report_every=1e4",
+        "checkpoint_every=1e4",
     )
     assert summary["eval_return_mean"] == pytest.approx(1.0 if remembers else 0.5, abs=0.12)
 
@@ -168,30 +165,6 @@ def test_a_mistake_is_refused_by_name_before_anything_is_written(tmp_path, overr
     with pytest.raises(SettingError, match=message):
         run(tmp_path / "run", *overrides.split())
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(
-    ("mistake", "named"),
-    [("env.size=0", "env.size"), ("learner.gama=1", "gama"), ("env=maze", "maze")],
-)
-def test_the_command_shows_a_mistake_without_a_traceback(tmp_path, mistake, named):
-    command = [Path(sys.executable).with_name("trl-explore"), NAME, mistake]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 1 and named in result.stderr and "Traceback" not in result.stderr
-
-
-@pytest.mark.parametrize("alpha", [0, 0.9])
-def test_a_run_that_diverges_stops_and_names_the_loss(tmp_path, alpha):
-    with pytest.raises(SettingError, match=r"loss_q became (nan|inf)"):
-        run(tmp_path, "learner.lr=1e30", "learner.frames_per_update=4", f"replay.alpha={alpha}")
-    assert not (tmp_path / "weights.pt").exists()
-
-
-def test_another_runs_folder_is_never_overwritten(tmp_path):
-    (tmp_path / "weights.pt").write_text("precious")
-    with pytest.raises(SettingError, match="already holds files"):
-        run(tmp_path)
-    assert (tmp_path / "weights.pt").read_text() == "precious"
 
 
 @pytest.mark.parametrize("env", ["labyrinth", "atari", "gym"])

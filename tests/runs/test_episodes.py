@@ -20,4 +20,4 @@ def test_evaluation_does_not_favour_short_episodes():
     env = GymVectorEnv(SyncVectorEnv([functools.partial(Counter, length) for length in (1, 10)]))
     result = evaluate(env, env.rand_action, episodes=5)
     assert sorted(result.returns.tolist()) == sorted(result.lengths.tolist()) == [1, 1, 1, 10, 10]
-    assert result.pictures == []
+    assert result.first.pictures == []

@@ -76,9 +76,28 @@ class ObservationRing:
             self._newest(observations)[ended] = self.finals[numbers % len(self.finals)]
         return observations
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"frames": self.frames, "finals": self.finals}
+    def written(self, time: int, endings: int) -> dict[str, Any]:
+        """Return what ``time`` steps and ``endings`` episodes have written, without a copy."""
+        history = (self.stack - 1) * self.num_envs
+        return {
+            "frames": first_rows(self.frames, (time + 1) * self.num_envs),
+            "history": self.frames[len(self.frames) - history :].clone(),
+            "finals": first_rows(self.finals, endings),
+            "finals_size": len(self.finals),
+        }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.frames.copy_(state["frames"])
-        self.finals = self.allocate(state["finals"].shape, self.finals.dtype).copy_(state["finals"])
+    def load_written(self, state: dict[str, Any]) -> None:
+        self.frames[len(self.frames) - len(state["history"]) :] = state["history"]
+        fill_first_rows(self.frames, state["frames"])
+        shape = (state["finals_size"], *self.finals.shape[1:])
+        self.finals = self.allocate(shape, self.finals.dtype)
+        fill_first_rows(self.finals, state["finals"])
+
+
+def first_rows(tensor: Tensor, count: int) -> Tensor:
+    """Return a view that ``torch.save`` writes alone. For a plain slice it writes all rows."""
+    return torch.from_dlpack(tensor[:count]) if count else tensor[:0].clone()
+
+
+def fill_first_rows(tensor: Tensor, rows: Tensor) -> None:
+    tensor[: len(rows)].copy_(rows)

@@ -7,7 +7,12 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
-from trl_explore.data.observation_ring import Allocator, ObservationRing
+from trl_explore.data.observation_ring import (
+    Allocator,
+    ObservationRing,
+    fill_first_rows,
+    first_rows,
+)
 from trl_explore.transforms.keys import next_key
 
 DONE, TERMINATED, TRUNCATED = (next_key(flag) for flag in ("done", "terminated", "truncated"))
@@ -54,7 +59,7 @@ class Streams:
         self.time = self.endings = 0
 
     def tensors(self) -> list[Tensor]:
-        rings = [part for ring in self.observations.values() for part in ring.state_dict().values()]
+        rings = [part for ring in self.observations.values() for part in (ring.frames, ring.finals)]
         return [*rings, *self.columns.values(), *self._bookkeeping()]
 
     def _bookkeeping(self) -> list[Tensor]:
@@ -192,20 +197,22 @@ class Streams:
         return pairs
 
     def state_dict(self) -> dict[str, Any]:
+        """Only the filled part, so that an early checkpoint is small."""
+        rings, columns = self.observations.values(), [*self.columns.values(), *self._bookkeeping()]
         return {
             "time": self.time,
             "endings": self.endings,
-            "observations": [ring.state_dict() for ring in self.observations.values()],
-            "columns": [*self.columns.values(), *self._bookkeeping()],
+            "observations": [ring.written(self.time, self.endings) for ring in rings],
+            "columns": [first_rows(column, self.time * self.num_envs) for column in columns],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.time, self.endings = state["time"], state["endings"]
         for ring, saved in zip(self.observations.values(), state["observations"], strict=True):
-            ring.load_state_dict(saved)
+            ring.load_written(saved)
         columns = [*self.columns.values(), *self._bookkeeping()]
         for column, saved in zip(columns, state["columns"], strict=True):
-            column.copy_(saved)
+            fill_first_rows(column, saved)
 
 
 def _check_follows(key: NestedKey, promised: Tensor, given: Tensor, restarted: Tensor) -> None:

@@ -1,5 +1,7 @@
 """What our environments share."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -50,6 +52,14 @@ class BatchedEnv(EnvBase):
     def draw(self) -> np.ndarray | None:
         """Return a ``[H, W, 3]`` uint8 picture of the first env, if it can be drawn."""
         return None
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """Return all that :meth:`restore` needs, as tensors, or None if it cannot be saved."""
+        return None
+
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        """Go back to a :meth:`snapshot`, and return whether that worked."""
+        return False
 
     def _reset(self, tensordict: TensorDictBase | None = None, **_: object) -> TensorDictBase:
         rows = None if tensordict is None else tensordict.get("_reset", None)

@@ -147,6 +147,30 @@ class GymVectorEnv(BatchedEnv):
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         return self._pack(*self._step_simulators(tensordict)[:4])
 
+    @functools.cached_property
+    def _survives_pickling(self) -> bool:
+        from trl_explore.envs.gym_pickling import survives_pickling
+
+        return survives_pickling(self.vector_env)
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """Pickle the simulators, if a trial shows that their copies go on as they would."""
+        from trl_explore.envs.gym_pickling import pickled
+
+        state = (self.vector_env, self._observation, self._already_reset, self._pending_seed)
+        data = pickled(state) if self._survives_pickling else None
+        return None if data is None else {"pickle": data}
+
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        """Unpickle the simulators. That can run any code, so trust the snapshot's source."""
+        from trl_explore.envs.gym_pickling import unpickled
+
+        state = unpickled(snapshot["pickle"])
+        if state is not None:
+            self.vector_env.close()
+            self.vector_env, self._observation, self._already_reset, self._pending_seed = state
+        return state is not None
+
     def draw(self) -> np.ndarray | None:
         from gymnasium.error import DependencyNotInstalled
 

@@ -1,5 +1,7 @@
 """The partially observable labyrinth."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from tensordict import TensorDictBase
@@ -96,6 +98,19 @@ class Labyrinth(BatchedEnv):
         terminated = self.visited.all(1)
         truncated = (self.steps >= self.max_steps) & ~terminated
         return self._transition(self._observe(), (-active).float(), terminated, truncated)
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "mazes": {name: value.clone() for name, value in self.state_dict().items()},
+            "generator": self._generator.get_state(),
+            "spares": [self._spare_mazes.clone(), self._spare_starts.clone()],
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        self.load_state_dict(snapshot["mazes"])
+        self._generator.set_state(snapshot["generator"].clone())
+        self._spare_mazes, self._spare_starts = (spare.clone() for spare in snapshot["spares"])
+        return True
 
     def draw(self) -> np.ndarray:
         """Draw the first maze: visited cells are blue, and the agent is orange."""

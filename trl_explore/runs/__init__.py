@@ -1,9 +1,24 @@
 """What every training run needs, and no algorithm."""
 
+from trl_explore.runs.agent import Agent
 from trl_explore.runs.compiling import Accelerator
 from trl_explore.runs.episodes import Evaluation, evaluate
-from trl_explore.runs.errors import SettingError
+from trl_explore.runs.errors import Interrupted, RunError, SettingError
 from trl_explore.runs.optimizer import Optimizer
+from trl_explore.runs.pacing import Pace
+from trl_explore.runs.progress import say
 from trl_explore.runs.run import Run
 
-__all__ = ["Accelerator", "Evaluation", "Optimizer", "Run", "SettingError", "evaluate"]
+__all__ = [
+    "Accelerator",
+    "Agent",
+    "Evaluation",
+    "Interrupted",
+    "Optimizer",
+    "Pace",
+    "Run",
+    "RunError",
+    "SettingError",
+    "evaluate",
+    "say",
+]

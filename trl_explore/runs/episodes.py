@@ -1,6 +1,7 @@
 """Raw scores of whole episodes, in training and in evaluation."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,11 +9,12 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import EnvBase
 
+from trl_explore.envs import Labyrinth
 from trl_explore.functional import running_returns
 from trl_explore.functional.masks import delay
 from trl_explore.runs.compiling import Step
 
-_MOST_PICTURES = 1000
+_MOST_STEPS_DRAWN = 1000
 
 
 def reward_and_end(steps: TensorDictBase) -> tuple[Tensor, Tensor]:
@@ -39,13 +41,56 @@ class EpisodeTally:
         return returns, lengths
 
 
+class Recording:
+    """Follow a batched env's first copy from its reset to the end of its episode.
+
+    Attributes:
+        pictures: one for each moment, if the env can be drawn.
+        bonuses: each step's raw bonus, if there is one.
+        openings: in a labyrinth, the maze.
+        cells: in a labyrinth, where the agent was at each moment.
+    """
+
+    def __init__(self, env: EnvBase) -> None:
+        self._env, self._is_over = env, False
+        self.pictures: list[np.ndarray] = []
+        self.bonuses: list[float] = []
+        self.cells: list[int] = []
+        is_maze = isinstance(getattr(env, "base_env", env), Labyrinth)
+        self.openings = env.openings[0].tolist() if is_maze else None
+        self._look()
+
+    def _look(self) -> None:
+        picture = getattr(self._env, "draw", lambda: None)()
+        if picture is not None:
+            self.pictures.append(picture)
+        if self.openings is not None:
+            self.cells.append(int(self._env.position[0]))
+        self._is_over = picture is None or len(self.pictures) > _MOST_STEPS_DRAWN
+
+    def add(self, step: TensorDictBase, over: Tensor) -> None:
+        if not self._is_over:
+            self._look()
+            if (bonus := step.get(("next", "intrinsic_reward_raw"), None)) is not None:
+                self.bonuses.append(bonus[0].item())
+            self._is_over |= bool(over[0])
+
+
 @dataclass
 class Evaluation:
-    """Each episode's raw return and length, and pictures of the first, if the env can be drawn."""
+    """Each episode's raw return and length, and a record of the first env's first episode."""
 
     returns: Tensor
     lengths: Tensor
-    pictures: list[np.ndarray]
+    first: Recording
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "eval_return_mean": self.returns.mean().item(),
+            "eval_return_std": self.returns.std(correction=0).item(),
+            "eval_length_mean": self.lengths.mean().item(),
+            "eval_episodes": len(self.returns),
+        }
 
 
 @torch.no_grad()
@@ -58,20 +103,16 @@ def evaluate(env: EnvBase, policy: Step, episodes: int) -> Evaluation:
     envs = env.batch_size[0]
     left = (torch.arange(envs, device=env.device) < episodes % envs) + episodes // envs
     tally, returns, lengths = EpisodeTally(), [], []
-    draw = getattr(env, "draw", lambda: None)
-    state, pictures = env.reset(), [draw()]
-    drawing = pictures[0] is not None
+    state = env.reset()
+    first = Recording(env)
     while left.any():
         step = env.step(policy(state))
         reward, over = reward_and_end(step)
-        if drawing:
-            pictures.append(draw())
-            drawing = not over[0] and len(pictures) < _MOST_PICTURES
+        first.add(step, over)
         counted = over & (left > 0)
         finished = tally.add(reward.unsqueeze(1), counted.unsqueeze(1))
         returns.append(finished[0])
         lengths.append(finished[1])
         left = left - counted.long()
         state = env.maybe_reset(env.step_mdp(step))
-    drawn = [picture for picture in pictures if picture is not None]
-    return Evaluation(torch.cat(returns).cpu(), torch.cat(lengths).cpu(), drawn)
+    return Evaluation(torch.cat(returns).cpu(), torch.cat(lengths).cpu(), first)

@@ -1,5 +1,21 @@
-"""The error that a recipe shows as one sentence, without a traceback."""
+"""The errors that a command shows as a message, without a traceback."""
+
+import signal
 
 
-class SettingError(ValueError):
-    """A setting cannot work. The message names the key and says what to do."""
+class RunError(Exception):
+    """A run cannot start or go on. The message names the cause and says what to do."""
+
+    exit_status = 1
+
+
+class SettingError(RunError, ValueError):
+    """A setting cannot work. The message names the key."""
+
+
+class Interrupted(RunError):
+    """A signal stopped the run. As in a shell, the exit status is 128 plus the signal's number."""
+
+    def __init__(self, message: str, signal_number: int = signal.SIGINT) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number

@@ -1,7 +1,7 @@
 """The rows of ``metrics.csv``."""
 
 import csv
-import importlib.util
+import io
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,25 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from trl_explore.runs.episodes import EpisodeTally, reward_and_end
-from trl_explore.runs.errors import SettingError
+from trl_explore.runs.errors import RunError
+from trl_explore.runs.files import replacing, writing
 
-LOGGERS = ("csv", "tensorboard", "wandb")
+Row = dict[str, float | None]
+
+COUNTERS = ("frames", "updates", "seconds", "emulator_frames", "episodes")
 _BONUS_COLUMNS = {"bonus_raw": "intrinsic_reward_raw", "bonus_scaled": "intrinsic_reward"}
+_EPISODE_COLUMNS = ("episode_return", "episode_length")
 
 
 class Metrics:
-    """Gather figures as tensors, and read them only when a row is due."""
+    """Gather figures as tensors, and read them only when a row is due.
+
+    Attributes:
+        rows: the rows so far. They are part of the state, so a resumed run has each just once.
+    """
 
     def __init__(self) -> None:
+        self.rows: list[Row] = []
         self._tally = EpisodeTally()
         self._steps: list[tuple[Tensor, Tensor]] = []
         self._figures: dict[str, list[Tensor]] = defaultdict(list)
@@ -37,63 +46,74 @@ class Metrics:
             if value.ndim == 0:
                 self._figures[name].append(value)
 
-    def take_means(self) -> dict[str, float | None]:
-        """Return the means since the last call. The return is None if no episode ended."""
-        reward, over = (torch.cat(parts, dim=1) for parts in zip(*self._steps, strict=True))
-        returns, lengths = self._tally.add(reward, over)
-        means: dict[str, float | None] = {"episodes": len(returns)}
-        for name, values in (("episode_return", returns), ("episode_length", lengths)):
-            means[name] = values.mean().item() if len(values) else None
-        for name, parts in self._figures.items():
-            means[name] = torch.stack(parts).mean().item()
-        self._steps.clear()
+    def end_row(self, counters: Row) -> Row:
+        """Add a row with the means since the last. The return is None if no episode ended."""
+        figures = self._gathered()
         self._figures.clear()
-        return means
+        row = {**counters, "episodes": len(figures.get("episode_return", ()))}
+        row |= dict.fromkeys(_EPISODE_COLUMNS)
+        self.rows.append(row | {name: values.mean().item() for name, values in figures.items()})
+        return self.rows[-1]
+
+    def _gathered(self) -> dict[str, Tensor]:
+        """Return each figure's values since the last row, as a vector on the CPU."""
+        if self._steps:
+            reward, over = (torch.cat(parts, 1).cpu() for parts in zip(*self._steps, strict=True))
+            self._steps.clear()
+            for name, values in zip(_EPISODE_COLUMNS, self._tally.add(reward, over), strict=True):
+                self._figures[name] += values.unbind()
+        return {
+            name: torch.tensor([value.item() for value in values], dtype=torch.float64)
+            for name, values in self._figures.items()
+            if values
+        }
+
+    def drop_unfinished_episodes(self) -> None:
+        self._tally.unfinished = None
+
+    def state_dict(self) -> dict[str, Any]:
+        figures = self._gathered()
+        return {"rows": self.rows, "figures": figures, "unfinished": self._tally.unfinished}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rows, self._tally.unfinished = state["rows"], state["unfinished"]
+        for name, values in state["figures"].items():
+            self._figures[name] = list(values.clone())
 
 
-class MetricsFile:
-    """A CSV file that gains a column when a new figure appears, as losses do after the warm-up."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.columns: list[str] = []
-        self.rows: list[dict[str, float | None]] = []
-
-    def append(self, row: dict[str, float | None]) -> None:
-        self.rows.append(row)
-        if new_columns := [name for name in row if name not in self.columns]:
-            self.columns += new_columns
-            partial = self.path.with_suffix(".partial")
-            self._write(partial, "w", self.rows)
-            partial.replace(self.path)
-        else:
-            self._write(self.path, "a", [row])
-
-    def _write(self, path: Path, mode: str, rows: list[dict[str, float | None]]) -> None:
-        with path.open(mode, newline="") as file:
-            writer = csv.DictWriter(file, self.columns)
-            if mode == "w":
-                writer.writeheader()
-            for row in rows:
-                writer.writerow(
-                    {name: f"{x:.6g}" if isinstance(x, float) else x for name, x in row.items()}
-                )
+def write_rows(path: Path, rows: list[Row]) -> None:
+    """Write the whole file anew."""
+    columns = _columns(rows) or ["frames"]
+    with replacing(path) as file:
+        file.write(_as_csv(columns, [dict(zip(columns, columns, strict=True)), *rows]))
 
 
-def check_logger(name: str) -> None:
-    """Refuse a logger whose package is missing."""
-    if name != "csv" and importlib.util.find_spec(name) is None:
-        raise SettingError(
-            f'logger={name} needs an extra: run `pip install ".[{name}]"` in the checkout.'
-        )
+def append_last_row(path: Path, rows: list[Row]) -> None:
+    """The file gains a column when a new figure appears, as losses do after the warm-up."""
+    columns = _columns(rows[:-1])
+    if not rows[-1].keys() <= set(columns):
+        return write_rows(path, rows)
+    with writing(path), path.open("ab") as file:
+        file.write(_as_csv(columns, rows[-1:]))
 
 
-def make_logger(name: str, folder: Path, config: dict[str, Any]) -> Any:
-    """Return the TorchRL logger that writes beside the CSV file, or None."""
-    if name == "csv":
-        return None
-    from torchrl.record.loggers import TensorboardLogger, WandbLogger
+def read_rows(path: Path) -> list[Row]:
+    """Return a file's rows, less any that a killed run left half written."""
+    try:
+        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        lines = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))
+        return [{name: float(x) if x else None for name, x in line.items()} for line in lines]
+    except (OSError, ValueError, TypeError, csv.Error) as error:
+        raise RunError(f"{path} cannot be read ({error}).") from error
 
-    if name == "tensorboard":
-        return TensorboardLogger("tensorboard", log_dir=str(folder))
-    return WandbLogger(folder.name, save_dir=str(folder), project="trl_explore", config=config)
+
+def _columns(rows: list[Row]) -> list[str]:
+    return list({name: None for row in rows for name in row})
+
+
+def _as_csv(columns: list[str], rows: list[Any]) -> bytes:
+    text = io.StringIO()
+    csv.DictWriter(text, columns, lineterminator="\n").writerows(
+        {name: f"{x:.6g}" if isinstance(x, float) else x for name, x in row.items()} for row in rows
+    )
+    return text.getvalue().encode()

@@ -1,5 +1,6 @@
 """Adam with what our training loops add to it."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,3 +46,10 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         return self.adam.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore the moments and rates, wherever they were saved. Do it before any capture."""
+        groups = self.adam.state_dict()["param_groups"]
+        self.adam.load_state_dict({"state": copy.deepcopy(state["state"]), "param_groups": groups})
+        for group, saved in zip(self.adam.param_groups, state["param_groups"], strict=True):
+            group["lr"].copy_(saved["lr"])

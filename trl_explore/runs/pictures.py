@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-_NOT_CURVES = ("frames", "updates", "seconds", "emulator_frames", "episodes")
+from trl_explore.runs.episodes import Evaluation
+from trl_explore.runs.files import replacing
+from trl_explore.runs.metrics import COUNTERS, Row
 
 
-def save_curves(path: Path, rows: list[dict[str, float | None]], title: str) -> None:
+def save_curves(path: Path, rows: list[Row], title: str) -> None:
     """Plot each figure of ``metrics.csv`` against frames."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
@@ -16,7 +18,7 @@ def save_curves(path: Path, rows: list[dict[str, float | None]], title: str) -> 
     curves: dict[str, list[tuple[float | None, float]]] = {"episode_return": []}
     for row in rows:
         for name, value in row.items():
-            if value is not None and name not in _NOT_CURVES:
+            if value is not None and name not in COUNTERS:
                 curves.setdefault(name, []).append((row["frames"], value))
     across = min(4, len(curves))
     down = math.ceil(len(curves) / across)
@@ -29,14 +31,32 @@ def save_curves(path: Path, rows: list[dict[str, float | None]], title: str) -> 
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(axis="x", nbins=5)
         axes.grid(alpha=0.3)
-    figure.savefig(path, dpi=110)
+    with replacing(path) as file:
+        figure.savefig(file, format="png", dpi=110)
 
 
-def save_gif(path: Path, pictures: list[np.ndarray]) -> None:
+def save_episode(stem: Path, evaluation: Evaluation) -> list[Path]:
+    """Write the first episode as ``<stem>.gif``, and in a labyrinth its route as ``<stem>.png``."""
+    episode, paths = evaluation.first, []
+    if episode.pictures:
+        paths.append(stem.with_suffix(".gif"))
+        _save_gif(paths[-1], episode.pictures)
+    if episode.openings is not None:
+        from trl_explore.runs.route import draw_route
+
+        paths.append(stem.with_suffix(".png"))
+        with replacing(paths[-1]) as file:
+            figure = draw_route(episode.openings, episode.cells, episode.bonuses)
+            figure.savefig(file, format="png", dpi=110)
+    return paths
+
+
+def _save_gif(path: Path, pictures: list[np.ndarray]) -> None:
     """Save an episode. A short one plays slowly, and each pauses on its last picture."""
     from PIL import Image
 
     first, *others = map(Image.fromarray, pictures)
     milliseconds = 200 if len(pictures) < 100 else 50
     durations = [milliseconds] * len(others) + [1000]
-    first.save(path, save_all=True, append_images=others, duration=durations, loop=0)
+    with replacing(path) as file:
+        first.save(file, "GIF", save_all=True, append_images=others, duration=durations, loop=0)

@@ -1,43 +1,52 @@
-"""A run's folder, counters and reports."""
+"""A training loop's counters, reports and checkpoints."""
 
-import itertools
-import json
 import math
+import os
+import shlex
+import signal
 import time
 from collections.abc import Mapping
-from datetime import datetime
-from importlib.metadata import version
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import torch
-import yaml
 from tensordict import TensorDictBase
-from torch import nn
+from torch import Tensor, nn
+from torchrl.checkpoint import StopOnSignal
+from torchrl.collectors import Collector
 
+from trl_explore.runs import folder
+from trl_explore.runs.agent import Agent
+from trl_explore.runs.checkpoints import Checkpoints, Stateful
+from trl_explore.runs.clock import Clock
 from trl_explore.runs.compiling import Accelerator
-from trl_explore.runs.episodes import Evaluation
-from trl_explore.runs.errors import SettingError
-from trl_explore.runs.metrics import Metrics, MetricsFile, check_logger, make_logger
-from trl_explore.runs.optimizer import Optimizer
-from trl_explore.runs.pictures import save_curves, save_gif
-from trl_explore.runs.progress import Progress
-
-FORMAT_VERSION = 1
-_PACKAGES = ("trl_explore", "torch", "torchrl", "tensordict", "gymnasium", "ale-py", "numpy")
+from trl_explore.runs.episodes import evaluate
+from trl_explore.runs.errors import Interrupted, RunError
+from trl_explore.runs.loggers import Logger
+from trl_explore.runs.metrics import Metrics, append_last_row, write_rows
+from trl_explore.runs.pictures import save_curves, save_episode
+from trl_explore.runs.progress import Progress, say
+from trl_explore.runs.resuming import restore
+from trl_explore.runs.states import CollectorState, RandomState, TensorState
+from trl_explore.runs.summary import write_summary
+from trl_explore.runs.weights import save_weights
 
 
 class Run:
-    """Count a training loop's frames and updates, and write its folder.
+    """Count a training loop's frames and updates, and keep its folder.
+
+    Entering it claims the folder, or with ``resume`` restores every part from there. Inside, Ctrl-C
+    and SIGTERM make the next :meth:`tick` save and raise :class:`Interrupted`.
 
     Args:
         name: the recipe's name.
-        config: the resolved config. ``out``, ``total_frames``, ``report_every``,
-            ``checkpoint_every`` and ``logger`` are read from it.
+        config: the resolved config. ``out``, ``resume``, ``total_frames``, ``report_every``,
+            ``logger``, ``eval.episodes`` and the ``checkpoint_*`` keys are read from it.
         accelerator: knows the device and the time spent compiling.
         networks: what goes into ``weights.pt``, by name.
-        learner: what a checkpoint holds besides the networks, by name.
-        frames_per_step: the emulator frames in one agent step.
+        state: everything else that training changes, by name: tensors, TensorDicts, and objects
+            with a ``state_dict``. One named ``"replay"`` is subject to ``checkpoint_replay``.
+        collector: its env's episodes are saved with it.
         started: the ``time.perf_counter()`` at which set-up began.
     """
 
@@ -46,38 +55,68 @@ class Run:
         name: str,
         config: dict[str, Any],
         accelerator: Accelerator,
-        networks: Mapping[str, nn.Module],
-        learner: Mapping[str, nn.Module | Optimizer],
+        networks: nn.ModuleDict,
+        state: Mapping[str, Stateful | Tensor | TensorDictBase],
+        collector: Collector,
         *,
-        frames_per_step: int = 1,
         started: float | None = None,
     ) -> None:
-        check_logger(config["logger"])
-        self.started = time.perf_counter() if started is None else started
         self.name, self.config, self.accelerator = name, config, accelerator
-        self.networks, self.learner = nn.ModuleDict(networks), learner
-        self.frames_per_step = frames_per_step
+        self.networks = networks
         self.frames = self.updates = self._reported_at = self._saved_at = 0
-        self.folder = _new_folder(config["out"], name)
-        resolved = yaml.safe_dump({**config, "out": str(self.folder)}, sort_keys=False)
-        (self.folder / "config.yaml").write_text(resolved)
-        self._metrics, self._file = Metrics(), MetricsFile(self.folder / "metrics.csv")
-        self._logger = make_logger(config["logger"], self.folder, config)
-        self._progress = Progress(config["total_frames"])
-        self.say(f"Training on {accelerator.device}, into {self.folder}")
-        self._loop_began = self._loop_ended = self._clock()
+        self._frames_per_step = getattr(collector.env, "frames_per_step", 1)
+        self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
+        self._metrics, self._logger = Metrics(), Logger(config["logger"])
+        self._stop = StopOnSignal(on_request=_acknowledge)
+        self._parts: dict[str, Any] = {
+            name: TensorState(part) if isinstance(part, Tensor | TensorDictBase) else part
+            for name, part in state.items()
+        }
+        self._parts |= {"run": self, "clock": self._clock, "logger": self._logger}
+        self._parts |= {"metrics": self._metrics, "networks": networks}
+        # Parts are restored in order, and the collector may draw random numbers.
+        self._parts |= {"collector": CollectorState(collector), "random": RandomState()}
 
-    def _clock(self) -> float:
-        """A time that stands still while compiling."""
-        return time.perf_counter() - self.accelerator.compile_seconds
+    def __enter__(self) -> Self:
+        config = self.config
+        with ExitStack() as stack:
+            if config["resume"] is None:
+                self.folder, lock = folder.claim_new(config["out"], self.name)
+                stack.callback(lock.release)
+            else:
+                self.folder = Path(config["resume"]).expanduser()
+                stack.callback(folder.lock(self.folder).release)
+                restore(self.folder, self._parts, config["total_frames"])
+            folder.write_config(self.folder, self.name, config)
+            write_rows(self.folder / "metrics.csv", self._metrics.rows)
+            self._logger.open(self.folder, config, self.frames)
+            self._signals = stack.enter_context(ExitStack())
+            self._signals.enter_context(self._stop)
+            say(f"Training on {self.accelerator.device}, into {self.folder}")
+            self._progress = Progress(self.frames, config["total_frames"])
+            self._held = stack.pop_all()
+        self._clock.start_loop()
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        with self._held:
+            self._progress.close()
+            self._logger.close(failed=error is not None)
+        if isinstance(error, RunError):
+            error.args = (f"{error} {self._way_back()}",)
+            return
+        # Ctrl-C also reaches a compiler that is running, which then fails in its own way.
+        if isinstance(error, KeyboardInterrupt) or (error and self._stop.requested):
+            raise Interrupted(f"Stopped at once. {self._way_back()}") from error
+
+    def _way_back(self) -> str:
+        kept = f"The checkpoint of frame {self._saved_at:,} is kept"
+        state = kept if self._saved_at else "There is no checkpoint yet"
+        return f"{state}: continue with resume={shlex.quote(str(self.folder))}"
 
     @property
     def fraction_done(self) -> float:
         return min(1.0, self.frames / self.config["total_frames"])
-
-    def say(self, message: str) -> None:
-        """Print a line without disturbing the progress bar."""
-        self._progress.say(message)
 
     def collected(self, rollout: TensorDictBase) -> None:
         """Count ``[num_envs, T]`` new steps."""
@@ -85,128 +124,91 @@ class Run:
         self._metrics.add_steps(rollout)
         self._progress.advance(rollout.numel())
 
-    def log(self, results: TensorDictBase) -> None:
-        """Average the single numbers among ``results`` into the next report, and stop at a NaN."""
+    def checked(self, results: TensorDictBase) -> TensorDictBase:
+        """Return ``results``, or stop the run if one of its losses is not finite."""
         for name, value in results.items():
-            if name.startswith("loss_") and not math.isfinite(value):
-                self._progress.close()
-                raise SettingError(
-                    f"{name} became {float(value)} at frame {self.frames:,}, so the run stopped: "
-                    "check the env's rewards and observations, or lower the learning rates."
-                )
-        self._metrics.add_figures(results)
+            if name.startswith("loss_") and not math.isfinite(value.item()):
+                raise self._diverged(f"{name} became {value.item()}")
+        return results
+
+    def _diverged(self, symptom: str) -> RunError:
+        return RunError(
+            f"{symptom} at frame {self.frames:,}, so the run stopped: check the env's rewards and "
+            "observations, or start a run with lower learning rates."
+        )
+
+    def log(self, results: TensorDictBase) -> None:
+        """Check an update's losses, and average its single numbers into the next report."""
+        self._metrics.add_figures(self.checked(results))
 
     def tick(self) -> None:
-        """End a turn of the loop: report and save, if either is due."""
-        is_last = self.frames >= self.config["total_frames"]
-        self._loop_ended = self._clock()
+        """End a turn of the loop: report and save, if either is due, and stop if asked to."""
+        self._clock.end_turn()
+        is_last, stop = self.frames >= self.config["total_frames"], self._stop.signal_name
         if is_last or self._is_due("report_every", self._reported_at):
             self._report()
-        if is_last or self._is_due("checkpoint_every", self._saved_at):
-            self._save_checkpoint()
-        if is_last:
-            # Before evaluation, so that nothing there can cost the training.
-            _save(self._weights(), self.folder / "weights.pt")
-            self._progress.close()
+        if is_last or stop or self._is_due("checkpoint_every", self._saved_at):
+            self._save(final=is_last)
+        if stop:
+            raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
 
     def _is_due(self, key: str, last: int) -> bool:
         return self.frames // self.config[key] > last // self.config[key]
 
     def _counters(self) -> dict[str, int]:
         counters = {"frames": self.frames, "updates": self.updates}
-        if self.frames_per_step > 1:
-            counters["emulator_frames"] = self.frames * self.frames_per_step
+        if self._frames_per_step > 1:
+            counters["emulator_frames"] = self.frames * self._frames_per_step
         return counters
 
     def _report(self) -> None:
         self._reported_at = self.frames
-        seconds = time.perf_counter() - self.started
-        row = {**self._counters(), "seconds": seconds, **self._metrics.take_means()}
-        self._file.append(row)
+        row = self._metrics.end_row({**self._counters(), "seconds": self._clock.wall_seconds})
+        append_last_row(self.folder / "metrics.csv", self._metrics.rows)
         self._progress.report(row)
-        if self._logger is not None:
-            figures = {name: value for name, value in row.items() if value is not None}
-            self._logger.log_metrics(figures, step=self.frames)
+        self._logger.log(row, self.frames)
 
-    def _weights(self) -> dict[str, torch.Tensor]:
-        return {name: value.cpu() for name, value in self.networks.state_dict().items()}
-
-    def _save_checkpoint(self) -> None:
+    def _save(self, *, final: bool) -> None:
+        # The last update may have had a finite loss, and gradients that were not.
+        for name, weight in self.networks.named_parameters():
+            if not weight.isfinite().all():
+                raise self._diverged(f"{name} stopped being finite")
+        if final:  # First, since they are small and a full disk may refuse the checkpoint.
+            save_weights(self.folder, self.networks)
+        parts = dict(self._parts)
+        if not self.config["checkpoint_replay"]:
+            parts.pop("replay", None)
+        Checkpoints(self.folder).save(parts, self.frames, self.config["checkpoint_keep"])
         self._saved_at = self.frames
-        state: dict[str, Any] = {
-            name: _plain(part.state_dict()) for name, part in self.learner.items()
-        }
-        state |= {"format_version": FORMAT_VERSION, "weights": self._weights(), **self._counters()}
-        (self.folder / "checkpoints").mkdir(exist_ok=True)
-        _save(state, self.folder / "checkpoints" / "latest.pt")
 
-    def finish(self, evaluation: Evaluation, **figures: Any) -> dict[str, Any]:
-        """Write the summary and the pictures, print the result, and return the summary."""
-        save_curves(self.folder / "curves.png", self._file.rows, self.name)
-        if evaluation.pictures:
-            save_gif(self.folder / "episode.gif", evaluation.pictures)
-        summary = {
-            "format_version": FORMAT_VERSION,
-            **self._counters(),
-            "wall_seconds": time.perf_counter() - self.started,
-            "compile_seconds": self.accelerator.compile_seconds,
-            "frames_per_second": self.frames / (self._loop_ended - self._loop_began),
-            "eval_return_mean": evaluation.returns.mean().item(),
-            "eval_return_std": evaluation.returns.std(correction=0).item(),
-            "eval_length_mean": evaluation.lengths.mean().item(),
-            "eval_episodes": len(evaluation.returns),
-            **figures,
-            "device": str(self.accelerator.device),
-            "compiled": self.accelerator.compiles,
-            "threads": torch.get_num_threads(),
-            "versions": {package: version(package) for package in _PACKAGES},
-        }
-        (self.folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
-        if self._logger is not None:
-            self._logger.log_metrics({"eval_return": summary["eval_return_mean"]}, step=self.frames)
-            writer = self._logger.experiment
-            writer.finish() if self.config["logger"] == "wandb" else writer.close()
-        print(
-            "Return {eval_return_mean:.1f} and {eval_length_mean:.1f} steps an episode, over "
-            "{eval_episodes} fresh episodes.\n{frames:,} frames and {updates:,} updates in "
-            "{wall_seconds:.0f} s, of which {compile_seconds:.0f} s compiling.".format(**summary)
-        )
-        print(f"Files are in {self.folder}")
+    def state_dict(self) -> dict[str, Any]:
+        return {"frames": self.frames, "updates": self.updates, "reported_at": self._reported_at}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.frames = self._saved_at = state["frames"]
+        self.updates, self._reported_at = state["updates"], state["reported_at"]
+
+    def finish(self, agent: Agent, **figures: Any) -> dict[str, Any]:
+        """Evaluate the final agent, write the summary and the pictures, and return the summary."""
+        self._progress.close()
+        self._signals.close()  # All is saved, so from here on a signal may act at once.
+        if self._stop.requested:
+            raise KeyboardInterrupt
+        # A resumed run that had no frames left has not been through `tick`.
+        if self._reported_at < self.frames:
+            self._report()
+        save_weights(self.folder, self.networks)
+        with closing(agent.env):
+            evaluation = evaluate(agent.env, agent.policy, self.config["eval"]["episodes"])
+        save_curves(self.folder / "curves.png", self._metrics.rows, self.name)
+        save_episode(self.folder / "episode", evaluation)
+        measured = self._counters() | self._clock.figures(self.frames) | evaluation.figures()
+        summary = write_summary(self.folder, measured | figures, self.accelerator)
+        self._logger.log({"eval_return": summary["eval_return_mean"]}, self.frames)
         return summary
 
 
-def _plain(state: dict[str, Any]) -> dict[str, Any]:
-    """Drop TensorDict's notes on batch size and device, which ``weights_only`` need not load."""
-    return {name: value for name, value in state.items() if "__" not in name}
-
-
-def _save(state: dict[str, Any], path: Path) -> None:
-    """Replace ``path`` only once the new file is whole."""
-    partial = path.with_suffix(".partial")
-    torch.save(state, partial)
-    partial.replace(path)
-
-
-def _new_folder(out: str | None, name: str) -> Path:
-    try:
-        if out is not None:
-            folder = Path(out).expanduser()
-            folder.mkdir(parents=True, exist_ok=True)
-            if any(folder.iterdir()):
-                raise SettingError(f"out={out} already holds files: choose a new or empty folder.")
-            return folder
-        stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
-        folders = (Path("runs", name, f"{stem}_{n}" if n else stem) for n in itertools.count())
-        return next(folder for folder in folders if _claim(folder))
-    except OSError as error:
-        raise SettingError(
-            f"The run folder cannot be made ({error}): set out= to another."
-        ) from error
-
-
-def _claim(folder: Path) -> bool:
-    try:
-        folder.mkdir(parents=True)
-    except FileExistsError:
-        return False
-    return True
+def _acknowledge(name: str) -> None:
+    # A signal handler may have interrupted `print`, which cannot be entered twice.
+    with suppress(OSError):
+        os.write(2, f"\n{name}: saving after this turn. Send it again to quit at once.\n".encode())

@@ -85,7 +85,8 @@ class IntrinsicReward(ReadsTransitions):
         self.out_key, self.raw_key = out_key, sibling_key(out_key, "raw")
         super().__init__(in_keys=[observation_key], out_keys=[out_key, self.raw_key])
         self.normalizer = normalizer or RewardNormalizer()
-        self.register_buffer("scale", torch.tensor(float(scale)))
+        # A setting and not a weight: loading another run's weights must leave it alone.
+        self.register_buffer("scale", torch.tensor(float(scale)), persistent=False)
         self.clip, self.update_stats, self.start_state = clip, update_stats, start_state
         self.observation_key, self.action_key, self.done_key = observation_key, action_key, done_key
 

@@ -1,0 +1,50 @@
+"""A run's agent, rebuilt from its config and weights."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from omegaconf import OmegaConf
+from trl_explore.recipes.catalog import recipe_module
+from trl_explore.recipes.configs.mistakes import explained
+from trl_explore.recipes.configs.schema import from_values, literal
+
+from trl_explore.runs import Agent, SettingError
+from trl_explore.runs.folder import read_config
+from trl_explore.runs.resources import choose_device
+from trl_explore.runs.weights import load_weights, read_weights
+
+
+def load_agent(run: str | Path, *overrides: str, device: str = "cpu") -> Agent:
+    """Return the agent of a run folder, wherever it was trained.
+
+    It needs only ``config.yaml`` and ``weights.pt``, and reads nothing but text and tensors. An
+    unfinished run gives the networks of its newest checkpoint.
+
+    Args:
+        run: the run folder.
+        *overrides: other ``env.*`` or ``eval.*`` settings, such as ``"eval.epsilon=0"``.
+        device: ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"auto"``.
+    """
+    recipe, config = saved_config(run, overrides)
+    weights = read_weights(Path(run).expanduser())
+    with torch.no_grad():
+        agent = recipe_module(recipe).make_agent(config, choose_device(device))
+    load_weights(agent.networks, weights, list(agent.networks))
+    return agent
+
+
+def saved_config(run: str | Path, overrides: Sequence[str] = ()) -> tuple[str, Any]:
+    """Return the name of a run's recipe, and its typed config."""
+    recipe, values = read_config(Path(run).expanduser())
+    schema = recipe_module(recipe).Config
+    for override in overrides:
+        if "=" not in override or not override.startswith(("env.", "eval.")):
+            raise SettingError(
+                f"{override} cannot apply to a trained agent: only env.KEY=VALUE and "
+                "eval.KEY=VALUE can."
+            )
+    with explained(schema):
+        merged = OmegaConf.merge(literal(values), OmegaConf.from_dotlist(list(overrides)))
+        return recipe, from_values(schema, OmegaConf.to_container(merged, resolve=True))

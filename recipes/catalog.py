@@ -1,0 +1,14 @@
+"""The recipes. Each is a module of this package with ``Config``, ``train`` and ``make_agent``."""
+
+import importlib
+from types import ModuleType
+
+RECIPES = {"r2d2_curiosity": "R2D2 with latent-world-model curiosity"}
+
+
+def recipe_module(name: str) -> ModuleType:
+    if name not in RECIPES:
+        from trl_explore.runs import RunError
+
+        raise RunError(f"There is no recipe {name!r}: this release has {', '.join(RECIPES)}.")
+    return importlib.import_module(f"trl_explore.recipes.{name}")

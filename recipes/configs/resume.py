@@ -1,0 +1,69 @@
+"""``resume=``: the saved config goes on top of the tuned values, and few keys may differ."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from trl_explore.recipes.configs.schema import from_values, literal
+from trl_explore.recipes.configs.settings import walk
+
+from trl_explore.runs import SettingError
+from trl_explore.runs.folder import read_config
+
+
+class Resumed:
+    """The run, if any, that a command line resumes.
+
+    Attributes:
+        overrides: what to put before the user's own.
+    """
+
+    def __init__(self, recipe: str, schema: Any, overrides: Sequence[str]) -> None:
+        parsed = OverridesParser.create().parse_overrides(list(overrides))
+        given = {o.key_or_group: o.value() for o in parsed if not o.is_sweep_override()}
+        self.saved: Any = None
+        self.overrides: list[str] = []
+        if given.get("resume") is None:
+            return
+        self.folder = Path(str(given["resume"])).expanduser()
+        made_by, values = read_config(self.folder)
+        if made_by != recipe:
+            raise SettingError(f"resume={self.folder} is a run of {made_by}: use that recipe.")
+        self.saved = from_values(schema, values | {"out": None})
+        values, choices = literal(asdict(self.saved)), []
+        for group in schema.GROUPS:
+            # Checked now, since another choice's keys would not even merge with the saved ones.
+            choice = values[group].pop("name")
+            _refuse_change(group, choice, given.get(group, choice))
+            choices.append({f"override /{group}": choice})
+        node = {"defaults": ["_self_", *choices], **values}
+        ConfigStore.instance().store("config", node, group="saved", package="_global_")
+        self.overrides = ["saved@_global_=config"]
+
+    def check(self, config: Any) -> None:
+        """Refuse, by name, whatever differs from the saved config and cannot."""
+        if self.saved is None:
+            if config.resume is not None:
+                raise SettingError("resume= belongs on the command line, and takes one run.")
+            return
+        if config.out and Path(config.out).expanduser().resolve() != self.folder.resolve():
+            raise SettingError(
+                f"out={config.out} cannot apply, since a resumed run goes on in its own folder: "
+                "copy the folder first, or use init_from=."
+            )
+        for group in config.GROUPS:
+            _refuse_change(group, getattr(self.saved, group).name, getattr(config, group).name)
+        for (key, holder, field), (_, saved, _) in zip(walk(config), walk(self.saved), strict=True):
+            if not field.metadata["resumable"] and key not in ("out", "resume"):
+                _refuse_change(key, getattr(saved, field.name), getattr(holder, field.name))
+
+
+def _refuse_change(key: str, saved: Any, asked: Any) -> None:
+    if asked != saved:
+        raise SettingError(
+            f"{key}={asked} cannot apply to a resumed run, which has {key}={saved}: leave it "
+            "out, or start a new run from this one with init_from=."
+        )

@@ -1,0 +1,132 @@
+"""A user's own YAML files, however they were saved."""
+
+import argparse
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.core_plugins import file_config_source
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import OmegaConf
+
+from trl_explore.runs import SettingError
+from trl_explore.runs.folder import check_format
+
+
+class UserFiles:
+    """Read the files under ``--config-dir``.
+
+    The file that ``--config-name`` names needs no ``defaults`` list, and may make a choice as
+    ``env: atari`` or ``env: {name: atari}``. A run's ``config.yaml`` is such a file.
+    """
+
+    def __init__(self, recipe: str, schema: Any, options: argparse.Namespace) -> None:
+        self.recipe, self.groups, self.options = recipe, schema.GROUPS, options
+        self._were_used = False
+
+    def check_were_used(self) -> None:
+        if self.options.config_dir is not None and not self._were_used:
+            raise SettingError(
+                f"No file in {self.options.config_dir} was used: name one with --config-name, and "
+                f"call it something other than {self.recipe}."
+            )
+
+    def read(self, path: Path, name: str) -> tuple[dict[str, Any], dict[str, str | None]]:
+        """Return a file's values, and its ``# @package`` header."""
+        self._were_used = True
+        try:
+            # YAML's own reader knows the byte-order marks.
+            text = yaml.reader.Reader(path.read_bytes()).buffer.strip("\ufeff\0")
+            header = file_config_source.FileConfigSource._get_header_dict(text)
+            values = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
+        except yaml.reader.ReaderError as error:
+            raise SettingError(f"{path} cannot be read as text: save it as UTF-8.") from error
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1
+            raise SettingError(
+                f"{path}, line {line}, is not valid YAML: {error.problem}."
+            ) from error
+        except (OSError, ValueError) as error:
+            raise SettingError(f"{path} cannot be read: {error}") from error
+        if not isinstance(values, dict):
+            raise SettingError(f"{path} must hold `key: value` lines, and not a list.")
+        values, is_primary = _tidied(values), _stem(name) == _stem(self.options.config_name or "")
+        if is_primary or header["package"] == "_global_":
+            self._make_choices(values, path, is_primary=is_primary)
+        return values, header
+
+    def _make_choices(self, values: dict[str, Any], path: Path, *, is_primary: bool) -> None:
+        if "format_version" in values:
+            check_format(values.pop("format_version"), path)
+            values.pop("out", None)
+        if (recipe := values.pop("recipe", self.recipe)) != self.recipe:
+            raise SettingError(f"{path} is for {recipe}: use that recipe.")
+        defaults = values.get("defaults") or []
+        if not isinstance(defaults, list):
+            raise SettingError(f"In {path}, defaults must be a list.")
+        # Hydra wants the overrides last.
+        overrides = [entry for entry in defaults if "override " in str(entry)]
+        includes = [entry for entry in defaults if entry not in overrides]
+        if is_primary and includes in ([], ["_self_"]):
+            includes = [self.recipe]
+        for group in self.groups:
+            if isinstance(values.get(group), str):
+                values[group] = {"name": values[group]}
+            if isinstance(values.get(group), dict) and "name" in values[group]:
+                overrides.append({f"override /{group}": values[group].pop("name")})
+        values["defaults"] = [*includes, *([] if "_self_" in includes else ["_self_"]), *overrides]
+
+
+def _tidied(value: Any) -> Any:
+    """Nest dotted keys, and let ``1e6`` be a whole number."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    if not isinstance(value, dict):
+        return value
+    nested: dict[str, Any] = {}
+    for key, entry in value.items():
+        first, dot, rest = str(key).partition(".")
+        parts = [nested.get(first), _tidied({rest: entry} if dot else entry)]
+        if parts[0] is None:
+            nested[first] = parts[1]
+        else:  # Such as `env: atari` beside `env.id: Pong`.
+            mappings = [part if isinstance(part, dict) else {"name": part} for part in parts]
+            nested[first] = OmegaConf.to_container(OmegaConf.merge(*mappings))
+    return nested
+
+
+def _stem(name: str) -> str:
+    return name.removesuffix(".yaml").removesuffix(".yml")
+
+
+@contextmanager
+def reading_user_files(
+    recipe: str, schema: Any, options: argparse.Namespace
+) -> Iterator[UserFiles]:
+    """Have Hydra read folders through :class:`UserFiles`. It has no public hook for that."""
+    files, stock = UserFiles(recipe, schema, options), file_config_source.FileConfigSource
+
+    # Hydra keeps a registered source as long as it has the stock one's name.
+    class FileConfigSource(file_config_source.FileConfigSource):
+        def _find(self, name: str) -> Path | None:
+            paths = (Path(self.path, _stem(name) + suffix) for suffix in (".yaml", ".yml"))
+            return next((path for path in paths if path.is_file()), None)
+
+        def is_config(self, config_path: str) -> bool:
+            return self._find(config_path) is not None
+
+        def load_config(self, config_path: str) -> ConfigResult:
+            if (path := self._find(config_path)) is None:
+                return super().load_config(config_path)
+            values, header = files.read(path, config_path)
+            return ConfigResult(self.provider, self.full_path(), OmegaConf.create(values), header)
+
+    SourcesRegistry.instance().types["file"] = FileConfigSource
+    try:
+        yield files
+    finally:
+        SourcesRegistry.instance().types["file"] = stock

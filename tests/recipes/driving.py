@@ -1,0 +1,74 @@
+"""Running recipes from tests: in this process, and as the command."""
+
+import csv
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+from trl_explore.recipes.catalog import recipe_module
+from trl_explore.recipes.launch import load_config
+
+from trl_explore.runs import Run
+
+R2D2 = "r2d2_curiosity"
+ROOT = Path(__file__).parents[2]
+
+
+def run(folder, *overrides, recipe=R2D2, preset="smoke", device="cpu"):
+    common = [f"preset={preset}", f"device={device}", f"out={folder}"]
+    return recipe_module(recipe).train(load_config(recipe, [*common, *overrides]))
+
+
+def resume(folder, *overrides, recipe=R2D2):
+    return recipe_module(recipe).train(load_config(recipe, [f"resume={folder}", *overrides]))
+
+
+def command(*arguments, **options):
+    words = [Path(sys.executable).with_name("trl-explore"), *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, timeout=300, **options)
+
+
+def weights(folder):
+    return torch.load(folder / "weights.pt", weights_only=True)
+
+
+def same_weights(first, second):
+    return (first / "weights.pt").read_bytes() == (second / "weights.pt").read_bytes()
+
+
+def rows(folder):
+    """The rows of `metrics.csv`, without the one column that depends on the machine."""
+    with (folder / "metrics.csv").open() as file:
+        return [{**row, "seconds": None} for row in csv.DictReader(file)]
+
+
+def contents(folder):
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+    return {path: path.read_bytes() for path in files}
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def after_each_turn(action):
+    tick = Run.tick
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Run, "tick", lambda run: (tick(run), action(run)))
+        yield
+
+
+@contextmanager
+def killed_at(frames):
+    """End the run inside, with no chance to save, after the turn that reaches `frames`."""
+
+    def kill(run):
+        if run.frames >= frames:
+            raise Killed
+
+    with after_each_turn(kill), pytest.raises(Killed):
+        yield

@@ -1,0 +1,65 @@
+"""What each recipe in the catalog promises."""
+
+import json
+
+import pytest
+import torch
+from trl_explore.recipes import load_agent
+from trl_explore.recipes.catalog import RECIPES, recipe_module
+from trl_explore.recipes.configs.settings import walk
+from trl_explore.recipes.launch import load_config
+
+from tests.recipes.driving import killed_at, resume, rows, run, same_weights, weights
+
+OFTEN = ("checkpoint_every=48", "report_every=80")
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize(
+    "env", ["env=labyrinth", "env=gym", "env=gym env.id=tests.toy_envs:Pixels-v0"]
+)
+def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, recipe, env, capsys):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    expected = run(whole, *env.split(), "report_every=80", recipe=recipe)
+    # Before any checkpoint, in the warm-up, while learning, after replay wraps, and at the end.
+    with killed_at(1):
+        run(broken, *env.split(), *OFTEN, recipe=recipe)
+    for share in (0.2, 0.45, 0.85, 1.0):
+        with killed_at(share * expected["frames"]):
+            resume(broken, recipe=recipe)
+    summary = resume(broken, recipe=recipe)
+
+    assert same_weights(whole, broken) and rows(whole) == rows(broken)
+    for key in ("frames", "updates", "eval_return_mean"):
+        assert summary[key] == expected[key]
+    assert "restart" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_its_agent_loads_is_scored_starts_another_run_and_is_reported(tmp_path, recipe, cli):
+    first, second = tmp_path / "first", tmp_path / "second"
+    run(first, recipe=recipe)
+    saved, agent = weights(first), load_agent(first)
+    assert all(value.equal(saved[name]) for name, value in agent.networks.state_dict().items())
+    assert "action" in agent.env.rollout(3, agent.policy)
+
+    status, said = cli("evaluate", first, "--episodes", 3, "--json")
+    assert status == 0 and len(json.loads(said)["returns"]) == 3
+
+    with killed_at(1):
+        run(second, f"init_from={first}", "seed=1", "checkpoint_every=1", recipe=recipe)
+    started = dict(load_agent(second).networks.named_parameters())
+    assert all(torch.allclose(value, saved[name], atol=0.02) for name, value in started.items())
+
+    assert cli("report", first, second)[0] == 0
+    assert "unfinished" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_help_explains_every_key(recipe, cli, tmp_path):
+    for env in recipe_module(recipe).Config.GROUPS["env"]:
+        status, said = cli(recipe, "--help", f"env={env}")
+        assert status == 0
+        for key, _, field in walk(load_config(recipe, [f"env={env}"])):
+            assert f" {key}=" in said and field.metadata["meaning"] in said
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,107 @@
+import base64
+import json
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from trl_explore.runs import RunError
+from trl_explore.runs.folder import write_config
+from trl_explore.runs.metrics import write_rows
+from trl_explore.runs.report import estimate, write_report
+from trl_explore.runs.report.groups import by_task, read_runs
+from trl_explore.runs.report.statistics import curve
+
+
+def save(folder, score=0.0, **config):
+    folder.mkdir(parents=True)
+    write_config(folder, "toy", {"total_frames": 20, "env": {"name": "maze"}, **config})
+    rows = [{"frames": n, "seconds": n / 2, "episode_return": 1.0 * n} for n in (10, 20)]
+    write_rows(folder / "metrics.csv", rows)
+    if score is not None:
+        summary = {"format_version": 1, "frames": 20, "eval_return_mean": score}
+        (folder / "summary.json").write_text(json.dumps(summary))
+
+
+def labels(*paths):
+    tasks = by_task(read_runs(paths)[0])
+    return {task.title: {group.label: len(group.runs) for group in task.groups} for task in tasks}
+
+
+def test_the_iqm_drops_each_outer_quarter():
+    middle, low, high = estimate([-100.0, 1, 2, 3, 4, 5, 6, 900])
+    assert middle == 3.5 and low < middle < high
+
+
+def test_the_interval_of_a_mean_is_about_two_standard_errors():
+    values = np.random.default_rng(0).normal(size=400)
+    _, low, high = estimate(values, "mean")
+    assert high - low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
+
+
+def test_a_curve_interpolates_each_run_and_never_extends_one():
+    long = [{"x": 0, "y": 0.0}, {"x": 2, "y": None}, {"x": 4, "y": 8.0}]
+    short = [{"x": 0, "y": 2.0}, {"x": 1, "y": 6.0}]
+    places, (middle, low, high) = curve([long, short, []], "x", "y")
+    assert (places.tolist(), middle.tolist()) == ([0, 1, 4], [1, 4, 8])
+    assert (low.tolist(), high.tolist()) == ([0, 2, 8], [2, 6, 8])
+
+
+def test_runs_group_by_what_differs_and_tasks_stay_apart(tmp_path):
+    for seed in range(2):
+        for name, n in (("lwm", 1), ("none", 2)):
+            moved = {f"key{i}": n for i in range(4)}
+            save(
+                tmp_path / f"{name}{seed}",
+                seed=seed,
+                bonus={"name": name},
+                checkpoint_keep=seed,
+                **moved,
+            )
+    save(tmp_path / "deep" / "pong", env={"name": "atari", "id": "Pong"})
+    assert labels(tmp_path, tmp_path / "lwm0") == {
+        "env=atari env.id=Pong": {"toy": 1},
+        "env=maze": {"bonus=lwm": 2, "bonus=none": 2},
+    }
+
+
+def test_the_table_counts_finished_runs_alone(tmp_path):
+    for seed, score in enumerate([1.0, 2.0, 4.0, 100.0, None]):
+        save(tmp_path / str(seed), score, seed=seed)
+    save(tmp_path / "extended", 50.0, seed=9)
+    (tmp_path / "extended" / "summary.json").write_text('{"format_version": 1, "frames": 10}')
+    with (tmp_path / "4" / "metrics.csv").open("a") as file:
+        file.write("30,1.5e")
+    said = write_report([tmp_path], tmp_path / "report.html")
+    assert re.search(r"toy: IQM 3 \(1 to 100\), 4 of 6 runs finished", said)
+
+
+def test_names_and_values_stay_text_in_a_page_that_needs_nothing_else(tmp_path):
+    odd = '<script>alert("x")</script> {{7*7}} $\\a$ &lt; 実験'
+    save(tmp_path / "<img src=x onerror=alert(1)>", note=odd)
+    save(tmp_path / "plain", note="_plain")
+    write_report([tmp_path], tmp_path / "report.html")
+    tags, text, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = text.append
+    parser.feed((tmp_path / "report.html").read_text("utf-8"))
+    assert odd in "".join(text) and "<img src=x onerror=alert(1)>" in "".join(text)
+    assert not {"script", "link"} & {tag for tag, _ in tags}
+    sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
+    for source, across in zip(sources, ("frames", "seconds"), strict=True):
+        svg = base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"))
+        words = "".join(ElementTree.fromstring(svg).itertext())
+        assert across in words and odd in words
+
+
+def test_a_broken_run_in_a_sweep_is_named_and_left_out(tmp_path):
+    save(tmp_path / "good")
+    save(tmp_path / "newer", format_version=2)
+    write_report([tmp_path], tmp_path / "report.html")
+    assert "has format_version 2" in (tmp_path / "report.html").read_text()
+    with pytest.raises(RunError, match="has format_version 2"):
+        write_report([tmp_path / "newer"], tmp_path / "report.html")
+    with pytest.raises(RunError, match=r"must end in \.html"):
+        write_report([tmp_path], tmp_path / "good" / "metrics.csv")

@@ -1,0 +1,59 @@
+"""Writing files so that a crash or a full disk damages none, and reading them with care."""
+
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+
+from trl_explore.runs.errors import RunError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report the system's refusal to write ``path`` as a :class:`RunError`."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        # `torch.save` answers a failed write with an error of its own, which hides the cause.
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, OSError):
+            cause = cause.__context__
+        if cause is None:
+            raise
+        raise RunError(f"{path} could not be written: {cause.strerror or cause}.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of ``path`` once it is whole and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+            flush_to_disk(partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def read_tensors(path: Path) -> Any:
+    """Map a ``torch.save`` file onto the CPU, running none of its code. Damage is an error."""
+    try:
+        # torch writes a checksum for each record, but does not look at it when it loads.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is not None:
+                raise ValueError("a checksum does not match")
+        return torch.load(path, map_location="cpu", mmap=True, weights_only=True)
+    except Exception as error:  # Damage shows as almost any kind.
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0].split(". ")[0]
+        raise RunError(f"{path} cannot be read ({reason}).") from error

@@ -1,0 +1,109 @@
+"""Claiming a run's folder, and reading what describes it."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import BaseFileLock, FileLock, Timeout
+
+from trl_explore.runs.errors import RunError, SettingError
+from trl_explore.runs.files import replacing, writing
+
+FORMAT_VERSION = 1
+
+_LOCK = ".lock"
+_LEFT_BY_A_FAILED_START = {_LOCK, ".config.yaml.partial"}
+
+
+def claim_new(out: str | None, recipe: str) -> tuple[Path, BaseFileLock]:
+    """Make and lock a run folder: ``out``, or else ``runs/<recipe>/<time>``."""
+    try:
+        folder = _unused_folder(recipe) if out is None else Path(out).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        check_is_unused(folder)
+    except OSError as error:
+        raise SettingError(f"The run folder cannot be made ({error}): set out=.") from error
+    held = lock(folder)
+    check_is_unused(folder)  # Again, since another run may have come and gone before the lock.
+    return folder, held
+
+
+def check_is_unused(folder: Path) -> None:
+    if folder.is_dir() and {path.name for path in folder.iterdir()} - _LEFT_BY_A_FAILED_START:
+        other_way = ", or continue that run with resume=" if is_run(folder) else ""
+        raise SettingError(f"out={folder} already holds files: choose a new folder{other_way}.")
+
+
+def lock(folder: Path) -> BaseFileLock:
+    """Keep other runs out of ``folder``. The system frees the lock however this process ends."""
+    held = FileLock(folder / _LOCK)
+    with writing(folder):
+        try:
+            held.acquire(blocking=False)
+        except Timeout:
+            raise RunError(f"{folder} is in use by another run: stop that one first.") from None
+    return held
+
+
+def _unused_folder(recipe: str) -> Path:
+    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
+    for number in itertools.count():
+        folder = Path("runs", recipe, f"{stem}_{number}" if number else stem)
+        try:
+            folder.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+    return folder
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / "config.yaml").is_file()
+
+
+def write_config(folder: Path, recipe: str, config: Mapping[str, Any]) -> None:
+    saved = {"recipe": recipe, "format_version": FORMAT_VERSION, **config}
+    saved |= {"out": str(folder), "resume": None}
+    with replacing(folder / "config.yaml") as file:
+        yaml.safe_dump(saved, file, encoding="utf-8", allow_unicode=True, sort_keys=False)
+
+
+def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
+    """Return the name of a run's recipe, and its config."""
+    path = folder / "config.yaml"
+    if not is_run(folder):
+        fault = "has no config.yaml" if folder.exists() else "does not exist"
+        raise RunError(f"{folder} is not a run folder: it {fault}.")
+    try:
+        config = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise RunError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
+    if not isinstance(config, dict) or not {"recipe", "format_version"} <= config.keys():
+        raise RunError(f"{path} is not a run's config: it names no recipe and format_version.")
+    check_format(config.pop("format_version"), path)
+    return str(config.pop("recipe")), config
+
+
+def read_summary(folder: Path) -> dict[str, Any] | None:
+    """Return a run's summary, or None if it has not reached its present ``total_frames``."""
+    path = folder / "summary.json"
+    if not path.exists():
+        return None
+    try:
+        summary = json.loads(path.read_bytes())
+        check_format(summary["format_version"], path)
+        return summary if summary["frames"] >= read_config(folder)[1]["total_frames"] else None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise RunError(f"{path} cannot be read ({error}): resume= writes it again.") from error
+
+
+def check_format(version: Any, path: Path) -> None:
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise RunError(
+            f"{path} has format_version {version}, and this trl_explore reads up to "
+            f"{FORMAT_VERSION}: upgrade trl_explore."
+        )

@@ -1,0 +1,27 @@
+"""How many updates new frames pay for."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Pace:
+    """One update as the warm-up ends, and then one for every ``frames_per_update`` frames.
+
+    Count the frames that replay has received, and not the run's. Then a run that resumes without
+    its replay refills it first, and owes no updates afterwards.
+
+    Example:
+        >>> [Pace(20, 4).updates_due(stored, added=10) for stored in (10, 20, 30, 40)]
+        [0, 1, 2, 3]
+    """
+
+    warmup_frames: int
+    frames_per_update: float
+
+    def updates_due(self, stored: int, added: int) -> int:
+        """Return the updates due once ``added`` frames have brought the total to ``stored``."""
+        return self._total(stored) - self._total(stored - added)
+
+    def _total(self, frames: int) -> int:
+        return max(0, math.floor((frames - self.warmup_frames) / self.frames_per_update) + 1)

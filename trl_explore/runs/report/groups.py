@@ -1,0 +1,132 @@
+"""Finding runs, and grouping them by what differs in their configs."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trl_explore.runs.errors import RunError
+from trl_explore.runs.folder import is_run, read_config, read_summary
+from trl_explore.runs.metrics import Row, read_rows
+from trl_explore.runs.progress import say
+
+# Runs that differ only in these are repeats of one experiment.
+_BOOKKEEPING = ("seed", "out", "resume", "logger", "report_every", "replay.memmap_dir")
+# Scores under different values of these cannot share an axis.
+_TASK_KEYS = ("env.name", "env.id", "env.size")
+
+
+@dataclass
+class SavedRun:
+    folder: Path
+    seed: Any
+    settings: dict[str, str]
+    rows: list[Row]
+    summary: dict[str, Any] | None
+
+
+@dataclass
+class Group:
+    label: str
+    runs: list[SavedRun]
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return self.runs[0].settings
+
+
+@dataclass
+class Task:
+    title: str
+    groups: list[Group]
+    differing_keys: list[str]
+
+
+def read_runs(paths: Iterable[Path]) -> tuple[list[SavedRun], list[str]]:
+    """Return the runs in or under ``paths``, and why any that were found there are left out."""
+    runs, faults, seen = [], [], set()
+    for path in (path.expanduser() for path in paths):
+        if not (folders := list(_run_folders(path))):
+            raise RunError(f"{path} {'holds no run' if path.exists() else 'does not exist'}.")
+        for folder in folders:
+            if folder.resolve() not in seen:
+                seen.add(folder.resolve())
+                try:
+                    runs.append(_read(folder))
+                except RunError as error:
+                    if folder == path:
+                        raise
+                    faults.append(str(error))
+    if not runs:
+        raise RunError(faults[0])
+    for fault in faults:
+        say(f"Left out: {fault}")
+    return runs, faults
+
+
+def _run_folders(path: Path) -> Iterator[Path]:
+    for folder, children, _ in os.walk(path, followlinks=True):
+        children[:] = sorted(name for name in children if not name.startswith("."))
+        if is_run(Path(folder)):
+            children.clear()
+            yield Path(folder)
+
+
+def _read(folder: Path) -> SavedRun:
+    recipe, config = read_config(folder)
+    settings = {
+        key: value
+        for key, value in _flat({"recipe": recipe, **config})
+        if key not in _BOOKKEEPING and not key.startswith("checkpoint_")
+    }
+    rows = read_rows(folder / "metrics.csv")
+    return SavedRun(folder, config.get("seed"), settings, rows, read_summary(folder))
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            text = value if isinstance(value, str) else json.dumps(value, default=str)
+            yield f"{prefix}{key}", text
+
+
+def by_task(runs: list[SavedRun]) -> list[Task]:
+    tasks = []
+    for same_task in _split(runs, _TASK_KEYS):
+        keys = list({key: None for run in same_task for key in run.settings})
+        differing = [key for key in keys if len(_split(same_task, [key])) > 1]
+        telling = _telling_keys(same_task, differing)
+        groups = [
+            Group(_label(alike[0], telling) or alike[0].settings["recipe"], alike)
+            for alike in _split(same_task, differing)
+        ]
+        tasks.append(Task(_label(same_task[0], _TASK_KEYS), groups, differing))
+    return tasks
+
+
+def _split(runs: list[SavedRun], keys: Iterable[str]) -> list[list[SavedRun]]:
+    parts: dict[tuple[str | None, ...], list[SavedRun]] = {}
+    for run in runs:
+        parts.setdefault(tuple(run.settings.get(key) for key in keys), []).append(run)
+    return list(parts.values())
+
+
+def _telling_keys(runs: list[SavedRun], differing: list[str]) -> list[str]:
+    """Enough keys to tell the groups apart. Choices go first, since each moves many keys."""
+    choices = [key for key in differing if key == "recipe" or key.endswith(".name")]
+    if len(differing) <= 3:
+        return choices + [key for key in differing if key not in choices]
+    telling: list[str] = []
+    for key in [*choices, *differing]:
+        if len(_split(runs, [*telling, key])) > len(_split(runs, telling)):
+            telling.append(key)
+    return telling
+
+
+def _label(run: SavedRun, keys: Iterable[str]) -> str:
+    known = [key for key in keys if key in run.settings]
+    return " ".join(f"{key.removesuffix('.name')}={run.settings[key]}" for key in known)
