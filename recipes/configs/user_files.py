@@ -1,7 +1,7 @@
 """A user's own YAML files, however they were saved."""
 
 import argparse
-import io
+import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +12,21 @@ from hydra._internal.core_plugins import file_config_source
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
+from omegaconf._utils import get_yaml_loader
+from trl_explore.recipes.configs.mistakes import unknown_choice
 
 from trl_explore.runs import SettingError
 from trl_explore.runs.folder import check_format
+
+
+class _Loader(get_yaml_loader()):  # type: ignore[misc]
+    """OmegaConf's loader, except that ``010`` is ten and not YAML 1.1's octal eight."""
+
+    def decimal(self, node: yaml.ScalarNode) -> int:
+        return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.decimal)
 
 
 class UserFiles:
@@ -27,6 +39,8 @@ class UserFiles:
     def __init__(self, recipe: str, schema: Any, options: argparse.Namespace) -> None:
         self.recipe, self.groups, self.options = recipe, schema.GROUPS, options
         self._were_used = False
+        fields = dataclasses.fields(schema)
+        self._sections = [field.name for field in fields if dataclasses.is_dataclass(field.type)]
 
     def check_were_used(self) -> None:
         if self.options.config_dir is not None and not self._were_used:
@@ -42,7 +56,7 @@ class UserFiles:
             # YAML's own reader knows the byte-order marks.
             text = yaml.reader.Reader(path.read_bytes()).buffer.strip("\ufeff\0")
             header = file_config_source.FileConfigSource._get_header_dict(text)
-            values = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
+            values = yaml.load(text, _Loader)
         except yaml.reader.ReaderError as error:
             raise SettingError(f"{path} cannot be read as text: save it as UTF-8.") from error
         except yaml.MarkedYAMLError as error:
@@ -53,7 +67,7 @@ class UserFiles:
         except (OSError, ValueError) as error:
             raise SettingError(f"{path} cannot be read: {error}") from error
         if not isinstance(values, dict):
-            raise SettingError(f"{path} must hold `key: value` lines, and not a list.")
+            raise SettingError(f"{path} must hold `key: value` lines, but has none.")
         values, is_primary = _tidied(values), _stem(name) == _stem(self.options.config_name or "")
         if is_primary or header["package"] == "_global_":
             self._make_choices(values, path, is_primary=is_primary)
@@ -73,11 +87,16 @@ class UserFiles:
         includes = [entry for entry in defaults if entry not in overrides]
         if is_primary and includes in ([], ["_self_"]):
             includes = [self.recipe]
-        for group in self.groups:
+        for section in self._sections:
+            if values.get(section, {}) is None:  # A heading whose keys are commented out.
+                del values[section]
+        for group, options in self.groups.items():
             if isinstance(values.get(group), str):
                 values[group] = {"name": values[group]}
             if isinstance(values.get(group), dict) and "name" in values[group]:
-                overrides.append({f"override /{group}": values[group].pop("name")})
+                if (choice := str(values[group].pop("name"))) not in options:
+                    raise unknown_choice(group, choice, options)
+                overrides.append({f"override /{group}": choice})
         values["defaults"] = [*includes, *([] if "_self_" in includes else ["_self_"]), *overrides]
 
 
