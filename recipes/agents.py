@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from omegaconf import OmegaConf
 from trl_explore.recipes.catalog import recipe_module
+from trl_explore.recipes.configs.arguments import parsed, tidy
 from trl_explore.recipes.configs.mistakes import explained
 from trl_explore.recipes.configs.schema import from_values, literal
 
 from trl_explore.runs import Agent, SettingError
+from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config
 from trl_explore.runs.resources import choose_device
 from trl_explore.runs.weights import load_weights, read_weights
@@ -28,7 +30,7 @@ def load_agent(run: str | Path, *overrides: str, device: str = "cpu") -> Agent:
         device: ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"auto"``.
     """
     recipe, config = saved_config(run, overrides)
-    weights = read_weights(Path(run).expanduser())
+    weights = read_weights(as_path(run))
     with torch.no_grad():
         agent = recipe_module(recipe).make_agent(config, choose_device(device))
     load_weights(agent.networks, weights, list(agent.networks))
@@ -37,14 +39,16 @@ def load_agent(run: str | Path, *overrides: str, device: str = "cpu") -> Agent:
 
 def saved_config(run: str | Path, overrides: Sequence[str] = ()) -> tuple[str, Any]:
     """Return the name of a run's recipe, and its typed config."""
-    recipe, values = read_config(Path(run).expanduser())
+    recipe, values = read_config(as_path(run))
     schema = recipe_module(recipe).Config
-    for override in overrides:
-        if "=" not in override or not override.startswith(("env.", "eval.")):
-            raise SettingError(
-                f"{override} cannot apply to a trained agent: only env.KEY=VALUE and "
-                "eval.KEY=VALUE can."
-            )
     with explained(schema):
-        merged = OmegaConf.merge(literal(values), OmegaConf.from_dotlist(list(overrides)))
-        return recipe, from_values(schema, OmegaConf.to_container(merged, resolve=True))
+        changed = OmegaConf.create(literal(values))
+        for key, value in parsed(tidy(overrides, schema)).items():
+            if key == "env.max_steps":
+                raise SettingError("env.max_steps is the limit in training: use eval.max_steps.")
+            if not key.startswith(("env.", "eval.")):
+                raise SettingError(
+                    f"{key} cannot apply to a trained agent: only env.* and eval.* can."
+                )
+            OmegaConf.update(changed, key, value)
+        return recipe, from_values(schema, OmegaConf.to_container(changed, resolve=True))

@@ -12,13 +12,13 @@ from hydra.core.utils import env_override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from trl_explore.recipes.catalog import RECIPES, recipe_module
-from trl_explore.recipes.configs.arguments import split_arguments, tidy
+from trl_explore.recipes.configs.arguments import parsed, split_arguments, tidy
 from trl_explore.recipes.configs.mistakes import explained
 from trl_explore.recipes.configs.resume import Resumed
 from trl_explore.recipes.configs.schema import describe, from_values, register
 from trl_explore.recipes.configs.user_files import reading_user_files
 
-from trl_explore.runs import Interrupted, RunError
+from trl_explore.runs import Interrupted, RunError, SettingError, say
 
 _CONFIGS = "trl_explore.recipes.configs"
 
@@ -30,7 +30,11 @@ def launch(name: str, train: Callable[[Any], object], argv: Sequence[str] | None
     register(name, schema)
 
     with without_traceback(), explained(schema), reading_user_files(name, schema, options) as files:
-        overrides = tidy(options.overrides, is_sweep=options.multirun)
+        overrides = tidy(options.overrides, schema, is_sweep=options.multirun)
+        if options.multirun and "resume" in parsed(overrides):
+            raise SettingError(
+                "resume= takes one run: leave out --multirun, and resume each in turn."
+            )
         resumed = Resumed(name, schema, overrides)
 
         @hydra.main(config_path=f"pkg://{_CONFIGS}", config_name=name, version_base="1.3")
@@ -43,6 +47,12 @@ def launch(name: str, train: Callable[[Any], object], argv: Sequence[str] | None
                     return print(describe(name, RECIPES[name], config))
                 if is_sweep and config.out is None:
                     config.out = os.path.relpath(HydraConfig.get().runtime.output_dir)
+                elif (
+                    is_sweep
+                    and "out" not in parsed(overrides)
+                    and not OmegaConf.is_interpolation(composed, "out")
+                ):
+                    config.out = os.path.join(config.out, str(HydraConfig.get().job.num))
                 train(config)
 
         sys.argv[1:] = [*resumed.overrides, *overrides, *flags]
@@ -55,7 +65,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Any:
     schema = recipe_module(name).Config
     register(name, schema)
     with explained(schema), hydra.initialize_config_module(_CONFIGS, version_base="1.3"):
-        overrides = tidy(overrides, is_sweep=False)
+        overrides = tidy(overrides, schema)
         resumed = Resumed(name, schema, overrides)
         return _checked(schema, hydra.compose(name, [*resumed.overrides, *overrides]), resumed)
 
@@ -79,12 +89,12 @@ def without_traceback(*, go_on: bool = False) -> Iterator[None]:
     try:
         yield
     except RunError as error:
-        print(error, file=sys.stderr)
+        say(str(error))
         if go_on and not isinstance(error, Interrupted):
             raise _JobFailed from None
         sys.exit(error.exit_status)
     except _JobFailed:
         sys.exit(1)
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        say("Interrupted.")
         sys.exit(130)

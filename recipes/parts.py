@@ -4,7 +4,6 @@ import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from trl_explore.modules import ConvEncoder, default_encoder
 from trl_explore.runs import Accelerator, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.compiling import Step
+from trl_explore.runs.files import as_path
 from trl_explore.runs.resources import choose_device, keep_freed_memory
 from trl_explore.runs.weights import warm_start
 from trl_explore.transforms import (
@@ -136,13 +136,13 @@ def init_networks(cfg: RunConfig, networks: nn.ModuleDict) -> list[str]:
 
     Call it before making a loss, which copies its target network from these.
     """
-    if cfg.init_from is None or (cfg.resume and Checkpoints(Path(cfg.resume).expanduser()).paths()):
+    if cfg.init_from is None or (cfg.resume and Checkpoints(as_path(cfg.resume)).paths()):
         return []
     names = cfg.init_networks
     if names is not None:
         names = [str(name) for name in (names if isinstance(names, list) else [names])]
     with blame(f"init_from={cfg.init_from}"):
-        return warm_start(networks, Path(cfg.init_from).expanduser(), names)
+        return warm_start(networks, as_path(cfg.init_from), names)
 
 
 def make_collector(env: EnvBase, policy: Step, steps: int, total_frames: int) -> Collector:

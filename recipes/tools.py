@@ -5,11 +5,12 @@ import json
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 from trl_explore.recipes.agents import load_agent, saved_config
 from trl_explore.recipes.parts import seed_everything
 
 from trl_explore import runs
-from trl_explore.runs.files import writing
+from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.pictures import save_episode
 from trl_explore.runs.report import estimate, write_report
 
@@ -35,7 +36,8 @@ def evaluate(arguments: list[str]) -> None:
     if options.episodes is not None:
         overrides.append(f"eval.episodes={options.episodes}")
 
-    seed_everything(options.seed)
+    # Scrambled, or `--seed 0` would replay the first training episodes of `seed=0`.
+    seed_everything(int(np.random.SeedSequence(options.seed).generate_state(1)[0]))
     episodes = saved_config(options.run, overrides)[1].eval.episodes
     agent = load_agent(options.run, *overrides, device=options.device)
     with closing(agent.env):
@@ -55,7 +57,7 @@ def evaluate(arguments: list[str]) -> None:
         if not result.first.pictures:
             raise runs.RunError("This env cannot be drawn. Gymnasium's need `pip install pygame`.")
         agent = load_agent(options.run, *overrides, "eval.episodes=1", device=options.device)
-        _draw(agent, options.draw, (options.out or options.run / "episodes").expanduser())
+        _draw(agent, options.draw, as_path(options.out or options.run / "episodes"))
 
 
 def _draw(agent: runs.Agent, episodes: int, folder: Path) -> None:
@@ -76,8 +78,15 @@ def report(arguments: list[str]) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path("report.html"), help="by default %(default)s"
     )
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="a key that should not split groups",
+    )
     options = parser.parse_intermixed_args(arguments)
-    print(write_report(options.runs, options.out.expanduser()))
+    print(write_report(options.runs, as_path(options.out), options.ignore))
 
 
 def _count(text: str) -> int:

@@ -4,13 +4,16 @@ import argparse
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hydra._internal.utils import get_args_parser
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from trl_explore.runs.folder import check_is_unused
+from trl_explore.runs import SettingError
+from trl_explore.runs.files import as_path
 
-_PATH_KEY = re.compile(r"\+*(out|resume|init_from|.*[._]dir)")
+PATH_KEY = re.compile(r"\+*(out|resume|init_from|.*[._]dir)")
 _SCIENTIFIC = re.compile(r"\d[\d_]*(\.\d*)?[eE]\+?\d\d?")
 
 
@@ -22,7 +25,7 @@ def split_arguments(recipe: str, argv: Sequence[str]) -> tuple[argparse.Namespac
     return options, [word for word in argv if word not in (*options.overrides, "-h", "--help")]
 
 
-def tidy(overrides: Sequence[str], *, is_sweep: bool) -> list[str]:
+def tidy(overrides: Sequence[str], schema: Any, *, is_sweep: bool = False) -> list[str]:
     """Quote paths, so that they may hold any character, and let ``1e3`` be a whole number.
 
     In a sweep, a plain ``out=`` names the folder that holds its runs.
@@ -30,17 +33,39 @@ def tidy(overrides: Sequence[str], *, is_sweep: bool) -> list[str]:
     tidied = []
     for override in overrides:
         key, equals, value = override.partition("=")
+        if key.removesuffix(".name") in schema.GROUPS:  # Or it would change only the label.
+            key = key.removesuffix(".name")
         choices = value.split(",") if is_sweep else [value]
         if is_sweep and key == "out" and len(choices) == 1 and "${" not in value:
-            check_is_unused(Path(value.strip("'\"")).expanduser())
-            key, choices = "hydra.sweep.dir", [str(Path(value).expanduser())]
-        if _PATH_KEY.fullmatch(key):
+            _check_sweep_folder(as_path(value.strip("'\"")))
+            key, choices = "hydra.sweep.dir", [str(as_path(value))]
+        if PATH_KEY.fullmatch(key):
             is_plain = value not in ("", "null") and value[0] not in "'\""
             choices = [quoted(choice) for choice in choices] if is_plain else [value]
         else:
             choices = [_whole_if_it_is(choice) for choice in choices]
         tidied.append(key + equals + ",".join(choices))
     return tidied
+
+
+def parsed(overrides: Sequence[str]) -> dict[str, Any]:
+    """Return each key's value, or for a swept key its text."""
+    return {
+        override.key_or_group: override.get_value_string()
+        if override.is_sweep_override()
+        else override.value()
+        for override in OverridesParser.create().parse_overrides(list(overrides))
+    }
+
+
+def _check_sweep_folder(folder: Path) -> None:
+    """A sweep whose runs were all refused leaves empty folders and Hydra's note. Those may stay."""
+    if any(path.is_file() and path.name != "multirun.yaml" for path in folder.rglob("*")):
+        raise SettingError(f"out={folder} already holds files: choose a new folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SettingError(f"out={folder} cannot be made: {error.strerror}.") from error
 
 
 def quoted(text: str) -> str:

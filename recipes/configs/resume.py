@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.overrides_parser import OverridesParser
+from trl_explore.recipes.configs.arguments import parsed
 from trl_explore.recipes.configs.schema import from_values, literal
 from trl_explore.recipes.configs.settings import walk
 
 from trl_explore.runs import SettingError
+from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config
 
 
@@ -22,13 +22,12 @@ class Resumed:
     """
 
     def __init__(self, recipe: str, schema: Any, overrides: Sequence[str]) -> None:
-        parsed = OverridesParser.create().parse_overrides(list(overrides))
-        given = {o.key_or_group: o.value() for o in parsed if not o.is_sweep_override()}
+        given = parsed(overrides)
         self.saved: Any = None
         self.overrides: list[str] = []
         if given.get("resume") is None:
             return
-        self.folder = Path(str(given["resume"])).expanduser()
+        self.folder = as_path(str(given["resume"]))
         made_by, values = read_config(self.folder)
         if made_by != recipe:
             raise SettingError(f"resume={self.folder} is a run of {made_by}: use that recipe.")
@@ -47,9 +46,9 @@ class Resumed:
         """Refuse, by name, whatever differs from the saved config and cannot."""
         if self.saved is None:
             if config.resume is not None:
-                raise SettingError("resume= belongs on the command line, and takes one run.")
+                raise SettingError("resume= belongs on the command line.")
             return
-        if config.out and Path(config.out).expanduser().resolve() != self.folder.resolve():
+        if config.out and as_path(config.out).resolve() != self.folder.resolve():
             raise SettingError(
                 f"out={config.out} cannot apply, since a resumed run goes on in its own folder: "
                 "copy the folder first, or use init_from=."

@@ -13,6 +13,7 @@ from hydra._internal.sources_registry import SourcesRegistry
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf._utils import get_yaml_loader
+from trl_explore.recipes.configs.arguments import PATH_KEY
 from trl_explore.recipes.configs.mistakes import unknown_choice
 
 from trl_explore.runs import SettingError
@@ -20,7 +21,14 @@ from trl_explore.runs.folder import check_format
 
 
 class _Loader(get_yaml_loader()):  # type: ignore[misc]
-    """OmegaConf's loader, except that ``010`` is ten and not YAML 1.1's octal eight."""
+    """OmegaConf's loader, except that ``010`` is ten and not octal, and a path is always text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        for key, value in node.value:
+            is_text = isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null")
+            if is_text and PATH_KEY.fullmatch(str(key.value)):
+                value.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
 
     def decimal(self, node: yaml.ScalarNode) -> int:
         return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
@@ -69,7 +77,7 @@ class UserFiles:
         if not isinstance(values, dict):
             raise SettingError(f"{path} must hold `key: value` lines, but has none.")
         values, is_primary = _tidied(values), _stem(name) == _stem(self.options.config_name or "")
-        if is_primary or header["package"] == "_global_":
+        if is_primary or header["package"] == "_global_" or not (header["package"] or "/" in name):
             self._make_choices(values, path, is_primary=is_primary)
         return values, header
 
@@ -82,21 +90,33 @@ class UserFiles:
         defaults = values.get("defaults") or []
         if not isinstance(defaults, list):
             raise SettingError(f"In {path}, defaults must be a list.")
-        # Hydra wants the overrides last.
-        overrides = [entry for entry in defaults if "override " in str(entry)]
-        includes = [entry for entry in defaults if entry not in overrides]
-        if is_primary and includes in ([], ["_self_"]):
-            includes = [self.recipe]
+        includes, overrides, choices = [self.recipe] if is_primary else [], [], {}
+        for entry in defaults:
+            key = next(iter(entry), "") if isinstance(entry, dict) else entry
+            if (
+                group := str(key).removeprefix("override ").lstrip("/")
+            ) in self.groups and entry != key:
+                choices[group] = entry[key]
+            elif str(key).startswith("override "):
+                overrides.append(entry)
+            elif str(entry).lstrip("/") != self.recipe:
+                includes.append(entry)
         for section in self._sections:
-            if values.get(section, {}) is None:  # A heading whose keys are commented out.
+            # A heading whose keys are commented out. But `bonus: null` may be meant as `none`.
+            if values.get(section, {}) is None and section not in self.groups:
                 del values[section]
-        for group, options in self.groups.items():
-            if isinstance(values.get(group), str):
-                values[group] = {"name": values[group]}
-            if isinstance(values.get(group), dict) and "name" in values[group]:
-                if (choice := str(values[group].pop("name"))) not in options:
-                    raise unknown_choice(group, choice, options)
-                overrides.append({f"override /{group}": choice})
+        for group in self.groups:
+            if not isinstance(values.get(group, {}), dict):
+                choices[group] = values.pop(group)
+            elif "name" in values.get(group, {}):
+                choices[group] = values[group].pop("name")
+        for group, choice in choices.items():
+            if str(choice) not in self.groups[group]:
+                raise unknown_choice(
+                    group, "null" if choice is None else choice, self.groups[group]
+                )
+            overrides.append({f"override /{group}": choice})
+        # Hydra wants the overrides last.
         values["defaults"] = [*includes, *([] if "_self_" in includes else ["_self_"]), *overrides]
 
 
@@ -108,6 +128,9 @@ def _tidied(value: Any) -> Any:
         return value
     nested: dict[str, Any] = {}
     for key, entry in value.items():
+        if key == "hydra":  # Its sweeps have dotted keys of their own.
+            nested[key] = entry
+            continue
         first, dot, rest = str(key).partition(".")
         parts = [nested.get(first), _tidied({rest: entry} if dot else entry)]
         if parts[0] is None:

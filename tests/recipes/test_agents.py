@@ -17,7 +17,7 @@ from trl_explore.runs.checkpoints import Checkpoints
 
 def test_an_agent_needs_only_its_config_and_weights_and_no_gpu(finished, monkeypatch):
     shutil.rmtree(finished / "checkpoints")
-    (finished / "summary.json").unlink()
+    (finished / "summary.json").write_text("")
     config = finished / "config.yaml"
     config.write_text(config.read_text().replace("device: cpu", "device: cuda"))
     for name in ("load", "loads"):
@@ -45,7 +45,8 @@ def test_an_unfinished_run_gives_its_newest_networks_without_the_replay_files(fi
     for folder in finished.glob("checkpoints/*/components/*replay"):
         shutil.rmtree(folder)
     loaded, name = load_agent(finished).networks.state_dict(), "q_network.gru.weight_hh"
-    assert loaded[name].equal(newest[name]) and not loaded[name].equal(weights(finished)[name])
+    earlier = torch.load(finished / "weights_400.pt", weights_only=True)
+    assert loaded[name].equal(newest[name]) and not loaded[name].equal(earlier[name])
 
 
 def test_a_loaded_agent_has_its_skill_in_a_stock_torchrl_env(tmp_path, cli):
@@ -70,6 +71,19 @@ def test_evaluate_draws_episodes_and_follows_its_seed(finished, cli):
     drawn = sorted((finished / "episodes").iterdir())
     assert [path.name[-5:] for path in drawn] == ["0.gif", "0.png", "1.gif", "1.png"]
     assert Image.open(drawn[1]).width > 900 and drawn[1].read_bytes() != drawn[3].read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("env.max_steps=3", "use eval.max_steps"),
+        ("seed=1", "cannot apply"),
+        ("eval.epsilon=[0", "cannot be read"),
+    ],
+)
+def test_evaluate_refuses_what_it_would_not_use(reference, cli, override, message):
+    status, said = cli("evaluate", reference, override)
+    assert status == 1 and message in said
 
 
 def started_from(source, folder, *overrides):

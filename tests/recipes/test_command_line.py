@@ -54,6 +54,22 @@ def test_an_experiment_file_keeps_its_header_behind_a_byte_order_mark(composed):
     assert composed(content, "+experiment=a", name="experiment/a.yml").env.id == "Pong"
 
 
+def test_an_included_file_makes_choices_too_and_a_path_stays_text(composed):
+    composed("preset: smoke\nbonus: {name: none}\nout: 2026_12_25", name="base.yaml")
+    cfg = composed("defaults: [base, {env: gym}]", "encoder.name=random")
+    assert (cfg.total_frames, cfg.bonus.name, cfg.env.id, cfg.out) == (
+        400,
+        "none",
+        "CartPole-v1",
+        "2026_12_25",
+    )
+
+
+def test_a_file_can_hold_a_sweep(composed):
+    last = composed("out: study\nhydra: {sweeper: {params: {learner.lr: '0.1,0.2'}}}", "-m")
+    assert (last.learner.lr, last.out) == (0.2, "study/1")
+
+
 def test_a_runs_own_config_repeats_it(reference, cli, tmp_path):
     assert cli(R2D2, "--config-dir", reference, "--config-name", "config", "out=again")[0] == 0
     assert same_weights(reference, tmp_path / "again")
@@ -73,7 +89,8 @@ def test_a_file_can_raise_a_resumed_runs_total_but_not_change_its_method(compose
         ("seed: 1\nseed: 2", "duplicate key seed"),
         (MINE.encode("cp1252"), "save it as UTF-8"),
         ("", "must hold `key: value` lines"),
-        ("env:\n  name:", "env=None is not known"),
+        ("env:\n  name:", "env=null is not known"),
+        ("bonus: null", "bonus=null is not known: choose from"),
         ("- seed: 1", "must hold `key: value` lines"),
         ("learner:\n  gama: 0.9", "There is no key learner.gama. Did you mean learner.gamma?"),
         ("env: maze", "env=maze is not known"),
@@ -109,6 +126,8 @@ def test_a_mistake_in_a_file_gets_one_message(composed, content, message):
         (f"{R2D2} --config-dir gone", "gone' not found"),
         (f"{R2D2} --config-dir .", "No file in . was used"),
         (f"{R2D2} --config-name gone", "There is no config 'gone'"),
+        (f"{R2D2} resume=~nobody_at_all/x", "does not exist"),
+        (f"{R2D2} -m resume=a,b", "resume each in turn"),
         ("evaluate gone", "gone is not a run folder"),
         ("report gone", "gone does not exist."),
         ("report .", ". holds no run."),
@@ -134,10 +153,12 @@ def test_paths_may_hold_anything(cli, tmp_path, name):
 
 def test_a_sweep_outlives_a_failed_run_and_feeds_the_report(cli, tmp_path):
     sweep = (R2D2, "-m", "preset=smoke", "env.size=1,3", "seed=0,1", "out=a swéep")
+    assert cli(*sweep[:3], "env.size=0,1", sweep[-1])[0] == 1  # This leaves the folder usable.
     status, said = cli(*sweep)
     assert status == 1 and "env.size=1 is not allowed" in said
     assert "2 of 2 runs finished" in cli("report", "a swéep")[1]
     assert "already holds files" in cli(*sweep)[1]
+    assert "Name one at a time" in cli(R2D2, "resume=a swéep")[1]
 
 
 def test_the_command_alone_lists_the_recipes_without_loading_torch():

@@ -74,6 +74,21 @@ def test_a_second_ctrl_c_quits_at_once_and_the_handlers_go_back(tmp_path):
     assert signal.getsignal(signal.SIGINT) is before
 
 
+def test_ctrl_c_still_saves_when_it_has_closed_the_pipe_to_the_log(tmp_path, monkeypatch):
+    def broken(text):
+        raise BrokenPipeError
+
+    def press(run):
+        if run.frames == 288:  # The next turn reports.
+            monkeypatch.setattr(sys.stderr, "write", broken)
+            signal.raise_signal(signal.SIGINT)
+
+    with after_each_turn(press), pytest.raises(Interrupted):
+        run(tmp_path)
+    monkeypatch.undo()
+    assert saved_frames(tmp_path) == [304, 208]
+
+
 def test_a_full_disk_stops_the_run_and_leaves_the_last_checkpoint(tmp_path, reference):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 

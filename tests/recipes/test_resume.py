@@ -114,8 +114,10 @@ def test_an_override_that_cannot_apply_is_refused_by_name(finished, override, me
 
 def test_a_finished_run_without_checkpoints_is_not_begun_again(finished):
     shutil.rmtree(finished / "checkpoints")
-    with pytest.raises(RunError, match=r"checkpoints are gone.*init_from"):
-        resume(finished, "total_frames=800")
+    for _ in ("with its summary", "without"):
+        with pytest.raises(RunError, match=r"checkpoints are gone.*init_from"):
+            resume(finished, "total_frames=800")
+        (finished / "summary.json").unlink(missing_ok=True)
 
 
 def test_a_config_that_lacks_a_later_key_still_resumes(finished):

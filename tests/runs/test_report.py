@@ -67,6 +67,15 @@ def test_runs_group_by_what_differs_and_tasks_stay_apart(tmp_path):
     }
 
 
+def test_an_ignored_key_splits_nothing_and_another_programs_config_hides_nothing(tmp_path):
+    (tmp_path / "config.yaml").write_text("theme: dark")
+    for seed in range(2):
+        save(tmp_path / str(seed), seed=seed, init_from=f"pre/{seed}")
+    assert "2 of 2 runs" in write_report([tmp_path], tmp_path / "report.html", ["init_from"])
+    with pytest.raises(RunError, match="No run has the key init"):
+        write_report([tmp_path], tmp_path / "report.html", ["init"])
+
+
 def test_the_table_counts_finished_runs_alone(tmp_path):
     for seed, score in enumerate([1.0, 2.0, 4.0, 100.0, None]):
         save(tmp_path / str(seed), score, seed=seed)

@@ -12,6 +12,11 @@ import torch
 from trl_explore.runs.errors import RunError
 
 
+def as_path(text: str | Path) -> Path:
+    """Expand ``~``. Unlike ``Path.expanduser``, this leaves an unknown ``~name`` as it is."""
+    return Path(os.path.expanduser(text))
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Report the system's refusal to write ``path`` as a :class:`RunError`."""

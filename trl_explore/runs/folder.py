@@ -11,7 +11,7 @@ import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 
 from trl_explore.runs.errors import RunError, SettingError
-from trl_explore.runs.files import replacing, writing
+from trl_explore.runs.files import as_path, replacing, writing
 
 FORMAT_VERSION = 1
 
@@ -22,7 +22,7 @@ _LEFT_BY_A_FAILED_START = {_LOCK, ".config.yaml.partial"}
 def claim_new(out: str | None, recipe: str) -> tuple[Path, BaseFileLock]:
     """Make and lock a run folder: ``out``, or else ``runs/<recipe>/<time>``."""
     try:
-        folder = _unused_folder(recipe) if out is None else Path(out).expanduser()
+        folder = _unused_folder(recipe) if out is None else as_path(out)
         folder.mkdir(parents=True, exist_ok=True)
         check_is_unused(folder)
     except OSError as error:
@@ -77,6 +77,8 @@ def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
     path = folder / "config.yaml"
     if not is_run(folder):
         fault = "has no config.yaml" if folder.exists() else "does not exist"
+        if (inner := next(folder.glob("*/config.yaml"), None)) is not None:
+            fault = f"holds runs. Name one at a time, such as {inner.parent}"
         raise RunError(f"{folder} is not a run folder: it {fault}.")
     try:
         config = yaml.safe_load(path.read_bytes())

@@ -1,13 +1,15 @@
 """A progress bar on a terminal, and plain lines anywhere else."""
 
 import sys
+from contextlib import suppress
 
 from tqdm import tqdm
 
 
 def say(message: str) -> None:
     """Print a line without disturbing the progress bar."""
-    tqdm.write(message, file=sys.stderr)
+    with suppress(OSError):  # Ctrl-C also ends a `| tee`, and that must not cost the last save.
+        tqdm.write(message, file=sys.stderr)
 
 
 class Progress:

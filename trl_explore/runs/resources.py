@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from trl_explore.runs.errors import SettingError
+from trl_explore.runs.files import as_path
 
 
 def choose_device(name: str) -> torch.device:
@@ -47,7 +48,7 @@ def keep_freed_memory() -> None:
 def check_replay_fits(needed: int, device: torch.device, memmap_dir: str | None) -> None:
     """Refuse a buffer of ``needed`` bytes now, since its pages are only claimed as it fills."""
     if memmap_dir is not None:
-        folder = Path(memmap_dir).expanduser().absolute()
+        folder = as_path(memmap_dir).absolute()
         existing = next(path for path in (folder, *folder.parents) if path.exists())
         if not (existing.is_dir() and os.access(existing, os.W_OK)):
             raise SettingError(

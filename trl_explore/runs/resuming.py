@@ -6,6 +6,7 @@ from typing import Any
 
 from trl_explore.runs.checkpoints import Checkpoints, Saved
 from trl_explore.runs.errors import RunError, SettingError
+from trl_explore.runs.files import writing
 from trl_explore.runs.folder import read_config
 from trl_explore.runs.progress import say
 
@@ -14,8 +15,12 @@ def restore(folder: Path, parts: Mapping[str, Any], total_frames: int) -> None:
     """Load the newest intact checkpoint into ``parts``. A refusal leaves the folder as it was."""
     checkpoints = Checkpoints(folder)
     saved = checkpoints.newest_intact()
+    old_total, final = read_config(folder)[1]["total_frames"], folder / "weights.pt"
     if saved is None:
-        if (folder / "summary.json").exists():
+        # A run killed in its only save has its weights, and still has the folder for checkpoints.
+        if (folder / "summary.json").exists() or (
+            final.exists() and not checkpoints.folder.exists()
+        ):
             raise RunError(
                 f"{folder} is a finished run whose checkpoints are gone, so it cannot be resumed: "
                 "start from its weights with init_from=."
@@ -23,7 +28,7 @@ def restore(folder: Path, parts: Mapping[str, Any], total_frames: int) -> None:
         say("The run had no checkpoint yet, so it begins again.")
     else:
         # A run ends on a whole turn, which may be past its own total.
-        if total_frames < min(saved.frames, read_config(folder)[1]["total_frames"]):
+        if total_frames < min(saved.frames, old_total):
             raise SettingError(
                 f"total_frames={total_frames} cannot apply: the run is at frame {saved.frames:,}."
             )
@@ -31,6 +36,9 @@ def restore(folder: Path, parts: Mapping[str, Any], total_frames: int) -> None:
         say(f"Resuming after {saved.frames:,} frames.{left}")
         _load(saved, parts)
     checkpoints.tidy(saved)
+    if final.exists() and total_frames != old_total:  # They are final no longer.
+        with writing(final):
+            final.replace(folder / f"weights_{old_total}.pt")
 
 
 def _load(saved: Saved, parts: Mapping[str, Any]) -> None:

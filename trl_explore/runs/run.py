@@ -7,7 +7,6 @@ import signal
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 from typing import Any, Self
 
 from tensordict import TensorDictBase
@@ -22,6 +21,7 @@ from trl_explore.runs.clock import Clock
 from trl_explore.runs.compiling import Accelerator
 from trl_explore.runs.episodes import evaluate
 from trl_explore.runs.errors import Interrupted, RunError
+from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.loggers import Logger
 from trl_explore.runs.metrics import Metrics, append_last_row, write_rows
 from trl_explore.runs.pictures import save_curves, save_episode
@@ -84,7 +84,7 @@ class Run:
                 self.folder, lock = folder.claim_new(config["out"], self.name)
                 stack.callback(lock.release)
             else:
-                self.folder = Path(config["resume"]).expanduser()
+                self.folder = as_path(config["resume"])
                 stack.callback(folder.lock(self.folder).release)
                 restore(self.folder, self._parts, config["total_frames"])
             folder.write_config(self.folder, self.name, config)
@@ -173,12 +173,15 @@ class Run:
         for name, weight in self.networks.named_parameters():
             if not weight.isfinite().all():
                 raise self._diverged(f"{name} stopped being finite")
+        checkpoints = Checkpoints(self.folder)
+        with writing(checkpoints.folder):
+            checkpoints.folder.mkdir(exist_ok=True)
         if final:  # First, since they are small and a full disk may refuse the checkpoint.
             save_weights(self.folder, self.networks)
         parts = dict(self._parts)
         if not self.config["checkpoint_replay"]:
             parts.pop("replay", None)
-        Checkpoints(self.folder).save(parts, self.frames, self.config["checkpoint_keep"])
+        checkpoints.save(parts, self.frames, self.config["checkpoint_keep"])
         self._saved_at = self.frames
 
     def state_dict(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.errors import RunError
 from trl_explore.runs.files import read_tensors, replacing
-from trl_explore.runs.folder import read_config, read_summary
+from trl_explore.runs.folder import read_config
 from trl_explore.runs.progress import say
 
 
@@ -22,13 +22,12 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
     """Return a run's final weights, or an unfinished run's newest, on the CPU."""
     read_config(folder)  # Refuses anything but a run of a known format.
     final = folder / "weights.pt"
-    if read_summary(folder) is None or not final.exists():
-        saved = Checkpoints(folder).newest_intact(only=["networks"])
-        if saved is not None:
-            say(f"{folder} has no final weights: taking those of frame {saved.frames:,}.")
-            return saved.states["networks"]
     if not final.exists():
-        raise RunError(f"{folder} has neither weights.pt nor a checkpoint yet.")
+        saved = Checkpoints(folder).newest_intact(only=["networks"])
+        if saved is None:
+            raise RunError(f"{folder} has neither weights.pt nor a checkpoint yet.")
+        say(f"{folder} has no final weights: taking those of frame {saved.frames:,}.")
+        return saved.states["networks"]
     weights = read_tensors(final)
     if not isinstance(weights, dict) or not all(map(torch.is_tensor, weights.values())):
         raise RunError(f"{final} is not a dictionary of tensors.")

@@ -1,5 +1,5 @@
 # Tuned for two CPU cores. In each `if_above`, the first value is for mazes above 4x4.
-total_frames: ${if_above:${env.size},4,1.5e6,4.5e5}
+total_frames: ${if_above:${env.size},4,1.8e6,4.5e5}
 report_every: ${if_above:${env.size},4,5e4,2e4}
 env:
   num_envs: 64
@@ -19,8 +19,8 @@ learner:
   frames_per_update: 64
   gamma: 0.95
   n_step: ${if_above:${env.size},4,5,3}
-  tau: ${if_above:${env.size},4,0.03,0.1}
-  lr: ${if_above:${env.size},4,2e-3,3e-3}
+  tau: ${if_above:${env.size},4,0.02,0.1}
+  lr: ${if_above:${env.size},4,1.2e-3,3e-3}
   # At a steady rate the score swings, because a few episodes loop until the time limit.
   final_lr_factor: 0.0
 bonus:

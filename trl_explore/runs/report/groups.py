@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trl_explore.runs.errors import RunError
+from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import is_run, read_config, read_summary
 from trl_explore.runs.metrics import Row, read_rows
 from trl_explore.runs.progress import say
@@ -47,7 +48,7 @@ class Task:
 def read_runs(paths: Iterable[Path]) -> tuple[list[SavedRun], list[str]]:
     """Return the runs in or under ``paths``, and why any that were found there are left out."""
     runs, faults, seen = [], [], set()
-    for path in (path.expanduser() for path in paths):
+    for path in map(as_path, paths):
         if not (folders := list(_run_folders(path))):
             raise RunError(f"{path} {'holds no run' if path.exists() else 'does not exist'}.")
         for folder in folders:
@@ -69,7 +70,8 @@ def read_runs(paths: Iterable[Path]) -> tuple[list[SavedRun], list[str]]:
 def _run_folders(path: Path) -> Iterator[Path]:
     for folder, children, _ in os.walk(path, followlinks=True):
         children[:] = sorted(name for name in children if not name.startswith("."))
-        if is_run(Path(folder)):
+        # Other programs call their files config.yaml too.
+        if is_run(Path(folder)) and b"format_version" in Path(folder, "config.yaml").read_bytes():
             children.clear()
             yield Path(folder)
 
@@ -94,14 +96,18 @@ def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{key}", text
 
 
-def by_task(runs: list[SavedRun]) -> list[Task]:
+def by_task(runs: list[SavedRun], ignore: Collection[str] = ()) -> list[Task]:
+    """Split runs into tasks and those into groups, overlooking the keys in ``ignore``."""
+    for key in ignore:
+        if [run.settings.pop(key, None) for run in runs].count(None) == len(runs):
+            raise RunError(f"No run has the key {key}, so it cannot be ignored.")
     tasks = []
     for same_task in _split(runs, _TASK_KEYS):
         keys = list({key: None for run in same_task for key in run.settings})
         differing = [key for key in keys if len(_split(same_task, [key])) > 1]
         telling = _telling_keys(same_task, differing)
         groups = [
-            Group(_label(alike[0], telling) or alike[0].settings["recipe"], alike)
+            Group(_label(alike[0], telling) or alike[0].settings.get("recipe", "all"), alike)
             for alike in _split(same_task, differing)
         ]
         tasks.append(Task(_label(same_task[0], _TASK_KEYS), groups, differing))

@@ -2,7 +2,7 @@
 
 import base64
 import mimetypes
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,14 @@ from trl_explore.runs.report.statistics import estimate
 _EPISODES_A_GROUP = 3  # An Atari episode takes about a megabyte.
 
 
-def write_report(paths: Iterable[Path], out: Path) -> str:
+def write_report(paths: Iterable[Path], out: Path, ignore: Collection[str] = ()) -> str:
     """Write a page on the runs in or under ``paths``. Return its main table as text."""
     import jinja2
 
     if out.suffix not in (".html", ".htm"):
         raise RunError(f"The report is one file, so {out} must end in .html.")
     runs, faults = read_runs(paths)
-    tasks = [_task(task) for task in by_task(runs)]
+    tasks = [_task(task) for task in by_task(runs, ignore)]
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["number"] = _number
