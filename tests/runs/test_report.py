@@ -47,6 +47,8 @@ def test_a_curve_interpolates_each_run_and_never_extends_one():
     places, (middle, low, high) = curve([long, short, []], "x", "y")
     assert (places.tolist(), middle.tolist()) == ([0, 1, 4], [1, 4, 8])
     assert (low.tolist(), high.tolist()) == ([0, 2, 8], [2, 6, 8])
+    late = [{"x": 3, "y": 0.0}, {"x": 4, "y": 0.0}]
+    assert curve([long, late], "x", "y")[0].tolist() == [3, 4]
 
 
 def test_runs_group_by_what_differs_and_tasks_stay_apart(tmp_path):

@@ -27,7 +27,8 @@ def curve(runs: Sequence[list[Row]], across: str, figure: str) -> tuple[np.ndarr
     """Return places along ``across``, and the :func:`estimate` of ``figure`` at each.
 
     Each run is interpolated between its rows, and never beyond them: a place takes the runs that
-    reach it. Where none does, the estimate is NaN.
+    reach it. Where none does, the estimate is NaN. The curve begins where all runs have begun, or
+    one has ended: a run that joined it late would look like a dip.
     """
     points = [
         np.array([(row.get(across), row.get(figure)) for row in rows], dtype=float).reshape(-1, 2)
@@ -37,6 +38,7 @@ def curve(runs: Sequence[list[Row]], across: str, figure: str) -> tuple[np.ndarr
     if not lines:
         return np.empty(0), np.empty((3, 0))
     places = np.unique(np.concatenate([x for x, _ in lines]))
+    places = places[places >= min(max(x[0] for x, _ in lines), min(x[-1] for x, _ in lines))]
     if len(places) > _POINTS:
         places = np.linspace(places[0], places[-1], _POINTS)
     values = np.stack([np.interp(places, x, y, left=np.nan, right=np.nan) for x, y in lines], 1)
