@@ -75,6 +75,35 @@ class Pixels(gymnasium.Env):
         return self.reset()[0], random.random() * action, random.random() < 0.1, False, {}
 
 
+class Steady(gymnasium.Env):
+    """Pays 1 a step for ever, and always looks the same."""
+
+    observation_space = spaces.Box(0, 1, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), 1.0, False, False, {}
+
+
+class Aim(gymnasium.Env):
+    """Shows a number, and charges the action's distance from it."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.target = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.target, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.target.copy(), -abs(action - self.target).item(), True, False, {}
+
+
 class Forgetful(Counter, gymnasium.utils.EzPickle):
     """Its pickle loads and steps, but as a new env, like MuJoCo's."""
 
@@ -94,6 +123,8 @@ class Locked(Counter):
 
 if "Recall-v0" not in gymnasium.registry:
     gymnasium.register("Recall-v0", Recall)
+    gymnasium.register("Steady-v0", Steady)
+    gymnasium.register("Aim-v0", Aim)
     gymnasium.register("Pixels-v0", Pixels)
     gymnasium.register("Forgetful-v0", Forgetful)
     gymnasium.register("Locked-v0", Locked)

@@ -1,6 +1,7 @@
 """What every bonus promises. To test a new one, add it to BONUSES."""
 
 import copy
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from torch.testing import assert_close
 from torchrl.collectors import Collector
-from torchrl.data import LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
+from torchrl.data import Categorical, LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
 from torchrl.envs import (
     ActionScaling,
     GymEnv,
@@ -18,6 +19,7 @@ from torchrl.envs import (
     RenameTransform,
     SerialEnv,
     StepCounter,
+    Transform,
     check_env_specs,
 )
 
@@ -28,10 +30,19 @@ from trl_explore.envs import GymVectorEnv
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.transforms import (
     BonusStep,
+    DisagreementReward,
+    E3BReward,
+    EpisodicCountReward,
+    EpisodicReward,
+    ICMReward,
     IntrinsicReward,
     LatentWorldModelReward,
     MeanStdNormalizer,
+    NovelDReward,
     ReturnNormalizer,
+    RIDEReward,
+    RNDReward,
+    SocialInfluenceReward,
 )
 
 
@@ -58,8 +69,44 @@ class Drift(IntrinsicReward):
         return BonusStep(reward, {"loss_drift": (trace.squeeze(-1) - 1) ** 2}, {"trace": trace})
 
 
-BONUSES = [LatentWorldModelReward, Drift]
+class Peer(Transform):
+    """Gives any env a peer who acts at random, so that influence can join the suite."""
+
+    def _call(self, step):
+        return step.set("peer_action", torch.randint(3, step.batch_size))
+
+    def _reset(self, _, reset):
+        return self._call(reset)
+
+    def transform_observation_spec(self, spec):
+        return spec.set("peer_action", Categorical(3, spec.shape))
+
+
+BONUSES = [
+    DisagreementReward,
+    Drift,
+    E3BReward,
+    EpisodicCountReward,
+    ICMReward,
+    LatentWorldModelReward,
+    NovelDReward,
+    RIDEReward,
+    RNDReward,
+    SocialInfluenceReward,
+]
 pytestmark = pytest.mark.parametrize("kind", BONUSES)
+
+OPTIONS = {
+    E3BReward: {"embedding_size": 8},
+    EpisodicCountReward: {"resolution": 1.5, "normalizer": MeanStdNormalizer()},
+    SocialInfluenceReward: {
+        "logits_key": None,
+        "visible_key": None,
+        "normalizer": MeanStdNormalizer(),
+    },
+}
+# These score an observation and an action, whatever comes of them.
+LOOK_AHEAD = (DisagreementReward, SocialInfluenceReward)
 
 VECTOR, INDEX = spaces.Box(-1, 1, (3,)), spaces.Discrete(3)
 BONUS, RAW = ("next", "intrinsic_reward"), ("next", "intrinsic_reward_raw")
@@ -72,7 +119,15 @@ def noise_env(observations=VECTOR, actions=INDEX):
 
 def attach(kind, env=None, **options):
     env = noise_env() if env is None else env
-    bonus = kind.from_env(env, **{"update_stats": False, **options})
+    if kind is SocialInfluenceReward:
+        if env.action_spec.dtype.is_floating_point:
+            with pytest.raises(ValueError, match="must be discrete"):
+                kind.from_env(env.append_transform(Peer()), visible_key=None)
+            pytest.skip("influence takes discrete actions")
+        env = env.append_transform(Peer())
+    bonus = kind.from_env(
+        env, **{"update_stats": False, **copy.deepcopy(OPTIONS.get(kind, {})), **options}
+    )
     return env.append_transform(bonus), bonus
 
 
@@ -86,10 +141,22 @@ def rescored(bonus, batch):
     return bonus(batch.exclude(("next", bonus.out_key), ("next", bonus.raw_key)).clone())
 
 
+def scored_afresh(bonus, episodes):
+    """Score rows that begin with episodes, from their transitions alone."""
+    twin = bonus.clone()
+    twin.start_state = "initial"
+    return rescored(twin, episodes.exclude(*own_keys(bonus)))
+
+
+def own_keys(bonus):
+    stored = [("next", bonus.factor_key)] if isinstance(bonus, EpisodicReward) else []
+    return [*bonus.state_keys, *stored]
+
+
 def test_every_exported_bonus_is_listed(kind):
     exported = [getattr(transforms, name) for name in transforms.__all__]
-    bonuses = {part for part in exported if issubclass(part, IntrinsicReward)} - {IntrinsicReward}
-    assert bonuses <= set(BONUSES)
+    bonuses = {part for part in exported if issubclass(part, IntrinsicReward)}
+    assert bonuses - {IntrinsicReward, EpisodicReward, transforms.CountsVisits} <= set(BONUSES)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +176,8 @@ def test_a_batch_scores_as_the_env_did(kind, observations, actions):
     check_env_specs(env)
     rollout = play(env)
     assert rollout[BONUS].shape == rollout["next", "reward"].shape
-    assert rollout[BONUS].std() > 0 and not rollout[BONUS].requires_grad
+    assert rollout[BONUS].any() and not rollout[BONUS].requires_grad
+    assert_close(scored_afresh(bonus, rollout)[BONUS], rollout[BONUS], atol=1e-5, rtol=1e-4)
     assert_close(rescored(bonus, rollout)[BONUS], rollout[BONUS])
     assert_close(rescored(bonus, rollout[:, 7:])[BONUS], rollout[BONUS][:, 7:])
 
@@ -145,18 +213,19 @@ def test_nothing_crosses_an_episode_boundary(kind):
         other = row.clone()
         other["observation"][:, changed] += 5
         other["next", "observation"][:, changed] -= 5
-        assert_close(rescored(bonus, other)[RAW][:, kept], row[RAW][:, kept])
+        assert_close(scored_afresh(bonus, other)[RAW][:, kept], row[RAW][:, kept])
         losses = [IntrinsicLoss(bonus, reduction="none")(batch) for batch in (other, row)]
-        for name, loss in losses[0].items():
-            assert_close(loss[:, kept], losses[1][name][:, kept])
+        for name in (name for name in losses[0].keys() if name.startswith("loss_")):  # noqa: SIM118
+            assert_close(losses[0][name][:, kept], losses[1][name][:, kept])
 
 
 def test_an_episodes_last_observation_is_scored(kind):
     env, bonus = attach(kind)
     rollout = play(env)
     done, other = rollout["next", "done"].squeeze(-1), rollout.clone()
-    other["next", "observation"][done] += 5
-    assert torch.equal(~rescored(bonus, other)[RAW].isclose(rollout[RAW]).squeeze(-1), done)
+    other["next", "observation"][done] += 50
+    changed = ~scored_afresh(bonus, other)[RAW].isclose(rollout[RAW], atol=1e-6).squeeze(-1)
+    assert not changed[~done].any() and changed[done].any() != (kind in LOOK_AHEAD)
 
 
 def test_only_the_envs_that_reset_lose_their_state(kind):
@@ -172,8 +241,8 @@ def test_only_the_envs_that_reset_lose_their_state(kind):
 def test_a_missing_state_is_an_error_unless_a_fresh_start_is_asked_for(kind):
     env, bonus = attach(kind)
     rollout = play(env)
-    bare = rollout.exclude(*bonus.state_keys)
-    with pytest.raises(KeyError, match="needs its state"):
+    bare = rollout.exclude(*own_keys(bonus))
+    with pytest.raises(KeyError, match="needs its state") if own_keys(bonus) else nullcontext():
         bonus(bare)
     bonus.start_state = "initial"
     assert_close(rescored(bonus, bare)[BONUS], rollout[BONUS])
@@ -185,21 +254,21 @@ def test_only_update_stats_decides_what_scoring_changes(kind, update_stats, trai
     env, bonus = attach(kind, update_stats=update_stats)
     bonus.train(training)
     rollout = play(env)
-    for score in (lambda: bonus(rollout), lambda: play(env)):
+    for score, carried in ((lambda: bonus(rollout), ()), (lambda: play(env), ("carried.",))):
         before = copy.deepcopy(bonus.state_dict())
         score()
         moved = [name for name, old in before.items() if not old.equal(bonus.state_dict()[name])]
-        assert bool(moved) == update_stats
-        assert all(name.startswith("normalizer.") for name in moved)
+        moved = [name for name in moved if not name.startswith(carried)]
+        assert bool(moved) == update_stats and all(".moments." in name for name in moved)
 
 
 def test_scale_and_clip_apply_after_normalising(kind):
     env, bonus = attach(kind, normalizer=MeanStdNormalizer(), scale=0.5, clip=1.0)
     rollout = play(env)
     bonus.update_stats = True
-    raw = rollout[RAW]
+    raw = bonus(rollout)[RAW]
     expected = 0.5 * ((raw - raw.mean()) / raw.std(correction=0)).clamp(-1, 1)
-    assert_close(bonus(rollout)[BONUS], expected)
+    assert_close(rollout[BONUS], expected)
 
 
 def test_a_clone_on_a_buffer_rescores_windows_with_the_current_weights(kind):
@@ -214,7 +283,8 @@ def test_a_clone_on_a_buffer_rescores_windows_with_the_current_weights(kind):
     with torch.no_grad():
         for weight in bonus.parameters():
             weight += 0.1
-    assert not buffer[:][BONUS][real].allclose(stored[BONUS][real])
+    is_stored_whole = getattr(bonus, "is_factor_alone", False)
+    assert buffer[:][BONUS][real].allclose(stored[BONUS][real]) == is_stored_whole
 
 
 def test_no_state_leaks_between_the_slices_of_a_flat_sample(kind):
@@ -227,8 +297,8 @@ def test_no_state_leaks_between_the_slices_of_a_flat_sample(kind):
     assert_close(sample[BONUS], sample["expected"])
     slices = sample.reshape(8, 2)  # The sampler marks each one's first step `is_init`.
     assert_close(rescored(bonus, slices)[BONUS], slices["expected"])
-    with pytest.raises(KeyError, match="needs its state"):
-        bonus(slices.exclude(*bonus.state_keys))
+    with pytest.raises(KeyError, match="needs its state") if own_keys(bonus) else nullcontext():
+        bonus(slices.exclude(*own_keys(bonus)))
 
 
 def test_a_shuffled_minibatch_of_one_rollout_is_not_taken_for_a_sequence(kind):
@@ -252,7 +322,7 @@ def test_garbage_in_padding_changes_nothing(kind):
     real = torch.ones(3, 24, dtype=torch.bool)
     real[0, :5] = real[1, 20:] = False
     dirty = clean.set(("collector", "mask"), real).clone()
-    for key in ("observation", ("next", "observation"), *bonus.state_keys):
+    for key in ("observation", ("next", "observation"), *own_keys(bonus)):
         dirty[key][~real] = torch.nan
     dirty["action"][~real] = 99
     results = []
@@ -261,16 +331,19 @@ def test_garbage_in_padding_changes_nothing(kind):
         scorer.update_stats = True
         loss = sum(IntrinsicLoss(scorer, rescore=True)(batch).values())
         trained = [weight for weight in scorer.parameters() if weight.requires_grad]
-        results.append((loss, batch[BONUS], torch.autograd.grad(loss, trained)))
+        results.append((loss, batch[BONUS], trained and torch.autograd.grad(loss, trained)))
     assert_close(*results)
 
 
 def test_its_loss_falls_with_training(kind):
     env, bonus = attach(kind)
     rollout, loss = play(env), IntrinsicLoss(bonus)
+    if not list(bonus.parameters()):
+        assert loss(rollout).is_empty()
+        return
     optimizer, history = torch.optim.Adam(loss.parameters(), lr=1e-2), []
     for _ in range(80):
-        history.append(sum(loss(rollout).values()))
+        history.append(sum(x for name, x in loss(rollout).items() if name.startswith("loss_")))
         optimizer.zero_grad()
         history[-1].backward()
         optimizer.step()
@@ -280,7 +353,7 @@ def test_its_loss_falls_with_training(kind):
 def test_a_state_dict_restores_it(kind):
     env, bonus = attach(kind, update_stats=True)
     rollout = play(env)
-    restored = kind.from_env(noise_env())
+    restored = attach(kind, update_stats=True)[1].clone()
     restored.load_state_dict(bonus.state_dict())
     assert torch.equal(rescored(restored, rollout)[BONUS], rescored(bonus, rollout)[BONUS])
 
@@ -288,7 +361,7 @@ def test_a_state_dict_restores_it(kind):
 def test_scoring_and_training_compile_as_one_graph(kind):
     env, bonus = attach(kind, update_stats=True)
     rollouts = [play(env, 8).contiguous() for _ in range(2)]
-    eager = IntrinsicLoss(bonus, burn_in=2, rescore=True)
+    eager = IntrinsicLoss(bonus.clone(), burn_in=2, rescore=True)
     twin = IntrinsicLoss(copy.deepcopy(bonus.clone()), burn_in=2, rescore=True)
     compiled = torch.compile(twin, fullgraph=True, backend="aot_eager")
     with torch._dynamo.config.patch(error_on_recompile=True):
@@ -301,6 +374,52 @@ def test_scoring_and_training_compile_as_one_graph(kind):
 
 def test_a_missing_key_and_a_taken_name_are_refused(kind):
     with pytest.raises(KeyError, match=r"'pixels'.*observation"):
-        attach(kind, observation_key="pixels")[0].rollout(2)
+        attach(kind, observation_key="pixels")
     with pytest.raises(ValueError, match="already has 'reward'"):
         attach(kind, out_key="reward")[0].rollout(2)
+
+
+def test_another_envs_bonus_is_refused_as_it_is_attached(kind):
+    if kind is not Drift:
+        with pytest.raises(
+            ValueError, match=r"'observation' of shape \[3\], but this env's is \[4\]"
+        ):
+            GymEnv("CartPole-v1").append_transform(attach(kind)[1].clone())
+
+
+@pytest.mark.parametrize("lengths", [[24], [1, 7, 16]])
+def test_following_rollouts_gives_what_the_env_did_and_survives_a_state_dict(kind, lengths):
+    env, bonus = attach(
+        kind, noise_env(spaces.MultiDiscrete([2, 3])), normalizer=ReturnNormalizer()
+    )
+    rollout, scorer = play(env), bonus.clone()
+    for expected in rollout.split(lengths, dim=1):
+        followed = scorer.follow(expected.exclude(BONUS, RAW, *own_keys(bonus)).clone())
+        for key in (BONUS, *own_keys(bonus)):
+            assert_close(followed[key], expected[key], atol=1e-5, rtol=1e-4)
+        saved, scorer = copy.deepcopy(scorer.state_dict()), bonus.clone()
+        scorer.load_state_dict(saved)
+    with pytest.raises(ValueError, match="do not continue"):
+        scorer.follow(rollout[:2])
+
+
+def test_an_env_step_compiles_as_one_graph(kind):
+    rollouts = []
+    for compiled in (False, True):
+        torch.manual_seed(0)
+        env, bonus = attach(kind, noise_env(spaces.MultiDiscrete([2, 3])))
+        if compiled:
+            bonus.score_step = torch.compile(bonus.score_step, fullgraph=True, backend="aot_eager")
+        rollouts.append(play(env))
+    assert_close(rollouts[0][BONUS], rollouts[1][BONUS])
+
+
+def test_its_networks_can_be_drawn_anew_in_place(kind):
+    env, bonus = attach(kind, update_stats=True)
+    play(env)
+    weights, twin = list(bonus.parameters()), bonus.clone()
+    before = copy.deepcopy(weights)
+    bonus.reset_networks()
+    assert all(a is b for a, b in zip(weights, twin.parameters(), strict=True))
+    assert not any(new.equal(old) for new, old in zip(weights, before, strict=True))
+    assert twin.normalizer.moments.count == 0

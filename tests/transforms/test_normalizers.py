@@ -66,3 +66,8 @@ def test_one_sample_or_a_constant_batch_is_not_blown_up(shape):
 def test_rewards_pass_unchanged_before_the_first_update(kind):
     reward = torch.randn(2, 3)
     assert torch.equal(normalize(kind(), reward, update=False), reward)
+
+
+def test_first_rewards_that_agree_by_chance_are_not_blown_up():
+    scaled = normalize(MeanStdNormalizer(center=False), torch.tensor([[0.999, 1.001]]))
+    assert_close(scaled, 2**0.5 * torch.tensor([[0.999, 1.001]]))

@@ -20,11 +20,13 @@ class GymVectorEnv(BatchedEnv):
     """A Gymnasium vector env, with the same transitions under each of its auto-reset modes.
 
     An episode's last step holds its true last observation, and no step leads into a reset.
-    Discrete actions are indices from 0; a ``MultiDiscrete`` or ``MultiBinary`` action is one index
-    over all combinations. Observations keep their dtype.
+    Discrete actions are indices from 0, and continuous ones are clipped to their bounds.
+    Observations keep their dtype.
 
     Args:
         env: the vector env. Unless it resets in the same step, it must honour ``reset_mask``.
+        joint_actions: whether a ``MultiDiscrete`` or ``MultiBinary`` action is one index over all
+            combinations, as a Q-network needs, or a vector of indices.
         seed: seeds the first reset. By default it is drawn from torch's generator.
         device: where the tensors go.
 
@@ -34,13 +36,20 @@ class GymVectorEnv(BatchedEnv):
     """
 
     def __init__(
-        self, env: VectorEnv, *, seed: int | None = None, device: torch.device | str = "cpu"
+        self,
+        env: VectorEnv,
+        *,
+        joint_actions: bool = True,
+        seed: int | None = None,
+        device: torch.device | str = "cpu",
     ) -> None:
         from gymnasium.vector import AutoresetMode
 
         from trl_explore.envs.gym_spaces import action_spec_and_decoder, observation_spec
 
-        action_spec, self._decode_actions = action_spec_and_decoder(env.single_action_space)
+        action_spec, self._decode_actions = action_spec_and_decoder(
+            env.single_action_space, joint=joint_actions
+        )
         spec = observation_spec(env.single_observation_space)
         super().__init__(env.num_envs, spec, action_spec, device)
         mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
@@ -63,14 +72,15 @@ class GymVectorEnv(BatchedEnv):
         max_steps: int | None = None,
         fallback_max_steps: int | None = None,
         render: bool = False,
+        joint_actions: bool = True,
         seed: int | None = None,
         device: torch.device | str = "cpu",
     ) -> Self:
         """Make ``num_envs`` copies of a registered env, or of ``"module:Name-v0"``.
 
-        Observations that are dictionaries or tuples are flattened into one vector. ``max_steps``
-        replaces the env's own time limit, and ``fallback_max_steps`` applies if it has none.
-        ``render`` lets :meth:`draw` work.
+        Observations that are dictionaries or tuples are flattened into one vector, but MiniGrid's
+        become its symbolic view. ``max_steps`` replaces the env's own time limit, and
+        ``fallback_max_steps`` applies if it has none. ``render`` lets :meth:`draw` work.
         """
         import gymnasium
 
@@ -79,7 +89,7 @@ class GymVectorEnv(BatchedEnv):
         make = functools.partial(make_single, env_id, max_steps, fallback_max_steps)
         makers = [functools.partial(make, render=render and i == 0) for i in range(num_envs)]
         vector_env = gymnasium.vector.SyncVectorEnv(makers, autoreset_mode="Disabled")
-        return cls(vector_env, seed=seed, device=device)
+        return cls(vector_env, joint_actions=joint_actions, seed=seed, device=device)
 
     def _set_seed(self, seed: int | None) -> None:
         seed = int(torch.randint(2**62, ())) if seed is None else seed

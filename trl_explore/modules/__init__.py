@@ -1,24 +1,36 @@
 """Networks."""
 
+from trl_explore.modules.action_heads import CategoricalHeads, GaussianHead, heads_for
+from trl_explore.modules.actor_critic import ActorCritic, PolicyActor
 from trl_explore.modules.actors import RecurrentQActor, epsilon_ladder
-from trl_explore.modules.encoders import (
-    ActionEncoder,
-    ConvEncoder,
-    FlatEncoder,
-    default_encoder,
-)
+from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseModel
+from trl_explore.modules.embeddings import GridEncoder, VectorEncoder, learned_encoder
+from trl_explore.modules.encoders import ActionEncoder, ConvEncoder, FlatEncoder, default_encoder
+from trl_explore.modules.other_agent import OtherAgentModel
 from trl_explore.modules.predictor import LatentPredictor
 from trl_explore.modules.q_network import RecurrentQNetwork
 from trl_explore.modules.scan import ResetGRU
 
 __all__ = [
     "ActionEncoder",
+    "ActorCritic",
+    "CategoricalHeads",
     "ConvEncoder",
     "FlatEncoder",
+    "ForwardEnsemble",
+    "ForwardModel",
+    "GaussianHead",
+    "GridEncoder",
+    "InverseModel",
     "LatentPredictor",
+    "OtherAgentModel",
+    "PolicyActor",
     "RecurrentQActor",
     "RecurrentQNetwork",
     "ResetGRU",
+    "VectorEncoder",
     "default_encoder",
     "epsilon_ladder",
+    "heads_for",
+    "learned_encoder",
 ]

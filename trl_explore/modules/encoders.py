@@ -8,16 +8,18 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torchrl.data import Binary, Categorical, MultiCategorical, OneHot, TensorSpec
+from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, OneHot, TensorSpec
 
 NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side.
+_LARGEST_GRID, _MOST_CODES = 15, 64
 
 
 class FlatEncoder(nn.Module):
     """Flatten an observation to floats, times ``scale``. It has no weights.
 
-    With ``classes``, each integer becomes a one-hot vector first.
+    With ``classes``, each integer becomes a one-hot vector first. A sequence gives the classes of
+    each entry along the last dimension.
 
     Example:
         >>> FlatEncoder((), classes=3)(torch.tensor([2]))
@@ -25,29 +27,76 @@ class FlatEncoder(nn.Module):
     """
 
     def __init__(
-        self, shape: Sequence[int], *, classes: int | None = None, scale: float = 1.0
+        self,
+        shape: Sequence[int],
+        *,
+        classes: int | Sequence[int] | None = None,
+        scale: float = 1.0,
     ) -> None:
         super().__init__()
         self.shape, self.classes, self.scale = tuple(shape), classes, scale
-        self.out_features = math.prod(shape) * (classes or 1)
+        if isinstance(classes, Sequence):
+            self.out_features = math.prod(shape[:-1]) * sum(classes)
+        else:
+            self.out_features = math.prod(shape) * (classes or 1)
 
     def forward(self, value: Tensor) -> Tensor:
         leading = value.shape[: value.ndim - len(self.shape)]
-        if self.classes is not None:
+        if isinstance(self.classes, Sequence):
+            value = one_hot_columns(value, self.classes)
+        elif self.classes is not None:
             value = value.unsqueeze(-1) == torch.arange(self.classes, device=value.device)
         flat = value.reshape(*leading, self.out_features).float()
         return flat if self.scale == 1.0 else flat * self.scale
 
 
+def one_hot_columns(codes: Tensor, classes: Sequence[int]) -> Tensor:
+    """Return ``[..., C]`` integers as ``[..., sum(classes)]`` floats, each column one-hot."""
+    # Floats throughout: on a CPU they are faster than bytes and booleans, compiled or not.
+    codes = codes.float()
+    columns = [
+        (codes[..., column : column + 1] - torch.arange(count, device=codes.device)).abs()
+        for column, count in enumerate(classes)
+    ]
+    return (1 - torch.cat(columns, dim=-1)).clamp(min=0)
+
+
 class ActionEncoder(FlatEncoder):
-    """Give index actions as one-hot vectors, and one-hot or continuous ones as they are.
+    """Give index actions as one-hot vectors, and one-hot ones as they are.
+
+    Continuous ones are clipped to their bounds, as the env clips them. Otherwise a bonus would pay
+    for a size that has no effect.
 
     Args:
         spec: the action spec of one env, without batch dimensions.
     """
 
     def __init__(self, spec: TensorSpec) -> None:
-        super().__init__(spec.shape, classes=_classes(spec))
+        classes = _classes(spec)
+        super().__init__(spec.shape, classes=classes)
+        # The widths of the one-hot groups in the output. Empty for continuous actions.
+        self.sizes: list[int] = []
+        if isinstance(spec, OneHot):
+            self.sizes = [int(n) for n in getattr(spec, "nvec", None) or [spec.n]]
+        elif classes is not None:
+            self.sizes = [classes] if isinstance(classes, int) else list(classes)
+        self.sizes *= self.out_features // max(1, sum(self.sizes))
+        self.bounds: Tensor | None
+        bounds = None
+        if isinstance(spec, Bounded) and spec.dtype.is_floating_point:
+            bounds = torch.stack([spec.space.low, spec.space.high]).reshape(2, -1).float()
+        self.register_buffer("bounds", bounds, persistent=False)
+
+    def forward(self, value: Tensor) -> Tensor:
+        flat = super().forward(value)
+        return flat if self.bounds is None else flat.clamp(self.bounds[0], self.bounds[1])
+
+    def error(self, prediction: Tensor, encoded: Tensor) -> Tensor:
+        """Return the cross-entropy of logits, summed over heads, or else the mean squared error."""
+        if not self.sizes:
+            return (prediction - encoded).square().mean(-1)
+        logs = [head.log_softmax(-1) for head in prediction.split(self.sizes, -1)]
+        return -(torch.cat(logs, dim=-1) * encoded).sum(-1)
 
 
 class ConvEncoder(nn.Module):
@@ -166,16 +215,30 @@ def default_encoder(
     """
     if is_image(spec.shape):
         return ConvEncoder(spec.shape, image_features, layers)
-    if classes := _classes(spec):
+    if classes := _classes(spec) or grid_classes(spec):
         return FlatEncoder(spec.shape, classes=classes)
     # Bytes that use their whole range, as a console's RAM does, are scaled. Small codes are not.
     high = getattr(spec.space, "high", None)
     is_bytes = spec.dtype == torch.uint8 and (high is None or bool(high.max() == 255))
+    # MiniGrid's own space claims that range for its 7x7 grid of codes.
+    is_bytes &= not (len(spec.shape) == 3 and max(spec.shape) <= _LARGEST_GRID)
     return FlatEncoder(spec.shape, scale=1 / 255 if is_bytes else 1.0)
 
 
-def _classes(spec: TensorSpec) -> int | None:
-    """The number of values that an index spec takes, or None for any other spec."""
+def grid_classes(spec: TensorSpec) -> list[int] | None:
+    """The number of codes in each channel of a symbolic ``[H, W, C]`` grid, or else None."""
+    is_integers = spec.dtype != torch.bool and not spec.dtype.is_floating_point
+    if len(spec.shape) != 3 or not is_integers or not isinstance(spec, Bounded):
+        return None
+    high = spec.space.high.flatten(0, 1).amax(0)
+    is_codes = spec.space.low.min() >= 0 and 1 < high.max() < _MOST_CODES
+    return [int(code) + 1 for code in high] if is_codes and not is_image(spec.shape) else None
+
+
+def _classes(spec: TensorSpec) -> int | list[int] | None:
+    """The number of values that an index spec's entries take, or None for any other spec."""
     if isinstance(spec, OneHot | Binary) or not isinstance(spec, Categorical):
         return None
+    if isinstance(spec, MultiCategorical) and spec.shape:
+        return spec.nvec.expand(spec.shape).reshape(-1, spec.shape[-1]).amax(0).tolist()
     return int(spec.nvec.max() if isinstance(spec, MultiCategorical) else spec.n)

@@ -1,5 +1,6 @@
 """The small MLP that reads a recurrent state."""
 
+import torch
 from torch import Tensor, nn
 
 
@@ -16,3 +17,12 @@ class Head(nn.Sequential):
         # saves a boolean mask, which takes a CPU longer than the layer itself.
         rows = super().forward(state.reshape(-1, state.shape[-1]))
         return rows.view(*state.shape[:-1], -1).to(state.dtype)
+
+
+@torch.no_grad()
+def init_orthogonal(network: nn.Module, gain: float = 2**0.5) -> None:
+    """Give each linear and convolutional layer orthogonal weights and zero biases."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+            layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), gain))
+            layer.bias.zero_()

@@ -17,7 +17,6 @@ from trl_explore.runs.files import replacing, writing
 Row = dict[str, float | None]
 
 COUNTERS = ("frames", "updates", "seconds", "emulator_frames", "episodes")
-_BONUS_COLUMNS = {"bonus_raw": "intrinsic_reward_raw", "bonus_scaled": "intrinsic_reward"}
 _EPISODE_COLUMNS = ("episode_return", "episode_length")
 
 
@@ -36,9 +35,12 @@ class Metrics:
 
     def add_steps(self, rollout: TensorDictBase) -> None:
         self._steps.append(reward_and_end(rollout))
-        for column, key in _BONUS_COLUMNS.items():
-            if (bonus := rollout.get(("next", key), None)) is not None:
-                self._figures[column].append(bonus.mean())
+        after = rollout.get("next")
+        for key in after.keys():  # noqa: SIM118
+            if key == "intrinsic_reward" or key.endswith("_bonus"):
+                name = "bonus" if key == "intrinsic_reward" else key
+                self._figures[f"{name}_raw"].append(after.get(f"{key}_raw").mean())
+                self._figures[f"{name}_scaled"].append(after.get(key).mean())
 
     def add_figures(self, results: TensorDictBase) -> None:
         """Keep each entry that is a single number."""

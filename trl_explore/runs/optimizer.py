@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torchrl.objectives import LossModule, SoftUpdate
 
 
 class Optimizer:
@@ -16,11 +17,11 @@ class Optimizer:
     Args:
         rates: each network's learning rate.
         eps: Adam's epsilon.
-        max_grad_norm: the cap on each network's gradient norm.
+        max_grad_norm: the cap on each network's gradient norm, if any.
     """
 
     def __init__(
-        self, rates: Mapping[nn.Module, float], *, eps: float, max_grad_norm: float
+        self, rates: Mapping[nn.Module, float], *, eps: float, max_grad_norm: float | None = None
     ) -> None:
         self.initial_rates, self.max_grad_norm = list(rates.values()), max_grad_norm
         device = next(next(iter(rates)).parameters()).device
@@ -40,9 +41,18 @@ class Optimizer:
         self.adam.zero_grad()
         loss.backward()
         for group in self.adam.param_groups:
-            if trained := [weight for weight in group["params"] if weight.grad is not None]:
-                nn.utils.clip_grad_norm_(trained, self.max_grad_norm, foreach=True)
+            grads = [weight.grad for weight in group["params"] if weight.grad is not None]
+            if grads and self.max_grad_norm is not None:
+                # As `clip_grad_norm_`, whose checks take longer than this does on a small network.
+                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+                torch._foreach_mul_(grads, (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0))
         self.adam.step()
+
+    def forget(self, network: nn.Module) -> None:
+        """Clear a network's moments, in place, as after its weights are drawn anew."""
+        for weight in network.parameters():
+            for moment in self.adam.state.get(weight, {}).values():
+                moment.zero_()
 
     def state_dict(self) -> dict[str, Any]:
         return self.adam.state_dict()
@@ -53,3 +63,19 @@ class Optimizer:
         self.adam.load_state_dict({"state": copy.deepcopy(state["state"]), "param_groups": groups})
         for group, saved in zip(self.adam.param_groups, state["param_groups"], strict=True):
             group["lr"].copy_(saved["lr"])
+
+
+class Polyak(SoftUpdate):
+    """``SoftUpdate`` for a loss's ``network``, without its walk over the keys at every step.
+
+    Make it once the loss is on its device.
+    """
+
+    def __init__(self, loss: LossModule, tau: float) -> None:
+        super().__init__(loss, tau=tau)
+        online, target = loss.network_params, loss.target_network_params
+        keys = list(target.keys(True, True))
+        self.pairs = [[weights[key].data for key in keys] for weights in (target, online)]
+
+    def step(self) -> None:
+        torch._foreach_lerp_(self.pairs[0], self.pairs[1], 1 - self.eps)

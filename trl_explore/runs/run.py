@@ -63,7 +63,7 @@ class Run:
     ) -> None:
         self.name, self.config, self.accelerator = name, config, accelerator
         self.networks = networks
-        self.frames = self.updates = self._reported_at = self._saved_at = 0
+        self.frames = self.updates = self._reported_at = self._saved_at = self._frames_before = 0
         self._frames_per_step = getattr(collector.env, "frames_per_step", 1)
         self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
         self._metrics, self._logger = Metrics(), Logger(config["logger"])
@@ -120,9 +120,13 @@ class Run:
 
     def collected(self, rollout: TensorDictBase) -> None:
         """Count ``[num_envs, T]`` new steps."""
-        self.frames += rollout.numel()
+        self._frames_before, self.frames = self.frames, self.frames + rollout.numel()
         self._metrics.add_steps(rollout)
         self._progress.advance(rollout.numel())
+
+    def just_passed(self, frame: int) -> bool:
+        """Whether the last steps collected included this frame, counting from 1."""
+        return self._frames_before < frame <= self.frames
 
     def checked(self, results: TensorDictBase) -> TensorDictBase:
         """Return ``results``, or stop the run if one of its losses is not finite."""

@@ -1,16 +1,25 @@
 """The base class of every exploration bonus."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
-from torchrl.data import Composite, Unbounded
+from torchrl.envs import EnvBase
 
-from trl_explore.functional.masks import blank, blank_input, episode_starts, select
-from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require, sibling_key
+from trl_explore.functional.masks import blank, blank_input, delay, episode_starts, select
+from trl_explore.transforms.batches import Rows, begins_with_episodes, is_from_a_buffer
+from trl_explore.transforms.carried import CarriesState
+from trl_explore.transforms.keys import (
+    MASK_KEY,
+    next_key,
+    optional_flag,
+    require,
+    sibling_key,
+    specs_of,
+)
 from trl_explore.transforms.normalizers import RewardNormalizer, State
-from trl_explore.transforms.placement import ReadsTransitions
+from trl_explore.transforms.on_env import ScoresSteps
 
 
 class BonusStep(NamedTuple):
@@ -24,7 +33,7 @@ class BonusStep(NamedTuple):
     """The state after the transition."""
 
 
-class IntrinsicReward(ReadsTransitions):
+class IntrinsicReward(ScoresSteps, CarriesState):
     """An exploration bonus: a pure recurrence whose state travels in the TensorDict.
 
     On an env it scores each step. Called on a batch, or appended to a replay buffer, it scores that
@@ -89,11 +98,15 @@ class IntrinsicReward(ReadsTransitions):
         self.register_buffer("scale", torch.tensor(float(scale)), persistent=False)
         self.clip, self.update_stats, self.start_state = clip, update_stats, start_state
         self.observation_key, self.action_key, self.done_key = observation_key, action_key, done_key
+        self.expected_shapes = {}
 
     # What a subclass writes.
 
-    def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:
-        """Do the work that is parallel in time, for any leading dimensions."""
+    def encode(self, *values: Any, **_: Any) -> State:
+        """Do the work that is parallel in time, for any leading dimensions.
+
+        It gets the observation, the action and the next observation, or else :attr:`read_keys`.
+        """
         raise NotImplementedError
 
     def initial_state(self) -> State:
@@ -109,8 +122,8 @@ class IntrinsicReward(ReadsTransitions):
         initial = self.initial_state()
         if not initial:
             flat = self.step({name: value.flatten(0, 1) for name, value in inputs.items()}, {})
-            losses = {name: loss.view(starts.shape) for name, loss in flat.losses.items()}
-            return BonusStep(flat.reward.view(starts.shape), losses, {})
+            losses = {name: loss.reshape(starts.shape) for name, loss in flat.losses.items()}
+            return BonusStep(flat.reward.reshape(starts.shape), losses, {})
         steps = []
         for t in range(starts.shape[1]):
             state = {
@@ -125,17 +138,44 @@ class IntrinsicReward(ReadsTransitions):
             _stack_in_time([step.state for step in steps]),
         )
 
-    # Scoring batches.
+    @property
+    def read_keys(self) -> list[NestedKey]:
+        """Where the arguments of :meth:`encode` are. Override it to read others."""
+        return [self.observation_key, self.action_key, next_key(self.observation_key)]
+
+    @property
+    def reward_inputs(self) -> dict[str, NestedKey]:
+        """What only the reward needs. Each joins :meth:`step`'s inputs, unless just training."""
+        return {}
+
+    def training_inputs(self, values: list[Tensor], valid: Tensor) -> State:
+        """Return what only the losses need. It joins :meth:`step`'s inputs when they are wanted.
+
+        ``values`` is what :meth:`encode` got, and ``valid`` is ``[B, T]``, false in padding.
+        """
+        return {}
+
+    def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
+        """Move any statistics of what :meth:`encode` is about to get. ``update_stats`` rules it."""
+
+    # What a user calls.
 
     @property
     def state_keys(self) -> list[NestedKey]:
         """The keys that replay must keep at each window's start."""
         return [sibling_key(self.out_key, name) for name in self._whole_initial_state()]
 
+    @property
+    def step_keys(self) -> list[NestedKey]:
+        """The keys that replay must keep with each step, besides observations and actions."""
+        return list(self.reward_inputs.values())
+
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Score a batch in place, without gradients."""
+        rows = self._rows(tensordict, self.sequence_shape(tensordict))
         with torch.no_grad():
-            self.score(tensordict)
+            first = self._first_state(rows, self._whole_initial_state())
+            self._score_rows(tensordict, rows, first, 0, write=True, terms=False)
         return tensordict
 
     def score(
@@ -151,41 +191,62 @@ class IntrinsicReward(ReadsTransitions):
             burn_in: the leading steps that are scored without gradient, and yield no terms.
             write: whether to write the bonus into the batch, and let the statistics move.
         """
-        shape = self.sequence_shape(batch)
-        rows = batch if batch.batch_size == shape else batch.reshape(shape)
-        if not 0 <= burn_in < shape[1]:
-            raise ValueError(f"burn_in is {burn_in}, but the sequences have {shape[1]} steps.")
-        valid = optional_flag(rows, MASK_KEY)
-        done = require(rows, next_key(self.done_key), self).reshape(shape)
-        starts = episode_starts(done, optional_flag(rows, "is_init"), valid)
-        keys = (self.observation_key, self.action_key, next_key(self.observation_key))
-        values = [blank_input(require(rows, key, self), valid) for key in keys]
-        first = self._first_state(rows, valid)
+        rows = self._rows(batch, self.sequence_shape(batch))
+        if not 0 <= burn_in < rows.done.shape[1]:
+            raise ValueError(
+                f"burn_in is {burn_in}, but the sequences have {rows.done.shape[1]} steps."
+            )
+        first = self._first_state(
+            rows, self._whole_initial_state() if write else self.initial_state()
+        )
+        terms = self._score_rows(batch, rows, first, burn_in, write=write, terms=True).losses
+        learned = None if rows.valid is None else rows.valid[:, burn_in:]
+        return {name: blank(term, learned) for name, term in terms.items()}
 
-        state, rewards = {name: first[name] for name in self.initial_state()}, []
-        if burn_in:
-            with torch.no_grad():
-                inputs = self.encode(*(value[:, :burn_in] for value in values))
-                warm = self.scan(inputs, state, starts[:, :burn_in])
-                state = {name: value[:, -1] for name, value in warm.state.items()}
-            rewards.append(warm.reward)
-        inputs = self.encode(*(value[:, burn_in:] for value in values))
-        result = self.scan(inputs, state, starts[:, burn_in:])
+    @torch.no_grad()
+    def follow(self, rollout: TensorDictBase) -> TensorDictBase:
+        """Score the next ``[num_envs, T]`` steps of the same envs, as if the bonus were on them.
 
-        if write:
-            raw = blank(torch.cat([*rewards, result.reward.detach()], dim=1).float(), valid)
-            reward, _ = self._normalize(raw, first, starts, valid)
-            batch.set(next_key(self.out_key), blank(reward, valid).reshape(*batch.batch_size, 1))
-            batch.set(next_key(self.raw_key), raw.reshape(*batch.batch_size, 1))
-        learned = None if valid is None else valid[:, burn_in:]
-        return {name: blank(loss, learned) for name, loss in result.losses.items()}
+        The state is carried from the previous call, and the first call's rows must begin episodes.
+        All steps are scored at once, which costs far less than one at a time on the env.
+        """
+        if self.is_on_an_env:
+            raise RuntimeError("This bonus is on an env already. Follow with `bonus.clone()`.")
+        shape = torch.Size([rollout.batch_size[:-1].numel(), rollout.batch_size[-1]])
+        rows, initial = self._rows(rollout, shape), self._whole_initial_state()
+        restarted = self._restarted(rows)
+        self._follow(rollout, rows, restarted)
+        first = {
+            name: select(
+                restarted, value.expand(len(restarted), *value.shape), self.carried.get(name, value)
+            )
+            for name, value in initial.items()
+        }
+        after = self._score_rows(rollout, rows, first, 0, write=True, terms=False).state
+        for name, value in after.items():
+            before = select(rows.starts, initial[name].expand_as(value), delay(value, first[name]))
+            rollout.set(
+                sibling_key(self.out_key, name), before.reshape(*rollout.shape, *value.shape[2:])
+            )
+        self.carry({"ended": rows.done[:, -1], **{name: x[:, -1] for name, x in after.items()}})
+        return rollout
+
+    @torch.no_grad()
+    def reset_networks(self) -> None:
+        """Draw every weight anew and clear the statistics, in place. Episodes go on as they were.
+
+        Clear the optimiser's moments too.
+        """
+        # Parents go last, since their rule may replace their children's.
+        for module in reversed(list(self.modules())):
+            getattr(module, "reset_parameters", lambda: None)()
 
     def sequence_shape(self, batch: TensorDictBase) -> torch.Size:
         """Return the ``[B, T]`` that a batch is scored as."""
         if batch.ndim >= 2:
             return torch.Size([batch.batch_size[:-1].numel(), batch.batch_size[-1]])
         # Slices from a buffer, and shuffled minibatches, keep a rollout's "time" name.
-        is_rollout = batch.names == ["time"] and not _is_from_a_buffer(batch)
+        is_rollout = batch.names == ["time"] and not is_from_a_buffer(batch)
         if is_rollout and not torch.compiler.is_compiling():
             goes_on = ~require(batch, next_key(self.done_key), self).flatten()[:-1]
             after = require(batch, next_key(self.observation_key), self)[:-1]
@@ -195,24 +256,122 @@ class IntrinsicReward(ReadsTransitions):
         count = batch.batch_size.numel()
         return torch.Size([1, count] if is_rollout else [count, 1])
 
-    def _first_state(self, rows: TensorDictBase, valid: Tensor | None) -> State:
+    def score_step(self, *tensors: Tensor) -> dict[NestedKey, Tensor]:
+        """Return what one env step writes, from the tensors that it reads, in one graph.
+
+        To speed an env up, assign a compiled version of this method over it.
+        """
+        values, rest = list(tensors[: len(self.read_keys)]), tensors[len(self.read_keys) :]
+        named = dict(zip([*self.reward_inputs, *self._whole_initial_state()], rest, strict=True))
+        if self.update_stats:
+            self.observe(values, None)
+        inputs = self.encode(*values) | {name: named[name] for name in self.reward_inputs}
+        state = {name: named[name] for name in self.initial_state()}
+        return self._step_outputs(self.step(inputs, state), named)
+
+    # How it is done.
+
+    def _step_outputs(self, result: BonusStep, named: State) -> dict[NestedKey, Tensor]:
+        raw = result.reward.float().unsqueeze(1)
+        # `_reset` has already restarted the rows that needed it.
+        starts = torch.zeros_like(raw, dtype=torch.bool)
+        reward, carried = self._normalize(raw, named, starts, None)
+        carried = {name: value.squeeze(1) for name, value in carried.items()}
+        return self._outputs(reward, raw, result.state | carried)
+
+    def _rows(self, batch: TensorDictBase, shape: torch.Size) -> Rows:
+        steps = batch if batch.batch_size == shape else batch.reshape(shape)
+        valid = optional_flag(steps, MASK_KEY)
+        done = require(steps, next_key(self.done_key), self).reshape(shape)
+        return Rows(
+            steps, valid, episode_starts(done, optional_flag(steps, "is_init"), valid), done
+        )
+
+    def _read(self, rows: Rows, key: NestedKey) -> Tensor:
+        return blank_input(require(rows.steps, key, self), rows.valid)
+
+    def _score_rows(
+        self,
+        batch: TensorDictBase,
+        rows: Rows,
+        first: State,
+        burn_in: int,
+        *,
+        write: bool,
+        terms: bool,
+    ) -> BonusStep:
+        """``terms`` says whether the caller wants the losses, which a subclass may then skip."""
+        values = [self._read(rows, key) for key in self.read_keys]
+        extras = {name: self._read(rows, key) for name, key in self.reward_inputs.items() if write}
+        if write and self.update_stats:
+            self.observe(values, rows.valid)
+
+        def scan(part: slice, state: State, *, trains: bool) -> BonusStep:
+            parts = [value[:, part] for value in values]
+            inputs = self.encode(*parts) | {name: value[:, part] for name, value in extras.items()}
+            if trains:
+                valid = torch.ones_like(rows.done) if rows.valid is None else rows.valid
+                inputs |= self.training_inputs(parts, valid[:, part])
+            return self.scan(inputs, state, rows.starts[:, part])
+
+        state, rewards = {name: first[name] for name in self.initial_state()}, []
+        if burn_in:
+            with torch.no_grad():
+                warm = scan(slice(burn_in), state, trains=False)
+                state = {name: value[:, -1] for name, value in warm.state.items()}
+            rewards.append(warm.reward)
+        result = scan(slice(burn_in, None), state, trains=terms)
+        if not write:
+            return result
+        raw = torch.cat([*rewards, result.reward.detach()], dim=1)
+        return BonusStep(raw, result.losses, result.state | self._write(batch, rows, raw, first))
+
+    def _write(self, batch: TensorDictBase, rows: Rows, raw: Tensor, first: State) -> State:
+        raw = blank(raw.float(), rows.valid)
+        reward, carried = self._normalize(raw, first, rows.starts, rows.valid)
+        batch.set(next_key(self.out_key), blank(reward, rows.valid).reshape(*batch.batch_size, 1))
+        batch.set(next_key(self.raw_key), raw.reshape(*batch.batch_size, 1))
+        return carried
+
+    def _first_state(self, rows: Rows, initial: State) -> State:
         state = {}
-        for name, initial in self._whole_initial_state().items():
+        for name, value in initial.items():
             key = sibling_key(self.out_key, name)
-            state[name] = initial.expand(len(rows), *initial.shape)
-            if self.start_state == "initial":
-                continue
-            stored = rows.get(key, None)
-            if stored is not None:
-                stored = stored[:, 0].detach()
-                state[name] = stored if valid is None else select(valid[:, 0], stored, state[name])
-            elif not _begins_with_episodes(rows):
-                raise KeyError(
-                    f"{type(self).__name__} needs its state {key!r} to score a batch that may "
-                    "begin in mid-episode. Collect with the bonus on the env and keep its "
-                    "`state_keys`, or pass start_state='initial' to begin each row afresh."
-                )
+            state[name] = value.expand(len(rows.done), *value.shape)
+            stored = None if self.start_state == "initial" else rows.steps.get(key, None)
+            if stored is None:
+                self._check_may_start_afresh(rows, key)
+            elif rows.valid is None:
+                state[name] = stored[:, 0].detach()
+            else:
+                state[name] = select(rows.valid[:, 0], stored[:, 0].detach(), state[name])
         return state
+
+    def _check_may_start_afresh(self, rows: Rows, missing: NestedKey) -> None:
+        if self.start_state != "initial" and not begins_with_episodes(rows.steps):
+            raise KeyError(
+                f"{type(self).__name__} needs its state {missing!r} to score a batch that may "
+                "begin in mid-episode. Collect with the bonus on the env, or pass each rollout to "
+                "`follow`, and keep its `state_keys` and `step_keys`. Or pass "
+                "start_state='initial' to begin each row afresh."
+            )
+
+    def _restarted(self, rows: Rows) -> Tensor:
+        """Return which rows of a followed rollout begin an episode."""
+        is_init, ended = optional_flag(rows.steps, "is_init"), self.carried.get("ended")
+        if rows.valid is not None:
+            raise ValueError("`follow` takes unbroken rollouts. Collect with split_trajs=False.")
+        if ended is not None and len(ended) == len(rows.done):
+            return ended if is_init is None else ended | is_init[:, 0]
+        if not (ended is None if is_init is None else is_init[:, 0].all()):
+            raise ValueError(
+                "These rows do not continue what `follow` saw last, and do not all begin episodes. "
+                "Pass it every rollout of the same envs, in order, from their reset on."
+            )
+        return torch.ones_like(rows.done[:, 0])
+
+    def _follow(self, rollout: TensorDictBase, rows: Rows, restarted: Tensor) -> None:
+        """Advance any state that does not travel in the TensorDict."""
 
     def _whole_initial_state(self) -> State:
         return {**self.initial_state(), **self.normalizer.initial_state()}
@@ -225,43 +384,8 @@ class IntrinsicReward(ReadsTransitions):
             reward = reward.clamp(-self.clip, self.clip)
         return self.scale * reward, carried
 
-    # TorchRL's hooks, for life on an env.
-
-    @torch.no_grad()
-    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        envs = tensordict.batch_size
-
-        def as_rows(value: Tensor) -> Tensor:
-            return value if len(envs) == 1 else value.reshape(-1, *value.shape[len(envs) :])
-
-        values = [
-            require(tensordict, self.observation_key, self),
-            self._policy_action(tensordict),
-            require(next_tensordict, self.observation_key, self),
-        ]
-        state = [as_rows(require(tensordict, key, self)) for key in self.state_keys]
-        for key, value in self.score_step(*map(as_rows, values), *state).items():
-            shaped = value if len(envs) == 1 else value.reshape(*envs, *value.shape[1:])
-            next_tensordict.set(key, shaped)
-        return next_tensordict
-
-    def score_step(
-        self, observation: Tensor, action: Tensor, next_observation: Tensor, *state: Tensor
-    ) -> dict[NestedKey, Tensor]:
-        """Return what one env step writes, from the tensors that it reads, in one graph.
-
-        ``state`` is in the order of :attr:`state_keys`. To speed an env up, assign a compiled
-        version of this method over it.
-        """
-        named = dict(zip(self._whole_initial_state(), state, strict=True))
-        inputs = self.encode(observation, action, next_observation)
-        result = self.step(inputs, {name: named[name] for name in self.initial_state()})
-        raw = result.reward.float().unsqueeze(1)
-        # `_reset` has already restarted the rows that needed it.
-        starts = torch.zeros_like(raw, dtype=torch.bool)
-        reward, carried = self._normalize(raw, named, starts, None)
-        carried = {name: value.squeeze(1) for name, value in carried.items()}
-        return self._outputs(reward, raw, result.state | carried)
+    def _step_keys(self) -> list[NestedKey]:
+        return [*self.read_keys, *self.reward_inputs.values(), *self.state_keys]
 
     def _outputs(self, reward: Tensor, raw: Tensor, state: State) -> dict[NestedKey, Tensor]:
         named = {sibling_key(self.out_key, name): value for name, value in state.items()}
@@ -271,36 +395,13 @@ class IntrinsicReward(ReadsTransitions):
         zero = self.scale.new_zeros(1)
         return self._outputs(zero, zero, self._whole_initial_state())
 
-    def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
-        if tensordict.get("_reset", None) is None:
-            self._check_nothing_later_rewrites(self.observation_key, self.action_key)
-        # In a partial reset, the env keeps these values only in the rows that restart.
-        for key, value in self._outputs_at_reset().items():
-            reset.set(key, value.detach().expand(*reset.batch_size, *value.shape).clone())
-        return reset
-
-    def transform_output_spec(self, output_spec: Composite) -> Composite:
-        output_spec = output_spec.clone()
-        # As a reward spec, a second key would make `env.reward_key` raise.
-        spec = output_spec["full_observation_spec"]
-        require(spec, self.observation_key, self)
-        for key, value in self._outputs_at_reset().items():
-            if any(key in part.keys(True) for part in output_spec.values()):
-                raise ValueError(f"The env already has {key!r}. Give the bonus another out_key.")
-            spec[key] = Unbounded((*spec.shape, *value.shape), spec.device, value.dtype)
-        return output_spec
-
-
-def _is_from_a_buffer(batch: TensorDictBase) -> bool:
-    return batch.get("index", None) is not None
-
-
-def _begins_with_episodes(rows: TensorDictBase) -> bool:
-    """In a buffer's sample, ``is_init`` may only mean that a slice begins."""
-    is_init = optional_flag(rows, "is_init")
-    if is_init is None or _is_from_a_buffer(rows) or torch.compiler.is_compiling():
-        return False
-    return bool(is_init[:, 0].all())
+    def _sized_for(self, env: EnvBase) -> Self:
+        """End ``from_env``: note the shapes that the networks take, and join the env's device."""
+        keys = (self.observation_key, self.action_key)
+        shapes = [spec.shape for spec in specs_of(env, *keys)]
+        self.expected_shapes = dict(zip(keys, shapes, strict=True))
+        self._check_env(env)
+        return self.to(env.device)
 
 
 def _stack_in_time(steps: list[State]) -> State:

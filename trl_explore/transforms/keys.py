@@ -1,11 +1,12 @@
 """Looking up keys in batches and specs, with errors that say what is there instead."""
 
+import inspect
 from typing import Any
 
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
-from torchrl.data import Composite, TensorSpec
-from torchrl.envs import EnvBase
+from torchrl.data import Composite, NonTensor, TensorSpec
+from torchrl.envs import EnvBase, TransformedEnv
 
 # TorchRL's mark for the real steps of a padded batch.
 MASK_KEY = ("collector", "mask")
@@ -31,8 +32,9 @@ def require(source: TensorDictBase | Composite, key: NestedKey, reader: object) 
     """Return ``source[key]``, or say who wanted it and which keys there are."""
     value = source.get(key, None)
     if value is None:
+        kind = reader if isinstance(reader, type) else type(reader)
         raise KeyError(
-            f"{type(reader).__name__} reads {key!r}, but the keys are "
+            f"{kind.__name__} reads {key!r}, but the keys are "
             f"{sorted(source.keys(True, True), key=str)}."
         )
     return value
@@ -42,6 +44,13 @@ def optional_flag(batch: TensorDictBase, key: NestedKey) -> Tensor | None:
     """Return one value a step, shaped like the batch, or None where the key is absent."""
     flag = batch.get(key, None)
     return None if flag is None else flag.reshape(batch.batch_size)
+
+
+def gates_of(env: EnvBase) -> Any:
+    """Return ``env.action_gates``, or None. TorchRL's batched envs answer to any name."""
+    return inspect.getattr_static(
+        env.base_env if isinstance(env, TransformedEnv) else env, "action_gates", None
+    )
 
 
 def specs_of(
@@ -56,5 +65,11 @@ def specs_of(
         keys = list(available.keys(True, True))
         if key_parts(key) not in map(key_parts, keys):
             raise KeyError(f"The env has no {key!r}. Set {name} to one of {keys}.")
-        specs.append(available[key])
+        spec = available[key]
+        if isinstance(spec, NonTensor) or -1 in spec.shape or spec.dtype.is_complex:
+            raise ValueError(
+                f"{key!r} is {spec}, and not a tensor of real numbers with a fixed shape. Set "
+                f"{name} to another of {keys}."
+            )
+        specs.append(spec)
     return specs[0], specs[1]

@@ -23,6 +23,7 @@ class MixRewards(Transform):
             buffer ``weights``: change it in place.
         out_key: the sum's name.
         clip_streams: bounds on the size of single streams, applied before weighting.
+        clip: the bound on the size of the sum.
 
     Example:
         >>> from tensordict import TensorDict
@@ -40,6 +41,7 @@ class MixRewards(Transform):
         out_key: NestedKey = "total_reward",
         *,
         clip_streams: Mapping[NestedKey, float] | None = None,
+        clip: float | None = None,
     ) -> None:
         if isinstance(streams, str) or not streams:
             raise ValueError(f"streams must be a list or a mapping of keys, got {streams!r}.")
@@ -50,6 +52,7 @@ class MixRewards(Transform):
         super().__init__(in_keys=list(streams), out_keys=[out_key])
         weights = list(streams.values()) if isinstance(streams, Mapping) else [1] * len(streams)
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
+        self.clip = clip
         self.bounds = [(clip_streams or {}).get(key) for key in streams]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -64,6 +67,7 @@ class MixRewards(Transform):
             for stream, bound in zip(streams.values(), self.bounds, strict=True)
         ]
         total = (torch.stack(clipped, dim=-1).float() * self.weights).sum(-1)
+        total = total if self.clip is None else total.clamp(-self.clip, self.clip)
         return next_tensordict.set(self.out_keys[0], total)
 
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:

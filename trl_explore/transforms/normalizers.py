@@ -1,5 +1,7 @@
 """Ways to bring a bonus to a steady scale."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +17,7 @@ class RunningMoments(nn.Module):
     Args:
         momentum: the weight that earlier batches keep at each update. With 1, every number ever
             seen counts equally. The first batch is not biased towards the start values, 0 and 1.
+        shape: the shape of one sample, whose entries each get their own moments.
 
     Example:
         >>> moments = RunningMoments()
@@ -27,15 +30,21 @@ class RunningMoments(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, momentum: float = 1.0) -> None:
+    def __init__(self, momentum: float = 1.0, shape: Sequence[int] = ()) -> None:
         super().__init__()
         if not 0 <= momentum <= 1:
             raise ValueError(f"momentum must lie between 0 and 1, got {momentum}.")
-        self.momentum = momentum
+        self.momentum, self.shape = momentum, tuple(shape)
         # Not 0-dimensional: `torch.compile` takes such a float64 for a plain number, and silently
         # drops in-place changes to it.
-        for name, start in (("count", 0.0), ("mean", 0.0), ("variance", 1.0)):
-            self.register_buffer(name, torch.tensor([start], dtype=torch.float64))
+        for name, size in (("count", ()), ("mean", shape), ("variance", shape)):
+            self.register_buffer(name, torch.empty(tuple(size) or 1, dtype=torch.float64))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        self.count.zero_()
+        self.mean.zero_()
+        self.variance.fill_(1)
 
     @property
     def std(self) -> Tensor:
@@ -43,10 +52,13 @@ class RunningMoments(nn.Module):
 
     def update(self, values: Tensor, valid: Tensor | None = None) -> None:
         """Take in ``values``, or those of them that are ``valid``."""
-        values = values.detach().double()
-        added = (torch.ones_like(values) if valid is None else valid.double()).sum()
-        mean = blank(values, valid).sum() / added.clamp(min=1)
-        variance = blank(values - mean, valid).square().sum() / added.clamp(min=1)
+        values = values.detach().reshape(-1, *self.shape)
+        # A batch of images is too large to double. Its own moments need no more than float32.
+        values = values.float() if values.dtype == torch.uint8 else values.double()
+        valid = None if valid is None else valid.flatten()
+        added = (self.count.new_ones(len(values)) if valid is None else valid.double()).sum()
+        mean = blank(values, valid).sum(0) / added.clamp(min=1)
+        variance = blank(values - mean, valid).square().sum(0) / added.clamp(min=1)
         count = self.momentum * self.count + added
         share, shift = added / count.clamp(min=1), mean - self.mean
         self.variance.copy_((1 - share) * (self.variance + share * shift**2) + share * variance)
@@ -83,7 +95,8 @@ class MeanStdNormalizer(RewardNormalizer):
 
     Args:
         momentum: as in :class:`RunningMoments`.
-        center: whether to subtract the mean.
+        center: whether to subtract the mean. If not, the spread of ``n`` rewards counts as at least
+            ``|mean| / sqrt(n)``, since the first few may agree by chance.
         min_std: below this spread, as after a single sample, nothing is divided.
     """
 
@@ -98,9 +111,13 @@ class MeanStdNormalizer(RewardNormalizer):
     ) -> tuple[Tensor, State]:
         if update:
             self.moments.update(reward, valid)
+        mean, std = self.moments.mean, self.moments.std
         if self.center:
-            reward = reward - self.moments.mean.to(reward.dtype)
-        return _divide(reward, self.moments.std, self.min_std), {}
+            reward = reward - mean.to(reward.dtype)
+        else:
+            least = mean.abs() / self.moments.count.clamp(min=1).sqrt()
+            std = torch.where(std > self.min_std, std.maximum(least), std)
+        return _divide(reward, std, self.min_std), {}
 
 
 class ReturnNormalizer(RewardNormalizer):

@@ -1,5 +1,7 @@
 """Making a transform on an env see what a stored batch will hold."""
 
+import multiprocessing
+
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 from torchrl.envs import Compose, Transform, TransformedEnv
@@ -15,6 +17,7 @@ class ReadsTransitions(Transform):
     """
 
     action_key: NestedKey
+    allow_in_workers = False
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
         self.__dict__["_chosen_action"] = tensordict.get(self.action_key, None)
@@ -36,6 +39,18 @@ class ReadsTransitions(Transform):
                     f"{type(later).__name__} rewrites {clashes[0]!r}, which "
                     f"{type(self).__name__} reads. Append {type(self).__name__} after it."
                 )
+
+    def _check_weights_are_the_learners(self) -> None:
+        """Call this from ``_reset``. A worker has a copy, unless the weights' memory is shared."""
+        work = getattr(multiprocessing.current_process(), "_target", None)
+        is_worker = getattr(work, "__module__", "").startswith("torchrl.")
+        is_stale = any(x.requires_grad and not x.is_shared() for x in self.parameters())
+        if is_worker and is_stale and not self.allow_in_workers:
+            raise RuntimeError(
+                f"{type(self).__name__} is in a worker process, where its weights would never "
+                "follow the learner's. Append it outside the ParallelEnv, or score the collector's "
+                "rollouts. If you send workers its weights, set its `allow_in_workers = True`."
+            )
 
     def _reset_on_native_autoreset(self, *_: TensorDictBase) -> TensorDictBase:
         raise RuntimeError(

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal, Self
 
-import torch
 from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
@@ -10,6 +9,7 @@ from torchrl.envs import EnvBase
 from trl_explore.modules import ActionEncoder, LatentPredictor, default_encoder
 from trl_explore.transforms.intrinsic import BonusStep, IntrinsicReward
 from trl_explore.transforms.keys import specs_of
+from trl_explore.transforms.networks import embed_fixed, size_networks
 from trl_explore.transforms.normalizers import MeanStdNormalizer, State
 
 
@@ -79,18 +79,14 @@ class LatentWorldModelReward(IntrinsicReward):
         The default encoder is a Nature CNN with 32 outputs for images, and otherwise the flattened
         observation. ``input_size`` and ``hidden_size`` are the predictor's.
         """
-        observation_spec, action_spec = specs_of(env, observation_key, action_key)
-        if encoder is None:
-            encoder = default_encoder(observation_spec, image_features=32)
-        example = _embed(encoder.to(env.device), observation_spec.zero((2,)))
-        if example.ndim != 2:
-            raise ValueError(f"The encoder must give [N, D] embeddings, not {list(example.shape)}.")
-        actions = ActionEncoder(action_spec)
-        predictor = LatentPredictor(
-            example.shape[1], actions.out_features, input_size=input_size, hidden_size=hidden_size
-        )
         keys = {"observation_key": observation_key, "action_key": action_key}
-        return cls(encoder, predictor, actions, **keys, **options).to(env.device)
+        if encoder is None:
+            encoder = default_encoder(specs_of(env, observation_key, action_key)[0], 32)
+        _, actions, encoder, width = size_networks(env, encoder, 32, hidden_size, keys)
+        predictor = LatentPredictor(
+            width, actions.out_features, input_size=input_size, hidden_size=hidden_size
+        )
+        return cls(encoder, predictor, actions, **keys, **options)._sized_for(env)
 
     def initial_state(self) -> State:
         return {"state": self.scale.new_zeros(self.predictor.gru.hidden_size)}
@@ -99,8 +95,7 @@ class LatentWorldModelReward(IntrinsicReward):
         action = self.action_encoder(action)
         leading = action.shape[:-1]
         embedding, target = (
-            _embed(self.encoder, value.flatten(0, len(leading) - 1)).unflatten(0, leading)
-            for value in (observation, next_observation)
+            embed_fixed(self.encoder, value, leading) for value in (observation, next_observation)
         )
         return {"input": self.predictor.embed(embedding, action), "target": target}
 
@@ -118,16 +113,3 @@ class LatentWorldModelReward(IntrinsicReward):
         if self.prediction == "binary":
             loss = (nn.functional.softplus(output) - target * output).mean(-1)
         return BonusStep(error, {"loss_world_model": loss}, {"state": state})
-
-
-def _embed(encoder: nn.Module, observations: Tensor) -> Tensor:
-    """Embed in eval mode, so that scoring draws no dropout and moves no batch statistics."""
-    training = [module for module in encoder.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        with torch.no_grad():
-            return encoder(observations).float()
-    finally:
-        for module in training:
-            module.training = True

@@ -1,0 +1,62 @@
+"""One-step models in an embedding space."""
+
+import torch
+from torch import Tensor, nn
+
+from trl_explore.modules.encoders import ActionEncoder
+from trl_explore.modules.head import Head
+
+
+class InverseModel(nn.Module):
+    """Guess the action from the embeddings before and after it."""
+
+    def __init__(self, embedding_size: int, actions: ActionEncoder, hidden_size: int) -> None:
+        super().__init__()
+        self.embedding_size, self.actions = embedding_size, actions
+        self.mlp = Head(2 * embedding_size, hidden_size, actions.out_features)
+
+    def forward(self, embedding: Tensor, next_embedding: Tensor, encoded_action: Tensor) -> Tensor:
+        """Return the guess's error: cross-entropy, or for continuous actions the squared error."""
+        guess = self.mlp(torch.cat([embedding, next_embedding], dim=-1))
+        return self.actions.error(guess, encoded_action)
+
+
+class ForwardModel(Head):
+    """Predict the next embedding from an embedding and an encoded action."""
+
+    def __init__(self, embedding_size: int, action_size: int, hidden_size: int) -> None:
+        super().__init__(embedding_size + action_size, hidden_size, embedding_size)
+
+    def forward(self, embedding: Tensor, encoded_action: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(torch.cat([embedding, encoded_action], dim=-1))
+
+
+class ForwardEnsemble(nn.Module):
+    """Several :class:`ForwardModel`, each with its own weights, run as two matrix products.
+
+    Example:
+        >>> ForwardEnsemble(8, 2, 16, members=5)(torch.zeros(3, 8), torch.zeros(3, 2)).shape
+        torch.Size([5, 3, 8])
+    """
+
+    def __init__(
+        self, embedding_size: int, action_size: int, hidden_size: int, members: int
+    ) -> None:
+        super().__init__()
+        if members < 2:
+            raise ValueError(f"An ensemble needs at least 2 members, got {members}.")
+        self.first = nn.Linear(embedding_size + action_size, members * hidden_size)
+        self.weight = nn.Parameter(torch.empty(members, hidden_size, embedding_size))
+        self.bias = nn.Parameter(torch.empty(members, 1, embedding_size))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = self.weight.shape[1] ** -0.5  # As in `nn.Linear`.
+        for values in (self.weight, self.bias):
+            nn.init.uniform_(values, -bound, bound)
+
+    def forward(self, embedding: Tensor, encoded_action: Tensor) -> Tensor:
+        """Return ``[members, N, D]`` predictions for ``[N, D]`` embeddings."""
+        hidden = self.first(torch.cat([embedding, encoded_action], dim=-1)).relu()
+        hidden = hidden.view(len(hidden), len(self.weight), -1).transpose(0, 1)
+        return torch.baddbmm(self.bias, hidden, self.weight).to(embedding.dtype)

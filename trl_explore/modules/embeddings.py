@@ -1,0 +1,98 @@
+"""Trainable encoders for any observation."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torchrl.data import TensorSpec
+
+from trl_explore.functional.lookup import look_up
+from trl_explore.modules.encoders import (
+    NATURE_LAYERS,
+    ConvEncoder,
+    default_encoder,
+    grid_classes,
+)
+from trl_explore.modules.head import Head
+
+_LARGEST_TABLE = 1024
+
+
+class GridEncoder(nn.Module):
+    """Embed each cell of a symbolic grid with shared weights, and then the whole grid with an MLP.
+
+    Args:
+        shape: ``[H, W, C]``.
+        classes: the number of codes in each channel.
+        out_features: the width of the embedding.
+        hidden_size: the width of the MLP.
+        cell_size: the width of one cell's embedding.
+
+    Example:
+        >>> GridEncoder((7, 7, 3), (11, 6, 3), 32)(torch.zeros(5, 7, 7, 3).byte()).shape
+        torch.Size([5, 32])
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        classes: Sequence[int],
+        out_features: int,
+        *,
+        hidden_size: int = 128,
+        cell_size: int = 8,
+    ) -> None:
+        super().__init__()
+        self.classes, self.out_features = list(classes), out_features
+        self.codes = nn.Parameter(torch.empty(sum(classes), cell_size))
+        self.mlp = Head(math.prod(shape[:2]) * cell_size, hidden_size, out_features)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        # A cell has one code a channel, so this gives its embedding unit variance.
+        nn.init.normal_(self.codes, std=len(self.classes) ** -0.5)
+
+    def forward(self, grids: Tensor) -> Tensor:
+        cells, tables = grids.reshape(-1, len(self.classes)).long(), self.codes.split(self.classes)
+        # A cell's embedding is the sum of its codes'. One table of such sums takes one lookup.
+        table, rows, parts = tables[0], cells[:, 0], []
+        for channel, other in enumerate(tables[1:], 1):
+            if len(table) * len(other) > _LARGEST_TABLE:
+                parts.append(look_up(table, rows))
+                table, rows = other, cells[:, channel]
+            else:
+                table = (table.unsqueeze(1) + other).flatten(0, 1)
+                rows = rows * len(other) + cells[:, channel]
+        return self.mlp(sum(parts, look_up(table, rows)).view(*grids.shape[:-3], -1))
+
+
+class VectorEncoder(nn.Sequential):
+    """An MLP with one hidden layer, on a :class:`FlatEncoder`."""
+
+    def __init__(self, flat: nn.Module, features: int, hidden_size: int, out_features: int) -> None:
+        super().__init__(flat, Head(features, hidden_size, out_features))
+        self.out_features = out_features
+
+
+def learned_encoder(
+    spec: TensorSpec,
+    out_features: int,
+    *,
+    hidden_size: int = 128,
+    layers: Sequence[Sequence[int]] = NATURE_LAYERS,
+) -> ConvEncoder | GridEncoder | VectorEncoder:
+    """Return a network with weights that suits an image, a symbolic grid or a vector.
+
+    Args:
+        spec: the observation spec of one env, without batch dimensions.
+        out_features: the width of the embedding.
+        hidden_size: the width of the MLP, for a grid or a vector.
+        layers: the convolutions, for an image.
+    """
+    if classes := grid_classes(spec):
+        return GridEncoder(spec.shape, classes, out_features, hidden_size=hidden_size)
+    plain = default_encoder(spec, out_features, layers)
+    if isinstance(plain, ConvEncoder):
+        return plain
+    return VectorEncoder(plain, plain.out_features, hidden_size, out_features)

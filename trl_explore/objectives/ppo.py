@@ -1,0 +1,128 @@
+"""PPO with a ratio for each action head."""
+
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import TensorDictModule
+from torchrl.objectives import ClipPPOLoss
+
+from trl_explore.modules import ActorCritic
+from trl_explore.objectives.common import Reduction
+from trl_explore.transforms.keys import MASK_KEY, require
+
+
+class MultiHeadPPOLoss(ClipPPOLoss):
+    """TorchRL's clipped PPO loss, with each head clipped on its own ratio (arXiv:2307.07871).
+
+    With ``m_h`` 1 where head ``h`` had an effect and 0 elsewhere, ``loss_objective`` is
+    ``-mean_h m_h min(r_h A, clip(r_h) A)``, and ``loss_entropy`` is masked alike. ``loss_critic``
+    is taken once, and summed over the reward streams. With one head and one stream, all three equal
+    ``ClipPPOLoss``'s. The trunk runs once for both the policy and the values.
+
+    It reads what :class:`~trl_explore.modules.PolicyActor` and :class:`StreamGAE` write. A
+    recurrent network takes ``[B, T]`` chunks, and begins each from its stored state.
+
+    Args:
+        network: the network, which is shared and not copied.
+        clip_epsilon: how far a ratio may move from 1.
+        clip_value: how far a value may move from the actor's, or None.
+        entropy_coeff: the entropy's weight.
+        critic_coeff: the weight of the values' squared error.
+        normalize_advantage: standardise the advantages of each batch.
+        reduction: ``"mean"``, ``"sum"``, or ``"none"`` for one term a step.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> from trl_explore.modules import CategoricalHeads, FlatEncoder, PolicyActor
+        >>> from trl_explore.objectives import RewardStream, StreamGAE
+        >>> network = ActorCritic(FlatEncoder((4,)), CategoricalHeads(4), hidden_size=0)
+        >>> rollout = Labyrinth(num_envs=2).rollout(5, PolicyActor(network))
+        >>> losses = MultiHeadPPOLoss(network)(StreamGAE(network, [RewardStream()])(rollout))
+        >>> losses["clip_fraction"]
+        tensor(0.)
+    """
+
+    actor_network: Any
+    critic_network: Any
+    actor_network_params: Any
+    critic_network_params: Any
+    target_actor_network_params: Any
+    target_critic_network_params: Any
+
+    def __init__(
+        self,
+        network: ActorCritic,
+        *,
+        clip_epsilon: float = 0.2,
+        clip_value: float | None = 0.2,
+        entropy_coeff: float = 0.01,
+        critic_coeff: float = 0.5,
+        normalize_advantage: bool = False,
+        reduction: Reduction = "mean",
+    ) -> None:
+        super().__init__(
+            TensorDictModule(network.policy, ["features"], ["logits"]),
+            TensorDictModule(network.value, ["features"], ["state_value"]),
+            clip_epsilon=clip_epsilon,
+            clip_value=clip_value,
+            entropy_coeff=entropy_coeff,
+            normalize_advantage=normalize_advantage,
+            loss_critic_type="l2",
+            functional=False,
+            reduction=reduction,
+        )
+        self.critic_coeff = float(critic_coeff)  # The constructor would drop a zero.
+        self.network = network
+        self.set_keys(sample_log_prob="action_log_prob")
+
+    def _set_in_keys(self) -> None:
+        keys = self.tensor_keys
+        own = [keys.action, keys.sample_log_prob, keys.value, keys.advantage, keys.value_target]
+        trunk = self.network.in_keys if "network" in self._modules else []
+        self._in_keys = [*trunk, *own, ("next", "done")]
+
+    def forward(self, batch: TensorDictBase) -> TensorDictBase:
+        keys, network, heads = self.tensor_keys, self.network, self.network.heads
+        action, old_log_prob, old_value, advantage, target = (
+            require(batch, key, self)
+            for key in (
+                keys.action,
+                keys.sample_log_prob,
+                keys.value,
+                keys.advantage,
+                keys.value_target,
+            )
+        )
+        if batch.get(MASK_KEY, None) is not None:
+            raise ValueError(
+                "This loss takes unpadded chunks, which may span episodes. Collect with "
+                "split_trajs=False, and reshape the rollout."
+            )
+        if self.normalize_advantage and advantage.numel() > 1:
+            advantage = (advantage - advantage.mean()) / advantage.std().clamp(min=1e-6)
+        features = network.unroll(batch)
+        logits, value = network.policy(features).float(), network.value(features).float()
+
+        mask, entropy = heads.mask(action), heads.entropy(logits)
+        log_ratio = (heads.log_prob(logits, action) - old_log_prob) * mask
+        ratio = log_ratio.exp()
+        clipped = ratio.clamp(1 - self.clip_epsilon, 1 + self.clip_epsilon)
+        error = (value - target).square()
+        # The parent's `loss_critic` branches on a tensor here, which would break the graph.
+        if self.clip_value is not None:
+            near = old_value + (value - old_value).clamp(-self.clip_value, self.clip_value)
+            error = error.maximum((near - target).square())
+        gain = torch.minimum(ratio * advantage, clipped * advantage)
+        terms = {
+            "loss_objective": -(mask * gain).mean(-1),
+            "loss_entropy": -self.entropy_coeff * (mask * entropy).mean(-1),
+            "loss_critic": self.critic_coeff * error.sum(-1),
+        }
+        if self.reduction != "none":
+            terms = {name: getattr(term, self.reduction)() for name, term in terms.items()}
+        with torch.no_grad():
+            terms["entropy"] = (mask * entropy).sum(-1).mean()
+            terms["kl_approx"] = (ratio - 1 - log_ratio).sum(-1).mean()
+            terms["clip_fraction"] = (ratio != clipped).sum() / mask.sum()
+        return TensorDict(terms, batch_size=[])

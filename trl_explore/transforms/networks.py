@@ -1,0 +1,89 @@
+"""What the learned bonuses share in making and running their networks."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torchrl.data import TensorSpec
+from torchrl.envs import EnvBase
+
+from trl_explore.modules import ActionEncoder, learned_encoder
+from trl_explore.transforms.keys import specs_of
+from trl_explore.transforms.normalizers import MeanStdNormalizer
+
+
+class Sized(NamedTuple):
+    """An env's spec, with an encoder for it and that encoder's width."""
+
+    observation: TensorSpec
+    actions: ActionEncoder
+    encoder: nn.Module
+    width: int
+
+
+def size_networks(
+    env: EnvBase,
+    encoder: nn.Module | None,
+    embedding_size: int,
+    hidden_size: int,
+    options: dict[str, Any],
+) -> Sized:
+    """Return ``encoder``, or the default for the observation that ``options`` names."""
+    keys = (options.get("observation_key", "observation"), options.get("action_key", "action"))
+    observation, action = specs_of(env, *keys)
+    if encoder is None:
+        encoder = learned_encoder(observation, embedding_size, hidden_size=hidden_size)
+    example = embed_fixed(encoder.to(env.device), observation.zero((2,)))
+    if example.ndim != 2:
+        raise ValueError(f"The encoder must give [N, D] embeddings, not {list(example.shape)}.")
+    return Sized(observation, ActionEncoder(action), encoder, example.shape[1])
+
+
+def redrawn(network: nn.Module) -> nn.Module:
+    """Return a copy with new weights."""
+    twin = copy.deepcopy(network)
+    for module in reversed(list(twin.modules())):
+        getattr(module, "reset_parameters", lambda: None)()
+    if all(map(torch.equal, twin.parameters(), network.parameters())):
+        raise ValueError(
+            "The encoder needs weights that a reset_parameters() method draws anew. Otherwise its "
+            "copy would equal it, and the bonus would always be zero."
+        )
+    return twin
+
+
+def over_std(options: dict[str, Any]) -> dict[str, Any]:
+    """Default to dividing by the spread so far. It needs no state, and keeps the bonus positive."""
+    return {"normalizer": MeanStdNormalizer(center=False), **options}
+
+
+def embed(encoder: nn.Module, observations: Tensor, leading: Sequence[int] | None = None) -> Tensor:
+    """Embed in eval mode, so that scoring draws no dropout and moves no batch statistics.
+
+    The encoder gets one batch dimension, in place of the ``leading`` ones.
+    """
+    training = [module for module in encoder.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        if leading is None:
+            return encoder(observations).float()
+        return encoder(observations.flatten(0, len(leading) - 1)).float().unflatten(0, leading)
+    finally:
+        for module in training:
+            module.training = True
+
+
+def embed_fixed(
+    encoder: nn.Module, observations: Tensor, leading: Sequence[int] | None = None
+) -> Tensor:
+    """As :func:`embed`, without gradients."""
+    with torch.no_grad():
+        return embed(encoder, observations, leading)
+
+
+def distance(first: Tensor, second: Tensor) -> Tensor:
+    """The Euclidean distance along the last dimension. At zero its gradient is zero, not NaN."""
+    return torch.linalg.vector_norm(first - second, dim=-1)
