@@ -3,7 +3,10 @@
 import importlib
 from types import ModuleType
 
-RECIPES = {"r2d2_curiosity": "R2D2 with latent-world-model curiosity"}
+RECIPES = {
+    "r2d2_curiosity": "R2D2 with latent-world-model curiosity, or another bonus",
+    "ppo_bonus": "recurrent PPO with any bonus",
+}
 
 
 def recipe_module(name: str) -> ModuleType:

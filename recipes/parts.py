@@ -1,10 +1,9 @@
-"""What any recipe makes from the shared keys: its set-up, env, bonus and collector."""
+"""What any recipe makes from the shared keys: its set-up, env and collector."""
 
 import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,27 +13,20 @@ from torchrl.collectors import Collector
 from torchrl.envs import CatFrames, EnvBase
 from trl_explore.recipes.configs.common import (
     AtariConfig,
-    BonusConfig,
-    EncoderConfig,
     GymConfig,
     LabyrinthConfig,
+    MiniGridConfig,
     RunConfig,
 )
 
-from trl_explore.envs import Atari, GymVectorEnv, Labyrinth
-from trl_explore.modules import ConvEncoder, default_encoder
+from trl_explore.envs import Atari, GymVectorEnv, Labyrinth, MiniGrid, SocialRoom
+from trl_explore.modules import ConvEncoder
 from trl_explore.runs import Accelerator, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.compiling import Step
 from trl_explore.runs.files import as_path
 from trl_explore.runs.resources import choose_device, keep_freed_memory
 from trl_explore.runs.weights import warm_start
-from trl_explore.transforms import (
-    IntrinsicReward,
-    LatentWorldModelReward,
-    MeanStdNormalizer,
-    MixRewards,
-)
 
 _LONGEST_EPISODE = 27_000  # Half an hour of Atari.
 
@@ -44,8 +36,9 @@ def blame(key: str) -> Iterator[None]:
     """Report a part's refusal as a mistake in ``key``."""
     try:
         yield
-    except (RunError, ValueError, GymnasiumError, ImportError) as error:
-        raise SettingError(f"{key}: {str(error).strip()}") from error
+    except (RunError, ValueError, KeyError, GymnasiumError, ImportError) as error:
+        reason = error.args[0] if isinstance(error, KeyError) else error
+        raise SettingError(f"{key}: {str(reason).strip()}") from error
 
 
 def seed_everything(seed: int) -> None:
@@ -65,23 +58,29 @@ def set_up(cfg: RunConfig) -> Accelerator:
     return Accelerator(device, compile=cfg.compile, cuda_graphs=cfg.cuda_graphs, bf16=cfg.bf16)
 
 
-def make_env(cfg: RunConfig, device: torch.device, *, for_eval: bool = False) -> EnvBase:
+def make_env(
+    cfg: RunConfig, device: torch.device, *, for_eval: bool = False, joint_actions: bool = True
+) -> EnvBase:
     """Return the training env, or one with the evaluation's time limit and number of copies."""
     env = cfg.env
     max_steps = cfg.eval.max_steps if for_eval else env.max_steps
+    most_at_once = env.num_envs if isinstance(env, AtariConfig | GymConfig) else 1024
+    num_envs = min(cfg.eval.episodes, most_at_once) if for_eval else env.num_envs
     if isinstance(env, LabyrinthConfig):
-        num_envs = min(cfg.eval.episodes, 1024) if for_eval else env.num_envs
         return Labyrinth(env.size, num_envs, max_steps=max_steps or 1000, device=device)
-    num_envs = min(cfg.eval.episodes, env.num_envs) if for_eval else env.num_envs
-    assert isinstance(env, AtariConfig | GymConfig)
+    if not isinstance(env, AtariConfig | GymConfig | MiniGridConfig):
+        return SocialRoom(num_envs, max_steps=max_steps or 40, device=device)
     with blame(f"env.id={env.id}"):
-        if isinstance(env, GymConfig):
+        if isinstance(env, MiniGridConfig) and ":" not in env.id:
+            return MiniGrid(env.id, num_envs, max_steps=max_steps, device=device)
+        if not isinstance(env, AtariConfig):
             return GymVectorEnv.from_id(
                 env.id,
                 num_envs,
                 max_steps=max_steps,
                 fallback_max_steps=_LONGEST_EPISODE if for_eval else None,
                 render=for_eval,
+                joint_actions=joint_actions,
                 device=device,
             )
         games = Atari(
@@ -97,38 +96,10 @@ def make_env(cfg: RunConfig, device: torch.device, *, for_eval: bool = False) ->
     return games.append_transform(CatFrames(env.frame_stack, dim=-3, in_keys=["observation"]))
 
 
-def make_bonus(
-    cfg: BonusConfig, encoder_cfg: EncoderConfig, env: EnvBase, **options: Any
-) -> LatentWorldModelReward | None:
-    """Return the bonus that ``bonus=`` names, or None for the control."""
-    if cfg.name == "none":
-        return None
-    spec = env.full_observation_spec_unbatched["observation"]
-    with blame("encoder.layers"):
-        encoder = default_encoder(spec, encoder_cfg.size, encoder_cfg.layers)
-    if cfg.prediction != "real" and (isinstance(encoder, ConvEncoder) or not _is_unit(env)):
-        raise SettingError(
-            f"bonus.prediction={cfg.prediction} needs a vector of observations between 0 and 1: "
-            "use bonus.prediction=real."
-        )
-    return LatentWorldModelReward.from_env(
-        env,
-        encoder=encoder,
-        input_size=cfg.input_size,
-        hidden_size=cfg.hidden_size,
-        prediction=cfg.prediction,
-        normalizer=MeanStdNormalizer(cfg.momentum),
-        scale=cfg.scale,
-        clip=cfg.clip,
-        **options,
-    )
-
-
-def make_mix(cfg: RunConfig, bonus: IntrinsicReward | None) -> MixRewards:
-    """Return what sums the task's reward and the bonus into ``"total_reward"``."""
-    streams = ["reward"] if bonus is None else ["reward", bonus.out_key]
-    clip = cfg.env.clip_reward
-    return MixRewards(streams, clip_streams=None if clip is None else {"reward": clip})
+def standardize_on_random_play(encoder: nn.Module, env: EnvBase) -> None:
+    if isinstance(encoder, ConvEncoder):
+        play = env.rollout(math.ceil(1024 / env.batch_size[0]), break_when_any_done=False)
+        encoder.standardize_on(play["observation"])
 
 
 def init_networks(cfg: RunConfig, networks: nn.ModuleDict) -> list[str]:
@@ -160,8 +131,3 @@ def make_collector(env: EnvBase, policy: Step, steps: int, total_frames: int) ->
         return_same_td=env.device.type == "cpu",
         auto_register_policy_transforms=False,
     )
-
-
-def _is_unit(env: EnvBase) -> bool:
-    space = env.full_observation_spec["observation"].space
-    return not hasattr(space, "low") or bool(space.low.min() >= 0 and space.high.max() <= 1)

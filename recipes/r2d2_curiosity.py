@@ -13,22 +13,29 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor, nn
-from torchrl.objectives import SoftUpdate
+from torch import Tensor
+from trl_explore.recipes.bonus_parts import (
+    bonuses_in,
+    image_encoder_of_lwm,
+    reinitialize,
+    trained_parts,
+)
 from trl_explore.recipes.configs.r2d2 import R2D2Config as Config
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, make_collector, make_env, make_mix, set_up
+from trl_explore.recipes.parts import init_networks, make_collector, make_env, set_up
 from trl_explore.recipes.r2d2_parts import (
     make_agent,
     make_buffer,
     make_epsilon,
+    make_mix,
     make_networks,
     with_agent_inputs,
 )
 
-from trl_explore.modules import ConvEncoder, RecurrentQActor
+from trl_explore.modules import RecurrentQActor
 from trl_explore.objectives import IntrinsicLoss, R2D2Loss, WMSELoss
 from trl_explore.runs import Optimizer, Pace, Run, say
+from trl_explore.runs.optimizer import Polyak
 
 NAME = "r2d2_curiosity"
 
@@ -40,8 +47,8 @@ def train(cfg: Config) -> dict[str, Any]:
     # The env and the networks.
     env = make_env(cfg, device)
     networks = make_networks(cfg, env, standardize=cfg.network.standardize)
-    network, bonus = networks["q_network"], getattr(networks, "bonus", None)
-    env = with_agent_inputs(cfg, env, bonus, fast)
+    network, bonuses = networks["q_network"], bonuses_in(networks)
+    env = with_agent_inputs(cfg, env, bonuses, fast)
     actor = RecurrentQActor(network, make_epsilon(cfg))
     if "q_network" not in init_networks(cfg, networks):
         actor.epsilon.fill_(1)  # An untrained agent plays at random in the warm-up.
@@ -57,27 +64,26 @@ def train(cfg: Config) -> dict[str, Any]:
         max_truncations=env.max_steps and math.ceil(cfg.window / env.max_steps),
     )
     q_loss.set_keys(reward="total_reward")
-    mix = make_mix(cfg, bonus).to(device)
-    rates: dict[nn.Module, float] = {network: learner.lr}
-    bonus_loss = encoder_loss = None
-    if bonus is not None:
-        rates[bonus.predictor] = cfg.bonus.lr
-        bonus_loss = IntrinsicLoss(bonus, burn_in=replay.burn_in, rescore=True)
-        if isinstance(bonus.encoder, ConvEncoder) and cfg.encoder.name == "wmse":
-            rates[bonus.encoder] = cfg.encoder.lr
-            encoder_loss = WMSELoss(bonus.encoder, max_shift=cfg.encoder.max_shift)
+    mix = make_mix(cfg, bonuses).to(device)
+    bonus_losses = [IntrinsicLoss(bonus, burn_in=replay.burn_in, rescore=True) for bonus in bonuses]
+    rates = {network: learner.lr} | dict.fromkeys(trained_parts(bonuses), cfg.bonus.lr)
+    encoder_loss = None
+    if cfg.encoder.name == "wmse" and (encoder := image_encoder_of_lwm(bonuses)) is not None:
+        rates[encoder] = cfg.encoder.lr
+        encoder_loss = WMSELoss(encoder, max_shift=cfg.encoder.max_shift)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
-        # One pass of the predictor gives both its loss and the batch's fresh bonus.
-        losses = TensorDict() if bonus_loss is None else bonus_loss(batch)
+        losses = TensorDict()
+        for bonus_loss in bonus_losses:  # One pass gives both its loss and the fresh bonus.
+            losses.update(bonus_loss(batch))
         return losses.update(q_loss(mix(batch))).set("td_error", batch["td_error"])
 
     optimizer = Optimizer(rates, eps=learner.adam_eps, max_grad_norm=learner.max_grad_norm)
-    update = fast.update(objective, optimizer, after=SoftUpdate(q_loss, tau=learner.tau).step)
+    update = fast.update(objective, optimizer, after=Polyak(q_loss, learner.tau).step)
     update_encoder = None if encoder_loss is None else fast.update(encoder_loss, optimizer)
 
     # Replay, the collector and the run's folder.
-    buffer = make_buffer(cfg, env, bonus)
+    buffer = make_buffer(cfg, env, bonuses)
     collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
     pace = Pace(replay.warmup_frames, learner.frames_per_update)
     state = {
@@ -94,15 +100,15 @@ def train(cfg: Config) -> dict[str, Any]:
                 pairs = buffer.sample_pairs(cfg.encoder.batch_size, cfg.encoder.max_gap)
                 run.log(update_encoder(pairs))
 
-    def pretrain_predictor(updates: int) -> None:
+    def pretrain_bonuses(updates: int) -> None:
         # Uncompiled: these few batches have a shape of their own.
-        if bonus is not None:
-            loss = IntrinsicLoss(bonus, rescore=True)
+        for loss in [IntrinsicLoss(bonus, rescore=True) for bonus in bonuses]:
             for _ in range(updates):
                 batch = buffer.sample_sequences(
                     cfg.bonus.pretrain_batch_size, cfg.bonus.pretrain_length
                 )
-                optimizer.minimize(run.checked(loss(batch.to(device)))["loss_world_model"])
+                if terms := list(run.checked(loss(batch.to(device))).values()):
+                    optimizer.minimize(torch.stack(terms).sum())
 
     @torch.no_grad()
     def prioritize(windows: Tensor) -> None:
@@ -126,12 +132,14 @@ def train(cfg: Config) -> dict[str, Any]:
     with run:
         for rollout in collector:
             run.collected(rollout)
+            if run.just_passed(cfg.bonus.reinit_at):
+                reinitialize(bonuses, optimizer)
             new_windows, stored = buffer.extend(rollout), buffer.write_count
             if stored >= replay.warmup_frames:
                 if run.updates == 0:
                     say("The warm-up is over. Pretraining, and starting to learn.")
                     train_encoder(cfg.encoder.pretrain_updates)
-                    pretrain_predictor(cfg.bonus.pretrain_updates)
+                    pretrain_bonuses(cfg.bonus.pretrain_updates)
                     actor.epsilon.copy_(make_epsilon(cfg))
                 was_warm = stored - rollout.numel() >= replay.warmup_frames
                 prioritize(new_windows if was_warm else buffer.indices())

@@ -1,15 +1,15 @@
 """The R2D2 recipe's network, env inputs, exploration and replay, made from its config."""
 
 import functools
-import math
 from typing import Any
 
 import torch
 from torch import nn
 from torchrl.data import Categorical
 from torchrl.envs import EnvBase
+from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses
 from trl_explore.recipes.configs.r2d2 import R2D2Config
-from trl_explore.recipes.parts import blame, make_bonus, make_env, make_mix
+from trl_explore.recipes.parts import blame, make_env, standardize_on_random_play
 
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import (
@@ -21,16 +21,17 @@ from trl_explore.modules import (
 )
 from trl_explore.runs import Accelerator, Agent, SettingError
 from trl_explore.runs.resources import check_replay_fits
-from trl_explore.transforms import AgentMemory, IntrinsicReward
+from trl_explore.transforms import AgentMemory, IntrinsicReward, MixRewards
 
 
 def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> nn.ModuleDict:
-    """Return ``q_network``, and ``bonus`` unless this is the control."""
-    networks = nn.ModuleDict({"q_network": _make_q_network(cfg, env, standardize=standardize)})
+    """Return ``q_network``, and the bonuses."""
+    network = _make_q_network(cfg, env, standardize=standardize)
     start_state = "stored" if cfg.learner.start_state == "stored" else "initial"
-    if (bonus := make_bonus(cfg.bonus, cfg.encoder, env, start_state=start_state)) is not None:
-        networks["bonus"] = bonus
-    return networks
+    bonuses = make_bonuses(
+        cfg.bonus, env, cfg.encoder.layers, cfg.encoder.size, start_state=start_state
+    )
+    return nn.ModuleDict({"q_network": network, **bonuses})
 
 
 def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> RecurrentQNetwork:
@@ -43,9 +44,8 @@ def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> Recu
         spec = env.full_observation_spec_unbatched["observation"]
         encoder = default_encoder(spec, sizes.input_size, sizes.layers).to(env.device)
     sees_images = isinstance(encoder, ConvEncoder)
-    if isinstance(encoder, ConvEncoder) and standardize:
-        play = env.rollout(math.ceil(1024 / cfg.env.num_envs), break_when_any_done=False)
-        encoder.standardize_on(play["observation"])
+    if standardize:
+        standardize_on_random_play(encoder, env)
     return RecurrentQNetwork(
         encoder,
         actions.n,
@@ -55,17 +55,23 @@ def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> Recu
     ).to(env.device)
 
 
+def make_mix(cfg: R2D2Config, bonuses: list[IntrinsicReward]) -> MixRewards:
+    """Return what sums the task's reward and the bonuses into ``"total_reward"``."""
+    streams, clip = ["reward", *(bonus.out_key for bonus in bonuses)], cfg.env.clip_reward
+    return MixRewards(streams, clip_streams=None if clip is None else {"reward": clip})
+
+
 def with_agent_inputs(
-    cfg: R2D2Config, env: EnvBase, bonus: IntrinsicReward | None, fast: Accelerator | None = None
+    cfg: R2D2Config, env: EnvBase, bonuses: list[IntrinsicReward], fast: Accelerator | None = None
 ) -> EnvBase:
     """The actor scores the bonus too, since the previous total reward is one of its inputs."""
-    if bonus is not None:
-        acting_bonus = bonus.clone()  # Shares the weights and the statistics.
+    for bonus in bonuses:
+        acting_bonus: Any = bonus.clone()  # Shares the weights and the statistics.
         acting_bonus.update_stats = False
         if fast is not None:
             acting_bonus.score_step = fast.function(acting_bonus.score_step)
         env = env.append_transform(acting_bonus)
-    env = env.append_transform(make_mix(cfg, bonus))
+    env = env.append_transform(make_mix(cfg, bonuses))
     return env.append_transform(AgentMemory(cfg.network.hidden_size, reward_key="total_reward"))
 
 
@@ -73,7 +79,7 @@ def make_agent(cfg: R2D2Config, device: torch.device, networks: Any = None) -> A
     """Return the agent that evaluation plays. Without ``networks`` it gets untrained ones."""
     env = make_env(cfg, device, for_eval=True)
     networks = networks or make_networks(cfg, env, standardize=False)
-    attach = functools.partial(with_agent_inputs, cfg, bonus=getattr(networks, "bonus", None))
+    attach = functools.partial(with_agent_inputs, cfg, bonuses=bonuses_in(networks))
     policy = RecurrentQActor(networks["q_network"], cfg.eval.epsilon)
     return Agent(policy, attach(env), networks, attach)
 
@@ -86,13 +92,13 @@ def make_epsilon(cfg: R2D2Config) -> torch.Tensor:
 
 
 def make_buffer(
-    cfg: R2D2Config, env: EnvBase, bonus: IntrinsicReward | None
+    cfg: R2D2Config, env: EnvBase, bonuses: list[IntrinsicReward]
 ) -> SequenceReplayBuffer:
     replay = cfg.replay
     device = torch.device("cpu") if replay.on_cpu or replay.memmap_dir else env.device
     state_keys = ["prev_action", "prev_reward"]
     if cfg.learner.start_state == "stored":
-        state_keys += ["recurrent_state", *([] if bonus is None else bonus.state_keys)]
+        state_keys += ["recurrent_state", *(key for bonus in bonuses for key in bonus.state_keys)]
     buffer = SequenceReplayBuffer(
         replay.capacity,
         burn_in=replay.burn_in,
@@ -102,7 +108,11 @@ def make_buffer(
         alpha=replay.alpha,
         beta=replay.beta,
         state_keys=state_keys,
-        step_keys=["action", ("next", "reward")],
+        step_keys=[
+            "action",
+            ("next", "reward"),
+            *(key for bonus in bonuses for key in bonus.step_keys),
+        ],
         frame_stack=getattr(cfg.env, "frame_stack", 1),
         device=device,
         memmap_dir=replay.memmap_dir,

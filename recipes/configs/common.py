@@ -43,45 +43,16 @@ class GymConfig(EnvConfig):
 
 
 @dataclass
-class BonusConfig:
-    """``bonus=none`` has the same keys, so one sweep can hold a method and its control."""
-
-    name: str = MISSING
-    scale: float = setting(1.0, "multiplies the normalised bonus")
-    clip: float | None = setting(None, "bound on the normalised bonus", above=0)
-    momentum: float = setting(0.99, "of the normaliser's statistics", low=0, high=1)
-    lr: float = setting(5e-4, "the predictor's learning rate", low=0)
-    input_size: int = setting(32, "width of the predictor's input layer", low=1)
-    hidden_size: int = setting(128, "width of the predictor's GRU", low=1)
-    prediction: str = setting(
-        "real",
-        "the predictor's output; the last two need observations in [0, 1]",
-        choices=("real", "sigmoid", "binary"),
+class MiniGridConfig(EnvConfig):
+    name: str = "minigrid"
+    id: str = setting(
+        "MiniGrid-DoorKey-8x8-v0", "a registered task, or module:Name-v0 for your own"
     )
-    pretrain_updates: Count = count(100, "predictor updates after the warm-up", low=0)
-    pretrain_batch_size: int = setting(32, "sequences in a pretraining batch", low=1)
-    pretrain_length: int = setting(32, "steps in a pretraining sequence", low=1)
-
-
-@dataclass
-class EncoderConfig:
-    """What the bonus runs on where observations are images. Any others are used as they are."""
-
-    name: str = MISSING
-    size: int = setting(32, "width of the embedding", low=1)
-    layers: list[list[int]] = setting(NATURE_CNN, "channels, kernel and stride of each layer")
-    lr: float = setting(5e-4, "the encoder's learning rate", low=0)
-    batch_size: int = setting(256, "pairs in a batch", low=2)
-    max_gap: int = setting(2, "most steps between the frames of a pair", low=1)
-    max_shift: int = setting(4, "most pixels that a frame is moved", low=0)
-    update_every: int = setting(1, "learner updates for each encoder update", low=1)
-    pretrain_updates: Count = count(100, "encoder updates after the warm-up", low=0)
 
 
 @dataclass
 class EvalConfig:
     episodes: int = free_setting(32, "fresh episodes played with the final weights", low=1)
-    epsilon: float = free_setting(0.01, "chance of a random action", low=0, high=1)
     max_steps: int | None = free_setting(None, "time limit; null: the env's, or 27,000", low=1)
 
 
@@ -95,7 +66,12 @@ class RunConfig:
     # What `preset=`, `env=` and the like choose from. A recipe adds its own.
     GROUPS: ClassVar[dict[str, dict[str, Any]]] = {
         "preset": {name: PresetConfig(name) for name in ("default", "paper", "smoke")},
-        "env": {"labyrinth": LabyrinthConfig(), "atari": AtariConfig(), "gym": GymConfig()},
+        "env": {
+            "labyrinth": LabyrinthConfig(),
+            "atari": AtariConfig(),
+            "gym": GymConfig(),
+            "minigrid": MiniGridConfig(),
+        },
     }
 
     preset: PresetConfig = field(default_factory=PresetConfig)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
-from trl_explore.recipes.configs.common import NATURE_CNN, BonusConfig, EncoderConfig, RunConfig
+from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
+from trl_explore.recipes.configs.common import NATURE_CNN, EvalConfig, RunConfig
 from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 
 from trl_explore.runs.errors import SettingError
@@ -57,17 +58,47 @@ class LearnerConfig:
 
 
 @dataclass
+class PretrainedBonusConfig(BonusConfig):
+    pretrain_updates: Count = count(100, "updates of the bonus after the warm-up", low=0)
+    pretrain_batch_size: int = setting(32, "sequences in a pretraining batch", low=1)
+    pretrain_length: int = setting(32, "steps in a pretraining sequence", low=1)
+
+
+@dataclass
+class EncoderConfig:
+    """What ``bonus=lwm`` runs on where observations are images. Other bonuses take its layers."""
+
+    name: str = MISSING
+    size: int = setting(32, "width of the embedding", low=1)
+    layers: list[list[int]] = setting(NATURE_CNN, "channels, kernel and stride of each layer")
+    lr: float = setting(5e-4, "the encoder's learning rate", low=0)
+    batch_size: int = setting(256, "pairs in a batch", low=2)
+    max_gap: int = setting(2, "most steps between the frames of a pair", low=1)
+    max_shift: int = setting(4, "most pixels that a frame is moved", low=0)
+    update_every: int = setting(1, "learner updates for each encoder update", low=1)
+    pretrain_updates: Count = count(100, "encoder updates after the warm-up", low=0)
+
+
+@dataclass
+class R2D2EvalConfig(EvalConfig):
+    epsilon: float = free_setting(0.01, "chance of a random action", low=0, high=1)
+
+
+@dataclass
 class R2D2Config(RunConfig):
     GROUPS: ClassVar[dict[str, dict[str, Any]]] = RunConfig.GROUPS | {
-        "bonus": {name: BonusConfig(name) for name in ("lwm", "none")},
+        "bonus": {
+            name: PretrainedBonusConfig(name) for name in (*BONUSES, "none") if name != "influence"
+        },
         "encoder": {name: EncoderConfig(name) for name in ("wmse", "random")},
     }
 
+    eval: R2D2EvalConfig = field(default_factory=R2D2EvalConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     actor: ActorConfig = field(default_factory=ActorConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
     learner: LearnerConfig = field(default_factory=LearnerConfig)
-    bonus: BonusConfig = MISSING
+    bonus: PretrainedBonusConfig = MISSING
     encoder: EncoderConfig = MISSING
 
     @property
@@ -76,6 +107,7 @@ class R2D2Config(RunConfig):
 
     def check_together(self) -> None:
         super().check_together()
+        self.bonus.check_plus(list(self.GROUPS["bonus"]))
         envs, replay = self.env.num_envs, self.replay
         lengths = {"replay.burn_in + replay.unroll + learner.n_step - 1": self.window}
         if self.bonus.name != "none" and self.bonus.pretrain_updates:

@@ -1,4 +1,4 @@
-# The keys and their meanings are in common.py and r2d2.py. Later entries win.
+# The keys and their meanings are in common.py, bonus.py and r2d2.py. Later entries win.
 defaults:
   - r2d2_curiosity_schema
   - quiet_hydra

@@ -36,6 +36,10 @@ def register(name: str, schema: Any) -> None:
     OmegaConf.register_new_resolver(
         "if_above", lambda value, limit, a, b: a if value > limit else b, replace=True
     )
+    # ${by:x,{a:1,b:2},3} is 1 if x is a, 2 if it is b, and 3 otherwise.
+    OmegaConf.register_new_resolver(
+        "by", lambda key, table, other: table.get(key, other), replace=True
+    )
 
 
 def from_values(schema: Any, values: Mapping[str, Any]) -> Any:

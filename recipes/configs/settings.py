@@ -37,7 +37,7 @@ def setting(
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def count(default: int, meaning: str, *, low: int = 1, resumable: bool = False) -> Any:
+def count(default: int | None, meaning: str, *, low: int = 1, resumable: bool = False) -> Any:
     """Declare a :data:`Count`."""
     return setting(default, meaning, low=low, high=10**12, whole=True, resumable=resumable)
 

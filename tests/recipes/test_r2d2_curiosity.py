@@ -62,6 +62,7 @@ def test_the_script_leaves_every_file(tmp_path):
         "env=atari env.id=Breakout env.frame_stack=4 env.clip_reward=1",
         "env=atari env.id=Pong encoder=random",
         "env=gym",
+        "env=minigrid bonus=ride",
         "env=gym env.id=Blackjack-v1",
         "env=gym env.id=CliffWalking-v1 env.max_steps=null",
         "env=gym env.id=ALE/Pong-v5",
@@ -167,7 +168,7 @@ def test_a_mistake_is_refused_by_name_before_anything_is_written(tmp_path, overr
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("env", ["labyrinth", "atari", "gym"])
+@pytest.mark.parametrize("env", ["labyrinth", "atari", "gym", "minigrid"])
 @pytest.mark.parametrize("preset", ["default", "paper", "smoke"])
 def test_every_preset_composes(env, preset):
     cfg = load_config(NAME, [f"env={env}", f"preset={preset}", "bonus=none"])

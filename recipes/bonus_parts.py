@@ -1,0 +1,123 @@
+"""The bonuses that ``bonus=`` names, and what any recipe does with them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+from torchrl.envs import EnvBase
+from trl_explore.recipes.configs.bonus import BonusConfig
+from trl_explore.recipes.parts import blame
+
+from trl_explore import transforms
+from trl_explore.modules import ConvEncoder, default_encoder, learned_encoder
+from trl_explore.runs import Optimizer, SettingError, say
+from trl_explore.transforms import IntrinsicReward, MeanStdNormalizer, ReturnNormalizer
+
+_COUNTING = ("capacity", "resolution")
+# Each bonus's class, its own normaliser, and the keys that are its arguments.
+_KINDS: dict[str, tuple[Any, str, tuple[str, ...]]] = {
+    "lwm": (transforms.LatentWorldModelReward, "mean_std", ("input_size", "prediction")),
+    "rnd": (transforms.RNDReward, "std", ("error", "whiten")),
+    "ride": (transforms.RIDEReward, "std", ("forward_weight", "inverse_weight", *_COUNTING)),
+    "icm": (transforms.ICMReward, "std", ()),
+    "noveld": (transforms.NovelDReward, "std", ("whiten", *_COUNTING)),
+    "e3b": (transforms.E3BReward, "std", ("ridge",)),
+    "disagreement": (transforms.DisagreementReward, "std", ("members",)),
+    "count": (
+        transforms.EpisodicCountReward,
+        "none",
+        ("exponent", "coefficient", "tanh", "lifelong", *_COUNTING),
+    ),
+    "influence": (transforms.SocialInfluenceReward, "none", ("balance_classes",)),
+}
+
+
+def make_bonuses(
+    cfg: BonusConfig, env: EnvBase, layers: Sequence[Sequence[int]], lwm_size: int, **options: Any
+) -> dict[str, IntrinsicReward]:
+    """Return the bonuses by their names as networks: ``bonus``, and ``bonus_<name>`` for more.
+
+    Args:
+        cfg: the keys.
+        env: the env, without transforms that the agent adds.
+        layers: the convolutions, where observations are images.
+        lwm_size: the width of the world model's embedding of an image.
+        **options: given to each bonus.
+    """
+    bonuses = {}
+    for name, scale in cfg.scales.items():
+        kind, normalizer, keys = _KINDS[name]
+        own = {key: value for key in keys if (value := getattr(cfg, key)) is not None}
+        own |= {"scale": scale, "clip": cfg.clip}
+        own["normalizer"] = _normalizer(
+            normalizer if cfg.normalizer == "auto" else cfg.normalizer, cfg
+        )
+        if name == "count":
+            own["keys"] = cfg.counted
+        else:
+            own |= {
+                "encoder": _encoder(name, cfg, env, layers, lwm_size),
+                "hidden_size": cfg.hidden_size,
+            }
+        if name != cfg.name:
+            own["out_key"] = f"{name}_bonus"
+        with blame(f"bonus={name}"):
+            bonuses["bonus" if name == cfg.name else f"bonus_{name}"] = kind.from_env(
+                env, **own, **options
+            )
+    return bonuses
+
+
+def _normalizer(name: str, cfg: BonusConfig) -> nn.Module | None:
+    if name == "return":
+        return ReturnNormalizer(momentum=cfg.momentum)
+    return None if name == "none" else MeanStdNormalizer(cfg.momentum, center=name == "mean_std")
+
+
+def _encoder(
+    name: str, cfg: BonusConfig, env: EnvBase, layers: Sequence[Sequence[int]], lwm_size: int
+) -> nn.Module:
+    spec = env.full_observation_spec_unbatched["observation"]
+    with blame("encoder.layers"):
+        if name != "lwm":
+            encoder = learned_encoder(
+                spec, cfg.embedding_size, hidden_size=cfg.hidden_size, layers=layers
+            )
+            return encoder.requires_grad_(name != "disagreement")
+        plain = default_encoder(spec, lwm_size, layers)
+    space = spec.space
+    is_unit = not hasattr(space, "low") or bool(space.low.min() >= 0 and space.high.max() <= 1)
+    if cfg.prediction != "real" and (
+        isinstance(plain, ConvEncoder) or not (is_unit or plain.classes)
+    ):
+        raise SettingError(
+            f"bonus.prediction={cfg.prediction} needs a vector of observations between 0 and 1: "
+            "use bonus.prediction=real."
+        )
+    return plain
+
+
+def bonuses_in(networks: nn.ModuleDict) -> list[IntrinsicReward]:
+    return [network for network in networks.values() if isinstance(network, IntrinsicReward)]
+
+
+def trained_parts(bonuses: list[IntrinsicReward]) -> list[nn.Module]:
+    """What the bonuses' own losses train. The world model's encoder has another loss."""
+    parts: list[Any] = [getattr(bonus, "predictor", bonus) for bonus in bonuses]
+    return [part for part in parts if list(part.parameters())]
+
+
+def image_encoder_of_lwm(bonuses: list[IntrinsicReward]) -> ConvEncoder | None:
+    for bonus in bonuses:
+        if isinstance(bonus, transforms.LatentWorldModelReward) and isinstance(
+            bonus.encoder, ConvEncoder
+        ):
+            return bonus.encoder
+    return None
+
+
+def reinitialize(bonuses: list[IntrinsicReward], optimizer: Optimizer) -> None:
+    say("Drawing the bonus's networks anew.")
+    for bonus in bonuses:
+        bonus.reset_networks()
+        optimizer.forget(bonus)

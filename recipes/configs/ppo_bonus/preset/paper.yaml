@@ -1,0 +1,30 @@
+# The PPO and bonus settings of Kovač et al. 2023, arXiv:2307.07871, on our smaller network.
+total_frames: 5e7
+report_every: 2e5
+checkpoint_every: 2e6
+env: {num_envs: 64}
+learner:
+  rollout_steps: 40
+  chunk_steps: 5
+  minibatches: 4
+  epochs: 4
+  gamma: 0.99
+  gae_lambda: 0.99
+  value_heads: 1
+  clip_epsilon: 0.2
+  clip_value: 0.2
+  entropy_coeff: 1e-5
+  normalize_advantage: false
+  lr: 1e-4
+  final_lr_factor: 1.0
+bonus:
+  scale: "${by:${bonus.name},{count:1.0},0.1}"
+  normalizer: none
+  lr: 1e-4
+  hidden_size: "${by:${bonus.name},{influence:128},256}"
+  embedding_size: 128
+  error: norm
+  whiten: false
+  exponent: 50
+  coefficient: "${by:${bonus.counted},{utterance:0.25},0.05}"
+  tanh: 0.6

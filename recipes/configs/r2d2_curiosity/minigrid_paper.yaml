@@ -1,0 +1,3 @@
+# The paper has no MiniGrid setting.
+defaults:
+  - gym_paper

@@ -1,0 +1,106 @@
+"""Recurrent PPO with any exploration bonus (Schulman et al. 2017; Kovač et al. 2023).
+
+python recipes/ppo_bonus.py                                      # MiniGrid's DoorKey-8x8
+python recipes/ppo_bonus.py env.id=MiniGrid-KeyCorridorS3R3-v0
+python recipes/ppo_bonus.py bonus=none                           # the control
+python recipes/ppo_bonus.py env=social bonus=influence
+python recipes/ppo_bonus.py env=gym env.id=MountainCarContinuous-v0 bonus=rnd
+"""
+
+import math
+import time
+from dataclasses import asdict
+from typing import Any
+
+from tensordict import TensorDictBase
+from torch import nn
+from trl_explore.recipes.bonus_parts import (
+    bonuses_in,
+    image_encoder_of_lwm,
+    reinitialize,
+    trained_parts,
+)
+from trl_explore.recipes.configs.ppo import PPOConfig as Config
+from trl_explore.recipes.launch import launch
+from trl_explore.recipes.parts import init_networks, make_collector, make_env, set_up
+from trl_explore.recipes.ppo_parts import (
+    make_agent,
+    make_networks,
+    make_rewards,
+    minibatches,
+    with_memory,
+)
+
+from trl_explore.modules import PolicyActor
+from trl_explore.objectives import IntrinsicLoss, MultiHeadPPOLoss, StreamGAE, WMSELoss
+from trl_explore.runs import Optimizer, Run
+
+NAME = "ppo_bonus"
+
+
+def train(cfg: Config) -> dict[str, Any]:
+    started, fast = time.perf_counter(), set_up(cfg)
+    learner, device = cfg.learner, fast.device
+
+    # The env and the networks.
+    env = make_env(cfg, device, joint_actions=False)
+    networks = make_networks(cfg, env, standardize=cfg.network.standardize)
+    init_networks(cfg, networks)
+    network, bonuses = networks["actor_critic"], bonuses_in(networks)
+    # Clones share the weights, and keep the envs' episodic memory out of `weights.pt`.
+    scorers = [bonus.clone() for bonus in bonuses]
+
+    # The losses.
+    mix, streams = make_rewards(cfg, bonuses)
+    mix, advantages = mix.to(device), StreamGAE(network, streams, lmbda=learner.gae_lambda)
+    ppo_loss = MultiHeadPPOLoss(
+        network,
+        clip_epsilon=learner.clip_epsilon,
+        clip_value=learner.clip_value,
+        entropy_coeff=learner.entropy_coeff,
+        critic_coeff=learner.critic_coeff,
+        normalize_advantage=learner.normalize_advantage,
+    ).to(device)
+    bonus_losses: list[nn.Module] = [IntrinsicLoss(bonus) for bonus in bonuses]
+    rates = {network: learner.lr} | dict.fromkeys(trained_parts(bonuses), cfg.bonus.lr)
+    if (encoder := image_encoder_of_lwm(bonuses)) is not None:
+        bonus_losses.append(WMSELoss(encoder))
+        rates[encoder] = cfg.bonus.lr
+
+    def objective(batch: TensorDictBase) -> TensorDictBase:
+        losses, share = ppo_loss(batch), batch[: math.ceil(learner.bonus_share * len(batch))]
+        for bonus_loss in bonus_losses:
+            losses.update(bonus_loss(share))
+        return losses
+
+    optimizer = Optimizer(rates, eps=learner.adam_eps, max_grad_norm=learner.max_grad_norm)
+    update = fast.update(objective, optimizer)
+
+    # The collector and the run's folder.
+    actor = fast.policy(PolicyActor(network))
+    collector = make_collector(
+        with_memory(cfg, env), actor, learner.rollout_steps, cfg.total_frames
+    )
+    state = {"optimizer": optimizer, "episodic_memory": nn.ModuleList(scorers)}
+    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+
+    # The loop.
+    with run:
+        for rollout in collector:
+            progress = min(1.0, run.frames / (learner.lr_decay_frames or cfg.total_frames))
+            optimizer.decay(1 - (1 - learner.final_lr_factor) * progress)
+            for scorer in scorers:
+                scorer.follow(rollout)
+            run.collected(rollout)
+            if run.just_passed(cfg.bonus.reinit_at):
+                reinitialize(bonuses, optimizer)
+            for batch in minibatches(cfg, advantages(mix(rollout))):
+                run.log(update(batch))
+                run.updates += 1
+            run.tick()
+        collector.shutdown()
+        return run.finish(make_agent(cfg, device, networks))
+
+
+if __name__ == "__main__":
+    launch(NAME, train)
