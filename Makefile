@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test test-slow
+.PHONY: install run test test-slow peers
 
 install: .venv/.installed
 
@@ -21,3 +21,7 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow $(ARGS)
+
+# What the benchmarks compare with. Their own pins would replace torch, and are not needed here.
+peers: install
+	$(BIN)/python -m pip install --no-deps --requirement benchmarks/peers.txt

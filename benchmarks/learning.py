@@ -1,7 +1,7 @@
 """Run one learning experiment, and write its result file.
 
 python benchmarks/learning.py labyrinth --seed 3 --alone
-python benchmarks/learning.py labyrinth --seed 4 5 --control
+python benchmarks/learning.py labyrinth --seed 4 5 --bonus none
 
 Settings were tuned on seeds 0 to 2, so report on others.
 """
@@ -16,24 +16,48 @@ import tempfile
 import time
 from pathlib import Path
 
+import yaml
+
 sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
 
+# Each is a recipe and its overrides.
 EXPERIMENTS = {
-    "labyrinth": [],
-    "labyrinth_long": ["total_frames=1e6"],
-    "labyrinth_5x5": ["env.size=5"],
-    "freeway": ["env=atari", "env.id=Freeway"],
-    "cartpole": ["env=gym", "env.id=CartPole-v1"],
+    "labyrinth": "r2d2_curiosity",
+    "labyrinth_long": "r2d2_curiosity total_frames=1e6",
+    "labyrinth_5x5": "r2d2_curiosity env.size=5",
+    "freeway": "r2d2_curiosity env=atari env.id=Freeway",
+    "cartpole": "r2d2_curiosity env=gym env.id=CartPole-v1",
+    "doorkey": "ppo_bonus",
+    "keycorridor": "ppo_bonus env.id=MiniGrid-KeyCorridorS3R3-v0",
+    "social": "ppo_bonus env=social",
 }
 
 
-def run(name: str, seed: int, *, control: bool, alone: bool) -> None:
-    overrides = [*EXPERIMENTS[name], *(["bonus=none"] if control else [])]
-    label = f"{name}{'_control' if control else ''}_seed{seed}"
+def training_curve(folder: Path) -> dict[str, float]:
+    """Return the mean return by frame, with reports merged until each has an episode an env.
+
+    Envs reach their time limits together, so a short report may hold only the early successes.
+    """
+    envs = yaml.safe_load((folder / "config.yaml").read_text())["env"]["num_envs"]
+    curve, episodes, total = {}, 0, 0.0
+    with (folder / "metrics.csv").open() as file:
+        for row in csv.DictReader(file):
+            episodes += int(row["episodes"])
+            total += int(row["episodes"]) * float(row["episode_return"] or 0)
+            if episodes >= envs:
+                curve[row["frames"]], episodes, total = total / episodes, 0, 0.0
+    return curve
+
+
+def run(name: str, seed: int, *, bonus: str | None, alone: bool) -> None:
+    recipe, *overrides = EXPERIMENTS[name].split()
+    if bonus is not None:
+        name, overrides = f"{name}_{bonus}", [*overrides, f"bonus={bonus}"]
+    label = f"{name}_seed{seed}"
     folder = records.ROOT / "runs" / "benchmarks" / f"{label}_{time.strftime('%Y%m%d_%H%M%S')}"
-    command = [sys.executable, "-m", "trl_explore.recipes.r2d2_curiosity", *overrides]
+    command = [sys.executable, "-m", f"trl_explore.recipes.{recipe}", *overrides]
     with tempfile.TemporaryDirectory() as scratch:
         # Inductor keeps its precompiled headers under TMPDIR, apart from its cache.
         cold = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TMPDIR": scratch}
@@ -45,14 +69,12 @@ def run(name: str, seed: int, *, control: bool, alone: bool) -> None:
             check=True,
         )
         seconds = time.perf_counter() - start
-    with (folder / "metrics.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["episode_return"]]
     figures = {
         "overrides": overrides,
         "seed": seed,
         "process_seconds": seconds if alone else None,
         "summary": json.loads((folder / "summary.json").read_text()),
-        "training_return": {row["frames"]: float(row["episode_return"]) for row in rows},
+        "training_return": training_curve(folder),
     }
     records.save(f"learning/{label}", figures)
 
@@ -61,15 +83,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", choices=EXPERIMENTS)
     parser.add_argument("--seed", type=int, nargs="+", default=[3])
-    parser.add_argument("--control", action="store_true", help="run with bonus=none")
+    parser.add_argument(
+        "--bonus", nargs="+", default=[None], help="in place of the default; none is the control"
+    )
     parser.add_argument(
         "--alone",
         action="store_true",
         help="nothing else is running: use all cores, compile from cold, and record the time",
     )
     options = parser.parse_args()
-    for seed in options.seed:
-        run(options.experiment, seed, control=options.control, alone=options.alone)
+    for bonus in options.bonus:
+        for seed in options.seed:
+            run(options.experiment, seed, bonus=bonus, alone=options.alone)
 
 
 if __name__ == "__main__":

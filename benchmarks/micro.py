@@ -14,16 +14,18 @@ from trl_explore.envs import Labyrinth
 from trl_explore.modules import ResetGRU
 
 
-def in_turns(calls: dict[str, Callable[[], object]], repeats: int) -> dict[str, float]:
-    """Return each call's median milliseconds over nine alternating bursts."""
+def in_turns(
+    calls: dict[str, Callable[[], object]], repeats: int, bursts: int = 9
+) -> dict[str, float]:
+    """Return each call's median milliseconds over alternating bursts, after one to warm up."""
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(10):
+    for _ in range(bursts + 1):
         for name, call in calls.items():
             start = now()
             for _ in range(repeats):
                 call()
             times[name].append(1e3 * (now() - start) / repeats)
-    return {name: statistics.median(bursts[1:]) for name, bursts in times.items()}
+    return {name: statistics.median(taken[1:]) for name, taken in times.items()}
 
 
 def scan(device: str) -> dict[str, Any]:

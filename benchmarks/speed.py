@@ -1,6 +1,8 @@
 """Measure speed, alone on the machine, and write `benchmarks/results/speed_<device>/`.
 
-python benchmarks/speed.py [labyrinth] [atari] [scan] [replay] [saving]
+python benchmarks/speed.py [labyrinth] [atari] [scan] [replay] [saving] [ppo] [bonuses]
+
+The last two need `make peers`.
 """
 
 import argparse
@@ -17,7 +19,8 @@ import torch
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from benchmarks import micro, records, saving, tables
+from benchmarks import micro, records, saving, speed_tables
+from benchmarks.contenders import rllte_bonuses
 from trl_explore.runs.resources import keep_freed_memory
 
 
@@ -83,9 +86,21 @@ def atari(device: str) -> dict[str, Any]:
     return {"frames_per_turn": 128, "contenders": race(our_modes(2, device, small), bursts=3)}
 
 
+def ppo(device: str) -> dict[str, Any]:
+    """One turn is a rollout of the PPO recipe's default run, and its epochs."""
+    ours = ["ours_ppo", "4", f"device={device}", "total_frames=1e8", "checkpoint_every=1e8"]
+    contenders = {
+        "eager": [*ours, "bonus=none", "compile=false"],
+        "compiled": [*ours, "bonus=none"],
+        "compiled, with the default bonus": ours,
+        "sb3-contrib": ["sb3_ppo", "4", device],
+    }
+    return {"frames_per_turn": 4096, "contenders": race(contenders, bursts=7)}
+
+
 def main() -> None:
     parts = {"labyrinth": labyrinth, "atari": atari, "scan": micro.scan, "replay": micro.replay}
-    parts["saving"] = saving.measure
+    parts |= {"saving": saving.measure, "ppo": ppo, "bonuses": rllte_bonuses.measure}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
@@ -98,7 +113,7 @@ def main() -> None:
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # Compile times are from cold.
             figures = parts[name](options.device)
         records.save(f"speed_{options.device}/{name}", figures)
-        print(getattr(tables, name)(options.device), end="\n\n", flush=True)
+        print(getattr(speed_tables, name)(options.device), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import tables
+from benchmarks.learning_tables import frames_to
 from tests.recipes.driving import run
 
 ROOT = Path(__file__).parents[1]
@@ -23,7 +24,9 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before})
     assert set(result.stdout.split()) <= {"trl_explore", "torch", *sys.stdlib_module_names}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/bonuses.md", "docs/r2d2.md", "docs/runs.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/bonuses.md", "docs/ppo.md", "docs/r2d2.md", "docs/runs.md"]
+)
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page == "docs/runs.md":
@@ -33,6 +36,11 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     exec("\n".join(blocks), {})
 
 
-def test_the_manuals_tables_are_those_of_the_result_files():
-    page = (ROOT / "docs" / "results.md").read_text()
-    assert "<!-- table:" in page and tables.filled(page) == page
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_the_manuals_tables_are_those_of_the_result_files(page):
+    assert "<!-- table:" in page.read_text() == tables.filled(page)
+
+
+def test_a_level_counts_as_reached_only_once_it_is_kept():
+    curve = {"10": 0.9, "20": 0.1, "30": 0.8, "40": 0.9}
+    assert [frames_to(level, curve) for level in (0.1, 0.8, 1.0)] == [10, 30, None]

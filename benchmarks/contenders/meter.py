@@ -11,14 +11,12 @@ from typing import Any
 
 import torch
 
-_UNTIMED_TURNS = 10
-
 
 class Meter:
     """Time bursts of loop turns. After each, print the figures and wait for a line on stdin."""
 
-    def __init__(self, turns_per_burst: int) -> None:
-        self.turns_per_burst, self.turns = turns_per_burst, -_UNTIMED_TURNS
+    def __init__(self, turns_per_burst: int, untimed_turns: int = 10) -> None:
+        self.turns_per_burst, self.turns = turns_per_burst, -untimed_turns
         self.stages: dict[str, float] = defaultdict(float)
         self.began = 0.0
 
@@ -33,6 +31,25 @@ class Meter:
             return result
 
         return wrapper
+
+    def time_method(self, owner: type, name: str, stage: str) -> None:
+        setattr(owner, name, self.timed(stage, getattr(owner, name)))
+
+    def time_product(self, owner: type, name: str, stage: str) -> None:
+        """Time the functions that a method returns."""
+        make = getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: self.timed(stage, make(*args, **kwargs)))
+
+    def count_turns_of_runs(self) -> None:
+        """End a turn at each tick of a recipe that has begun to learn."""
+        from trl_explore.runs import Run  # Here, to keep it out of the peers' memory.
+
+        def end_turn(run: Any) -> None:
+            tick(run)
+            if run.updates:
+                self.turn_done(compile_seconds=run.accelerator.compile_seconds)
+
+        tick, Run.tick = Run.tick, end_turn  # type: ignore[method-assign,assignment]
 
     def turn_done(self, **figures: float) -> None:
         self.turns += 1

@@ -1,0 +1,93 @@
+"""The tables of `docs/speed.md`."""
+
+from benchmarks import records
+from benchmarks.records import markdown
+
+
+def _race(name: str, device: str) -> str:
+    result = records.load(f"speed_{device}/{name}")
+    contenders = result["contenders"]
+    best = contenders.get("graphed", contenders["compiled"])["ms"]["turn"]
+    rows = []
+    for label, figures in contenders.items():
+        ms = figures["ms"]
+        if "collect" in ms:
+            ms["env"] = ms["collect"] - ms["policy"] - ms["bonus"]
+        stages = ("turn", "env", "policy", "bonus", "replay", "update")
+        rows.append(
+            [
+                f"ours, {label}" if "collect" in ms else label.replace(" ", ", "),
+                f"{1e3 * result['frames_per_turn'] / ms['turn']:,.0f}",
+                f"{ms['turn'] / best:.2f}x",
+                *(f"{ms[stage]:.1f}" if stage in ms else "" for stage in stages),
+                f"{figures['compile_seconds']:.0f}" if figures.get("compile_seconds") else "",
+                f"{figures['peak_mb']:,.0f}",
+            ]
+        )
+    header = ["", "frames/s", "time", "ms a turn", "env", "policy", "bonus", "replay", "update"]
+    return markdown([*header, "compile s", "peak MB"], rows)
+
+
+def labyrinth(device: str = "cpu") -> str:
+    return _race("labyrinth", device)
+
+
+def atari(device: str = "cpu") -> str:
+    return _race("atari", device)
+
+
+def scan(device: str = "cpu") -> str:
+    result = records.load(f"speed_{device}/scan")
+    ms, compiled = result["ms"], f"compiled in {result['compile_seconds']:.0f} s"
+    names = {"nn.GRU": "`nn.GRU`", "eager": "ours, eager", "compiled": f"ours, {compiled}"}
+    rows = [[names[key], f"{ms[key]:.1f}", f"{ms['nn.GRU'] / ms[key]:.2f}x"] for key in ms]
+    return markdown(["", "ms", "speed"], rows)
+
+
+def replay(device: str = "cpu") -> str:
+    ms = records.load(f"speed_{device}/replay")["ms"]
+    rows = [[size, f"{ms[size]:.2f}", f"{ms[size] / ms['1e5']:.2f}x"] for size in ms]
+    return markdown(["steps stored", "ms", "time"], rows)
+
+
+def saving(device: str = "cpu") -> str:
+    result = records.load(f"speed_{device}/saving")
+    sizes = [f"{result[key] / 1e9:.2f}" for key in ("file", "peak_before", "peak_after")]
+    header = ["GB written", "peak GB before", "peak GB after", "seconds"]
+    return markdown(header, [[*sizes, f"{result['seconds']:.0f}"]])
+
+
+def ppo(device: str = "cpu") -> str:
+    result = records.load(f"speed_{device}/ppo")
+    contenders, rows = result["contenders"], []
+    for label, figures in contenders.items():
+        ms = figures["ms"]
+        rows.append(
+            [
+                label if label == "sb3-contrib" else f"ours, {label}",
+                f"{1e3 * result['frames_per_turn'] / ms['turn']:,.0f}",
+                f"{contenders['sb3-contrib']['ms']['turn'] / ms['turn']:.2f}x",
+                *(
+                    f"{ms[x]:.0f}" if x in ms else ""
+                    for x in ("turn", "collect", "bonus", "update")
+                ),
+                f"{figures['compile_seconds']:.0f}" if figures.get("compile_seconds") else "",
+                f"{figures['peak_mb']:,.0f}",
+            ]
+        )
+    header = ["", "frames/s", "speed", "ms a turn", "collect", "bonus", "update"]
+    return markdown([*header, "compile s", "peak MB"], rows)
+
+
+def bonuses(device: str = "cpu") -> str:
+    result, rows = records.load(f"speed_{device}/bonuses"), []
+    for seen in ("grids", "pixels"):
+        for name, figures in result[seen].items():
+            ms = figures["ms"]
+            ours = [f"{ms[x]:.0f} ({ms['rllte'] / ms[x]:.2f}x)" for x in ("eager", "compiled")]
+            rows.append(
+                [seen, name, f"{ms['rllte']:.0f}", *ours, f"{figures['compile_seconds']:.0f}"]
+            )
+    return markdown(
+        ["on", "bonus", "`rllte-core` ms", "ours, eager", "ours, compiled", "compile s"], rows
+    )
