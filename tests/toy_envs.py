@@ -75,6 +75,21 @@ class Pixels(gymnasium.Env):
         return self.reset()[0], random.random() * action, random.random() < 0.1, False, {}
 
 
+class Dial(gymnasium.Env):
+    """Jumps to one of four places at each step, shows it, and names it in `info`."""
+
+    observation_space = spaces.Discrete(4)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        at = int(self.np_random.integers(4))
+        return at, 0.0, self.np_random.random() < 0.2, False, {"at": at}
+
+
 class Steady(gymnasium.Env):
     """Pays 1 a step for ever, and always looks the same."""
 
@@ -123,6 +138,7 @@ class Locked(Counter):
 
 if "Recall-v0" not in gymnasium.registry:
     gymnasium.register("Recall-v0", Recall)
+    gymnasium.register("Dial-v0", Dial)
     gymnasium.register("Steady-v0", Steady)
     gymnasium.register("Aim-v0", Aim)
     gymnasium.register("Pixels-v0", Pixels)

@@ -149,6 +149,13 @@ def test_pairs_stay_inside_their_episode_and_reach_its_last_observation():
     assert set(pairs["gap"].tolist()) == {1, 2, 3} and second[:, 2].max() == 30
 
 
+def test_a_pair_comes_with_its_first_steps_entries():
+    stream = tagged_stream([[1, 4], [30]], 100)
+    buffer = filled(stream.set("action", stream["observation"]), 80, unroll=4)
+    pairs = buffer.sample_pairs(500, max_gap=3)
+    assert pairs["action"].equal(pairs["observation"])
+
+
 def test_sequences_of_another_length_begin_from_a_stored_state():
     stream = tagged_stream([[1, 4], [30]], 100)
     batch = filled(stream, 80, burn_in=1, unroll=4).sample_sequences(200, 17)

@@ -65,3 +65,16 @@ def test_a_plain_reset_after_a_lost_life_begins_a_new_game():
     steps = env.rollout(500)
     assert steps["next", "terminated"].any() and not steps["next", "game_over"].any()
     assert not torch.equal(env.reset()["observation"], steps["next", "observation"][:, -1])
+
+
+@pytest.mark.parametrize("full_size", [False, True])
+def test_consoles_that_show_their_ram_give_the_frames_that_ale_does(full_size):
+    # Breakout stands still until the ball is served, so the no-ops make no difference.
+    games = [Atari("Breakout", full_size=full_size, ram=ram) for ram in (False, True)]
+    ale, ours = (
+        game.rollout(12, lambda td: td.set("action", torch.tensor([2])))["next", "observation"]
+        for game in games
+    )
+    assert ours.shape[-2:] == ((210, 160) if full_size else (84, 84))
+    assert (ale.int() - ours).abs().max() <= 1 and not ours[0, 0].equal(ours[0, -1])
+    assert games[1].info["ram"][0, 72] > 180  # The paddle has reached the right wall.

@@ -161,7 +161,14 @@ def test_silence_is_an_utterance_too():
 
 @pytest.mark.parametrize(
     "kind",
-    [T.RNDReward, T.ICMReward, T.DisagreementReward, T.NovelDReward, T.LatentWorldModelReward],
+    [
+        T.RNDReward,
+        T.ICMReward,
+        T.DisagreementReward,
+        T.NovelDReward,
+        T.LatentWorldModelReward,
+        T.CPCReward,
+    ],
 )
 def test_trained_on_half_of_a_grid_a_lifelong_bonus_prefers_the_other(kind):
     cells = torch.cartesian_prod(torch.arange(8), torch.arange(8)).repeat(4, 1)
@@ -196,3 +203,14 @@ def test_what_a_bonus_cannot_read_is_refused_with_the_keys_there_are():
         T.SocialInfluenceReward.from_env(env)
     with pytest.raises(ValueError, match="keys='cells' needs a grid"):
         T.EpisodicCountReward.from_env(env, keys="cells")
+
+
+def test_cpc_pays_the_cosine_distance_of_its_prediction_whatever_else_is_in_the_batch():
+    plane = env_of(spaces.Box(-9, 9, (2,)))
+    bonus = T.CPCReward.from_env(plane, encoder=FlatEncoder((2,)), start_state="initial")
+    nn.init.zeros_(bonus.predictor.head.weight)
+    bonus.predictor.head.bias.data = torch.tensor([2.0, 0.0])
+    batch = walks([[[9, 9], [3, 0], [0, 1], [-1, 0]]])
+    assert_close(raw(bonus, batch), torch.tensor([[0.0, 1.0, 2.0]]))
+    losses = IntrinsicLoss(bonus, reduction="none")(batch)["loss_cpc"]
+    assert_close(losses, -torch.tensor([[10.0, 0.0, -10.0]]).log_softmax(-1))

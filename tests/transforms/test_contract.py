@@ -30,6 +30,7 @@ from trl_explore.envs import GymVectorEnv
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.transforms import (
     BonusStep,
+    CPCReward,
     DisagreementReward,
     E3BReward,
     EpisodicCountReward,
@@ -83,6 +84,7 @@ class Peer(Transform):
 
 
 BONUSES = [
+    CPCReward,
     DisagreementReward,
     Drift,
     E3BReward,
@@ -214,6 +216,8 @@ def test_nothing_crosses_an_episode_boundary(kind):
         other["observation"][:, changed] += 5
         other["next", "observation"][:, changed] -= 5
         assert_close(scored_afresh(bonus, other)[RAW][:, kept], row[RAW][:, kept])
+        if kind is CPCReward:  # Its loss takes the batch's other steps as negatives.
+            continue
         losses = [IntrinsicLoss(bonus, reduction="none")(batch) for batch in (other, row)]
         for name in (name for name in losses[0].keys() if name.startswith("loss_")):  # noqa: SIM118
             assert_close(losses[0][name][:, kept], losses[1][name][:, kept])

@@ -157,15 +157,18 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         )
         return self.transformed(self.storage.get(index, length))
 
-    def sample_pairs(self, batch_size: int, max_gap: int = 1) -> TensorDictBase:
+    def sample_pairs(
+        self, batch_size: int, max_gap: int = 1, *, keys: Sequence[NestedKey] = ("action",)
+    ) -> TensorDictBase:
         """Draw observations uniformly, each with a later one of its episode under ``"next"``.
 
         ``"gap"`` is the steps between them: uniform from 1 to ``max_gap``, or fewer where the
-        episode ends first. The buffer's transforms are not applied.
+        episode ends first. Those of ``keys`` that are stored come too, from the pair's first step.
+        The buffer's transforms are not applied.
         """
         if max_gap < 1:
             raise ValueError(f"max_gap must be at least 1, got {max_gap}.")
-        pairs = self.storage.streams.draw_pairs(batch_size, max_gap, generator_of(self))
+        pairs = self.storage.streams.draw_pairs(batch_size, max_gap, keys, generator_of(self))
         return TensorDict(pairs, [batch_size], device=self.storage.device)
 
 

@@ -175,7 +175,7 @@ class Streams:
         return steps
 
     def draw_pairs(
-        self, count: int, max_gap: int, generator: torch.Generator | None
+        self, count: int, max_gap: int, keys: Sequence[NestedKey], generator: torch.Generator | None
     ) -> dict[NestedKey, Tensor]:
         """Draw observations, each with one up to ``max_gap`` steps later in its episode."""
         device, stop = self.age.device, self.time * self.num_envs
@@ -191,6 +191,7 @@ class Streams:
         ended = self.done[slots].nonzero().squeeze(1)
         numbers = self.endings_before[slots[ended]]
         pairs: dict[NestedKey, Tensor] = {"gap": (last - first) // self.num_envs + 1}
+        pairs |= {key: self.columns[key][first % self.size] for key in self.columns if key in keys}
         for key, ring in self.observations.items():
             pairs[key] = ring.read(first, self.age[first % self.size].long())
             pairs[next_key(key)] = ring.read_next(last, self.age[slots].long(), ended, numbers)

@@ -4,6 +4,7 @@ from trl_explore.envs.atari import Atari
 from trl_explore.envs.gym_vector import GymVectorEnv
 from trl_explore.envs.labyrinth import Labyrinth
 from trl_explore.envs.minigrid import MiniGrid
+from trl_explore.envs.ram_labels import RAM_LABELS
 from trl_explore.envs.social import SocialRoom
 
-__all__ = ["Atari", "GymVectorEnv", "Labyrinth", "MiniGrid", "SocialRoom"]
+__all__ = ["RAM_LABELS", "Atari", "GymVectorEnv", "Labyrinth", "MiniGrid", "SocialRoom"]

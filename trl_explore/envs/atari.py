@@ -26,6 +26,9 @@ class Atari(GymVectorEnv):
         episodic_life: whether a lost life terminates the episode. The game itself goes on.
         max_steps: the steps after which a game is truncated.
         sticky_actions: the chance that the console repeats the previous action.
+        full_size: whether frames are the screen's own 210x160.
+        ram: whether ``env.info["ram"]`` holds each console's 128 bytes after a step. The consoles
+            then run on one thread.
         num_threads: the emulator's threads. By default, as many as torch uses.
         seed: fixes the no-ops and sticky actions. By default it is drawn from torch's generator.
         device: where the tensors go.
@@ -46,6 +49,8 @@ class Atari(GymVectorEnv):
         episodic_life: bool = False,
         max_steps: int = 27_000,
         sticky_actions: float = 0.0,
+        full_size: bool = False,
+        ram: bool = False,
         num_threads: int | None = None,
         seed: int | None = None,
         device: torch.device | str = "cpu",
@@ -55,22 +60,30 @@ class Atari(GymVectorEnv):
         if num_envs < 1:
             raise ValueError(f"num_envs must be at least 1, got {num_envs}.")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        env = ale_py.AtariVectorEnv(
-            _rom_name(game),
-            num_envs,
-            num_threads=min(num_envs, num_threads or torch.get_num_threads()),
-            # At its own time limit ALE returns a stale frame, so steps are counted here.
-            max_num_frames_per_episode=2**31 - 1,
-            repeat_action_probability=sticky_actions,
-            frameskip=self.frames_per_step,
-            stack_num=1,
-            # ALE's own clipping would also clip the score, and its own life handling hides the
-            # end of the game.
-            reward_clipping=False,
-            use_fire_reset=False,
-        )
+        rom, size = _rom_name(game), (210, 160) if full_size else (84, 84)
+        if ram:
+            from trl_explore.envs.consoles import Consoles
+
+            env: Any = Consoles(rom, num_envs, size, sticky_actions)
+        else:
+            env = ale_py.AtariVectorEnv(
+                rom,
+                num_envs,
+                num_threads=min(num_envs, num_threads or torch.get_num_threads()),
+                # At its own time limit ALE returns a stale frame, so steps are counted here.
+                max_num_frames_per_episode=2**31 - 1,
+                repeat_action_probability=sticky_actions,
+                frameskip=self.frames_per_step,
+                img_height=size[0],
+                img_width=size[1],
+                stack_num=1,
+                # ALE's own clipping would also clip the score, and its own life handling hides
+                # the end of the game.
+                reward_clipping=False,
+                use_fire_reset=False,
+            )
         super().__init__(env, seed=seed, device=device)
-        self.episodic_life, self.max_steps = episodic_life, max_steps
+        self.rom, self.episodic_life, self.max_steps = rom, episodic_life, max_steps
         self._lives, self._steps = np.zeros((2, num_envs), dtype=np.int32)
         game_over = self._batched(game_over=Binary(1, dtype=torch.bool))
         self.full_observation_spec = self.full_observation_spec.clone().update(game_over)
@@ -97,8 +110,9 @@ class Atari(GymVectorEnv):
         return step.set("game_over", self._tensor(game_over, torch.bool).unsqueeze(1))
 
     def draw(self) -> np.ndarray:
-        """Draw what the first agent sees, three times enlarged."""
-        return self._observation[0, 0].repeat(3, 0).repeat(3, 1)[..., None].repeat(3, 2)
+        """Draw what the first agent sees. A small frame is enlarged three times."""
+        zoom = 3 if self._observation.shape[-1] < 160 else 1
+        return self._observation[0, 0].repeat(zoom, 0).repeat(zoom, 1)[..., None].repeat(3, 2)
 
 
 def _rom_name(game: str) -> str:

@@ -30,6 +30,9 @@ class GymVectorEnv(BatchedEnv):
         seed: seeds the first reset. By default it is drawn from torch's generator.
         device: where the tensors go.
 
+    Attributes:
+        info: what Gymnasium returned beside the last step.
+
     Example:
         >>> GymVectorEnv.from_id("CartPole-v1", num_envs=2).rollout(5)["observation"].shape
         torch.Size([2, 5, 4])
@@ -61,6 +64,7 @@ class GymVectorEnv(BatchedEnv):
         self._resets_itself = AutoresetMode(mode) == AutoresetMode.SAME_STEP
         self._already_reset = np.zeros(env.num_envs, dtype=bool)
         self._observation = np.empty(0)
+        self.info: dict[str, Any] = {}
         self._set_seed(seed)
 
     @classmethod
@@ -137,6 +141,7 @@ class GymVectorEnv(BatchedEnv):
         actions = self._decode_actions(tensordict.get("action").detach().cpu().numpy())
         observation, reward, terminated, truncated, info = self.vector_env.step(actions)
         self._observation = observation = np.array(observation)
+        self.info = info
         if self._resets_itself:
             self._already_reset = terminated | truncated
             observation = observation.copy()

@@ -33,3 +33,17 @@ def macro_f1(predicted: Tensor, labels: Tensor, counted: Tensor, classes: int) -
     hits = class_totals(labels, counted * (predicted == labels), classes)
     both = class_totals(labels, counted, classes) + class_totals(predicted, counted, classes)
     return (2 * hits / both.clamp(min=1)).sum() / (both > 0).sum().clamp(min=1)
+
+
+def weighted_f1(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Return the mean of each class's F1, weighted by how often the class occurs.
+
+    Example:
+        >>> weighted_f1(torch.tensor([0, 0, 0]), torch.tensor([0, 0, 2]), classes=3)
+        tensor(0.5333)
+    """
+    ones = torch.ones_like(labels, dtype=torch.float32)
+    hits = class_totals(labels, ones * (predicted == labels), classes)
+    support = class_totals(labels, ones, classes)
+    both = support + class_totals(predicted, ones, classes)
+    return (support * 2 * hits / both.clamp(min=1)).sum() / len(labels)

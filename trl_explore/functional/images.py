@@ -1,4 +1,4 @@
-"""Batched image augmentation."""
+"""Batched image augmentation. Each image gets its own draw, which its channels share."""
 
 import torch
 from torch import Tensor
@@ -7,17 +7,123 @@ from torch import Tensor
 def random_shift(images: Tensor, max_shift: int) -> Tensor:
     """Move each ``[N, C, H, W]`` image by its own offset of up to ``max_shift`` pixels each way.
 
-    The channels of an image move together. Edge pixels fill the gap, and the dtype is kept.
+    Edge pixels fill the gap, and the dtype is kept.
 
     Example:
         >>> random_shift(torch.zeros(8, 1, 84, 84, dtype=torch.uint8), 4).shape
         torch.Size([8, 1, 84, 84])
     """
+    count, _, height, width = _checked_shape(images)
+    if max_shift < 0:
+        raise ValueError(f"max_shift must not be negative, got {max_shift}.")
+    top, left = torch.randint(-max_shift, max_shift + 1, (2, count), device=images.device)
+    return _windows(images, top, left, height, width, max_shift)
+
+
+def random_crop(images: Tensor, size: int | tuple[int, int]) -> Tensor:
+    """Cut a window of ``size`` from each ``[N, C, H, W]`` image, each at a place of its own.
+
+    Example:
+        >>> random_crop(torch.zeros(8, 4, 100, 100), 84).shape
+        torch.Size([8, 4, 84, 84])
+    """
+    height, width = _crop_size(images, size)
+    top, left = (
+        torch.randint(spare + 1, (len(images),), device=images.device)
+        for spare in (images.shape[2] - height, images.shape[3] - width)
+    )
+    return _windows(images, top, left, height, width, 0)
+
+
+def center_crop(images: Tensor, size: int | tuple[int, int]) -> Tensor:
+    """Cut the middle from ``[N, C, H, W]`` images: what an agent trained on crops acts on."""
+    height, width = _crop_size(images, size)
+    top, left = (images.shape[2] - height) // 2, (images.shape[3] - width) // 2
+    return images[:, :, top : top + height, left : left + width]
+
+
+def random_intensity(images: Tensor, scale: float = 0.05) -> Tensor:
+    """Multiply each ``[N, C, H, W]`` image by ``1 + scale * clip(normal, -2, 2)``.
+
+    The dtype is kept, so bytes are rounded and stop at 255 (Kostrikov et al. 2021,
+    arXiv:2004.13649, who return floats).
+
+    Example:
+        >>> random_intensity(torch.full((8, 1, 2, 2), 100, dtype=torch.uint8)).dtype
+        torch.uint8
+    """
+    count = _checked_shape(images)[0]
+    if not 0 <= scale <= 0.5:
+        raise ValueError(f"scale must be between 0 and 0.5, got {scale}.")
+    gain = 1 + scale * torch.randn(count, 1, 1, 1, device=images.device).clamp(-2, 2)
+    if images.dtype == torch.uint8:
+        return _scale_within_bytes(images, gain)
+    if not images.dtype.is_floating_point:
+        raise ValueError(f"Expected uint8 or float images, got {images.dtype}.")
+    return images * gain.to(images.dtype)
+
+
+def _checked_shape(images: Tensor) -> torch.Size:
     if images.ndim != 4:
         raise ValueError(f"Expected [N, C, H, W] images, got {list(images.shape)}.")
-    count, _, height, width = images.shape
-    down, across = torch.randint(-max_shift, max_shift + 1, (2, count, 1), device=images.device)
-    rows = (torch.arange(height, device=images.device) + down).clamp(0, height - 1)
-    columns = (torch.arange(width, device=images.device) + across).clamp(0, width - 1)
-    images = images.gather(2, rows[:, None, :, None].expand_as(images))
-    return images.gather(3, columns[:, None, None, :].expand_as(images))
+    return images.shape
+
+
+def _crop_size(images: Tensor, size: int | tuple[int, int]) -> tuple[int, int]:
+    height, width = (size, size) if isinstance(size, int) else size
+    if not (0 < height <= _checked_shape(images)[2] and 0 < width <= images.shape[3]):
+        raise ValueError(f"Cannot crop {height}x{width} from images of {list(images.shape[2:])}.")
+    return height, width
+
+
+def _windows(
+    images: Tensor, top: Tensor, left: Tensor, height: int, width: int, margin: int
+) -> Tensor:
+    """Return each image's window, which may reach up to ``margin`` past the edge."""
+    if images.is_cpu and not images.requires_grad:
+        return _copy_windows(images, top, left, height, width, margin)
+    for dim, first, size in ((2, top, height), (3, left, width)):
+        places = _places(first, size, images.shape[dim])
+        places = places[:, None, :, None] if dim == 2 else places[:, None, None, :]
+        images = images.take_along_dim(places, dim)
+    return images
+
+
+def _places(first: Tensor, size: int, limit: int) -> Tensor:
+    return (first.unsqueeze(1) + torch.arange(size, device=first.device)).clamp(0, limit - 1)
+
+
+# These are operators to keep them from Inductor, whose CPU code for bytes is slow.
+
+
+@torch.library.custom_op("trl_explore::copy_windows", mutates_args=())
+def _copy_windows(
+    images: Tensor, top: Tensor, left: Tensor, height: int, width: int, margin: int
+) -> Tensor:
+    """Copy whole rows, which on a CPU is several times as fast as gathering pixels."""
+    count, channels, rows, columns = images.shape
+    if margin:
+        edges = (images[..., :1], images[..., -1:])
+        first, last = (edge.expand(-1, -1, -1, margin) for edge in edges)
+        images, columns = torch.cat([first, images, last], dim=3), columns + 2 * margin
+    planes = torch.arange(count * channels).view(count, channels, 1) * (rows * columns)
+    starts = _places(top, height, rows) * columns + (left + margin).unsqueeze(1)
+    every_row = images.reshape(-1).unfold(0, width, 1)
+    chosen = every_row.index_select(0, (planes + starts.unsqueeze(1)).flatten())
+    return chosen.view(count, channels, height, width)
+
+
+@_copy_windows.register_fake
+def _(images: Tensor, top: Tensor, left: Tensor, height: int, width: int, margin: int) -> Tensor:
+    return images.new_empty(*images.shape[:2], height, width)
+
+
+@torch.library.custom_op("trl_explore::scale_within_bytes", mutates_args=())
+def _scale_within_bytes(images: Tensor, gain: Tensor) -> Tensor:
+    scaled = images.to(torch.float32, memory_format=torch.contiguous_format)
+    return scaled.mul_(gain).round_().clamp_(max=255).to(torch.uint8)
+
+
+@_scale_within_bytes.register_fake
+def _(images: Tensor, gain: Tensor) -> Tensor:
+    return images.new_empty(images.shape)

@@ -3,15 +3,17 @@
 import torch
 from torch import Tensor
 
+from trl_explore.functional.masks import blank
 from trl_explore.functional.precision import full_precision
 
 
-def whiten(embedding: Tensor, *, ridge: float = 1e-4) -> Tensor:
+def whiten(embedding: Tensor, *, ridge: float = 1e-4, valid: Tensor | None = None) -> Tensor:
     """Return ``L^-1 (z - mean)``, where ``L L^T`` is the covariance of the ``[N, D]`` batch.
 
     ``ridge`` times the mean variance is added to the covariance's diagonal. A batch of low rank
     therefore stays finite, and the result does not depend on the embeddings' scale. The work is
-    done in at least float32, also under autocast.
+    done in at least float32, also under autocast. Rows that are false in ``valid`` count for
+    nothing, and become zeros.
 
     Example:
         >>> whiten(torch.tensor([[1.0], [3.0], [5.0]]), ridge=0.0).flatten()
@@ -22,8 +24,9 @@ def whiten(embedding: Tensor, *, ridge: float = 1e-4) -> Tensor:
     with full_precision(embedding.device):
         embedding = embedding.to(torch.promote_types(embedding.dtype, torch.float32))
         count, size = embedding.shape
-        centred = embedding - embedding.mean(0)
-        covariance = centred.T @ centred / (count - 1)
+        rows = count if valid is None else valid.sum().clamp(min=2)
+        centred = blank(embedding - blank(embedding, valid).sum(0) / rows, valid)
+        covariance = centred.T @ centred / (rows - 1)
         # The constant keeps a batch of identical embeddings, whose variance is zero, finite.
         floor = ridge * covariance.diagonal().mean() + 1e-10
         identity = torch.eye(size, dtype=embedding.dtype, device=embedding.device)

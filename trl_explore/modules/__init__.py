@@ -3,6 +3,8 @@
 from trl_explore.modules.action_heads import CategoricalHeads, GaussianHead, heads_for
 from trl_explore.modules.actor_critic import ActorCritic, PolicyActor
 from trl_explore.modules.actors import RecurrentQActor, epsilon_ladder
+from trl_explore.modules.clusters import ClusterEncoder
+from trl_explore.modules.cpc import CPCPredictor
 from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseModel
 from trl_explore.modules.embeddings import GridEncoder, VectorEncoder, learned_encoder
 from trl_explore.modules.encoders import ActionEncoder, ConvEncoder, FlatEncoder, default_encoder
@@ -14,7 +16,9 @@ from trl_explore.modules.scan import ResetGRU
 __all__ = [
     "ActionEncoder",
     "ActorCritic",
+    "CPCPredictor",
     "CategoricalHeads",
+    "ClusterEncoder",
     "ConvEncoder",
     "FlatEncoder",
     "ForwardEnsemble",

@@ -15,10 +15,13 @@ class InverseModel(nn.Module):
         self.embedding_size, self.actions = embedding_size, actions
         self.mlp = Head(2 * embedding_size, hidden_size, actions.out_features)
 
+    def guess(self, embedding: Tensor, next_embedding: Tensor) -> Tensor:
+        """Return each action's logit, or a continuous action."""
+        return self.mlp(torch.cat([embedding, next_embedding], dim=-1))
+
     def forward(self, embedding: Tensor, next_embedding: Tensor, encoded_action: Tensor) -> Tensor:
         """Return the guess's error: cross-entropy, or for continuous actions the squared error."""
-        guess = self.mlp(torch.cat([embedding, next_embedding], dim=-1))
-        return self.actions.error(guess, encoded_action)
+        return self.actions.error(self.guess(embedding, next_embedding), encoded_action)
 
 
 class ForwardModel(Head):

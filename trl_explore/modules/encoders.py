@@ -4,7 +4,7 @@ Each accepts any leading dimensions, and gives its width as ``out_features``.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -197,6 +197,19 @@ def channels_first(images: Tensor) -> Tensor:
     if images.ndim == 3:
         return images.unsqueeze(1)
     return images.permute(0, 3, 1, 2) if has_channels_last(images) else images
+
+
+def map_images(function: Callable[[Tensor], Tensor], images: Tensor, batch_dims: int = 1) -> Tensor:
+    """Apply a function of ``[N, C, H, W]`` to images in any layout, and keep that layout.
+
+    Batch dimensions after the first join the channels.
+    """
+    shape = images.shape[batch_dims:]
+    is_last = len(shape) == 3 and shape[-1] < shape[0]
+    planes = images.movedim(-1, -3) if is_last else images
+    mapped = function(planes.reshape(len(planes), -1, *planes.shape[-2:]))
+    mapped = mapped.reshape(*planes.shape[:-2], *mapped.shape[-2:])
+    return mapped.movedim(-3, -1) if is_last else mapped
 
 
 def default_encoder(

@@ -1,9 +1,28 @@
 """Losses. Each returns a TensorDict whose ``loss_*`` entries are to be minimised."""
 
 from trl_explore.objectives.advantages import RewardStream, StreamGAE
+from trl_explore.objectives.cpc import CPCLoss
+from trl_explore.objectives.curl import CURLLoss
+from trl_explore.objectives.encoder import EncoderLoss
+from trl_explore.objectives.iic import IICLoss
 from trl_explore.objectives.intrinsic import IntrinsicLoss
+from trl_explore.objectives.inverse_dynamics import InverseDynamicsLoss
 from trl_explore.objectives.ppo import MultiHeadPPOLoss
 from trl_explore.objectives.r2d2 import R2D2Loss
+from trl_explore.objectives.stdim import STDIMLoss
 from trl_explore.objectives.wmse import WMSELoss
 
-__all__ = ["IntrinsicLoss", "MultiHeadPPOLoss", "R2D2Loss", "RewardStream", "StreamGAE", "WMSELoss"]
+__all__ = [
+    "CPCLoss",
+    "CURLLoss",
+    "EncoderLoss",
+    "IICLoss",
+    "IntrinsicLoss",
+    "InverseDynamicsLoss",
+    "MultiHeadPPOLoss",
+    "R2D2Loss",
+    "RewardStream",
+    "STDIMLoss",
+    "StreamGAE",
+    "WMSELoss",
+]

@@ -6,6 +6,7 @@ from trl_explore.runs.episodes import Evaluation, evaluate
 from trl_explore.runs.errors import Interrupted, RunError, SettingError
 from trl_explore.runs.optimizer import Optimizer
 from trl_explore.runs.pacing import Pace
+from trl_explore.runs.probe import ProbeResult, linear_probe
 from trl_explore.runs.progress import say
 from trl_explore.runs.run import Run
 
@@ -16,9 +17,11 @@ __all__ = [
     "Interrupted",
     "Optimizer",
     "Pace",
+    "ProbeResult",
     "Run",
     "RunError",
     "SettingError",
     "evaluate",
+    "linear_probe",
     "say",
 ]

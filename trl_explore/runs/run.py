@@ -5,8 +5,9 @@ import os
 import shlex
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from typing import Any, Self
 
 from tensordict import TensorDictBase
@@ -23,7 +24,7 @@ from trl_explore.runs.episodes import evaluate
 from trl_explore.runs.errors import Interrupted, RunError
 from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.loggers import Logger
-from trl_explore.runs.metrics import Metrics, append_last_row, write_rows
+from trl_explore.runs.metrics import Metrics, Row, append_last_row, write_rows
 from trl_explore.runs.pictures import save_curves, save_episode
 from trl_explore.runs.progress import Progress, say
 from trl_explore.runs.resuming import restore
@@ -195,8 +196,13 @@ class Run:
         self.frames = self._saved_at = state["frames"]
         self.updates, self._reported_at = state["updates"], state["reported_at"]
 
-    def finish(self, agent: Agent, **figures: Any) -> dict[str, Any]:
-        """Evaluate the final agent, write the summary and the pictures, and return the summary."""
+    def finish(
+        self, agent: Agent, assess: Callable[[Path], dict[str, Any]] | None = None
+    ) -> dict[str, Any]:
+        """Evaluate the final agent, write the summary and the pictures, and return the summary.
+
+        ``assess`` gets the folder once all is saved, and returns the recipe's own figures.
+        """
         self._progress.close()
         self._signals.close()  # All is saved, so from here on a signal may act at once.
         if self._stop.requested:
@@ -209,9 +215,12 @@ class Run:
             evaluation = evaluate(agent.env, agent.policy, self.config["eval"]["episodes"])
         save_curves(self.folder / "curves.png", self._metrics.rows, self.name)
         save_episode(self.folder / "episode", evaluation)
+        figures = {} if assess is None else assess(self.folder)
         measured = self._counters() | self._clock.figures(self.frames) | evaluation.figures()
         summary = write_summary(self.folder, measured | figures, self.accelerator)
-        self._logger.log({"eval_return": summary["eval_return_mean"]}, self.frames)
+        scores: Row = {name: x for name, x in figures.items() if isinstance(x, float)}
+        scores["eval_return"] = summary["eval_return_mean"]
+        self._logger.log(scores, self.frames)
         return summary
 
 

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
-from trl_explore.transforms.keys import optional_flag
+from trl_explore.functional.masks import episode_starts
+from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
 
 
 class Rows(NamedTuple):
@@ -18,6 +19,29 @@ class Rows(NamedTuple):
     starts: Tensor
     """The steps, after a row's first, that begin an episode."""
     done: Tensor
+
+
+def sequence_shape(
+    batch: TensorDictBase, observation_key: NestedKey, done_key: NestedKey, reader: object
+) -> torch.Size:
+    """Return a batch's ``[B, T]``. One dimension is time only if it is one env's rollout."""
+    if batch.ndim >= 2:
+        return torch.Size([batch.batch_size[:-1].numel(), batch.batch_size[-1]])
+    # Slices from a buffer, and shuffled minibatches, keep a rollout's "time" name.
+    is_rollout = batch.names == ["time"] and not is_from_a_buffer(batch)
+    if is_rollout and not torch.compiler.is_compiling():
+        goes_on = ~require(batch, next_key(done_key), reader).flatten()[:-1]
+        after = require(batch, next_key(observation_key), reader)[:-1]
+        is_rollout = after[goes_on].equal(require(batch, observation_key, reader)[1:][goes_on])
+    count = batch.batch_size.numel()
+    return torch.Size([1, count] if is_rollout else [count, 1])
+
+
+def as_rows(batch: TensorDictBase, shape: torch.Size, done_key: NestedKey, reader: object) -> Rows:
+    steps = batch if batch.batch_size == shape else batch.reshape(shape)
+    valid = optional_flag(steps, MASK_KEY)
+    done = require(steps, next_key(done_key), reader).reshape(shape)
+    return Rows(steps, valid, episode_starts(done, optional_flag(steps, "is_init"), valid), done)
 
 
 def is_from_a_buffer(batch: TensorDictBase) -> bool:

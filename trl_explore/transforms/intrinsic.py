@@ -7,17 +7,17 @@ from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 from torchrl.envs import EnvBase
 
-from trl_explore.functional.masks import blank, blank_input, delay, episode_starts, select
-from trl_explore.transforms.batches import Rows, begins_with_episodes, is_from_a_buffer
+from trl_explore.functional.masks import blank, blank_input, delay, select
+from trl_explore.transforms.batches import Rows, as_rows, begins_with_episodes, sequence_shape
 from trl_explore.transforms.carried import CarriesState
 from trl_explore.transforms.keys import (
-    MASK_KEY,
     next_key,
     optional_flag,
     require,
     sibling_key,
     specs_of,
 )
+from trl_explore.transforms.networks import redraw
 from trl_explore.transforms.normalizers import RewardNormalizer, State
 from trl_explore.transforms.on_env import ScoresSteps
 
@@ -172,7 +172,7 @@ class IntrinsicReward(ScoresSteps, CarriesState):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Score a batch in place, without gradients."""
-        rows = self._rows(tensordict, self.sequence_shape(tensordict))
+        rows = as_rows(tensordict, self.sequence_shape(tensordict), self.done_key, self)
         with torch.no_grad():
             first = self._first_state(rows, self._whole_initial_state())
             self._score_rows(tensordict, rows, first, 0, write=True, terms=False)
@@ -191,7 +191,7 @@ class IntrinsicReward(ScoresSteps, CarriesState):
             burn_in: the leading steps that are scored without gradient, and yield no terms.
             write: whether to write the bonus into the batch, and let the statistics move.
         """
-        rows = self._rows(batch, self.sequence_shape(batch))
+        rows = as_rows(batch, self.sequence_shape(batch), self.done_key, self)
         if not 0 <= burn_in < rows.done.shape[1]:
             raise ValueError(
                 f"burn_in is {burn_in}, but the sequences have {rows.done.shape[1]} steps."
@@ -213,7 +213,7 @@ class IntrinsicReward(ScoresSteps, CarriesState):
         if self.is_on_an_env:
             raise RuntimeError("This bonus is on an env already. Follow with `bonus.clone()`.")
         shape = torch.Size([rollout.batch_size[:-1].numel(), rollout.batch_size[-1]])
-        rows, initial = self._rows(rollout, shape), self._whole_initial_state()
+        rows, initial = as_rows(rollout, shape, self.done_key, self), self._whole_initial_state()
         restarted = self._restarted(rows)
         self._follow(rollout, rows, restarted)
         first = {
@@ -231,30 +231,16 @@ class IntrinsicReward(ScoresSteps, CarriesState):
         self.carry({"ended": rows.done[:, -1], **{name: x[:, -1] for name, x in after.items()}})
         return rollout
 
-    @torch.no_grad()
     def reset_networks(self) -> None:
         """Draw every weight anew and clear the statistics, in place. Episodes go on as they were.
 
         Clear the optimiser's moments too.
         """
-        # Parents go last, since their rule may replace their children's.
-        for module in reversed(list(self.modules())):
-            getattr(module, "reset_parameters", lambda: None)()
+        redraw(self)
 
     def sequence_shape(self, batch: TensorDictBase) -> torch.Size:
         """Return the ``[B, T]`` that a batch is scored as."""
-        if batch.ndim >= 2:
-            return torch.Size([batch.batch_size[:-1].numel(), batch.batch_size[-1]])
-        # Slices from a buffer, and shuffled minibatches, keep a rollout's "time" name.
-        is_rollout = batch.names == ["time"] and not is_from_a_buffer(batch)
-        if is_rollout and not torch.compiler.is_compiling():
-            goes_on = ~require(batch, next_key(self.done_key), self).flatten()[:-1]
-            after = require(batch, next_key(self.observation_key), self)[:-1]
-            is_rollout = after[goes_on].equal(
-                require(batch, self.observation_key, self)[1:][goes_on]
-            )
-        count = batch.batch_size.numel()
-        return torch.Size([1, count] if is_rollout else [count, 1])
+        return sequence_shape(batch, self.observation_key, self.done_key, self)
 
     def score_step(self, *tensors: Tensor) -> dict[NestedKey, Tensor]:
         """Return what one env step writes, from the tensors that it reads, in one graph.
@@ -278,14 +264,6 @@ class IntrinsicReward(ScoresSteps, CarriesState):
         reward, carried = self._normalize(raw, named, starts, None)
         carried = {name: value.squeeze(1) for name, value in carried.items()}
         return self._outputs(reward, raw, result.state | carried)
-
-    def _rows(self, batch: TensorDictBase, shape: torch.Size) -> Rows:
-        steps = batch if batch.batch_size == shape else batch.reshape(shape)
-        valid = optional_flag(steps, MASK_KEY)
-        done = require(steps, next_key(self.done_key), self).reshape(shape)
-        return Rows(
-            steps, valid, episode_starts(done, optional_flag(steps, "is_init"), valid), done
-        )
 
     def _read(self, rows: Rows, key: NestedKey) -> Tensor:
         return blank_input(require(rows.steps, key, self), rows.valid)

@@ -41,11 +41,18 @@ def size_networks(
     return Sized(observation, ActionEncoder(action), encoder, example.shape[1])
 
 
+@torch.no_grad()
+def redraw(network: nn.Module) -> None:
+    """Draw the weights anew, in place."""
+    # Parents go last, since their rule may replace their children's.
+    for module in reversed(list(network.modules())):
+        getattr(module, "reset_parameters", lambda: None)()
+
+
 def redrawn(network: nn.Module) -> nn.Module:
     """Return a copy with new weights."""
     twin = copy.deepcopy(network)
-    for module in reversed(list(twin.modules())):
-        getattr(module, "reset_parameters", lambda: None)()
+    redraw(twin)
     if all(map(torch.equal, twin.parameters(), network.parameters())):
         raise ValueError(
             "The encoder needs weights that a reset_parameters() method draws anew. Otherwise its "

@@ -102,7 +102,9 @@ def by_task(runs: list[SavedRun], ignore: Collection[str] = ()) -> list[Task]:
         if [run.settings.pop(key, None) for run in runs].count(None) == len(runs):
             raise RunError(f"No run has the key {key}, so it cannot be ignored.")
     tasks = []
-    for same_task in _split(runs, _TASK_KEYS):
+    # Runs that train only an encoder are never compared with agents.
+    kinds = [[run for run in runs if ("probe.frames" in run.settings) == x] for x in (False, True)]
+    for same_task in (part for kind in kinds for part in _split(kind, _TASK_KEYS)):
         keys = list({key: None for run in same_task for key in run.settings})
         differing = [key for key in keys if len(_split(same_task, [key])) > 1]
         telling = _telling_keys(same_task, differing)

@@ -35,7 +35,7 @@ def write_report(paths: Iterable[Path], out: Path, ignore: Collection[str] = ())
         file.write(page.encode(errors="replace"))
     lines = []
     for task in tasks:
-        lines.append(task["title"])
+        lines.append(f"{task['title']}, by {task['score']}")
         for group in task["groups"]:
             iqm, runs_used = group["iqm"] or "none", f"{group['finished']} of {len(group['runs'])}"
             interval = f" ({group['interval']})" if group["interval"] else ""
@@ -53,16 +53,24 @@ def _task(task: Task) -> dict[str, Any]:
         drawn = {f"{y} against {x}": plot(task.groups, x, y) for x, y in pairs}
         return [{"name": n, "uri": _uri("a.svg", svg)} for n, svg in drawn.items() if svg]
 
+    # An encoder's runs play at random, so their returns say nothing.
+    summaries = [run.summary for group in task.groups for run in group.runs if run.summary]
+    is_probed = bool(summaries) and all("probe_f1" in summary for summary in summaries)
+    key, name = ("probe_f1", "probe F1") if is_probed else ("eval_return_mean", "return")
     return {
         "title": task.title,
+        "score_key": key,
+        "score": name,
         "differing_keys": task.differing_keys,
-        "groups": [_group(group) | {"colour": colour(n)} for n, group in enumerate(task.groups)],
+        "groups": [
+            _group(group, key) | {"colour": colour(n)} for n, group in enumerate(task.groups)
+        ],
         "curves": plots([("frames", "episode_return"), ("seconds", "episode_return")]),
         "other_curves": plots([("frames", name) for name in others]),
     }
 
 
-def _group(group: Group) -> dict[str, Any]:
+def _group(group: Group, score_key: str) -> dict[str, Any]:
     summaries = [run.summary for run in group.runs if run.summary is not None]
 
     def values(key: str) -> list[float]:
@@ -71,13 +79,12 @@ def _group(group: Group) -> dict[str, Any]:
     def mean(key: str) -> float | None:
         return sum(values(key)) / len(values(key)) if values(key) else None
 
-    returns = values("eval_return_mean")
+    returns = values(score_key)
     iqm, low, high = map(_number, estimate(returns) if returns else [None] * 3)
     episodes: list[dict[str, Any]] = []
     for run in group.runs:
-        files = [
-            file for name in ("gif", "png") if (file := run.folder / f"episode.{name}").is_file()
-        ]
+        names = ("episode.gif", "episode.png", "embedding.png")
+        files = [file for name in names if (file := run.folder / name).is_file()]
         if run.summary is not None and files and len(episodes) < _EPISODES_A_GROUP:
             episodes.append({"run": run, "uris": [_uri(f.name, f.read_bytes()) for f in files]})
     return {
@@ -88,9 +95,7 @@ def _group(group: Group) -> dict[str, Any]:
         "repeats_a_seed": len({str(run.seed) for run in group.runs}) < len(group.runs),
         "iqm": iqm,
         "interval": f"{low} to {high}" if len(returns) > 1 else "",
-        "means": [
-            mean(k) for k in ("eval_return_mean", "eval_length_mean", "frames", "wall_seconds")
-        ],
+        "means": [mean(k) for k in (score_key, "eval_length_mean", "frames", "wall_seconds")],
         "episodes": episodes,
     }
 
