@@ -5,24 +5,26 @@ from typing import Any
 
 from torch import nn
 from torchrl.envs import EnvBase
-from trl_explore.recipes.configs.bonus import BonusConfig
-from trl_explore.recipes.parts import blame
 
 from trl_explore import transforms
-from trl_explore.modules import ConvEncoder, default_encoder, learned_encoder
+from trl_explore.modules import FlatEncoder, default_encoder, learned_encoder
+from trl_explore.recipes.configs.bonus import BonusConfig
+from trl_explore.recipes.parts import blame
 from trl_explore.runs import Optimizer, SettingError, say
 from trl_explore.transforms import IntrinsicReward, MeanStdNormalizer, ReturnNormalizer
 
+_LWM = transforms.LatentWorldModelReward
 _COUNTING = ("capacity", "resolution")
 # Each bonus's class, its own normaliser, and the keys that are its arguments.
 _KINDS: dict[str, tuple[Any, str, tuple[str, ...]]] = {
-    "lwm": (transforms.LatentWorldModelReward, "mean_std", ("input_size", "prediction")),
+    "lwm": (_LWM, "mean_std", ("input_size", "prediction")),
     "rnd": (transforms.RNDReward, "std", ("error", "whiten")),
     "ride": (transforms.RIDEReward, "std", ("forward_weight", "inverse_weight", *_COUNTING)),
     "icm": (transforms.ICMReward, "std", ()),
     "noveld": (transforms.NovelDReward, "std", ("whiten", *_COUNTING)),
     "e3b": (transforms.E3BReward, "std", ("ridge",)),
     "disagreement": (transforms.DisagreementReward, "std", ("members",)),
+    "cpc": (transforms.CPCReward, "std", ()),
     "count": (
         transforms.EpisodicCountReward,
         "none",
@@ -33,7 +35,12 @@ _KINDS: dict[str, tuple[Any, str, tuple[str, ...]]] = {
 
 
 def make_bonuses(
-    cfg: BonusConfig, env: EnvBase, layers: Sequence[Sequence[int]], lwm_size: int, **options: Any
+    cfg: BonusConfig,
+    env: EnvBase,
+    layers: Sequence[Sequence[int]],
+    lwm_size: int,
+    lwm_encoder: nn.Module | None = None,
+    **options: Any,
 ) -> dict[str, IntrinsicReward]:
     """Return the bonuses by their names as networks: ``bonus``, and ``bonus_<name>`` for more.
 
@@ -42,6 +49,7 @@ def make_bonuses(
         env: the env, without transforms that the agent adds.
         layers: the convolutions, where observations are images.
         lwm_size: the width of the world model's embedding of an image.
+        lwm_encoder: what the world model runs on. By default, convolutions or the observation.
         **options: given to each bonus.
     """
     bonuses = {}
@@ -55,10 +63,13 @@ def make_bonuses(
         if name == "count":
             own["keys"] = cfg.counted
         else:
-            own |= {
-                "encoder": _encoder(name, cfg, env, layers, lwm_size),
-                "hidden_size": cfg.hidden_size,
-            }
+            own["hidden_size"] = cfg.hidden_size
+            if name == "lwm":
+                own["encoder"] = _lwm_encoder(cfg, env, layers, lwm_size, lwm_encoder)
+            else:
+                own["encoder"] = _own_encoder(cfg, env, layers).requires_grad_(
+                    name != "disagreement"
+                )
         if name != cfg.name:
             own["out_key"] = f"{name}_bonus"
         with blame(f"bonus={name}"):
@@ -74,27 +85,32 @@ def _normalizer(name: str, cfg: BonusConfig) -> nn.Module | None:
     return None if name == "none" else MeanStdNormalizer(cfg.momentum, center=name == "mean_std")
 
 
-def _encoder(
-    name: str, cfg: BonusConfig, env: EnvBase, layers: Sequence[Sequence[int]], lwm_size: int
+def _own_encoder(cfg: BonusConfig, env: EnvBase, layers: Sequence[Sequence[int]]) -> nn.Module:
+    spec = env.full_observation_spec_unbatched["observation"]
+    with blame("encoder.layers"):
+        return learned_encoder(spec, cfg.embedding_size, hidden_size=cfg.hidden_size, layers=layers)
+
+
+def _lwm_encoder(
+    cfg: BonusConfig,
+    env: EnvBase,
+    layers: Sequence[Sequence[int]],
+    size: int,
+    given: nn.Module | None,
 ) -> nn.Module:
     spec = env.full_observation_spec_unbatched["observation"]
     with blame("encoder.layers"):
-        if name != "lwm":
-            encoder = learned_encoder(
-                spec, cfg.embedding_size, hidden_size=cfg.hidden_size, layers=layers
-            )
-            return encoder.requires_grad_(name != "disagreement")
-        plain = default_encoder(spec, lwm_size, layers)
+        encoder = default_encoder(spec, size, layers) if given is None else given
     space = spec.space
     is_unit = not hasattr(space, "low") or bool(space.low.min() >= 0 and space.high.max() <= 1)
-    if cfg.prediction != "real" and (
-        isinstance(plain, ConvEncoder) or not (is_unit or plain.classes)
+    if cfg.prediction != "real" and not (
+        isinstance(encoder, FlatEncoder) and (is_unit or encoder.classes)
     ):
         raise SettingError(
-            f"bonus.prediction={cfg.prediction} needs a vector of observations between 0 and 1: "
-            "use bonus.prediction=real."
+            f"bonus.prediction={cfg.prediction} needs a vector of observations between 0 and 1, "
+            "and no learned encoder: use bonus.prediction=real."
         )
-    return plain
+    return encoder
 
 
 def bonuses_in(networks: nn.ModuleDict) -> list[IntrinsicReward]:
@@ -103,15 +119,13 @@ def bonuses_in(networks: nn.ModuleDict) -> list[IntrinsicReward]:
 
 def trained_parts(bonuses: list[IntrinsicReward]) -> list[nn.Module]:
     """What the bonuses' own losses train. The world model's encoder has another loss."""
-    parts: list[Any] = [getattr(bonus, "predictor", bonus) for bonus in bonuses]
+    parts = [bonus.predictor if isinstance(bonus, _LWM) else bonus for bonus in bonuses]
     return [part for part in parts if list(part.parameters())]
 
 
-def image_encoder_of_lwm(bonuses: list[IntrinsicReward]) -> ConvEncoder | None:
+def learned_encoder_of_lwm(bonuses: list[IntrinsicReward]) -> nn.Module | None:
     for bonus in bonuses:
-        if isinstance(bonus, transforms.LatentWorldModelReward) and isinstance(
-            bonus.encoder, ConvEncoder
-        ):
+        if isinstance(bonus, _LWM) and list(bonus.encoder.parameters()):
             return bonus.encoder
     return None
 

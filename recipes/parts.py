@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,10 @@ from gymnasium.error import Error as GymnasiumError
 from torch import nn
 from torchrl.collectors import Collector
 from torchrl.envs import CatFrames, EnvBase
+
+from trl_explore.data import SequenceReplayBuffer
+from trl_explore.envs import Atari, GymVectorEnv, Labyrinth, MiniGrid, SocialRoom
+from trl_explore.modules import ConvEncoder
 from trl_explore.recipes.configs.common import (
     AtariConfig,
     GymConfig,
@@ -18,14 +23,11 @@ from trl_explore.recipes.configs.common import (
     MiniGridConfig,
     RunConfig,
 )
-
-from trl_explore.envs import Atari, GymVectorEnv, Labyrinth, MiniGrid, SocialRoom
-from trl_explore.modules import ConvEncoder
 from trl_explore.runs import Accelerator, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.compiling import Step
 from trl_explore.runs.files import as_path
-from trl_explore.runs.resources import choose_device, keep_freed_memory
+from trl_explore.runs.resources import check_replay_fits, choose_device, keep_freed_memory
 from trl_explore.runs.weights import warm_start
 
 _LONGEST_EPISODE = 27_000  # Half an hour of Atari.
@@ -59,7 +61,12 @@ def set_up(cfg: RunConfig) -> Accelerator:
 
 
 def make_env(
-    cfg: RunConfig, device: torch.device, *, for_eval: bool = False, joint_actions: bool = True
+    cfg: RunConfig,
+    device: torch.device,
+    *,
+    for_eval: bool = False,
+    joint_actions: bool = True,
+    ram: bool = False,
 ) -> EnvBase:
     """Return the training env, or one with the evaluation's time limit and number of copies."""
     env = cfg.env
@@ -89,6 +96,8 @@ def make_env(
             episodic_life=env.episodic_life,
             max_steps=max_steps or _LONGEST_EPISODE,
             sticky_actions=env.sticky_actions,
+            full_size=env.full_size,
+            ram=ram,
             device=device,
         )
     if env.frame_stack == 1:
@@ -97,9 +106,15 @@ def make_env(
 
 
 def standardize_on_random_play(encoder: nn.Module, env: EnvBase) -> None:
+    encoder = getattr(encoder, "trunk", encoder)
     if isinstance(encoder, ConvEncoder):
         play = env.rollout(math.ceil(1024 / env.batch_size[0]), break_when_any_done=False)
         encoder.standardize_on(play["observation"])
+
+
+def has_checkpoint(cfg: RunConfig) -> bool:
+    """Whether the run resumes from a checkpoint, and so needs no other run's weights."""
+    return bool(cfg.resume and Checkpoints(as_path(cfg.resume)).paths())
 
 
 def init_networks(cfg: RunConfig, networks: nn.ModuleDict) -> list[str]:
@@ -107,13 +122,28 @@ def init_networks(cfg: RunConfig, networks: nn.ModuleDict) -> list[str]:
 
     Call it before making a loss, which copies its target network from these.
     """
-    if cfg.init_from is None or (cfg.resume and Checkpoints(as_path(cfg.resume)).paths()):
+    if cfg.init_from is None or has_checkpoint(cfg):
         return []
     names = cfg.init_networks
     if names is not None:
         names = [str(name) for name in (names if isinstance(names, list) else [names])]
     with blame(f"init_from={cfg.init_from}"):
         return warm_start(networks, as_path(cfg.init_from), names)
+
+
+def make_replay(cfg: Any, env: EnvBase, **options: Any) -> SequenceReplayBuffer:
+    """Return a buffer of the size and in the place that ``replay.*`` gives, if it fits there."""
+    replay = cfg.replay
+    device = torch.device("cpu") if replay.on_cpu or replay.memmap_dir else env.device
+    buffer = SequenceReplayBuffer(
+        replay.capacity,
+        frame_stack=getattr(cfg.env, "frame_stack", 1),
+        device=device,
+        memmap_dir=replay.memmap_dir,
+        **options,
+    )
+    check_replay_fits(buffer.bytes_needed(env.fake_tensordict()), device, replay.memmap_dir)
+    return buffer
 
 
 def make_collector(env: EnvBase, policy: Step, steps: int, total_frames: int) -> Collector:

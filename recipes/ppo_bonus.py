@@ -14,9 +14,12 @@ from typing import Any
 
 from tensordict import TensorDictBase
 from torch import nn
+
+from trl_explore.modules import PolicyActor
+from trl_explore.objectives import IntrinsicLoss, MultiHeadPPOLoss, StreamGAE, WMSELoss
 from trl_explore.recipes.bonus_parts import (
     bonuses_in,
-    image_encoder_of_lwm,
+    learned_encoder_of_lwm,
     reinitialize,
     trained_parts,
 )
@@ -30,9 +33,6 @@ from trl_explore.recipes.ppo_parts import (
     minibatches,
     with_memory,
 )
-
-from trl_explore.modules import PolicyActor
-from trl_explore.objectives import IntrinsicLoss, MultiHeadPPOLoss, StreamGAE, WMSELoss
 from trl_explore.runs import Optimizer, Run
 
 NAME = "ppo_bonus"
@@ -63,7 +63,7 @@ def train(cfg: Config) -> dict[str, Any]:
     ).to(device)
     bonus_losses: list[nn.Module] = [IntrinsicLoss(bonus) for bonus in bonuses]
     rates = {network: learner.lr} | dict.fromkeys(trained_parts(bonuses), cfg.bonus.lr)
-    if (encoder := image_encoder_of_lwm(bonuses)) is not None:
+    if (encoder := learned_encoder_of_lwm(bonuses)) is not None:
         bonus_losses.append(WMSELoss(encoder))
         rates[encoder] = cfg.bonus.lr
 

@@ -14,15 +14,19 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
+
+from trl_explore.modules import RecurrentQActor
+from trl_explore.objectives import IntrinsicLoss, R2D2Loss
 from trl_explore.recipes.bonus_parts import (
     bonuses_in,
-    image_encoder_of_lwm,
     reinitialize,
     trained_parts,
 )
 from trl_explore.recipes.configs.r2d2 import R2D2Config as Config
+from trl_explore.recipes.encoder_parts import draw_batch
 from trl_explore.recipes.launch import launch
 from trl_explore.recipes.parts import init_networks, make_collector, make_env, set_up
+from trl_explore.recipes.r2d2_encoder import add_encoder_loss, load_encoder, reinitialize_heads
 from trl_explore.recipes.r2d2_parts import (
     make_agent,
     make_buffer,
@@ -31,9 +35,6 @@ from trl_explore.recipes.r2d2_parts import (
     make_networks,
     with_agent_inputs,
 )
-
-from trl_explore.modules import RecurrentQActor
-from trl_explore.objectives import IntrinsicLoss, R2D2Loss, WMSELoss
 from trl_explore.runs import Optimizer, Pace, Run, say
 from trl_explore.runs.optimizer import Polyak
 
@@ -48,10 +49,12 @@ def train(cfg: Config) -> dict[str, Any]:
     env = make_env(cfg, device)
     networks = make_networks(cfg, env, standardize=cfg.network.standardize)
     network, bonuses = networks["q_network"], bonuses_in(networks)
+    encoder_loss = add_encoder_loss(cfg, env, networks)
     env = with_agent_inputs(cfg, env, bonuses, fast)
     actor = RecurrentQActor(network, make_epsilon(cfg))
     if "q_network" not in init_networks(cfg, networks):
         actor.epsilon.fill_(1)  # An untrained agent plays at random in the warm-up.
+    load_encoder(cfg, networks, encoder_loss)
 
     # The losses.
     q_loss = R2D2Loss(
@@ -67,10 +70,9 @@ def train(cfg: Config) -> dict[str, Any]:
     mix = make_mix(cfg, bonuses).to(device)
     bonus_losses = [IntrinsicLoss(bonus, burn_in=replay.burn_in, rescore=True) for bonus in bonuses]
     rates = {network: learner.lr} | dict.fromkeys(trained_parts(bonuses), cfg.bonus.lr)
-    encoder_loss = None
-    if cfg.encoder.name == "wmse" and (encoder := image_encoder_of_lwm(bonuses)) is not None:
-        rates[encoder] = cfg.encoder.lr
-        encoder_loss = WMSELoss(encoder, max_shift=cfg.encoder.max_shift)
+    if encoder_loss is not None:
+        rates[encoder_loss] = cfg.encoder.lr
+        encoder_loss.restart()
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
         losses = TensorDict()
@@ -80,7 +82,8 @@ def train(cfg: Config) -> dict[str, Any]:
 
     optimizer = Optimizer(rates, eps=learner.adam_eps, max_grad_norm=learner.max_grad_norm)
     update = fast.update(objective, optimizer, after=Polyak(q_loss, learner.tau).step)
-    update_encoder = None if encoder_loss is None else fast.update(encoder_loss, optimizer)
+    if encoder_loss is not None:
+        update_encoder = fast.update(encoder_loss, optimizer, after=encoder_loss.after_update)
 
     # Replay, the collector and the run's folder.
     buffer = make_buffer(cfg, env, bonuses)
@@ -95,10 +98,8 @@ def train(cfg: Config) -> dict[str, Any]:
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
     def train_encoder(updates: int) -> None:
-        if update_encoder is not None:
-            for _ in range(updates):
-                pairs = buffer.sample_pairs(cfg.encoder.batch_size, cfg.encoder.max_gap)
-                run.log(update_encoder(pairs))
+        for _ in range(0 if encoder_loss is None else updates):
+            run.log(update_encoder(draw_batch(cfg.encoder, buffer)))
 
     def pretrain_bonuses(updates: int) -> None:
         # Uncompiled: these few batches have a shape of their own.
@@ -134,6 +135,7 @@ def train(cfg: Config) -> dict[str, Any]:
             run.collected(rollout)
             if run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(bonuses, optimizer)
+                reinitialize_heads(encoder_loss, optimizer)
             new_windows, stored = buffer.extend(rollout), buffer.write_count
             if stored >= replay.warmup_frames:
                 if run.updates == 0:

@@ -7,9 +7,6 @@ import torch
 from torch import nn
 from torchrl.data import Categorical
 from torchrl.envs import EnvBase
-from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses
-from trl_explore.recipes.configs.r2d2 import R2D2Config
-from trl_explore.recipes.parts import blame, make_env, standardize_on_random_play
 
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import (
@@ -19,8 +16,16 @@ from trl_explore.modules import (
     default_encoder,
     epsilon_ladder,
 )
+from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses
+from trl_explore.recipes.configs.r2d2 import R2D2Config
+from trl_explore.recipes.encoder_parts import make_encoder
+from trl_explore.recipes.parts import (
+    blame,
+    make_env,
+    make_replay,
+    standardize_on_random_play,
+)
 from trl_explore.runs import Accelerator, Agent, SettingError
-from trl_explore.runs.resources import check_replay_fits
 from trl_explore.transforms import AgentMemory, IntrinsicReward, MixRewards
 
 
@@ -28,8 +33,10 @@ def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> nn.Mod
     """Return ``q_network``, and the bonuses."""
     network = _make_q_network(cfg, env, standardize=standardize)
     start_state = "stored" if cfg.learner.start_state == "stored" else "initial"
+    sizes = cfg.encoder
+    encoder = None if sizes.name == "auto" else make_encoder(sizes, env)
     bonuses = make_bonuses(
-        cfg.bonus, env, cfg.encoder.layers, cfg.encoder.size, start_state=start_state
+        cfg.bonus, env, sizes.layers, sizes.size, encoder, start_state=start_state
     )
     return nn.ModuleDict({"q_network": network, **bonuses})
 
@@ -95,12 +102,12 @@ def make_buffer(
     cfg: R2D2Config, env: EnvBase, bonuses: list[IntrinsicReward]
 ) -> SequenceReplayBuffer:
     replay = cfg.replay
-    device = torch.device("cpu") if replay.on_cpu or replay.memmap_dir else env.device
     state_keys = ["prev_action", "prev_reward"]
     if cfg.learner.start_state == "stored":
         state_keys += ["recurrent_state", *(key for bonus in bonuses for key in bonus.state_keys)]
-    buffer = SequenceReplayBuffer(
-        replay.capacity,
+    return make_replay(
+        cfg,
+        env,
         burn_in=replay.burn_in,
         unroll=replay.unroll,
         lookahead=cfg.learner.n_step - 1,
@@ -113,9 +120,4 @@ def make_buffer(
             ("next", "reward"),
             *(key for bonus in bonuses for key in bonus.step_keys),
         ],
-        frame_stack=getattr(cfg.env, "frame_stack", 1),
-        device=device,
-        memmap_dir=replay.memmap_dir,
     )
-    check_replay_fits(buffer.bytes_needed(env.fake_tensordict()), device, replay.memmap_dir)
-    return buffer

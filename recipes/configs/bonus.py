@@ -5,11 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from omegaconf import MISSING
-from trl_explore.recipes.configs.settings import Count, count, setting
 
+from trl_explore.recipes.configs.settings import Count, count, setting
 from trl_explore.runs import SettingError
 
-BONUSES = ("lwm", "rnd", "ride", "icm", "noveld", "e3b", "disagreement", "count", "influence")
+BONUSES = (
+    "lwm",
+    "rnd",
+    "ride",
+    "icm",
+    "noveld",
+    "e3b",
+    "disagreement",
+    "cpc",
+    "count",
+    "influence",
+)
 
 
 @dataclass

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
-from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 
 from trl_explore.modules.encoders import NATURE_LAYERS
+from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 from trl_explore.runs import SettingError
 from trl_explore.runs.loggers import LOGGERS
 
@@ -32,6 +32,7 @@ class AtariConfig(EnvConfig):
     name: str = "atari"
     id: str = setting("Freeway", "any ALE game")
     frame_stack: int = setting(1, "frames in an observation", low=1)
+    full_size: bool = setting(False, "frames of 210x160, and not 84x84")
     episodic_life: bool = setting(True, "whether a lost life ends the learner's episode")
     sticky_actions: float = setting(0.0, "chance that an action repeats", low=0, high=1)
 

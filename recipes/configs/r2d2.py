@@ -4,11 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
+
 from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
 from trl_explore.recipes.configs.common import NATURE_CNN, EvalConfig, RunConfig
+from trl_explore.recipes.configs.encoder import ENCODERS, EncoderConfig
 from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
+from trl_explore.runs.errors import RunError, SettingError
+from trl_explore.runs.files import as_path
+from trl_explore.runs.folder import read_config
 
-from trl_explore.runs.errors import SettingError
+_WITH_ENCODER = ("r2d2_curiosity", "lwm")
 
 
 @dataclass
@@ -65,18 +70,39 @@ class PretrainedBonusConfig(BonusConfig):
 
 
 @dataclass
-class EncoderConfig:
-    """What ``bonus=lwm`` runs on where observations are images. Other bonuses take its layers."""
+class BonusEncoderConfig(EncoderConfig):
+    """What ``bonus=lwm`` runs on. Other bonuses take only its layers.
+
+    ``auto`` is ``wmse`` for images, and for anything else the observation itself.
+    """
 
     name: str = MISSING
-    size: int = setting(32, "width of the embedding", low=1)
-    layers: list[list[int]] = setting(NATURE_CNN, "channels, kernel and stride of each layer")
-    lr: float = setting(5e-4, "the encoder's learning rate", low=0)
-    batch_size: int = setting(256, "pairs in a batch", low=2)
-    max_gap: int = setting(2, "most steps between the frames of a pair", low=1)
-    max_shift: int = setting(4, "most pixels that a frame is moved", low=0)
     update_every: int = setting(1, "learner updates for each encoder update", low=1)
     pretrain_updates: Count = count(100, "encoder updates after the warm-up", low=0)
+    load: str | None = setting(None, "a run whose encoder, with its sizes, this one begins as")
+    frozen: bool = setting(False, "leave the encoder as it begins")
+
+    def take_sizes_of_loaded(self) -> None:
+        """They go into this run's config, so that it opens without the other run."""
+        try:
+            recipe, saved = read_config(as_path(str(self.load)))
+        except RunError as error:
+            raise SettingError(f"encoder.load: {error}") from error
+        if recipe != "representations" and (recipe, saved["bonus"]["name"]) != _WITH_ENCODER:
+            raise SettingError(
+                f"encoder.load={self.load} has no encoder to give: name a run of representations, "
+                "or of r2d2_curiosity with bonus=lwm."
+            )
+        theirs = saved["encoder"]
+        if self.name == "auto":
+            self.name = theirs["name"]
+        if (self.name == "iic") != (theirs["name"] == "iic"):
+            raise SettingError(
+                f"encoder={self.name} cannot begin as a run of encoder={theirs['name']}, since "
+                "only iic has clusters: leave encoder= out."
+            )
+        for key in ("size", "layers", "clusters", "heads", "overclustering", "context_size"):
+            setattr(self, key, theirs.get(key, getattr(self, key)))
 
 
 @dataclass
@@ -90,7 +116,7 @@ class R2D2Config(RunConfig):
         "bonus": {
             name: PretrainedBonusConfig(name) for name in (*BONUSES, "none") if name != "influence"
         },
-        "encoder": {name: EncoderConfig(name) for name in ("wmse", "random")},
+        "encoder": {name: BonusEncoderConfig(name) for name in ("auto", *ENCODERS)},
     }
 
     eval: R2D2EvalConfig = field(default_factory=R2D2EvalConfig)
@@ -99,7 +125,7 @@ class R2D2Config(RunConfig):
     replay: ReplayConfig = field(default_factory=ReplayConfig)
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     bonus: PretrainedBonusConfig = MISSING
-    encoder: EncoderConfig = MISSING
+    encoder: BonusEncoderConfig = MISSING
 
     @property
     def window(self) -> int:
@@ -108,10 +134,23 @@ class R2D2Config(RunConfig):
     def check_together(self) -> None:
         super().check_together()
         self.bonus.check_plus(list(self.GROUPS["bonus"]))
-        envs, replay = self.env.num_envs, self.replay
+        envs, replay, encoder = self.env.num_envs, self.replay, self.encoder
+        is_chosen = encoder.name != "auto" or encoder.load is not None
+        if is_chosen and self.bonus.scales and "lwm" not in self.bonus.scales:
+            raise SettingError(
+                f"encoder= and encoder.load are for bonus=lwm, and bonus={self.bonus.name} trains "
+                "its own: leave them out."
+            )
+        if encoder.load is not None and self.resume is None:
+            encoder.take_sizes_of_loaded()
+        if self.bonus.reinit_at and encoder.frozen:
+            raise SettingError("bonus.reinit_at would draw a frozen encoder anew: leave one out.")
+        encoder.check_together()
         lengths = {"replay.burn_in + replay.unroll + learner.n_step - 1": self.window}
         if self.bonus.name != "none" and self.bonus.pretrain_updates:
             lengths["bonus.pretrain_length"] = self.bonus.pretrain_length
+        if encoder.name == "cpc":
+            lengths["encoder.length"] = encoder.length
         for source, length in lengths.items():
             # Wherever the write head is, one whole sequence must begin at a window's start.
             for key, value, needed in (

@@ -1,14 +1,15 @@
 """``resume=``: the saved config goes on top of the tuned values, and few keys may differ."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
+
 from trl_explore.recipes.configs.arguments import parsed
 from trl_explore.recipes.configs.schema import from_values, literal
 from trl_explore.recipes.configs.settings import walk
-
 from trl_explore.runs import SettingError
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config
@@ -33,6 +34,10 @@ class Resumed:
             raise SettingError(f"resume={self.folder} is a run of {made_by}: use that recipe.")
         self.saved = from_values(schema, values | {"out": None})
         values, choices = literal(asdict(self.saved)), []
+        for key, holder, field in walk(self.saved):
+            if key in given and isinstance(getattr(holder, field.name), dict):
+                # A dictionary that is given replaces the saved one. Hydra would merge them.
+                functools.reduce(dict.__getitem__, key.split(".")[:-1], values)[field.name] = None
         for group in schema.GROUPS:
             # Checked now, since another choice's keys would not even merge with the saved ones.
             choice = values[group].pop("name")

@@ -5,7 +5,6 @@ import shutil
 import pytest
 import torch
 import yaml
-from trl_explore.recipes import load_agent, parts
 
 from tests.recipes.driving import (
     ROOT,
@@ -18,6 +17,7 @@ from tests.recipes.driving import (
     same_weights,
     weights,
 )
+from trl_explore.recipes import load_agent, parts
 from trl_explore.runs import Accelerator, RunError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.folder import read_config

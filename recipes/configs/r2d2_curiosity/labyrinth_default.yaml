@@ -25,5 +25,6 @@ learner:
   final_lr_factor: 0.0
 bonus:
   lr: ${if_above:${env.size},4,3e-3,5e-3}
-  prediction: binary
+  # Only the observation itself is in [0, 1], and not an encoder that is named or loaded.
+  prediction: "${by:'${encoder.name}_${encoder.load}',{auto_None:binary},real}"
   pretrain_updates: 200

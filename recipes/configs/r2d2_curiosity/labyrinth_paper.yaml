@@ -16,7 +16,8 @@ learner:
 bonus:
   momentum: 0.99
   lr: 5e-4
-  prediction: sigmoid
+  # Only the observation itself is in [0, 1], and not an encoder that is named or loaded.
+  prediction: "${by:'${encoder.name}_${encoder.load}',{auto_None:sigmoid},real}"
   pretrain_updates: 1000
   pretrain_batch_size: 64
   pretrain_length: 100

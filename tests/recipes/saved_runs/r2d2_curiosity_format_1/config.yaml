@@ -79,7 +79,7 @@ bonus:
   pretrain_batch_size: 4
   pretrain_length: 8
 encoder:
-  name: wmse
+  name: auto
   size: 4
   layers:
   - - 8

@@ -1,0 +1,2 @@
+defaults:
+  - /representations/env/gym@_here_
