@@ -2,6 +2,7 @@
 
 python benchmarks/learning.py labyrinth --seed 3 --alone
 python benchmarks/learning.py labyrinth --seed 4 5 --bonus none
+python benchmarks/learning.py pong --encoder cpc random
 
 Settings were tuned on seeds 0 to 2, so report on others.
 """
@@ -32,6 +33,8 @@ EXPERIMENTS = {
     "doorkey": "ppo_bonus",
     "keycorridor": "ppo_bonus env.id=MiniGrid-KeyCorridorS3R3-v0",
     "social": "ppo_bonus env=social",
+    "pong": "representations",
+    "boxing": "representations env.id=Boxing",
 }
 
 
@@ -51,10 +54,11 @@ def training_curve(folder: Path) -> dict[str, float]:
     return curve
 
 
-def run(name: str, seed: int, *, bonus: str | None, alone: bool) -> None:
+def run(name: str, seed: int, *, method: str | None, alone: bool) -> None:
     recipe, *overrides = EXPERIMENTS[name].split()
-    if bonus is not None:
-        name, overrides = f"{name}_{bonus}", [*overrides, f"bonus={bonus}"]
+    if method is not None:
+        key = "encoder" if recipe == "representations" else "bonus"
+        name, overrides = f"{name}_{method}", [*overrides, f"{key}={method}"]
     label = f"{name}_seed{seed}"
     folder = records.ROOT / "runs" / "benchmarks" / f"{label}_{time.strftime('%Y%m%d_%H%M%S')}"
     command = [sys.executable, "-m", f"trl_explore.recipes.{recipe}", *overrides]
@@ -84,7 +88,7 @@ def main() -> None:
     parser.add_argument("experiment", choices=EXPERIMENTS)
     parser.add_argument("--seed", type=int, nargs="+", default=[3])
     parser.add_argument(
-        "--bonus", nargs="+", default=[None], help="in place of the default; none is the control"
+        "--bonus", "--encoder", nargs="+", default=[None], help="in place of the default"
     )
     parser.add_argument(
         "--alone",
@@ -92,9 +96,9 @@ def main() -> None:
         help="nothing else is running: use all cores, compile from cold, and record the time",
     )
     options = parser.parse_args()
-    for bonus in options.bonus:
+    for method in options.bonus:
         for seed in options.seed:
-            run(options.experiment, seed, bonus=bonus, alone=options.alone)
+            run(options.experiment, seed, method=method, alone=options.alone)
 
 
 if __name__ == "__main__":

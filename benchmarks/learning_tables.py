@@ -17,6 +17,11 @@ TITLES = {
     "social": "The social task",
 }
 _BONUSES = ("influence", "noveld", "ride", "e3b", "rnd", "icm", "disagreement", "lwm", "none")
+# On Pong and Boxing, from Anand et al. 2019, arXiv:1906.08226.
+_PUBLISHED_F1 = {"stdim": ("0.81", "0.58"), "cpc": ("0.71", "0.29")}
+_PUBLISHED_F1 |= dict.fromkeys(("wmse", "curl", "idf", "iic"), ("", "")) | {
+    "random": ("0.17", "0.19")
+}
 
 Result = dict[str, Any]
 
@@ -97,6 +102,29 @@ def keycorridor() -> str:
 
 def social() -> str:
     return _ppo_task("social", 0.8)
+
+
+def encoders() -> str:
+    rows = []
+    for name, published in _PUBLISHED_F1.items():
+        row = [f"`{name}`"]
+        for game, theirs in zip(("pong", "boxing"), published, strict=True):
+            runs = _runs(game if name == "stdim" else f"{game}_{name}")
+            row += [_scores(runs, figure, 2) for figure in ("probe_f1", "standardized_probe_f1")]
+            row.append(theirs)
+        rows.append(row)
+    header = [
+        f"{game}{x}" for game in ("Pong", "Boxing") for x in ("", ", standardised", ", published")
+    ]
+    return markdown(["`encoder=`", *header], rows)
+
+
+def pong() -> str:
+    (run,) = _runs("pong")
+    summary, categories = run["summary"], list(run["summary"]["probe_variables"])
+    scores = [f"{summary[f'probe_f1_{name}']:.2f}" for name in categories]
+    header = ["updates", *(name.replace("_", " ") for name in categories), "time (compiling)"]
+    return markdown(header, [[f"{summary['updates']:,}", *scores, _time([run])]])
 
 
 def plot(path: Path, names: list[str], default: str) -> None:

@@ -91,3 +91,14 @@ def bonuses(device: str = "cpu") -> str:
     return markdown(
         ["on", "bonus", "`rllte-core` ms", "ours, eager", "ours, compiled", "compile s"], rows
     )
+
+
+def encoders(device: str = "cpu") -> str:
+    rows = []
+    for name, ms in records.load(f"speed_{device}/encoders")["ms"].items():
+        ours = [
+            f"{ms[x]:.2f} ({ms['loop'] / ms[x]:.1f}x)" if x in ms else ""
+            for x in ("eager", "compiled")
+        ]
+        rows.append([name, f"{ms['loop']:.2f}", *ours])
+    return markdown(["", "a loop, ms", "ours, eager", "ours, compiled"], rows)

@@ -25,7 +25,15 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before})
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/bonuses.md", "docs/ppo.md", "docs/r2d2.md", "docs/runs.md"]
+    "page",
+    [
+        "README.md",
+        "docs/bonuses.md",
+        "docs/encoders.md",
+        "docs/ppo.md",
+        "docs/r2d2.md",
+        "docs/runs.md",
+    ],
 )
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -12,11 +12,11 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
-from trl_explore.recipes.launch import load_config
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.envs.minigrid import LARGEST_CODES
 from trl_explore.modules import GridEncoder
+from trl_explore.recipes.launch import load_config
 from trl_explore.runs.resources import keep_freed_memory
 
 
