@@ -94,6 +94,9 @@ def ppo(device: str) -> dict[str, Any]:
         "compiled": [*ours, "bonus=none"],
         "compiled, with the default bonus": ours,
         "sb3-contrib": ["sb3_ppo", "4", device],
+        # About as long as a trained agent's.
+        "compiled, 20-step episodes": [*ours, "bonus=none", "env.max_steps=20"],
+        "sb3-contrib, 20-step episodes": ["sb3_ppo", "4", device, "env.max_steps=20"],
     }
     return {"frames_per_turn": 4096, "contenders": race(contenders, bursts=7)}
 

@@ -62,11 +62,12 @@ def ppo(device: str = "cpu") -> str:
     contenders, rows = result["contenders"], []
     for label, figures in contenders.items():
         ms = figures["ms"]
+        peer = "sb3-contrib, 20-step episodes" if "episodes" in label else "sb3-contrib"
         rows.append(
             [
-                label if label == "sb3-contrib" else f"ours, {label}",
+                label if label == peer else f"ours, {label}",
                 f"{1e3 * result['frames_per_turn'] / ms['turn']:,.0f}",
-                f"{contenders['sb3-contrib']['ms']['turn'] / ms['turn']:.2f}x",
+                f"{contenders[peer]['ms']['turn'] / ms['turn']:.2f}x",
                 *(
                     f"{ms[x]:.0f}" if x in ms else ""
                     for x in ("turn", "collect", "bonus", "update")

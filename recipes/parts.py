@@ -12,10 +12,6 @@ from gymnasium.error import Error as GymnasiumError
 from torch import nn
 from torchrl.collectors import Collector
 from torchrl.envs import CatFrames, EnvBase
-
-from trl_explore.data import SequenceReplayBuffer
-from trl_explore.envs import Atari, GymVectorEnv, Labyrinth, MiniGrid, SocialRoom
-from trl_explore.modules import ConvEncoder
 from trl_explore.recipes.configs.common import (
     AtariConfig,
     GymConfig,
@@ -23,6 +19,10 @@ from trl_explore.recipes.configs.common import (
     MiniGridConfig,
     RunConfig,
 )
+
+from trl_explore.data import SequenceReplayBuffer
+from trl_explore.envs import Atari, GymVectorEnv, Labyrinth, MiniGrid, SocialRoom
+from trl_explore.modules import ConvEncoder
 from trl_explore.runs import Accelerator, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.compiling import Step

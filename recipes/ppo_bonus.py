@@ -14,9 +14,6 @@ from typing import Any
 
 from tensordict import TensorDictBase
 from torch import nn
-
-from trl_explore.modules import PolicyActor
-from trl_explore.objectives import IntrinsicLoss, MultiHeadPPOLoss, StreamGAE, WMSELoss
 from trl_explore.recipes.bonus_parts import (
     bonuses_in,
     learned_encoder_of_lwm,
@@ -33,6 +30,9 @@ from trl_explore.recipes.ppo_parts import (
     minibatches,
     with_memory,
 )
+
+from trl_explore.modules import PolicyActor
+from trl_explore.objectives import IntrinsicLoss, MultiHeadPPOLoss, StreamGAE, WMSELoss
 from trl_explore.runs import Optimizer, Run
 
 NAME = "ppo_bonus"

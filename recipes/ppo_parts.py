@@ -8,14 +8,14 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import nn
 from torchrl.envs import Compose, EnvBase, InitTracker
+from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses
+from trl_explore.recipes.configs.ppo import PPOConfig
+from trl_explore.recipes.parts import blame, make_env, standardize_on_random_play
 
 from trl_explore.envs import Labyrinth
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, learned_encoder
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.objectives import RewardStream
-from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses
-from trl_explore.recipes.configs.ppo import PPOConfig
-from trl_explore.recipes.parts import blame, make_env, standardize_on_random_play
 from trl_explore.runs import Agent
 from trl_explore.transforms import AgentMemory, IntrinsicReward, MixRewards
 from trl_explore.transforms.keys import gates_of

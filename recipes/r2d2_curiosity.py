@@ -14,9 +14,6 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
-
-from trl_explore.modules import RecurrentQActor
-from trl_explore.objectives import IntrinsicLoss, R2D2Loss
 from trl_explore.recipes.bonus_parts import (
     bonuses_in,
     reinitialize,
@@ -35,6 +32,9 @@ from trl_explore.recipes.r2d2_parts import (
     make_networks,
     with_agent_inputs,
 )
+
+from trl_explore.modules import RecurrentQActor
+from trl_explore.objectives import IntrinsicLoss, R2D2Loss
 from trl_explore.runs import Optimizer, Pace, Run, say
 from trl_explore.runs.optimizer import Polyak
 

@@ -7,15 +7,6 @@ import torch
 from torch import nn
 from torchrl.data import Categorical
 from torchrl.envs import EnvBase
-
-from trl_explore.data import SequenceReplayBuffer
-from trl_explore.modules import (
-    ConvEncoder,
-    RecurrentQActor,
-    RecurrentQNetwork,
-    default_encoder,
-    epsilon_ladder,
-)
 from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses
 from trl_explore.recipes.configs.r2d2 import R2D2Config
 from trl_explore.recipes.encoder_parts import make_encoder
@@ -24,6 +15,15 @@ from trl_explore.recipes.parts import (
     make_env,
     make_replay,
     standardize_on_random_play,
+)
+
+from trl_explore.data import SequenceReplayBuffer
+from trl_explore.modules import (
+    ConvEncoder,
+    RecurrentQActor,
+    RecurrentQNetwork,
+    default_encoder,
+    epsilon_ladder,
 )
 from trl_explore.runs import Accelerator, Agent, SettingError
 from trl_explore.transforms import AgentMemory, IntrinsicReward, MixRewards

@@ -15,7 +15,6 @@ import torch
 from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.envs import EnvBase
-
 from trl_explore.recipes.configs.representations import RepresentationsConfig as Config
 from trl_explore.recipes.encoder_parts import (
     draw_batch,
@@ -33,6 +32,7 @@ from trl_explore.recipes.parts import (
     standardize_on_random_play,
 )
 from trl_explore.recipes.probing import assess, label_sources
+
 from trl_explore.runs import Agent, Optimizer, Pace, Run
 from trl_explore.transforms import CPCTransform, EmbeddingTransform
 

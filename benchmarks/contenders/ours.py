@@ -4,11 +4,11 @@ import sys
 import tempfile
 
 from torchrl.collectors import Collector
+from trl_explore.recipes import r2d2_curiosity
+from trl_explore.recipes.launch import load_config
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.recipes import r2d2_curiosity
-from trl_explore.recipes.launch import load_config
 from trl_explore.runs import Accelerator
 from trl_explore.transforms import IntrinsicReward
 

@@ -4,10 +4,10 @@ import sys
 import tempfile
 
 from torchrl.collectors import Collector
-
-from benchmarks.contenders.meter import Meter
 from trl_explore.recipes import ppo_bonus
 from trl_explore.recipes.launch import load_config
+
+from benchmarks.contenders.meter import Meter
 from trl_explore.runs import Accelerator
 from trl_explore.transforms import IntrinsicReward
 

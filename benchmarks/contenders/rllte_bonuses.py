@@ -52,8 +52,8 @@ def _ours(name: str, env: EnvBase, rollout: TensorDictBase, fast: Accelerator) -
 
 
 def _theirs(name: str, env: EnvBase, rollout: TensorDictBase) -> Callable:
+    from rllte.common.utils import TorchRunningMeanStd
     from rllte.xplore import reward
-    from rllte.xplore.reward.utils import TorchRunningMeanStd
 
     def by_time(*key: str) -> Tensor:
         return rollout[key].transpose(0, 1).contiguous()

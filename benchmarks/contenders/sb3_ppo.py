@@ -1,6 +1,6 @@
 """sb3-contrib's RecurrentPPO, with our recipe's env, encoder, sizes and epochs.
 
-Arguments: turns a burst, the device.
+Arguments: turns a burst, the device, overrides.
 """
 
 import sys
@@ -12,19 +12,20 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
+from trl_explore.recipes.launch import load_config
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.envs.minigrid import LARGEST_CODES
 from trl_explore.modules import GridEncoder
-from trl_explore.recipes.launch import load_config
 from trl_explore.runs.resources import keep_freed_memory
 
 
 class Grids(VecEnv):
     """EnvPool's MiniGrid, restarting in the step that ends an episode."""
 
-    def __init__(self, task: str, num_envs: int) -> None:
-        self.pool = envpool.make_gymnasium(task, num_envs=num_envs, num_threads=1)
+    def __init__(self, task: str, num_envs: int, max_steps: int | None) -> None:
+        limit = {} if max_steps is None else {"max_episode_steps": max_steps}
+        self.pool = envpool.make_gymnasium(task, num_envs=num_envs, num_threads=1, **limit)
         view = self.pool.observation_space["image"]
         # As floats, or it would be taken for an image and transposed.
         space = type(view)(0, 255, view.shape, np.float32)
@@ -67,11 +68,12 @@ class Features(BaseFeaturesExtractor):
 
 def main() -> None:
     keep_freed_memory()
-    meter, cfg = Meter(int(sys.argv[1]), untimed_turns=2), load_config("ppo_bonus", ["bonus=none"])
+    meter = Meter(int(sys.argv[1]), untimed_turns=2)
+    cfg = load_config("ppo_bonus", ["bonus=none", *sys.argv[3:]])
     learner, sizes, envs = cfg.learner, cfg.network, cfg.env.num_envs
     model = RecurrentPPO(
         "MlpLstmPolicy",
-        Grids(cfg.env.id, envs),
+        Grids(cfg.env.id, envs, cfg.env.max_steps),
         n_steps=learner.rollout_steps,
         batch_size=envs * learner.rollout_steps // learner.minibatches,
         n_epochs=learner.epochs,

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
+from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 
 from trl_explore.modules.encoders import NATURE_LAYERS
-from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 from trl_explore.runs import SettingError
 from trl_explore.runs.loggers import LOGGERS
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
-
 from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
 from trl_explore.recipes.configs.common import NATURE_CNN, EvalConfig, RunConfig
 from trl_explore.recipes.configs.encoder import ENCODERS, EncoderConfig
 from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
+
 from trl_explore.runs.errors import RunError, SettingError
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
-
 from trl_explore.recipes.configs.common import RunConfig
 from trl_explore.recipes.configs.encoder import ENCODERS, EncoderConfig
 from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
+
 from trl_explore.runs import SettingError
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
-
 from trl_explore.recipes.catalog import recipe_module
 from trl_explore.recipes.launch import load_config
+
 from trl_explore.runs import Run
 
 R2D2 = "r2d2_curiosity"

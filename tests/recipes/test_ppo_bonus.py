@@ -2,12 +2,12 @@ import functools
 
 import pytest
 import torch
-
-from tests.recipes import driving
-from tests.recipes.driving import after_each_turn, killed_at, resume, rows, same_weights, weights
 from trl_explore.recipes import load_agent, parts, ppo_bonus
 from trl_explore.recipes.configs.bonus import BONUSES
 from trl_explore.recipes.launch import load_config
+
+from tests.recipes import driving
+from tests.recipes.driving import after_each_turn, killed_at, resume, rows, same_weights, weights
 from trl_explore.runs import Accelerator, Optimizer, SettingError
 
 run = functools.partial(driving.run, recipe="ppo_bonus")

@@ -9,12 +9,12 @@ import pytest
 import torch
 import yaml
 from PIL import Image
-
-from tests.recipes.driving import run, weights
-from trl_explore.objectives import R2D2Loss
 from trl_explore.recipes import parts
 from trl_explore.recipes.launch import load_config
 from trl_explore.recipes.r2d2_curiosity import NAME
+
+from tests.recipes.driving import run, weights
+from trl_explore.objectives import R2D2Loss
 from trl_explore.runs import Accelerator, SettingError
 
 SCRIPT = Path(__file__).parents[2] / "recipes" / f"{NAME}.py"

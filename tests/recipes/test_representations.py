@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 import torch
+from trl_explore.recipes import load_agent, parts
+from trl_explore.recipes.configs.encoder import ENCODERS
+from trl_explore.recipes.launch import load_config
 
 from tests.recipes import driving
 from tests.recipes.driving import killed_at, resume, rows, same_weights, weights
 from trl_explore.envs import RAM_LABELS
-from trl_explore.recipes import load_agent, parts
-from trl_explore.recipes.configs.encoder import ENCODERS
-from trl_explore.recipes.launch import load_config
 from trl_explore.runs import Accelerator, SettingError
 
 run = functools.partial(driving.run, recipe="representations")

@@ -5,6 +5,7 @@ import shutil
 import pytest
 import torch
 import yaml
+from trl_explore.recipes import load_agent, parts
 
 from tests.recipes.driving import (
     ROOT,
@@ -17,7 +18,6 @@ from tests.recipes.driving import (
     same_weights,
     weights,
 )
-from trl_explore.recipes import load_agent, parts
 from trl_explore.runs import Accelerator, RunError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.folder import read_config

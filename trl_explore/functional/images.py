@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_PIXELS_IN_CACHE = 400_000
+
 
 def random_shift(images: Tensor, max_shift: int) -> Tensor:
     """Move each ``[N, C, H, W]`` image by its own offset of up to ``max_shift`` pixels each way.
@@ -83,14 +85,11 @@ def _windows(
     if images.is_cpu and not images.requires_grad:
         return _copy_windows(images, top, left, height, width, margin)
     for dim, first, size in ((2, top, height), (3, left, width)):
-        places = _places(first, size, images.shape[dim])
+        places = first.unsqueeze(1) + torch.arange(size, device=first.device)
+        places = places.clamp(0, images.shape[dim] - 1)
         places = places[:, None, :, None] if dim == 2 else places[:, None, None, :]
         images = images.take_along_dim(places, dim)
     return images
-
-
-def _places(first: Tensor, size: int, limit: int) -> Tensor:
-    return (first.unsqueeze(1) + torch.arange(size, device=first.device)).clamp(0, limit - 1)
 
 
 # These are operators to keep them from Inductor, whose CPU code for bytes is slow.
@@ -100,17 +99,15 @@ def _places(first: Tensor, size: int, limit: int) -> Tensor:
 def _copy_windows(
     images: Tensor, top: Tensor, left: Tensor, height: int, width: int, margin: int
 ) -> Tensor:
-    """Copy whole rows, which on a CPU is several times as fast as gathering pixels."""
-    count, channels, rows, columns = images.shape
+    """Copy the run of memory that holds each window. A CPU gathers pixels far more slowly."""
     if margin:
-        edges = (images[..., :1], images[..., -1:])
-        first, last = (edge.expand(-1, -1, -1, margin) for edge in edges)
-        images, columns = torch.cat([first, images, last], dim=3), columns + 2 * margin
-    planes = torch.arange(count * channels).view(count, channels, 1) * (rows * columns)
-    starts = _places(top, height, rows) * columns + (left + margin).unsqueeze(1)
-    every_row = images.reshape(-1).unfold(0, width, 1)
-    chosen = every_row.index_select(0, (planes + starts.unsqueeze(1)).flatten())
-    return chosen.view(count, channels, height, width)
+        images = torch.nn.functional.pad(images, (margin,) * 4, mode="replicate")
+    count, channels, rows, columns = images.shape
+    planes = torch.arange(count * channels).view(count, channels) * (rows * columns)
+    starts = planes + ((top + margin) * columns + left + margin).unsqueeze(1)
+    every_run = images.reshape(-1).unfold(0, (height - 1) * columns + width, 1)
+    runs = every_run.index_select(0, starts.flatten())
+    return runs.unfold(1, width, columns).contiguous().view(count, channels, height, width)
 
 
 @_copy_windows.register_fake
@@ -120,8 +117,12 @@ def _(images: Tensor, top: Tensor, left: Tensor, height: int, width: int, margin
 
 @torch.library.custom_op("trl_explore::scale_within_bytes", mutates_args=())
 def _scale_within_bytes(images: Tensor, gain: Tensor) -> Tensor:
-    scaled = images.to(torch.float32, memory_format=torch.contiguous_format)
-    return scaled.mul_(gain).round_().clamp_(max=255).to(torch.uint8)
+    scaled = images.new_empty(images.shape)
+    size = max(1, _PIXELS_IN_CACHE // images[0].numel()) if images.is_cpu else len(images)
+    for some, gains, out in zip(*(x.split(size) for x in (images, gain, scaled)), strict=True):
+        # Floats become bytes faster by way of shorts.
+        out.copy_(some.float().mul_(gains).round_().short().clamp_(max=255))
+    return scaled
 
 
 @_scale_within_bytes.register_fake
