@@ -21,7 +21,7 @@ def _race(name: str, device: str) -> str:
                 f"{ms['turn'] / best:.2f}x",
                 *(f"{ms[stage]:.1f}" if stage in ms else "" for stage in stages),
                 f"{figures['compile_seconds']:.0f}" if figures.get("compile_seconds") else "",
-                f"{figures['peak_mb']:,.0f}",
+                f"{figures['peak_mb']:,.0f}" if figures["peak_mb"] else "",
             ]
         )
     header = ["", "frames/s", "time", "ms a turn", "env", "policy", "bonus", "replay", "update"]
@@ -73,7 +73,7 @@ def ppo(device: str = "cpu") -> str:
                     for x in ("turn", "collect", "bonus", "update")
                 ),
                 f"{figures['compile_seconds']:.0f}" if figures.get("compile_seconds") else "",
-                f"{figures['peak_mb']:,.0f}",
+                f"{figures['peak_mb']:,.0f}" if figures["peak_mb"] else "",
             ]
         )
     header = ["", "frames/s", "speed", "ms a turn", "collect", "bonus", "update"]

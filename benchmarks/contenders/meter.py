@@ -2,11 +2,11 @@
 
 import functools
 import json
-import resource
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -58,13 +58,19 @@ class Meter:
         burst = {"turn": now() - self.began, **self.stages}
         report = {
             "ms": {name: 1e3 * seconds / self.turns_per_burst for name, seconds in burst.items()},
-            "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
+            "peak_mb": _peak_mb(),
         }
         print("burst", json.dumps(report | figures), flush=True)
         if not sys.stdin.readline():
             sys.exit()
         self.stages.clear()
         self.began = now()
+
+
+def _peak_mb() -> float | None:
+    """Linux's figure for this process. `getrusage` would begin from the parent's."""
+    status = Path("/proc/self/status")
+    return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1e3 if status.exists() else None
 
 
 def now() -> float:
