@@ -32,7 +32,8 @@ def _runs(name: str) -> list[Result]:
 
 
 def _by_bonus(name: str, default: str) -> dict[str, list[Result]]:
-    groups = {default: _runs(name)} | {bonus: _runs(f"{name}_{bonus}") for bonus in _BONUSES}
+    others = {bonus: _runs(f"{name}_{bonus}") for bonus in _BONUSES if bonus != default}
+    groups = {default: _runs(name)} | others
     return {bonus: runs for bonus, runs in groups.items() if runs}
 
 
