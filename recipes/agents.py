@@ -33,7 +33,9 @@ def load_agent(run: str | Path, *overrides: str, device: str = "cpu") -> Agent:
     weights = read_weights(as_path(run))
     with torch.no_grad():
         agent = recipe_module(recipe).make_agent(config, choose_device(device))
-    load_weights(agent.networks, weights, list(agent.networks))
+    # A count has no weights.
+    names = [name for name, network in agent.networks.items() if network.state_dict()]
+    load_weights(agent.networks, weights, names)
     return agent
 
 

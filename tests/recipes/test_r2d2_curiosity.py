@@ -65,7 +65,7 @@ def test_the_script_leaves_every_file(tmp_path):
         "env=minigrid bonus=ride",
         "env=gym env.id=Blackjack-v1",
         "env=gym env.id=CliffWalking-v1 env.max_steps=null",
-        "env=gym env.id=ALE/Pong-v5",
+        pytest.param("env=gym env.id=ALE/Pong-v5", marks=pytest.mark.slow),
         "env=gym env.id=tests.toy_envs:Recall-v0",
     ],
 )

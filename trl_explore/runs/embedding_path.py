@@ -34,7 +34,7 @@ def save_embedding_path(path: Path, embeddings: Tensor, observations: Tensor, ti
         beside = figure.add_subplot(grid[place // 2, 3 + place % 2])
         planes = channels_first(observations[step : step + 1])[0].cpu()
         is_colour = len(planes) == 3 and planes.dtype == torch.uint8
-        beside.imshow(planes.permute(1, 2, 0) if is_colour else planes[-1], cmap="gray")
+        beside.imshow((planes.permute(1, 2, 0) if is_colour else planes[-1]).numpy(), cmap="gray")
         beside.set_title(f"{letter}: step {step}", fontsize=10)
         beside.set_axis_off()
     with replacing(path) as file:
