@@ -191,6 +191,6 @@ def test_it_trains_through_cuda_graphs(tmp_path, overrides):
 
 
 @pytest.mark.slow
-def test_a_short_default_run_explores_far_better_than_chance(tmp_path):
-    summary = run(tmp_path, "total_frames=1.5e5", preset="default")
-    assert summary["compiled"] and summary["eval_length_mean"] < 100  # Random play takes 490.
+def test_the_default_run_explores_the_maze_within_forty_steps(tmp_path):
+    summary = run(tmp_path, preset="default")
+    assert summary["compiled"] and summary["eval_length_mean"] <= 40  # Random play takes 490.
