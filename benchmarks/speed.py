@@ -1,8 +1,8 @@
 """Measure speed, alone on the machine, and write `benchmarks/results/speed_<device>/`.
 
-python benchmarks/speed.py [labyrinth] [atari] [scan] [replay] [saving] [encoders] [ppo] [bonuses]
+python benchmarks/speed.py [PART ...]
 
-The last two need `make peers`.
+Races against other libraries need `make peers`.
 """
 
 import argparse
@@ -88,7 +88,14 @@ def atari(device: str) -> dict[str, Any]:
 
 def ppo(device: str) -> dict[str, Any]:
     """One turn is a rollout of the PPO recipe's default run, and its epochs."""
-    ours = ["ours_ppo", "4", f"device={device}", "total_frames=1e8", "checkpoint_every=1e8"]
+    ours = [
+        "ours_recipe",
+        "4",
+        "ppo_bonus",
+        f"device={device}",
+        "total_frames=1e8",
+        "checkpoint_every=1e8",
+    ]
     contenders = {
         "eager": [*ours, "bonus=none", "compile=false"],
         "compiled": [*ours, "bonus=none"],
@@ -101,10 +108,23 @@ def ppo(device: str) -> dict[str, Any]:
     return {"frames_per_turn": 4096, "contenders": race(contenders, bursts=7)}
 
 
+def dqn(device: str) -> dict[str, Any]:
+    """One turn is that of the DQN recipe's default run: 64 frames of CartPole and their updates."""
+    ours = ["ours_recipe", "40", "dqn", f"device={device}", "total_frames=1e8"]
+    ours += ["checkpoint_every=1e8"]
+    contenders = {
+        "eager, uniform": [*ours, "replay.alpha=0", "compile=false"],
+        "compiled, uniform": [*ours, "replay.alpha=0"],
+        "compiled, prioritized": ours,
+        "stable-baselines3": ["sb3_dqn", "40", device],
+    }
+    return {"frames_per_turn": 64, "contenders": race(contenders, bursts=7)}
+
+
 def main() -> None:
     parts = {"labyrinth": labyrinth, "atari": atari, "scan": micro.scan, "replay": micro.replay}
     parts |= {"saving": saving.measure, "ppo": ppo, "bonuses": rllte_bonuses.measure}
-    parts["encoders"] = encoder_speed.measure
+    parts |= {"encoders": encoder_speed.measure, "dqn": dqn}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

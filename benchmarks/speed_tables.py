@@ -1,5 +1,8 @@
 """The tables of `docs/speed.md`."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 from benchmarks import records
 from benchmarks.records import markdown
 
@@ -57,27 +60,32 @@ def saving(device: str = "cpu") -> str:
     return markdown(header, [[*sizes, f"{result['seconds']:.0f}"]])
 
 
-def ppo(device: str = "cpu") -> str:
-    result = records.load(f"speed_{device}/ppo")
+def _against_peers(
+    result: dict[str, Any], peer_of: Callable[[str], str], stages: Sequence[str]
+) -> str:
     contenders, rows = result["contenders"], []
     for label, figures in contenders.items():
-        ms = figures["ms"]
-        peer = "sb3-contrib, 20-step episodes" if "episodes" in label else "sb3-contrib"
+        ms, peer = figures["ms"], peer_of(label)
+        digits = 0 if ms["turn"] >= 100 else 1
         rows.append(
             [
                 label if label == peer else f"ours, {label}",
                 f"{1e3 * result['frames_per_turn'] / ms['turn']:,.0f}",
                 f"{contenders[peer]['ms']['turn'] / ms['turn']:.2f}x",
-                *(
-                    f"{ms[x]:.0f}" if x in ms else ""
-                    for x in ("turn", "collect", "bonus", "update")
-                ),
+                *(f"{ms[x]:.{digits}f}" if x in ms else "" for x in ("turn", *stages)),
                 f"{figures['compile_seconds']:.0f}" if figures.get("compile_seconds") else "",
                 f"{figures['peak_mb']:,.0f}" if figures["peak_mb"] else "",
             ]
         )
-    header = ["", "frames/s", "speed", "ms a turn", "collect", "bonus", "update"]
-    return markdown([*header, "compile s", "peak MB"], rows)
+    return markdown(["", "frames/s", "speed", "ms a turn", *stages, "compile s", "peak MB"], rows)
+
+
+def ppo(device: str = "cpu") -> str:
+    return _against_peers(
+        records.load(f"speed_{device}/ppo"),
+        lambda label: "sb3-contrib, 20-step episodes" if "episodes" in label else "sb3-contrib",
+        ("collect", "bonus", "update"),
+    )
 
 
 def bonuses(device: str = "cpu") -> str:
@@ -103,3 +111,8 @@ def encoders(device: str = "cpu") -> str:
         ]
         rows.append([name, f"{ms['loop']:.2f}", *ours])
     return markdown(["", "a loop, ms", "ours, eager", "ours, compiled"], rows)
+
+
+def dqn(device: str = "cpu") -> str:
+    result, peer = records.load(f"speed_{device}/dqn"), "stable-baselines3"
+    return _against_peers(result, lambda _: peer, ("collect", "replay", "update"))

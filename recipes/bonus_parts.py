@@ -6,12 +6,14 @@ from typing import Any
 from torch import nn
 from torchrl.envs import EnvBase
 from trl_explore.recipes.configs.bonus import BonusConfig
+from trl_explore.recipes.configs.common import RunConfig
 from trl_explore.recipes.parts import blame
 
 from trl_explore import transforms
 from trl_explore.modules import FlatEncoder, default_encoder, learned_encoder
+from trl_explore.objectives import IntrinsicLoss, WMSELoss
 from trl_explore.runs import Optimizer, SettingError, say
-from trl_explore.transforms import IntrinsicReward, MeanStdNormalizer, ReturnNormalizer
+from trl_explore.transforms import IntrinsicReward, MeanStdNormalizer, MixRewards, ReturnNormalizer
 
 _LWM = transforms.LatentWorldModelReward
 _COUNTING = ("capacity", "resolution")
@@ -113,6 +115,12 @@ def _lwm_encoder(
     return encoder
 
 
+def make_mix(cfg: RunConfig, bonuses: list[IntrinsicReward]) -> MixRewards:
+    """Return what sums the task's reward and the bonuses into ``"total_reward"``."""
+    streams, clip = ["reward", *(bonus.out_key for bonus in bonuses)], cfg.env.clip_reward
+    return MixRewards(streams, clip_streams=None if clip is None else {"reward": clip})
+
+
 def bonuses_in(networks: nn.ModuleDict) -> list[IntrinsicReward]:
     return [network for network in networks.values() if isinstance(network, IntrinsicReward)]
 
@@ -128,6 +136,18 @@ def learned_encoder_of_lwm(bonuses: list[IntrinsicReward]) -> nn.Module | None:
         if isinstance(bonus, _LWM) and list(bonus.encoder.parameters()):
             return bonus.encoder
     return None
+
+
+def bonus_losses_and_rates(
+    bonuses: list[IntrinsicReward], lr: float
+) -> tuple[list[nn.Module], dict[nn.Module, float]]:
+    """Return what trains the bonuses on sequences, with W-MSE for a world model's encoder."""
+    losses: list[nn.Module] = [IntrinsicLoss(bonus) for bonus in bonuses]
+    rates = dict.fromkeys(trained_parts(bonuses), lr)
+    if (encoder := learned_encoder_of_lwm(bonuses)) is not None:
+        losses.append(WMSELoss(encoder))
+        rates[encoder] = lr
+    return losses, rates
 
 
 def reinitialize(bonuses: list[IntrinsicReward], optimizer: Optimizer) -> None:

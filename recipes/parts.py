@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.error import Error as GymnasiumError
+from tensordict import TensorDictBase
 from torch import nn
 from torchrl.collectors import Collector
+from torchrl.data import Categorical
 from torchrl.envs import CatFrames, EnvBase
 from trl_explore.recipes.configs.common import (
     AtariConfig,
@@ -22,7 +24,7 @@ from trl_explore.recipes.configs.common import (
 )
 
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.envs import Atari, GymVectorEnv, Labyrinth, MiniGrid, SocialRoom
+from trl_explore.envs import Atari, Catch, GymVectorEnv, Labyrinth, MiniGrid, SocialRoom
 from trl_explore.modules import ConvEncoder
 from trl_explore.runs import Accelerator, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
@@ -72,13 +74,15 @@ def make_env(
     ram: bool = False,
 ) -> EnvBase:
     """Return the training env, or one with the evaluation's time limit and number of copies."""
-    env = cfg.env
+    env: Any = cfg.env
     max_steps = cfg.eval.max_steps if for_eval else env.max_steps
     most_at_once = env.num_envs if isinstance(env, AtariConfig | GymConfig) else 1024
     num_envs = min(cfg.eval.episodes, most_at_once) if for_eval else env.num_envs
     if isinstance(env, LabyrinthConfig):
         return Labyrinth(env.size, num_envs, max_steps=max_steps or 1000, device=device)
-    if not isinstance(env, AtariConfig | GymConfig | MiniGridConfig):
+    if env.name == "catch":
+        return Catch(num_envs, device=device)
+    if env.name == "social":
         return SocialRoom(num_envs, max_steps=max_steps or 40, device=device)
     with blame(f"env.id={env.id}"):
         if isinstance(env, MiniGridConfig) and ":" not in env.id:
@@ -103,9 +107,21 @@ def make_env(
             ram=ram,
             device=device,
         )
-    if env.frame_stack == 1:
-        return games
-    return games.append_transform(CatFrames(env.frame_stack, dim=-3, in_keys=["observation"]))
+    return stack_frames(games, env.frame_stack)
+
+
+def stack_frames(env: EnvBase, frames: int) -> EnvBase:
+    if frames == 1:
+        return env
+    return env.append_transform(CatFrames(frames, dim=-3, in_keys=["observation"]))
+
+
+def num_actions(cfg: Any, env: EnvBase, agent: str) -> int:
+    if not isinstance(env.action_spec_unbatched, Categorical):
+        raise SettingError(
+            f"env.id={cfg.env.id} has continuous actions: {agent} needs an env with discrete ones."
+        )
+    return env.action_spec_unbatched.n
 
 
 def standardize_on_random_play(encoder: nn.Module, env: EnvBase) -> None:
@@ -134,8 +150,14 @@ def init_networks(cfg: RunConfig, networks: nn.ModuleDict) -> list[str]:
         return warm_start(networks, as_path(cfg.init_from), names)
 
 
-def make_replay(cfg: Any, env: EnvBase, **options: Any) -> SequenceReplayBuffer:
-    """Return a buffer of the size and in the place that ``replay.*`` gives, if it fits there."""
+def make_replay(
+    cfg: Any, env: EnvBase, example: TensorDictBase | None = None, tasks: int = 1, **options: Any
+) -> SequenceReplayBuffer:
+    """Return a buffer of the size and in the place that ``replay.*`` gives, if it fits there.
+
+    ``example`` is a step of all envs, if it has more keys than the env's.
+    With several ``tasks`` it is one task's, and there must be room for them all.
+    """
     replay = cfg.replay
     device = torch.device("cpu") if replay.on_cpu or replay.memmap_dir else env.device
     buffer = SequenceReplayBuffer(
@@ -145,7 +167,9 @@ def make_replay(cfg: Any, env: EnvBase, **options: Any) -> SequenceReplayBuffer:
         memmap_dir=replay.memmap_dir,
         **options,
     )
-    check_replay_fits(buffer.bytes_needed(env.fake_tensordict()), device, replay.memmap_dir)
+    example = env.fake_tensordict() if example is None else example
+    needed = tasks * buffer.bytes_needed(example[::tasks])
+    check_replay_fits(needed, device, replay.memmap_dir)
     return buffer
 
 

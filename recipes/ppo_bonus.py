@@ -15,10 +15,9 @@ from typing import Any
 from tensordict import TensorDictBase
 from torch import nn
 from trl_explore.recipes.bonus_parts import (
+    bonus_losses_and_rates,
     bonuses_in,
-    learned_encoder_of_lwm,
     reinitialize,
-    trained_parts,
 )
 from trl_explore.recipes.configs.ppo import PPOConfig as Config
 from trl_explore.recipes.launch import launch
@@ -32,7 +31,7 @@ from trl_explore.recipes.ppo_parts import (
 )
 
 from trl_explore.modules import PolicyActor
-from trl_explore.objectives import IntrinsicLoss, MultiHeadPPOLoss, StreamGAE, WMSELoss
+from trl_explore.objectives import MultiHeadPPOLoss, StreamGAE
 from trl_explore.runs import Optimizer, Run
 
 NAME = "ppo_bonus"
@@ -61,11 +60,8 @@ def train(cfg: Config) -> dict[str, Any]:
         critic_coeff=learner.critic_coeff,
         normalize_advantage=learner.normalize_advantage,
     ).to(device)
-    bonus_losses: list[nn.Module] = [IntrinsicLoss(bonus) for bonus in bonuses]
-    rates = {network: learner.lr} | dict.fromkeys(trained_parts(bonuses), cfg.bonus.lr)
-    if (encoder := learned_encoder_of_lwm(bonuses)) is not None:
-        bonus_losses.append(WMSELoss(encoder))
-        rates[encoder] = cfg.bonus.lr
+    bonus_losses, bonus_rates = bonus_losses_and_rates(bonuses, cfg.bonus.lr)
+    rates = {network: learner.lr} | bonus_rates
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
         losses, share = ppo_loss(batch), batch[: math.ceil(learner.bonus_share * len(batch))]

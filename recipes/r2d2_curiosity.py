@@ -16,6 +16,7 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from trl_explore.recipes.bonus_parts import (
     bonuses_in,
+    make_mix,
     reinitialize,
     trained_parts,
 )
@@ -28,7 +29,6 @@ from trl_explore.recipes.r2d2_parts import (
     make_agent,
     make_buffer,
     make_epsilon,
-    make_mix,
     make_networks,
     with_agent_inputs,
 )

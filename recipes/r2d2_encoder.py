@@ -10,7 +10,7 @@ from trl_explore.recipes.parts import blame, has_checkpoint, standardize_on_rand
 from trl_explore.objectives import EncoderLoss
 from trl_explore.runs import Optimizer, say
 from trl_explore.runs.files import as_path
-from trl_explore.runs.weights import load_weights, read_weights
+from trl_explore.runs.weights import load_weights, read_weights, renamed
 from trl_explore.transforms.networks import redraw
 
 
@@ -37,12 +37,9 @@ def load_encoder(cfg: R2D2Config, networks: nn.ModuleDict, loss: EncoderLoss | N
             raise ValueError(
                 "with encoder=auto, only images get an encoder, and this env has none."
             )
-        saved = {
-            name.replace("bonus.encoder.", "encoder.").replace(
-                f"{settings.name}_heads.", f"{settings.name}."
-            ): x
-            for name, x in read_weights(as_path(settings.load)).items()
-        }
+        saved = read_weights(as_path(settings.load))
+        in_r2d2 = {"bonus.encoder": "encoder", f"{settings.name}_heads": settings.name}
+        saved |= renamed(saved, in_r2d2)
         wanted = nn.ModuleDict({"encoder": encoder, **heads_by_name(settings, loss)})
         theirs = {name for name in saved if name.startswith(("encoder.", f"{settings.name}."))}
         load_weights(

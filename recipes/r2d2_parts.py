@@ -5,15 +5,15 @@ from typing import Any
 
 import torch
 from torch import nn
-from torchrl.data import Categorical
 from torchrl.envs import EnvBase
-from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses
+from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses, make_mix
 from trl_explore.recipes.configs.r2d2 import R2D2Config
 from trl_explore.recipes.encoder_parts import make_encoder
 from trl_explore.recipes.parts import (
     blame,
     make_env,
     make_replay,
+    num_actions,
     standardize_on_random_play,
 )
 
@@ -25,8 +25,8 @@ from trl_explore.modules import (
     default_encoder,
     epsilon_ladder,
 )
-from trl_explore.runs import Accelerator, Agent, SettingError
-from trl_explore.transforms import AgentMemory, IntrinsicReward, MixRewards
+from trl_explore.runs import Accelerator, Agent
+from trl_explore.transforms import AgentMemory, IntrinsicReward
 
 
 def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> nn.ModuleDict:
@@ -42,11 +42,7 @@ def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> nn.Mod
 
 
 def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> RecurrentQNetwork:
-    actions, sizes = env.action_spec_unbatched, cfg.network
-    if not isinstance(actions, Categorical):
-        raise SettingError(
-            f"env.id={cfg.env.id} has continuous actions: R2D2 needs an env with discrete ones."
-        )
+    actions, sizes = num_actions(cfg, env, "R2D2"), cfg.network
     with blame("network.layers"):
         spec = env.full_observation_spec_unbatched["observation"]
         encoder = default_encoder(spec, sizes.input_size, sizes.layers).to(env.device)
@@ -55,17 +51,11 @@ def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> Recu
         standardize_on_random_play(encoder, env)
     return RecurrentQNetwork(
         encoder,
-        actions.n,
+        actions,
         input_size=None if sees_images else sizes.input_size,
         hidden_size=sizes.hidden_size,
         head_size=sizes.head_size,
     ).to(env.device)
-
-
-def make_mix(cfg: R2D2Config, bonuses: list[IntrinsicReward]) -> MixRewards:
-    """Return what sums the task's reward and the bonuses into ``"total_reward"``."""
-    streams, clip = ["reward", *(bonus.out_key for bonus in bonuses)], cfg.env.clip_reward
-    return MixRewards(streams, clip_streams=None if clip is None else {"reward": clip})
 
 
 def with_agent_inputs(

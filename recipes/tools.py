@@ -13,6 +13,7 @@ from trl_explore import runs
 from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.pictures import save_episode
 from trl_explore.runs.report import estimate, write_report
+from trl_explore.runs.summary import result_details
 
 
 def evaluate(arguments: list[str]) -> None:
@@ -41,7 +42,7 @@ def evaluate(arguments: list[str]) -> None:
     episodes = saved_config(options.run, overrides)[1].eval.episodes
     agent = load_agent(options.run, *overrides, device=options.device)
     with closing(agent.env):
-        result = runs.evaluate(agent.env, agent.policy, episodes)
+        result = runs.evaluate(agent.env, agent.policy, episodes, agent.gamma)
     figures = result.figures()
     if options.json:
         each = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
@@ -53,6 +54,8 @@ def evaluate(arguments: list[str]) -> None:
             f"Return {mean:.2f}{interval} and {figures['eval_length_mean']:.1f} steps an episode, "
             f"over {episodes} fresh episodes."
         )
+        for line in result_details(figures):
+            print(line)
     if options.draw:
         if not result.first.pictures:
             raise runs.RunError("This env cannot be drawn. Gymnasium's need `pip install pygame`.")

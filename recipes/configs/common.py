@@ -52,9 +52,47 @@ class MiniGridConfig(EnvConfig):
 
 
 @dataclass
+class CatchConfig(EnvConfig):
+    name: str = "catch"
+
+
+@dataclass
+class StorageConfig:
+    """What every ``replay.*`` has."""
+
+    capacity: Count = count(100_000, "steps kept")
+    warmup_frames: Count = count(10_000, "steps of random play before learning")
+    on_cpu: bool = free_setting(False, "keep replay in main memory when training on a GPU")
+    memmap_dir: str | None = free_setting(None, "keep replay in memory-mapped files in this folder")
+
+    def check_holds(self, length: int, source: str, envs: int, stride: int = 1) -> None:
+        """Wherever the write head is, one whole sequence must begin at a window's start."""
+        for key, steps in (("capacity", length + stride - 1), ("warmup_frames", length)):
+            if getattr(self, key) < steps * envs:
+                raise SettingError(
+                    f"replay.{key}={getattr(self, key)} is too small for windows of {length} steps "
+                    f"({source}) from {envs} envs: raise it to {steps * envs}, or shorten the "
+                    "window."
+                )
+
+    def check_warms_up(self, total_frames: int, buffers: int = 1) -> None:
+        if total_frames < self.warmup_frames * buffers:
+            each = f" for each of {buffers} tasks" if buffers > 1 else ""
+            raise SettingError(
+                f"total_frames={total_frames} would end inside the warm-up: raise it, or "
+                f"lower replay.warmup_frames={self.warmup_frames}{each}."
+            )
+
+
+@dataclass
 class EvalConfig:
     episodes: int = free_setting(32, "fresh episodes played with the final weights", low=1)
     max_steps: int | None = free_setting(None, "time limit; null: the env's, or 27,000", low=1)
+
+
+@dataclass
+class EpsilonEvalConfig(EvalConfig):
+    epsilon: float = free_setting(0.01, "chance of a random action", low=0, high=1)
 
 
 @dataclass

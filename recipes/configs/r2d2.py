@@ -5,9 +5,14 @@ from typing import Any, ClassVar
 
 from omegaconf import MISSING
 from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
-from trl_explore.recipes.configs.common import NATURE_CNN, EvalConfig, RunConfig
+from trl_explore.recipes.configs.common import (
+    NATURE_CNN,
+    EpsilonEvalConfig,
+    RunConfig,
+    StorageConfig,
+)
 from trl_explore.recipes.configs.encoder import ENCODERS, EncoderConfig
-from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
+from trl_explore.recipes.configs.settings import Count, count, setting
 
 from trl_explore.runs.errors import RunError, SettingError
 from trl_explore.runs.files import as_path
@@ -34,16 +39,12 @@ class ActorConfig:
 
 
 @dataclass
-class ReplayConfig:
-    capacity: Count = count(100_000, "steps kept")
-    warmup_frames: Count = count(10_000, "steps of random play before learning")
+class ReplayConfig(StorageConfig):
     burn_in: int = setting(4, "steps that only warm up a window's state", low=0)
     unroll: int = setting(16, "learning steps in a window", low=1)
     batch_size: int = setting(32, "windows in a batch", low=1)
     alpha: float = setting(0.9, "priority exponent; 0: uniform replay", low=0)
     beta: float = setting(0.6, "importance exponent", low=0, high=1)
-    on_cpu: bool = free_setting(False, "keep replay in main memory when training on a GPU")
-    memmap_dir: str | None = free_setting(None, "keep replay in memory-mapped files in this folder")
 
 
 @dataclass
@@ -106,11 +107,6 @@ class BonusEncoderConfig(EncoderConfig):
 
 
 @dataclass
-class R2D2EvalConfig(EvalConfig):
-    epsilon: float = free_setting(0.01, "chance of a random action", low=0, high=1)
-
-
-@dataclass
 class R2D2Config(RunConfig):
     GROUPS: ClassVar[dict[str, dict[str, Any]]] = RunConfig.GROUPS | {
         "bonus": {
@@ -119,7 +115,7 @@ class R2D2Config(RunConfig):
         "encoder": {name: BonusEncoderConfig(name) for name in ("auto", *ENCODERS)},
     }
 
-    eval: R2D2EvalConfig = field(default_factory=R2D2EvalConfig)
+    eval: EpsilonEvalConfig = field(default_factory=EpsilonEvalConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     actor: ActorConfig = field(default_factory=ActorConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
@@ -152,18 +148,5 @@ class R2D2Config(RunConfig):
         if encoder.name == "cpc":
             lengths["encoder.length"] = encoder.length
         for source, length in lengths.items():
-            # Wherever the write head is, one whole sequence must begin at a window's start.
-            for key, value, needed in (
-                ("replay.capacity", replay.capacity, (length + replay.unroll - 1) * envs),
-                ("replay.warmup_frames", replay.warmup_frames, length * envs),
-            ):
-                if value < needed:
-                    raise SettingError(
-                        f"{key}={value} is too small for windows of {length} steps ({source}) "
-                        f"from {envs} envs: raise it to {needed}, or shorten the window."
-                    )
-        if self.total_frames < replay.warmup_frames:
-            raise SettingError(
-                f"total_frames={self.total_frames} would end inside the warm-up: raise it, or "
-                f"lower replay.warmup_frames={replay.warmup_frames}."
-            )
+            replay.check_holds(length, source, envs, stride=replay.unroll)
+        replay.check_warms_up(self.total_frames)

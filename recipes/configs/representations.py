@@ -4,19 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
-from trl_explore.recipes.configs.common import RunConfig
+from trl_explore.recipes.configs.common import RunConfig, StorageConfig
 from trl_explore.recipes.configs.encoder import ENCODERS, EncoderConfig
 from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
-
-from trl_explore.runs import SettingError
-
-
-@dataclass
-class ReplayConfig:
-    capacity: Count = count(100_000, "steps kept")
-    warmup_frames: Count = count(10_000, "steps of play before learning")
-    on_cpu: bool = free_setting(False, "keep replay in main memory when training on a GPU")
-    memmap_dir: str | None = free_setting(None, "keep replay in memory-mapped files in this folder")
 
 
 @dataclass
@@ -47,7 +37,7 @@ class RepresentationsConfig(RunConfig):
     }
 
     encoder: EncoderConfig = MISSING
-    replay: ReplayConfig = field(default_factory=ReplayConfig)
+    replay: StorageConfig = field(default_factory=StorageConfig)
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     probe: ProbeConfig = field(default_factory=ProbeConfig)
 
@@ -58,15 +48,5 @@ class RepresentationsConfig(RunConfig):
     def check_together(self) -> None:
         super().check_together()
         self.encoder.check_together()
-        needed, replay = self.sequence_length * self.env.num_envs, self.replay
-        for key in ("capacity", "warmup_frames"):
-            if getattr(replay, key) < needed:
-                raise SettingError(
-                    f"replay.{key}={getattr(replay, key)} is too small for {self.sequence_length} "
-                    f"steps of each of {self.env.num_envs} envs: raise it to {needed}."
-                )
-        if self.total_frames < replay.warmup_frames:
-            raise SettingError(
-                f"total_frames={self.total_frames} would end inside the warm-up: raise it, or "
-                f"lower replay.warmup_frames={replay.warmup_frames}."
-            )
+        self.replay.check_holds(self.sequence_length, "encoder.length", self.env.num_envs)
+        self.replay.check_warms_up(self.total_frames)

@@ -25,13 +25,15 @@ def setting(
     choices: Sequence[str] | None = None,
     whole: bool = False,
     resumable: bool = False,
+    each: type | None = None,
 ) -> Any:
     """Declare a key. ``low`` and ``high`` are allowed values, and ``above`` is not.
 
-    A ``resumable`` key may change when a run is resumed.
+    A ``resumable`` key may change when a run is resumed. With ``each``, a key takes one value of
+    that type or a list of them, and the rules are for each.
     """
     rules = {"low": low, "above": above, "high": high, "choices": choices, "whole": whole}
-    metadata = {"meaning": meaning, "resumable": resumable, **rules}
+    metadata = {"meaning": meaning, "resumable": resumable, "each": each, **rules}
     if isinstance(default, list):
         return dataclasses.field(default_factory=lambda: list(default), metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -62,14 +64,19 @@ def check(config: Any) -> None:
         value = getattr(holder, field.name)
         if value is None:
             continue
-        if demand := _unmet_demand(value, field.metadata):
-            shown = f"{value:g}" if isinstance(value, float) else value
-            raise SettingError(f"{key}={shown} is not allowed: it must be {demand}.")
+        is_list = field.metadata["each"] and isinstance(value, list)
+        for entry in value if is_list and value else [value]:
+            if demand := _unmet_demand(entry, field.metadata):
+                shown = f"{value:g}" if isinstance(value, float) else value
+                subject = "each" if is_list else "it"
+                raise SettingError(f"{key}={shown} is not allowed: {subject} must be {demand}.")
         if field.metadata["whole"]:
-            setattr(holder, field.name, int(value))
+            setattr(holder, field.name, list(map(int, value)) if is_list else int(value))
 
 
 def _unmet_demand(value: Any, rules: Any) -> str | None:
+    if rules["each"] and type(value) not in ((str,) if rules["each"] is str else (int, float)):
+        return "some text" if rules["each"] is str else "a number"
     if rules["choices"] is not None and value not in rules["choices"]:
         return "one of " + ", ".join(rules["choices"])
     if value == "":

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+_BELOW_ONE = 1 - 1e-15
+
 
 class PriorityTable:
     """Non-negative masses in a square float64 table, with each row's sum beside it.
@@ -26,13 +28,24 @@ class PriorityTable:
         # Summed afresh, so that no rounding error builds up and an empty row is exactly zero.
         self.row_sums[rows] = self.mass.view(self.width, -1)[rows].sum(1)
 
-    def draw(self, count: int, generator: torch.Generator | None) -> Tensor:
-        """Return ``count`` slots, with replacement. A slot without mass is never drawn."""
+    def draw(
+        self, count: int, generator: torch.Generator | None, *, stratified: bool = False
+    ) -> Tensor:
+        """Return ``count`` slots, with replacement. A slot without mass is never drawn.
+
+        ``stratified`` cuts the whole mass into ``count`` equal parts, and draws once from each.
+        """
         for_row, for_slot = torch.rand(
             2, count, dtype=torch.float64, device=self.mass.device, generator=generator
         )
         totals = self.row_sums.cumsum(0)
+        if stratified:
+            places = torch.arange(count, device=totals.device)
+            for_row = ((places + for_row) / count).clamp(max=_BELOW_ONE)
         rows = torch.searchsorted(totals, for_row * totals[-1], right=True)
+        if stratified:
+            above = (totals[rows] - for_row * totals[-1]) / self.row_sums[rows]
+            for_slot = (1 - above).clamp(0, _BELOW_ONE)
         totals = self.mass.view(self.width, -1)[rows].cumsum(1)
         columns = torch.searchsorted(totals, for_slot.unsqueeze(1) * totals[:, -1:], right=True)
         return rows * self.width + columns.squeeze(1)

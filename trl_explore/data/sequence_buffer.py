@@ -39,6 +39,7 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         alpha: the priority exponent. 0 gives uniform replay.
         beta: the importance exponent. Weights are divided by the largest in their batch.
         eps: added to each priority, so that every window can be drawn.
+        stratified: whether a batch takes one window from each equal share of the priorities.
         observation_keys: the keys whose ``"next"`` value is the following step's own.
         state_keys: the keys kept at window starts only. A sample has zeros after its first step.
         step_keys: the keys kept with every step. By default, all the others.
@@ -69,6 +70,7 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         alpha: float = 0.9,
         beta: float = 0.6,
         eps: float = 1e-8,
+        stratified: bool = False,
         observation_keys: Sequence[NestedKey] = ("observation",),
         state_keys: Sequence[NestedKey] = (),
         step_keys: Sequence[NestedKey] | None = None,
@@ -93,7 +95,7 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         storage = WindowStorage(
             self.layout, observation_keys, state_keys, step_keys, device, folder
         )
-        sampler = WindowSampler(storage, alpha, beta, eps)
+        sampler = WindowSampler(storage, alpha, beta, eps, stratified)
         super().__init__(storage, sampler, _StreamWriter(storage, sampler), **options)
 
     def bytes_needed(self, step: TensorDictBase) -> int:

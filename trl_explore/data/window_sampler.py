@@ -19,8 +19,10 @@ class WindowSampler(SavedAsStateDict, Sampler):
     A new window has the largest priority seen so far. ``beta`` may be changed at any time.
     """
 
-    def __init__(self, storage: WindowStorage, alpha: float, beta: float, eps: float) -> None:
-        self.alpha, self.beta, self.eps = alpha, beta, eps
+    def __init__(
+        self, storage: WindowStorage, alpha: float, beta: float, eps: float, stratified: bool
+    ) -> None:
+        self.alpha, self.beta, self.eps, self.stratified = alpha, beta, eps, stratified
         self.size, self.device = storage.max_size, storage.device
         self._empty()
 
@@ -52,7 +54,7 @@ class WindowSampler(SavedAsStateDict, Sampler):
             raise RuntimeError(
                 f"There is no whole window yet: each env needs {storage.layout.length} steps."
             )
-        slots = self.table.draw(batch_size, generator_of(self))
+        slots = self.table.draw(batch_size, generator_of(self), stratified=self.stratified)
         index = self.live.start + (slots - self.live.start) % self.size
         weight = importance_weights(self.table.mass[slots], beta=self.beta)
         return index, {"priority_weight": weight.float()}

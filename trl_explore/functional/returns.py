@@ -62,3 +62,31 @@ def running_returns(reward: Tensor, starts: Tensor, carried: Tensor, *, gamma: f
         decay = decay * torch.nn.functional.pad(decay[:, :-span], (span, 0), value=1.0)
         span *= 2
     return total + decay * carried.unsqueeze(1)
+
+
+def first_step_return(
+    reward: Tensor, discount: Tensor, ends: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Sum each row's discounted rewards, up to its first end or its last step.
+
+    Args:
+        reward: ``[B, T]``.
+        discount: ``[B, T]``, what each step multiplies all later rewards by.
+        ends: ``[B, T]``, whether the sum stops with this step.
+
+    Returns:
+        The sum, the discount of the value that follows it, and the last step summed, each ``[B]``.
+
+    Example:
+        >>> ends = torch.tensor([[False, True, False]])
+        >>> first_step_return(torch.ones(1, 3), torch.full((1, 3), 0.5), ends)
+        (tensor([1.5000]), tensor([0.2500]), tensor([1]))
+    """
+    check_same_shape(reward=reward, discount=discount, ends=ends)
+    total, factor, stopped = reward[:, 0], discount[:, 0], ends[:, 0]
+    last = torch.zeros_like(total, dtype=torch.long)
+    for t in range(1, reward.shape[1]):
+        total = torch.where(stopped, total, total + factor * reward[:, t])
+        factor = torch.where(stopped, factor, factor * discount[:, t])
+        last, stopped = torch.where(stopped, last, t), stopped | ends[:, t]
+    return total, factor, last

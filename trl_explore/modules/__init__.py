@@ -5,9 +5,11 @@ from trl_explore.modules.actor_critic import ActorCritic, PolicyActor
 from trl_explore.modules.actors import RecurrentQActor, epsilon_ladder
 from trl_explore.modules.clusters import ClusterEncoder
 from trl_explore.modules.cpc import CPCPredictor
+from trl_explore.modules.dqn import QActor, QNetwork
 from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseModel
 from trl_explore.modules.embeddings import GridEncoder, VectorEncoder, learned_encoder
 from trl_explore.modules.encoders import ActionEncoder, ConvEncoder, FlatEncoder, default_encoder
+from trl_explore.modules.multitask import MultiTaskQNetwork
 from trl_explore.modules.other_agent import OtherAgentModel
 from trl_explore.modules.predictor import LatentPredictor
 from trl_explore.modules.q_network import RecurrentQNetwork
@@ -27,8 +29,11 @@ __all__ = [
     "GridEncoder",
     "InverseModel",
     "LatentPredictor",
+    "MultiTaskQNetwork",
     "OtherAgentModel",
     "PolicyActor",
+    "QActor",
+    "QNetwork",
     "RecurrentQActor",
     "RecurrentQNetwork",
     "ResetGRU",

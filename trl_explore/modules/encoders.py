@@ -106,7 +106,7 @@ class ConvEncoder(nn.Module):
 
     Args:
         shape: ``[C, H, W]``, ``[H, W, C]`` or ``[H, W]``. The shorter end is the channels.
-        out_features: the width of the embedding.
+        out_features: the width of the embedding. With None, there is no linear layer.
         layers: the channels, kernel size and stride of each convolution.
 
     Example:
@@ -120,13 +120,13 @@ class ConvEncoder(nn.Module):
     def __init__(
         self,
         shape: Sequence[int],
-        out_features: int,
+        out_features: int | None,
         layers: Sequence[Sequence[int]] = NATURE_LAYERS,
     ) -> None:
         super().__init__()
         if any(len(layer) != 3 or min(layer) < 1 for layer in layers):
             raise ValueError(f"Each layer needs a positive channels, kernel and stride: {layers}.")
-        self.shape, self.out_features = tuple(shape), out_features
+        self.shape = tuple(shape)
         channels, height, width = channels_first(torch.empty(1, *shape, device="meta")).shape[1:]
         self.register_buffer("pixel_mean", torch.zeros(channels, height, width))
         self.register_buffer("pixel_gain", torch.ones(()))
@@ -139,7 +139,9 @@ class ConvEncoder(nn.Module):
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
         # On a CPU the backward pass is two to three times as fast in this layout.
         self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.linear = nn.Linear(channels * height * width, out_features)
+        features = channels * height * width
+        self.linear = nn.Linear(features, out_features) if out_features else nn.Identity()
+        self.out_features = out_features or features
 
     @torch.no_grad()
     def standardize_on(self, images: Tensor) -> None:
@@ -187,9 +189,9 @@ def is_image(shape: Sequence[int]) -> bool:
     return len(shape) in (2, 3) and sorted(shape)[-2] >= _SMALLEST_IMAGE
 
 
-def has_channels_last(images: Tensor) -> bool:
-    """Whether a batch of images is ``[N, H, W, C]``."""
-    return images.ndim == 4 and images.shape[-1] < images.shape[1]
+def has_channels_last(images: Tensor, batch_dims: int = 1) -> bool:
+    """Whether each image of a batch is ``[H, W, C]``."""
+    return images.ndim == batch_dims + 3 and images.shape[-1] < images.shape[-3]
 
 
 def channels_first(images: Tensor) -> Tensor:
@@ -204,8 +206,7 @@ def map_images(function: Callable[[Tensor], Tensor], images: Tensor, batch_dims:
 
     Batch dimensions after the first join the channels.
     """
-    shape = images.shape[batch_dims:]
-    is_last = len(shape) == 3 and shape[-1] < shape[0]
+    is_last = has_channels_last(images, batch_dims)
     planes = images.movedim(-1, -3) if is_last else images
     mapped = function(planes.reshape(len(planes), -1, *planes.shape[-2:]))
     mapped = mapped.reshape(*planes.shape[:-2], *mapped.shape[-2:])
@@ -213,13 +214,13 @@ def map_images(function: Callable[[Tensor], Tensor], images: Tensor, batch_dims:
 
 
 def default_encoder(
-    spec: TensorSpec, image_features: int, layers: Sequence[Sequence[int]] = NATURE_LAYERS
+    spec: TensorSpec, image_features: int | None, layers: Sequence[Sequence[int]] = NATURE_LAYERS
 ) -> ConvEncoder | FlatEncoder:
     """Return a :class:`ConvEncoder` for images, and a :class:`FlatEncoder` for anything else.
 
     Args:
         spec: the observation spec of one env, without batch dimensions.
-        image_features: the width of an image's embedding.
+        image_features: the width of an image's embedding. None ends it at the convolutions.
         layers: the convolutions for an image.
 
     Example:

@@ -1,4 +1,6 @@
-"""The small MLP that reads a recurrent state."""
+"""Small MLPs."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -26,3 +28,19 @@ def init_orthogonal(network: nn.Module, gain: float = 2**0.5) -> None:
         if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
             layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), gain))
             layer.bias.zero_()
+
+
+def mlp(
+    in_features: int,
+    hidden_sizes: Sequence[int],
+    out_features: int,
+    activation: type[nn.Module] = nn.ReLU,
+) -> nn.Sequential:
+    """Return linear layers with ``activation`` between them."""
+    if min([in_features, *hidden_sizes, out_features]) < 1:
+        raise ValueError(f"Widths must be positive: {[in_features, *hidden_sizes, out_features]}.")
+    layers = nn.Sequential()
+    for size in hidden_sizes:
+        layers.extend([nn.Linear(in_features, size), activation()])
+        in_features = size
+    return layers.append(nn.Linear(in_features, out_features))

@@ -3,6 +3,7 @@
 from trl_explore.objectives.advantages import RewardStream, StreamGAE
 from trl_explore.objectives.cpc import CPCLoss
 from trl_explore.objectives.curl import CURLLoss
+from trl_explore.objectives.dqn import NStepDQNLoss
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.objectives.iic import IICLoss
 from trl_explore.objectives.intrinsic import IntrinsicLoss
@@ -20,6 +21,7 @@ __all__ = [
     "IntrinsicLoss",
     "InverseDynamicsLoss",
     "MultiHeadPPOLoss",
+    "NStepDQNLoss",
     "R2D2Loss",
     "RewardStream",
     "STDIMLoss",

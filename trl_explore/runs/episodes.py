@@ -1,6 +1,6 @@
 """Raw scores of whole episodes, in training and in evaluation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import EnvBase
 
-from trl_explore.envs import Labyrinth
+from trl_explore.envs import Labyrinth, TaskBatch
 from trl_explore.functional import running_returns
 from trl_explore.functional.masks import delay
 from trl_explore.runs.compiling import Step
+from trl_explore.transforms.keys import ELAPSED_KEY, next_key
 
 _MOST_STEPS_DRAWN = 1000
 
@@ -51,14 +52,15 @@ class Recording:
         cells: in a labyrinth, where the agent was at each moment.
     """
 
-    def __init__(self, env: EnvBase) -> None:
-        self._env, self._is_over = env, False
+    def __init__(self, env: EnvBase, wanted: bool = True) -> None:
+        self._env, self._is_over = env, not wanted
         self.pictures: list[np.ndarray] = []
         self.bonuses: list[float] = []
         self.cells: list[int] = []
         is_maze = isinstance(getattr(env, "base_env", env), Labyrinth)
         self.openings = env.openings[0].tolist() if is_maze else None
-        self._look()
+        if wanted:
+            self._look()
 
     def _look(self) -> None:
         picture = getattr(self._env, "draw", lambda: None)()
@@ -78,41 +80,72 @@ class Recording:
 
 @dataclass
 class Evaluation:
-    """Each episode's raw return and length, and a record of the first env's first episode."""
+    """Each episode's raw return and length, and a record of the first env's first episode.
+
+    Attributes:
+        discounted: each episode's discounted return, if a discount was given.
+        tasks: in a ``TaskBatch``, which episodes were each task's.
+    """
 
     returns: Tensor
     lengths: Tensor
     first: Recording
+    discounted: Tensor | None = None
+    tasks: dict[str, Tensor] = field(default_factory=dict)
 
     def figures(self) -> dict[str, Any]:
-        return {
+        figures = {
             "eval_return_mean": self.returns.mean().item(),
             "eval_return_std": self.returns.std(correction=0).item(),
             "eval_length_mean": self.lengths.mean().item(),
             "eval_episodes": len(self.returns),
         }
+        if self.discounted is not None:
+            figures["eval_discounted_return_mean"] = self.discounted.mean().item()
+        for kind, values in (("return", self.returns), ("discounted_return", self.discounted)):
+            for name, own in self.tasks.items():
+                if values is not None and own.any():
+                    figures[f"eval_{kind}_{name}"] = values[own].mean().item()
+        return figures
 
 
 @torch.no_grad()
-def evaluate(env: EnvBase, policy: Step, episodes: int) -> Evaluation:
+def evaluate(
+    env: EnvBase,
+    policy: Step,
+    episodes: int,
+    gamma: float | Tensor | None = None,
+    *,
+    record: bool = True,
+) -> Evaluation:
     """Play ``episodes`` fresh episodes in a batched env.
 
     Each env plays a share that is fixed in advance. Taking the first episodes to finish would
-    favour short ones.
+    favour short ones. With ``gamma``, one for all envs or one for each, returns are also
+    discounted: by ``("next", "elapsed")`` if the env gives it, and otherwise by steps.
+    ``record`` says whether the first episode is drawn.
     """
-    envs = env.batch_size[0]
-    left = (torch.arange(envs, device=env.device) < episodes % envs) + episodes // envs
-    tally, returns, lengths = EpisodeTally(), [], []
+    rows = torch.arange(env.batch_size[0], device=env.device)
+    left = (rows < episodes % len(rows)) + episodes // len(rows)
+    # Each env's return, steps, discounted return and time so far.
+    sums, finished = torch.zeros(len(rows), 4, dtype=torch.float64, device=env.device), []
     state = env.reset()
-    first = Recording(env)
+    first = Recording(env, record)
     while left.any():
         step = env.step(policy(state))
         reward, over = reward_and_end(step)
         first.add(step, over)
-        counted = over & (left > 0)
-        finished = tally.add(reward.unsqueeze(1), counted.unsqueeze(1))
-        returns.append(finished[0])
-        lengths.append(finished[1])
-        left = left - counted.long()
+        ones = torch.ones_like(reward)
+        elapsed = step.get(next_key(ELAPSED_KEY), ones).flatten()
+        weight = 1 if gamma is None else gamma ** sums[:, 3]
+        sums += torch.stack([reward, ones, weight * reward, elapsed], dim=1)
+        if over.any():
+            counted = over & (left > 0)
+            finished.append(torch.cat([sums[:, :3], rows.unsqueeze(1)], dim=1)[counted])
+            left, sums[over] = left - counted.long(), 0
         state = env.maybe_reset(env.step_mdp(step))
-    return Evaluation(torch.cat(returns).cpu(), torch.cat(lengths).cpu(), first)
+    returns, lengths, discounted, played_by = torch.cat(finished).cpu().unbind(1)
+    base = getattr(env, "base_env", env)
+    names = list(base.tasks) if isinstance(base, TaskBatch) else []
+    tasks = {name: played_by % len(names) == place for place, name in enumerate(names)}
+    return Evaluation(returns, lengths, first, None if gamma is None else discounted, tasks)

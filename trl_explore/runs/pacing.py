@@ -1,4 +1,4 @@
-"""How many updates new frames pay for."""
+"""How many updates new frames pay for, and values that change over a run."""
 
 import math
 from dataclasses import dataclass
@@ -25,3 +25,13 @@ class Pace:
 
     def _total(self, frames: int) -> int:
         return max(0, math.floor((frames - self.warmup_frames) / self.frames_per_update) + 1)
+
+
+def ramp(start: float, end: float, progress: float) -> float:
+    """Move linearly from ``start`` to ``end`` as ``progress`` goes from 0 to 1, and stay there.
+
+    Example:
+        >>> [ramp(1.0, 0.5, progress) for progress in (-1, 0.5, 2)]
+        [1.0, 0.75, 0.5]
+    """
+    return start + (end - start) * min(1.0, max(0.0, progress))

@@ -129,6 +129,10 @@ class Run:
         """Whether the last steps collected included this frame, counting from 1."""
         return self._frames_before < frame <= self.frames
 
+    def just_passed_every(self, frames: int) -> bool:
+        """Whether the last steps collected included a multiple of ``frames``."""
+        return self._frames_before // frames < self.frames // frames
+
     def checked(self, results: TensorDictBase) -> TensorDictBase:
         """Return ``results``, or stop the run if one of its losses is not finite."""
         for name, value in results.items():
@@ -212,7 +216,8 @@ class Run:
             self._report()
         save_weights(self.folder, self.networks)
         with closing(agent.env):
-            evaluation = evaluate(agent.env, agent.policy, self.config["eval"]["episodes"])
+            episodes = self.config["eval"]["episodes"]
+            evaluation = evaluate(agent.env, agent.policy, episodes, agent.gamma)
         save_curves(self.folder / "curves.png", self._metrics.rows, self.name)
         save_episode(self.folder / "episode", evaluation)
         figures = {} if assess is None else assess(self.folder)

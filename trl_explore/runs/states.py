@@ -1,5 +1,7 @@
 """``state_dict`` and ``load_state_dict`` for the things in a training loop that lack them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -40,6 +42,31 @@ class RandomState(GlobalRNGState):
         if per_gpu := state.pop("torch_cuda", [])[: torch.cuda.device_count()]:
             state["torch_cuda"] = per_gpu
         super().load_state_dict(state)
+
+
+@contextmanager
+def randomness_set_aside() -> Iterator[None]:
+    """Put the global generators back afterwards, so that an evaluation leaves training alone."""
+    generators = GlobalRNGState()
+    state = generators.state_dict()
+    try:
+        yield
+    finally:
+        generators.load_state_dict(state)
+
+
+class StateGroup:
+    """Several parts that are saved under one name."""
+
+    def __init__(self, parts: list[Any]) -> None:
+        self.parts = parts
+
+    def state_dict(self) -> dict[str, Any]:
+        return {str(place): part.state_dict() for place, part in enumerate(self.parts)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for place, part in enumerate(self.parts):
+            part.load_state_dict(state[str(place)])
 
 
 class CollectorState:

@@ -31,5 +31,24 @@ def write_summary(folder: Path, figures: dict[str, Any], fast: Accelerator) -> d
         "{eval_episodes} fresh episodes.\n{frames:,} frames and {updates:,} updates in "
         "{wall_seconds:.0f} s, of which {compile_seconds:.0f} s compiling.".format(**summary)
     )
-    print(f"Files are in {folder}")
+    print(*result_details(summary), f"Files are in {folder}", sep="\n")
     return summary
+
+
+def result_details(figures: dict[str, Any]) -> list[str]:
+    """Return a line for each task's return, or else for the discounted return, if there is one."""
+    discounted = "eval_discounted_return_"
+    names = [key.removeprefix("eval_return_") for key in figures if key.startswith("eval_return_")]
+    lines = [
+        f"{name}: return {figures[f'eval_return_{name}']:.1f}"
+        + (
+            f", discounted {figures[discounted + name]:.1f}."
+            if discounted + name in figures
+            else "."
+        )
+        for name in names
+        if name not in ("mean", "std")
+    ]
+    if not lines and f"{discounted}mean" in figures:
+        return [f"Discounted return {figures[f'{discounted}mean']:.4g}."]
+    return lines

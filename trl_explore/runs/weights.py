@@ -64,6 +64,15 @@ def warm_start(networks: nn.Module, folder: Path, names: Sequence[str] | None = 
     return list(names)
 
 
+def renamed(weights: Mapping[str, Tensor], names: Mapping[str, str]) -> dict[str, Tensor]:
+    """Return the networks that ``names`` lists, each under the name that it maps to."""
+    return {
+        new + key.removeprefix(old): value
+        for old, new in names.items()
+        for key, value in _under(old, weights).items()
+    }
+
+
 def _under(name: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {key: value for key, value in weights.items() if key.startswith(f"{name}.")}
 

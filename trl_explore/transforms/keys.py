@@ -10,6 +10,8 @@ from torchrl.envs import EnvBase, TransformedEnv
 
 # TorchRL's mark for the real steps of a padded batch.
 MASK_KEY = ("collector", "mask")
+# Under "next": how long a step took, in an env whose steps differ in length.
+ELAPSED_KEY = "elapsed"
 
 
 def key_parts(key: NestedKey) -> tuple[str, ...]:

@@ -1,0 +1,2 @@
+defaults:
+  - /dqn/env/atari@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /dqn/env/catch@_here_

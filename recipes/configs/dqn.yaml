@@ -1,0 +1,13 @@
+# The keys and their meanings are in common.py, bonus.py and dqn.py. Later entries win.
+defaults:
+  - dqn_schema
+  - quiet_hydra
+  - preset: default
+  - env: gym
+  - bonus: none
+  - dqn/env@_global_: ${env}
+  - dqn/preset@_global_: ${preset}
+  - saved@_global_: null  # A resumed run's config.
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+  - _self_

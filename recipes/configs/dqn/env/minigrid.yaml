@@ -1,0 +1,8 @@
+# A starting point, not tuned.
+defaults:
+  - /dqn/env/gym@_here_
+  - _self_
+total_frames: 5e5
+eval: {epsilon: 0.05}
+actor: {decay_frames: 1e5}
+bonus: {scale: 0.005, resolution: null}

@@ -1,0 +1,12 @@
+# The setting of D'Eramo et al., for half as long: 25,000 steps of each of three tasks.
+total_frames: "${by:${preset.name},{paper:1.5e5},7.5e4}"
+report_every: ${score.every}
+env:
+  num_envs: "${by:${preset.name},{paper:1},4}"
+  # Random play all but never climbs the mountain in its own 200 steps.
+  max_steps: 1000
+eval: {episodes: 48, epsilon: 0.0}
+actor: {steps_per_turn: "${by:${preset.name},{paper:1},4}"}
+replay: {capacity: 5000, warmup_frames: 100, batch_size: 100, alpha: 0}
+learner: {double: false}
+score: {every: "${by:${preset.name},{paper:3000},7500}"}

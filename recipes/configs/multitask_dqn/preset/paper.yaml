@@ -1,0 +1,2 @@
+# Each env has its published values, in ../env.
+{}
