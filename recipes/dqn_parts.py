@@ -19,7 +19,7 @@ from trl_explore.transforms import IntrinsicReward
 
 Buffers = Sequence[SequenceReplayBuffer]
 
-_MOST_STEPS_AT_ONCE = 4096
+_MOST_BYTES_AT_ONCE = 2**22
 
 
 def make_q_network(cfg: Config, env: EnvBase, *, standardize: bool) -> QNetwork:
@@ -107,7 +107,6 @@ def make_buffer(
         cfg.num_tasks,
         unroll=1,
         lookahead=cfg.learner.n_step - 1,
-        batch_size=replay.batch_size,
         alpha=replay.alpha,
         eps=replay.eps,
         state_keys=[key for bonus in bonuses for key in bonus.state_keys],
@@ -144,8 +143,10 @@ def batches(cfg: Config, buffers: Buffers, count: int) -> Iterator[TensorDictBas
 
     Uniform draws do not depend on the updates between them, so several are made at once.
     """
-    size = cfg.replay.batch_size
-    together = 1 if cfg.replay.alpha else max(1, _MOST_STEPS_AT_ONCE // (size * cfg.learner.n_step))
+    size, together = cfg.replay.batch_size, 1
+    if not cfg.replay.alpha:
+        window_bytes = 2 * cfg.learner.n_step * buffers[0].storage.example["observation"][0].nbytes
+        together = max(1, _MOST_BYTES_AT_ONCE // (size * window_bytes))
     for done in range(0, count, together):
         rows = _in_turn([buffer.sample(size * min(together, count - done)) for buffer in buffers])
         yield from rows.split(size * len(buffers)) if together > 1 else [rows]

@@ -54,6 +54,10 @@ class WindowSampler(SavedAsStateDict, Sampler):
             raise RuntimeError(
                 f"There is no whole window yet: each env needs {storage.layout.length} steps."
             )
+        if not self.alpha and not self.stratified:
+            options: Any = {"device": self.device, "generator": generator_of(self)}
+            index = torch.randint(self.live.start, self.live.stop, (batch_size,), **options)
+            return index, {"priority_weight": torch.ones(batch_size, device=self.device)}
         slots = self.table.draw(batch_size, generator_of(self), stratified=self.stratified)
         index = self.live.start + (slots - self.live.start) % self.size
         weight = importance_weights(self.table.mass[slots], beta=self.beta)

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import CudaGraphModule, TensorDictModuleBase
+from torch import Tensor
 
-from trl_explore.runs.optimizer import Optimizer
+from trl_explore.runs.optimizer import Gradients, Optimizer
+from trl_explore.runs.tracing import compile_flat
 
 Step = Callable[[TensorDictBase], TensorDictBase]
 
@@ -32,6 +34,9 @@ class Accelerator:
         cuda_graphs: whether to capture steps on CUDA. By default, whenever ``compile`` is set.
         bf16: whether updates run under bfloat16 autocast.
         backend: ``torch.compile``'s back end.
+
+    Attributes:
+        update_graphs: how many graphs the updates have needed.
     """
 
     def __init__(
@@ -51,7 +56,7 @@ class Accelerator:
         if missing:
             print(f"{missing} was not found, so this run is not compiled.", file=sys.stderr)
         self.compiles = compile and not missing
-        self.compile_seconds = 0.0
+        self.compile_seconds, self.update_graphs = 0.0, 0
         self._slow_calls = _CALLS_BEFORE_CAPTURE if self.cuda_graphs else int(self.compiles)
 
     def update(
@@ -60,28 +65,37 @@ class Accelerator:
         """Return a step that minimises the sum of ``objective``'s ``loss_*`` entries on a batch.
 
         The step returns all of the objective's entries, detached, and leaves the batch as it was.
-        The forward and backward passes are compiled. The optimiser is already one fused kernel, so
-        it runs as it is, followed by ``after``. A CUDA graph holds all of these.
+        The losses, their gradients and the clipping are one graph. The optimiser is already one
+        fused kernel, so it runs as it is, followed by ``after``. A CUDA graph holds all of these.
+
+        Once compiled, the step sees tensors that change in place, and no change to a Python value.
         """
 
-        def forward(batch: TensorDictBase) -> tuple[torch.Tensor, TensorDictBase]:
-            results = objective(batch)
-            losses = [value for key, value in results.items() if key.startswith("loss_")]
-            return torch.stack(losses).sum(), results.detach()
-
-        compiled = self._compiled(forward)
-
-        def step(batch: TensorDictBase) -> TensorDictBase:
+        def differentiate(batch: TensorDictBase) -> tuple[Gradients, TensorDictBase]:
             # Autocast's cache of cast weights would go stale inside a CUDA graph.
             with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-                loss, results = compiled(batch.copy())
-            optimizer.minimize(loss)
+                results = objective(batch)
+            losses = [value for key, value in results.items() if key.startswith("loss_")]
+            return optimizer.gradients(torch.stack(losses).sum()), results.detach()
+
+        graphs: dict[tuple, _UpdateGraph] = {}
+
+        def step(batch: TensorDictBase) -> TensorDictBase:
+            if self.compiles:
+                tensors = dict(batch.items(True, True))
+                if (kind := (batch.shape, frozenset(tensors))) not in graphs:
+                    graphs[kind] = _UpdateGraph(differentiate, batch, self.backend)
+                    self.update_graphs += 1
+                gradients, results = graphs[kind](tensors)
+            else:
+                gradients, results = differentiate(batch.copy())
+            optimizer.apply(gradients)
             if after is not None:
                 after()
             return results
 
         captured = self._captured(step, in_keys=[], out_keys=[])
-        return self._timed(lambda batch: captured(batch.to(self.device)), self._slow_calls)
+        return self._timed(lambda batch: captured(self._here(batch)), self._slow_calls)
 
     def policy(self, policy: TensorDictModuleBase) -> Step:
         """Return a policy for a ``Collector`` with ``trust_policy=True``.
@@ -103,6 +117,9 @@ class Accelerator:
     def function(self, function: Callable) -> Callable:
         """Return a compiled function of tensors, such as a bonus's ``score_step``."""
         return self._timed(self._compiled(function), slow_calls=int(self.compiles))
+
+    def _here(self, batch: TensorDictBase) -> TensorDictBase:
+        return batch if batch.device == self.device else batch.to(self.device)
 
     def _compiled(self, function: Callable) -> Callable:
         if not self.compiles:
@@ -127,6 +144,31 @@ class Accelerator:
             return result
 
         return timed
+
+
+class _UpdateGraph:
+    """``differentiate``, compiled for batches with the keys and shapes of one."""
+
+    def __init__(self, differentiate: Callable, batch: TensorDictBase, backend: str) -> None:
+        self.keys = sorted(batch.keys(True, True), key=str)
+        self.names: list[str] = []
+        self.has_gradient: list[bool] = []
+
+        def flat(*tensors: Tensor) -> list[Tensor]:
+            values = dict(zip(self.keys, tensors, strict=True))
+            gradients, results = differentiate(TensorDict(values, batch.shape, names=batch.names))
+            self.names = list(results.keys())
+            self.has_gradient = [gradient is not None for gradient in gradients]
+            return [*results.values(), *(x for x in gradients if x is not None)]
+
+        # Copies, since two keys may hold one tensor in this batch and not in the next.
+        examples = [batch.get(key).detach().contiguous().clone() for key in self.keys]
+        self.compiled = compile_flat(flat, examples, backend)
+
+    def __call__(self, tensors: dict[Any, Tensor]) -> tuple[Gradients, TensorDictBase]:
+        outputs = iter(self.compiled(*[tensors[key].contiguous() for key in self.keys]))
+        results = TensorDict({name: next(outputs) for name in self.names}, batch_size=[])
+        return [next(outputs) if has else None for has in self.has_gradient], results
 
 
 def missing_build_tool() -> str | None:

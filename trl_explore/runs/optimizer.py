@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torchrl.objectives import LossModule, SoftUpdate
 
+Gradients = list[Tensor | None]
+
 OPTIMIZERS = ("adam", "sgd", "adadelta", "rmsprop", "rmsprop_centered")
 
 
@@ -43,6 +45,7 @@ class Optimizer:
         ]
         options = {"eps": eps, "weight_decay": weight_decay, "capturable": device.type == "cuda"}
         self.inner = _make(kind, groups, options)
+        self.groups = [[w for w in group["params"] if w.requires_grad] for group in groups]
 
     def decay(self, factor: float, *, frozen: nn.Module | None = None) -> None:
         """Set each learning rate to ``factor`` times its first value, and ``frozen``'s to zero."""
@@ -52,15 +55,37 @@ class Optimizer:
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step. A network that ``loss`` does not depend on stays as it is."""
-        self.inner.zero_grad()
-        loss.backward()
-        for group in self.inner.param_groups:
-            grads = [weight.grad for weight in group["params"] if weight.grad is not None]
-            if grads and self.max_grad_norm is not None:
-                # As `clip_grad_norm_`, whose checks take longer than this does on a small network.
-                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
-                torch._foreach_mul_(grads, (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0))
+        self.apply(self.gradients(loss))
+
+    def gradients(self, loss: Tensor) -> Gradients:
+        """Return each weight's clipped gradient, or None where ``loss`` does not depend on it."""
+        weights = [weight for group in self.groups for weight in group]
+        found = iter(torch.autograd.grad(loss, weights, allow_unused=True))
+        gradients: Gradients = []
+        for group in self.groups:
+            own = [_laid_out_as(weight, next(found)) for weight in group]
+            present = [gradient for gradient in own if gradient is not None]
+            if present and self.max_grad_norm is not None:
+                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(present)))
+                factor = (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
+                own = [None if gradient is None else gradient * factor for gradient in own]
+            gradients += own
+        return gradients
+
+    def apply(self, gradients: Gradients) -> None:
+        """Take one step along what :meth:`gradients` returned."""
+        given, state = iter(gradients), self.inner.state
+        steps = [{w: x for w in group if (x := next(given)) is not None} for group in self.groups]
+        if isinstance(self.inner, torch.optim.Adam) and all(w in state for x in steps for w in x):
+            for group, step in zip(self.inner.param_groups, steps, strict=True):
+                if step:
+                    _step_adam(group, [*step], [*step.values()], [state[w] for w in step])
+            return
+        for group, step in zip(self.groups, steps, strict=True):
+            for weight in group:
+                weight.grad = step.get(weight)
         self.inner.step()
+        self.inner.zero_grad()
 
     def forget(self, network: nn.Module) -> None:
         """Clear a network's moments, in place, as after its weights are drawn anew."""
@@ -77,6 +102,32 @@ class Optimizer:
         self.inner.load_state_dict({"state": copy.deepcopy(state["state"]), "param_groups": groups})
         for group, saved in zip(self.inner.param_groups, state["param_groups"], strict=True):
             group["lr"].copy_(saved["lr"])
+
+
+def _laid_out_as(weight: Tensor, gradient: Tensor | None) -> Tensor | None:
+    """A fused optimiser walks the memory of both in step."""
+    if gradient is None or (
+        gradient.stride() == weight.stride() and not torch.compiler.is_compiling()
+    ):
+        return gradient
+    return torch.empty_like(weight).copy_(gradient)
+
+
+@torch.no_grad()
+def _step_adam(group: dict[str, Any], weights: list, gradients: list, states: list[dict]) -> None:
+    """Call Adam's kernel. On a small network, ``Adam.step`` spends longer in reaching it."""
+    counts, means, squares = ([x[key] for x in states] for key in ("step", "exp_avg", "exp_avg_sq"))
+    torch._foreach_add_(counts, 1)
+    torch._fused_adam_(
+        *(weights, gradients, means, squares, [], counts),
+        lr=group["lr"],
+        beta1=group["betas"][0],
+        beta2=group["betas"][1],
+        weight_decay=group["weight_decay"],
+        eps=group["eps"],
+        amsgrad=False,
+        maximize=False,
+    )
 
 
 def _make(kind: str, groups: list[dict[str, Any]], options: Any) -> torch.optim.Optimizer:

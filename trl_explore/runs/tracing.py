@@ -1,0 +1,80 @@
+"""Compiling a whole step, gradients included, into one graph without guards.
+
+``torch.compile`` on a loss leaves autograd and Dynamo's guards to run at every call, which on a
+small network takes several times as long as the arithmetic. Here the step is recorded once, as
+operators, and the graph goes to the same back end. This file holds our uses of torch's private
+tracing names.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+Flat = Callable[..., Sequence[Tensor]]
+
+
+def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Flat:
+    """Return ``function`` of tensors shaped as ``examples``, compiled. It does not run here.
+
+    As in a CUDA graph, Python values and branches are fixed from now on, and every other tensor
+    that it touches is read or changed in place at each call. Reading a tensor's value is an error.
+    """
+    from torch._dynamo import lookup_backend
+
+    graph = record(function, examples)
+    held = _lift_constants(graph)
+    with torch.no_grad():
+        compiled = lookup_backend(backend)(graph, [*examples, *held])
+
+    def call(*tensors: Tensor) -> Sequence[Tensor]:
+        with torch.no_grad():
+            return compiled(*tensors, *held)
+
+    return call
+
+
+def record(function: Flat, examples: Sequence[Tensor]) -> fx.GraphModule:
+    """Return the operators that ``function`` would run, found without running them."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    trace = make_fx(lambda *x: list(function(*x)), tracing_mode="fake", _allow_non_fake_inputs=True)
+    with _as_compiling():
+        return trace(*examples)
+
+
+@contextmanager
+def _as_compiling() -> Iterator[None]:
+    """Make ``is_compiling()`` true, so that TensorDict caches none of the stand-in tensors."""
+    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
+    try:
+        yield
+    finally:
+        torch.compiler._is_compiling_flag = before
+
+
+def _lift_constants(module: fx.GraphModule) -> list[Tensor]:
+    """Turn the weights and buffers into arguments, or the compiler would fold their values in."""
+    graph, arguments, held = module.graph, {}, []
+    first = next(node for node in graph.nodes if node.op != "placeholder")
+    for node in [node for node in graph.nodes if node.op == "get_attr"]:
+        value: Any = getattr(module, str(node.target))
+        is_literal = all(
+            user.target is torch.ops.aten.lift_fresh_copy.default for user in node.users
+        )
+        if not isinstance(value, Tensor) or is_literal:
+            continue
+        # `weight` and `weight.data` are two objects, and must become one argument.
+        place = (value.data_ptr(), value.dtype, value.shape, value.stride())
+        if place not in arguments:
+            with graph.inserting_before(first):
+                arguments[place] = graph.placeholder(f"held_{len(held)}")
+            held.append(value.detach())
+        node.replace_all_uses_with(arguments[place])
+    for node in [node for node in graph.nodes if node.op == "get_attr" and not node.users]:
+        graph.erase_node(node)
+    graph.set_codegen(fx.graph.CodeGen())
+    module.recompile()
+    return held
