@@ -23,7 +23,8 @@ sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
 
-# Each is a recipe and its overrides.
+_ACROBOT = "multitask_dqn env.id=Acrobot-v1 total_frames=2.5e4 score.every=2500"
+# Each is a recipe and its overrides. {source} is the newest run of "source" with the same seed.
 EXPERIMENTS = {
     "labyrinth": "r2d2_curiosity",
     "labyrinth_long": "r2d2_curiosity total_frames=1e6",
@@ -35,7 +36,18 @@ EXPERIMENTS = {
     "social": "ppo_bonus env=social",
     "pong": "representations",
     "boxing": "representations env.id=Boxing",
+    "dqn": "dqn",
+    "catch": "curl_dqn",
+    "multitask": "multitask_dqn",
+    "separate": "multitask_dqn network.share=false",
+    "source": "multitask_dqn env.id=[CartPole-v1,MountainCar-v0] total_frames=5e4 score.every=5e3",
+    "acrobot": _ACROBOT,
+    "transfer": f"{_ACROBOT} shared.load={{source}}",
+    "transfer_frozen": f"{_ACROBOT} shared.load={{source}} shared.frozen_until=1e4",
 }
+# The key that `--method` sets, where it is not `bonus`.
+_METHOD_KEYS = {"representations": "encoder", "curl_dqn": "variant"}
+_RUNS = records.ROOT / "runs" / "benchmarks"
 
 
 def training_curve(folder: Path) -> dict[str, float]:
@@ -54,14 +66,34 @@ def training_curve(folder: Path) -> dict[str, float]:
     return curve
 
 
+def logged(folder: Path, prefixes: tuple[str, ...]) -> dict[str, dict[str, float]]:
+    """Return the columns of ``metrics.csv`` whose names begin so, by frame."""
+    columns: dict[str, dict[str, float]] = {}
+    with (folder / "metrics.csv").open() as file:
+        for row in csv.DictReader(file):
+            for name, value in row.items():
+                if value and name.startswith(prefixes):
+                    columns.setdefault(name, {})[row["frames"]] = float(value)
+    return columns
+
+
+def _with_source(override: str, seed: int) -> str:
+    if "{source}" not in override:
+        return override
+    if not (sources := sorted(_RUNS.glob(f"source_seed{seed}_*"))):
+        sys.exit(f"Run `benchmarks/learning.py source --seed {seed}` first.")
+    return override.format(source=f"'{sources[-1]}'")
+
+
 def run(name: str, seed: int, *, method: str | None, alone: bool) -> None:
     recipe, *overrides = EXPERIMENTS[name].split()
     if method is not None:
-        key = "encoder" if recipe == "representations" else "bonus"
+        key = _METHOD_KEYS.get(recipe, "bonus")
         name, overrides = f"{name}_{method}", [*overrides, f"{key}={method}"]
     label = f"{name}_seed{seed}"
-    folder = records.ROOT / "runs" / "benchmarks" / f"{label}_{time.strftime('%Y%m%d_%H%M%S')}"
-    command = [sys.executable, "-m", f"trl_explore.recipes.{recipe}", *overrides]
+    folder = _RUNS / f"{label}_{time.strftime('%Y%m%d_%H%M%S')}"
+    command = [sys.executable, "-m", f"trl_explore.recipes.{recipe}"]
+    command += [_with_source(override, seed) for override in overrides]
     with tempfile.TemporaryDirectory() as scratch:
         # Inductor keeps its precompiled headers under TMPDIR, apart from its cache.
         cold = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TMPDIR": scratch}
@@ -79,6 +111,7 @@ def run(name: str, seed: int, *, method: str | None, alone: bool) -> None:
         "process_seconds": seconds if alone else None,
         "summary": json.loads((folder / "summary.json").read_text()),
         "training_return": training_curve(folder),
+        **logged(folder, ("score_",)),
     }
     records.save(f"learning/{label}", figures)
 
@@ -88,7 +121,12 @@ def main() -> None:
     parser.add_argument("experiment", choices=EXPERIMENTS)
     parser.add_argument("--seed", type=int, nargs="+", default=[3])
     parser.add_argument(
-        "--bonus", "--encoder", nargs="+", default=[None], help="in place of the default"
+        "--method",
+        "--bonus",
+        "--encoder",
+        nargs="+",
+        default=[None],
+        help="a bonus, encoder or variant, in place of the default",
     )
     parser.add_argument(
         "--alone",
@@ -96,7 +134,7 @@ def main() -> None:
         help="nothing else is running: use all cores, compile from cold, and record the time",
     )
     options = parser.parse_args()
-    for method in options.bonus:
+    for method in options.method:
         for seed in options.seed:
             run(options.experiment, seed, method=method, alone=options.alone)
 

@@ -109,16 +109,16 @@ def ppo(device: str) -> dict[str, Any]:
 
 
 def dqn(device: str) -> dict[str, Any]:
-    """One turn is that of the DQN recipe's default run: 64 frames of CartPole and their updates."""
-    ours = ["ours_recipe", "40", "dqn", f"device={device}", "total_frames=1e8"]
+    """One turn is that of the DQN recipe's default run: 128 frames of CartPole and their updates."""
+    ours = ["ours_recipe", "30", "dqn", f"device={device}", "total_frames=1e8"]
     ours += ["checkpoint_every=1e8"]
     contenders = {
         "eager, uniform": [*ours, "replay.alpha=0", "compile=false"],
         "compiled, uniform": [*ours, "replay.alpha=0"],
         "compiled, prioritized": ours,
-        "stable-baselines3": ["sb3_dqn", "40", device],
+        "stable-baselines3": ["sb3_dqn", "30", device],
     }
-    return {"frames_per_turn": 64, "contenders": race(contenders, bursts=7)}
+    return {"frames_per_turn": 128, "contenders": race(contenders, bursts=7)}
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from tensordict.nn import TensorDictModule
 from torch import nn
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, InitTracker
 from trl_explore.recipes.configs.representations import RepresentationsConfig as Config
 from trl_explore.recipes.encoder_parts import (
     draw_batch,
@@ -67,6 +67,7 @@ def train(cfg: Config) -> dict[str, Any]:
         state = {"optimizer": optimizer, "replay": buffer}
 
     # The collector and the run's folder.
+    env = env.append_transform(InitTracker())  # Tells replay of episodes that a resume restarts.
     collector = make_collector(env, random_policy(env), learner.steps_per_turn, cfg.total_frames)
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 

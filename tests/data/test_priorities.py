@@ -93,3 +93,14 @@ def test_torchrls_private_hooks_still_carry_the_generator_and_the_transforms():
     assert torch.equal(*draws) and draws[0].min() < 0
     assert buffer.prioritized_sampler is buffer.sampler
     assert buffer.write_count == 400
+
+
+def test_stratified_draws_take_each_slot_within_one_or_two_of_its_share():
+    from trl_explore.data.priority_table import PriorityTable
+
+    table = PriorityTable(50, torch.device("cpu"))
+    table.set(torch.arange(50), (torch.rand(50, dtype=torch.float64) - 0.4).relu())
+    for _ in range(20):
+        counts = table.draw(500, None, stratified=True).bincount(minlength=len(table.mass))
+        assert (counts - 500 * table.mass / table.mass.sum()).abs().max() < 2
+        assert counts[table.mass == 0].sum() == 0

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from trl_explore.recipes import parts
 from trl_explore.recipes.catalog import recipe_module
 from trl_explore.recipes.launch import load_config
 
-from trl_explore.runs import Run
+from trl_explore.runs import Accelerator, Run
 
 R2D2 = "r2d2_curiosity"
 ROOT = Path(__file__).parents[2]
@@ -72,3 +73,18 @@ def killed_at(frames):
 
     with after_each_turn(kill), pytest.raises(Killed):
         yield
+
+
+def compiled_run(folder, *overrides, backend="aot_eager", **options):
+    """Return a compiled run's summary, and the number of graphs that it took."""
+    made = []
+
+    def accelerator(*arguments, **settings):
+        made.append(Accelerator(*arguments, **settings, backend=backend))
+        return made[-1]
+
+    torch._dynamo.utils.counters.clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(parts, "Accelerator", accelerator)
+        summary = run(folder, "compile=true", *overrides, **options)
+    return summary, made[0].update_graphs + torch._dynamo.utils.counters["stats"]["unique_graphs"]

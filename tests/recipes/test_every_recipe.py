@@ -12,11 +12,14 @@ from trl_explore.recipes.launch import load_config
 from tests.recipes.driving import killed_at, resume, rows, run, same_weights, weights
 
 OFTEN = ("checkpoint_every=48", "report_every=80")
+PIXELS = "env=gym env.id=tests.toy_envs:Pixels-v0"
+# Envs whose simulators can be saved, for the recipes that do not take the usual three.
+ENVS = {"curl_dqn": ["env=catch", PIXELS], "multitask_dqn": ["env=gym", PIXELS]}
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize(
-    "env", ["env=labyrinth", "env=gym", "env=gym env.id=tests.toy_envs:Pixels-v0"]
+    ("recipe", "env"),
+    [(x, env) for x in RECIPES for env in ENVS.get(x, ["env=labyrinth", "env=gym", PIXELS])],
 )
 def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, recipe, env, capsys):
     whole, broken = tmp_path / "whole", tmp_path / "broken"

@@ -2,13 +2,21 @@ import functools
 
 import pytest
 import torch
-from trl_explore.recipes import load_agent, parts, ppo_bonus
+from trl_explore.recipes import load_agent, ppo_bonus
 from trl_explore.recipes.configs.bonus import BONUSES
 from trl_explore.recipes.launch import load_config
 
 from tests.recipes import driving
-from tests.recipes.driving import after_each_turn, killed_at, resume, rows, same_weights, weights
-from trl_explore.runs import Accelerator, Optimizer, SettingError
+from tests.recipes.driving import (
+    after_each_turn,
+    compiled_run,
+    killed_at,
+    resume,
+    rows,
+    same_weights,
+    weights,
+)
+from trl_explore.runs import Optimizer, SettingError
 
 run = functools.partial(driving.run, recipe="ppo_bonus")
 QUIETLY = ("report_every=1e6", "checkpoint_every=1e6")
@@ -68,11 +76,9 @@ def test_episodic_memory_survives_a_resume(tmp_path, recipe, overrides, capsys):
         "env=atari env.id=Pong bonus=rnd bonus.normalizer=return bonus.plus={lwm:1} bf16=true",
     ],
 )
-def test_the_update_is_one_graph_that_never_recompiles(tmp_path, monkeypatch, overrides):
-    monkeypatch.setattr(parts, "Accelerator", functools.partial(Accelerator, backend="aot_eager"))
-    torch._dynamo.utils.counters.clear()
-    assert run(tmp_path, "compile=true", *overrides.split())["updates"] == 48
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
+def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
+    summary, graphs = compiled_run(tmp_path, *overrides.split(), recipe="ppo_bonus")
+    assert (summary["updates"], graphs) == (48, 1)
 
 
 @pytest.mark.parametrize("heads", [1, 2])

@@ -1,5 +1,4 @@
 import csv
-import functools
 import json
 import subprocess
 import sys
@@ -9,13 +8,12 @@ import pytest
 import torch
 import yaml
 from PIL import Image
-from trl_explore.recipes import parts
 from trl_explore.recipes.launch import load_config
 from trl_explore.recipes.r2d2_curiosity import NAME
 
-from tests.recipes.driving import run, weights
+from tests.recipes.driving import compiled_run, run, weights
 from trl_explore.objectives import R2D2Loss
-from trl_explore.runs import Accelerator, SettingError
+from trl_explore.runs import SettingError
 
 SCRIPT = Path(__file__).parents[2] / "recipes" / f"{NAME}.py"
 
@@ -69,14 +67,11 @@ def test_the_script_leaves_every_file(tmp_path):
         "env=gym env.id=tests.toy_envs:Recall-v0",
     ],
 )
-def test_the_update_is_one_graph_that_never_recompiles(tmp_path, monkeypatch, overrides):
-    monkeypatch.setattr(parts, "Accelerator", functools.partial(Accelerator, backend="aot_eager"))
-    torch._dynamo.utils.counters.clear()
-    summary = run(tmp_path, "compile=true", *overrides.split())
+def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
+    summary, graphs = compiled_run(tmp_path, *overrides.split())
     trains_encoder = "loss_wmse" in (tmp_path / "metrics.csv").read_text()
     assert trains_encoder == ("Breakout" in overrides or "ALE/" in overrides)
     scores_steps = "bonus=none" not in overrides
-    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
     assert graphs == 1 + trains_encoder + scores_steps
     assert summary["updates"] >= 9
     assert all(value.isfinite().all() for value in weights(tmp_path).values())

@@ -3,15 +3,14 @@ import json
 import shutil
 
 import pytest
-import torch
-from trl_explore.recipes import load_agent, parts
+from trl_explore.recipes import load_agent
 from trl_explore.recipes.configs.encoder import ENCODERS
 from trl_explore.recipes.launch import load_config
 
 from tests.recipes import driving
-from tests.recipes.driving import killed_at, resume, rows, same_weights, weights
+from tests.recipes.driving import compiled_run, killed_at, resume, rows, same_weights, weights
 from trl_explore.envs import RAM_LABELS
-from trl_explore.runs import Accelerator, SettingError
+from trl_explore.runs import SettingError
 
 run = functools.partial(driving.run, recipe="representations")
 PIXELS = ("env=gym", "env.id=tests.toy_envs:Pixels-v0")
@@ -42,10 +41,8 @@ def test_each_encoder_is_one_graph_resumes_exactly_and_loads(tmp_path, monkeypat
     assert steps["embedding"].shape[-1] == (4 if encoder == "iic" else 8)
     assert ("context" in steps) == (encoder == "cpc")
 
-    monkeypatch.setattr(parts, "Accelerator", functools.partial(Accelerator, backend="aot_eager"))
-    torch._dynamo.utils.counters.clear()
-    summary = run(tmp_path / "compiled", *options, "compile=true")
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == (encoder != "random")
+    summary, graphs = compiled_run(tmp_path / "compiled", *options, recipe="representations")
+    assert graphs == (encoder != "random")
     assert summary["updates"] == (0 if encoder == "random" else 9) and "probe_f1" not in summary
     assert (tmp_path / "compiled" / "embedding.png").exists()
 

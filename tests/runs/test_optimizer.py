@@ -17,11 +17,11 @@ def test_each_network_is_clipped_on_its_own_as_torch_would(cap):
     networks, inputs = [nn.Linear(3, 2), nn.Linear(3, 5)], torch.randn(4, 3)
     twins = copy.deepcopy(networks)
     optimizer = Optimizer(dict.fromkeys(networks, 0.1), eps=1e-8, max_grad_norm=cap)
-    optimizer.minimize(sum(network(inputs).square().sum() for network in networks))
-    for network, twin in zip(networks, twins, strict=True):
+    gradients = optimizer.gradients(sum(network(inputs).square().sum() for network in networks))
+    for twin in twins:
         twin(inputs).square().sum().backward()
         nn.utils.clip_grad_norm_(twin.parameters(), cap)
-        assert_close([x.grad for x in network.parameters()], [x.grad for x in twin.parameters()])
+    assert_close(gradients, [x.grad for twin in twins for x in twin.parameters()])
 
 
 def test_polyak_moves_the_target_as_soft_update_does():
@@ -37,3 +37,29 @@ def test_polyak_moves_the_target_as_soft_update_does():
     assert_close(ours.target_network_params.to_dict(), stock.target_network_params.to_dict())
     with pytest.raises(AssertionError):
         assert_close(ours.target_network_params.to_dict(), before)
+
+
+@pytest.mark.parametrize(
+    ("kind", "stock"),
+    [
+        ("adam", lambda x: torch.optim.Adam(x, 0.1, eps=1e-3, weight_decay=0.01)),
+        ("sgd", lambda x: torch.optim.SGD(x, 0.1, weight_decay=0.01)),
+        ("adadelta", lambda x: torch.optim.Adadelta(x, 0.1, eps=1e-3, weight_decay=0.01)),
+        ("rmsprop", lambda x: torch.optim.RMSprop(x, 0.1, 0.95, 1e-3, 0.01)),
+        (
+            "rmsprop_centered",
+            lambda x: torch.optim.RMSprop(x, 0.1, 0.95, 1e-3, 0.01, centered=True),
+        ),
+    ],
+)
+def test_each_kind_steps_as_torchs_own(kind, stock):
+    ours = torch.nn.Conv2d(2, 3, 2).to(memory_format=torch.channels_last)
+    theirs = copy.deepcopy(ours).to(memory_format=torch.contiguous_format)
+    optimizer = Optimizer({ours: 0.1}, eps=1e-3, kind=kind, weight_decay=0.01)
+    reference = stock(theirs.parameters())
+    for images in torch.randn(4, 5, 2, 3, 3):
+        optimizer.minimize(ours(images).square().mean())
+        reference.zero_grad()
+        theirs(images).square().mean().backward()
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

@@ -81,7 +81,9 @@ class NStepDQNLoss(DQNLoss):
         self.windows = ReducingLoss(reduction)
 
     def _forward_value_estimator_keys(self, **keys: NestedKey) -> None:
-        """``set_keys`` names the batch's keys. The transitions made from it keep the usual ones."""
+        """``set_keys`` calls this. The estimator sees transitions with the usual names."""
+        choice = self.value_network[1]
+        choice.out_keys = [self.tensor_keys.action, *choice.out_keys[1:]]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys

@@ -12,6 +12,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 Flat = Callable[..., Sequence[Tensor]]
 
@@ -40,9 +43,24 @@ def record(function: Flat, examples: Sequence[Tensor]) -> fx.GraphModule:
     """Return the operators that ``function`` would run, found without running them."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    trace = make_fx(lambda *x: list(function(*x)), tracing_mode="fake", _allow_non_fake_inputs=True)
+    def traced(*tensors: Tensor) -> list[Tensor]:
+        with _StandIns():
+            return list(function(*tensors))
+
     with _as_compiling():
-        return trace(*examples)
+        return make_fx(traced, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+
+
+class _StandIns(TorchDispatchMode):
+    """Pass real tensors on as fake views. Fake mode would really do their sums and products."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def stand_in(value: Tensor) -> Tensor:
+            return value if isinstance(value, FakeTensor) else torch.ops.aten.alias.default(value)
+
+        if op is not torch.ops.aten.lift_fresh.default:
+            args, kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
+        return op(*args, **(kwargs or {}))
 
 
 @contextmanager

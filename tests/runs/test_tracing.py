@@ -1,0 +1,26 @@
+import pytest
+import torch
+
+from trl_explore.runs.tracing import compile_flat
+
+
+def test_compiling_runs_nothing_and_each_call_reads_and_changes_the_tensors_it_holds():
+    weight, calls = torch.nn.Parameter(torch.tensor([2.0])), torch.zeros(1)
+
+    def step(x):
+        calls.add_(1)
+        return [*torch.autograd.grad((weight**2 * x).sum(), weight), weight.data * calls]
+
+    compiled = compile_flat(step, [torch.ones(3)], "aot_eager")
+    assert calls == 0
+    assert [x.item() for x in compiled(torch.ones(3))] == [12, 2]
+    weight.data.fill_(3)
+    assert [x.item() for x in compiled(2 * torch.ones(3))] == [36, 6] and calls == 2
+    assert not torch.compiler.is_compiling()
+
+
+def test_a_branch_on_a_tensors_value_is_an_error_and_not_fixed_silently():
+    held = torch.ones(())
+    for step in (lambda x: [x + 1 if x.sum() > 0 else x], lambda x: [x + 1 if held > 0 else x]):
+        with pytest.raises(Exception, match=r"data-dependent|DataDependent"):
+            compile_flat(step, [torch.ones(3)], "aot_eager")
