@@ -109,7 +109,7 @@ def ppo(device: str) -> dict[str, Any]:
 
 
 def dqn(device: str) -> dict[str, Any]:
-    """One turn is that of the DQN recipe's default run: 128 frames of CartPole and their updates."""
+    """One turn is the DQN recipe's default: 128 frames of CartPole and their updates."""
     ours = ["ours_recipe", "30", "dqn", f"device={device}", "total_frames=1e8"]
     ours += ["checkpoint_every=1e8"]
     contenders = {

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 from torch import nn
-from torchrl.envs import Compose, EnvBase, InitTracker
+from torchrl.envs import Compose, EnvBase
 from trl_explore.recipes import dqn_parts as parts
 from trl_explore.recipes.bonus_parts import make_mix
 from trl_explore.recipes.configs.curl import VARIANTS
@@ -30,6 +30,7 @@ from trl_explore.objectives.curl import shift_and_brighten
 from trl_explore.runs import Agent, Pace, Run, SettingError
 from trl_explore.runs.optimizer import Polyak
 from trl_explore.transforms import RandomIntensity, RandomShift
+from trl_explore.transforms.starts import EpisodeStarts
 
 NAME = "curl_dqn"
 
@@ -68,7 +69,7 @@ def train(cfg: Config) -> dict[str, Any]:
         update_encoder = fast.update(contrast, state["curl_optimizer"], curl_loss.after_update)
 
     # Replay, the collector and the run's folder.
-    env = env.append_transform(InitTracker())
+    env = env.append_transform(EpisodeStarts())
     buffer, actor = parts.make_buffer(cfg, env), parts.make_actor(cfg, network, env)
     collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import nn
-from torchrl.envs import EnvBase, InitTracker
+from torchrl.envs import EnvBase
 from trl_explore.recipes import dqn_parts as parts
 from trl_explore.recipes.bonus_parts import (
     bonus_losses_and_rates,
@@ -30,6 +30,7 @@ from trl_explore.recipes.parts import init_networks, make_collector, make_env, s
 from trl_explore.modules import QActor
 from trl_explore.runs import Agent, Optimizer, Pace, Run
 from trl_explore.runs.optimizer import Polyak
+from trl_explore.transforms.starts import EpisodeStarts
 
 NAME = "dqn"
 
@@ -68,7 +69,7 @@ def train(cfg: Config) -> dict[str, Any]:
         update_bonuses = fast.update(bonus_objective, state["bonus_optimizer"])
 
     # Replay, the collector and the run's folder.
-    env = env.append_transform(InitTracker())
+    env = env.append_transform(EpisodeStarts())
     buffer, actor = parts.make_buffer(cfg, env, bonuses), parts.make_actor(cfg, network, env)
     collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)

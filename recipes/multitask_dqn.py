@@ -15,7 +15,6 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 from torch import nn
-from torchrl.envs import InitTracker
 from trl_explore.recipes import dqn_parts as parts
 from trl_explore.recipes.bonus_parts import make_mix
 from trl_explore.recipes.configs.multitask import MultiTaskConfig as Config
@@ -33,6 +32,7 @@ from trl_explore.recipes.parts import init_networks, make_collector, set_up
 from trl_explore.runs import Pace, Run
 from trl_explore.runs.optimizer import Polyak
 from trl_explore.runs.states import StateGroup
+from trl_explore.transforms.starts import EpisodeStarts
 
 NAME = "multitask_dqn"
 
@@ -62,7 +62,7 @@ def train(cfg: Config) -> dict[str, Any]:
     update, target = fast.update(objective, optimizer), Polyak(q_loss, learner.tau)
 
     # Each task's replay, the collector and the run's folder.
-    env = env.append_transform(InitTracker())
+    env = env.append_transform(EpisodeStarts())
     buffers = [parts.make_buffer(cfg, env, stratified=cfg.replay.alpha > 0) for _ in tasks]
     actor = parts.make_actor(cfg, network, env)
     collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from tensordict.nn import TensorDictModule
 from torch import nn
-from torchrl.envs import EnvBase, InitTracker
+from torchrl.envs import EnvBase
 from trl_explore.recipes.configs.representations import RepresentationsConfig as Config
 from trl_explore.recipes.encoder_parts import (
     draw_batch,
@@ -35,6 +35,7 @@ from trl_explore.recipes.probing import assess, label_sources
 
 from trl_explore.runs import Agent, Optimizer, Pace, Run
 from trl_explore.transforms import CPCTransform, EmbeddingTransform
+from trl_explore.transforms.starts import EpisodeStarts
 
 NAME = "representations"
 
@@ -67,7 +68,7 @@ def train(cfg: Config) -> dict[str, Any]:
         state = {"optimizer": optimizer, "replay": buffer}
 
     # The collector and the run's folder.
-    env = env.append_transform(InitTracker())  # Tells replay of episodes that a resume restarts.
+    env = env.append_transform(EpisodeStarts())  # Tells replay of episodes that a resume restarts.
     collector = make_collector(env, random_policy(env), learner.steps_per_turn, cfg.total_frames)
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 

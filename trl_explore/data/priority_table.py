@@ -26,7 +26,7 @@ class PriorityTable:
         if len(rows) > self.width:
             rows = rows.unique()
         # Summed afresh, so that no rounding error builds up and an empty row is exactly zero.
-        self.row_sums[rows] = self.mass.view(self.width, -1)[rows].sum(1)
+        self.row_sums[rows] = self.mass.view(self.width, -1).index_select(0, rows).sum(1)
 
     def draw(
         self, count: int, generator: torch.Generator | None, *, stratified: bool = False
@@ -46,6 +46,6 @@ class PriorityTable:
         if stratified:
             above = (totals[rows] - for_row * totals[-1]) / self.row_sums[rows]
             for_slot = (1 - above).clamp(0, _BELOW_ONE)
-        totals = self.mass.view(self.width, -1)[rows].cumsum(1)
+        totals = self.mass.view(self.width, -1).index_select(0, rows).cumsum(1)
         columns = torch.searchsorted(totals, for_slot.unsqueeze(1) * totals[:, -1:], right=True)
         return rows * self.width + columns.squeeze(1)

@@ -1,5 +1,6 @@
 """Prioritized draws over the live windows of a storage."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -68,13 +69,20 @@ class WindowSampler(SavedAsStateDict, Sampler):
         priority = torch.as_tensor(priority).detach().to(self.device, torch.float64).reshape(-1)
         if len(priority) not in (1, len(index)):
             raise ValueError(f"Got {len(priority)} priorities for {len(index)} windows.")
-        if not (priority.isfinite() & (priority >= 0)).all():
+        if not len(index):
+            return
+        (least, most), (oldest, newest) = (
+            [x.item() for x in y.aminmax()] for y in (priority, index)
+        )
+        if not 0 <= least <= most < math.inf:
             raise ValueError("Priorities must be finite and not negative. None was changed.")
-        # A window that has been overwritten since it was drawn must not pass on its priority.
-        is_live = (index >= self.live.start) & (index < self.live.stop)
-        mass = ((priority + self.eps) ** self.alpha).expand(len(index))[is_live]
+        mass = ((priority + self.eps) ** self.alpha).expand(len(index))
+        if oldest < self.live.start or newest >= self.live.stop:
+            # A window that has been overwritten since it was drawn must not pass on its priority.
+            is_live = (index >= self.live.start) & (index < self.live.stop)
+            index, mass = index[is_live], mass[is_live]
         if len(mass):
-            self.table.set(index[is_live] % self.size, mass)
+            self.table.set(index % self.size, mass)
             self.max_mass = self.max_mass.maximum(mass.max())
 
     def state_dict(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from trl_explore.envs.batched import BatchedEnv
@@ -101,7 +101,7 @@ class GymVectorEnv(BatchedEnv):
         self._pending_seed: int | None = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2)
 
     def _tensor(self, array: Any, dtype: torch.dtype) -> Tensor:
-        return torch.tensor(array, dtype=dtype, device=self.device)
+        return torch.from_numpy(np.array(array)).to(self.device, dtype)
 
     def _reset_simulators(self, rows: np.ndarray) -> dict[str, Any]:
         """Reset the envs in ``rows``, and return Gymnasium's info."""
@@ -152,12 +152,13 @@ class GymVectorEnv(BatchedEnv):
     def _pack(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any
     ) -> TensorDictBase:
-        return self._transition(
-            self._tensor(observation, self._dtype),
-            self._tensor(reward, torch.float32),
-            self._tensor(terminated, torch.bool),
-            self._tensor(truncated, torch.bool),
-        )
+        # Shaped in NumPy, whose small operations cost a fifth of torch's.
+        flags = np.array([terminated, truncated, terminated | truncated], dtype=bool)[..., None]
+        arrays = dict(zip(("terminated", "truncated", "done"), flags, strict=True))
+        arrays["reward"] = np.array(reward, dtype=np.float32)[:, None]
+        values = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        values["observation"] = self._tensor(observation, self._dtype)
+        return TensorDict(values, self.batch_size, self.device)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         return self._pack(*self._step_simulators(tensordict)[:4])

@@ -78,12 +78,13 @@ class Accelerator:
             losses = [value for key, value in results.items() if key.startswith("loss_")]
             return optimizer.gradients(torch.stack(losses).sum()), results.detach()
 
-        graphs: dict[tuple, _UpdateGraph] = {}
+        graphs: dict[frozenset, _UpdateGraph] = {}
 
         def step(batch: TensorDictBase) -> TensorDictBase:
             if self.compiles:
-                tensors = dict(batch.items(True, True))
-                if (kind := (batch.shape, frozenset(tensors))) not in graphs:
+                tensors = _leaves(batch)
+                kind = frozenset((key, x.shape, x.dtype) for key, x in tensors.items())
+                if kind not in graphs:
                     graphs[kind] = _UpdateGraph(differentiate, batch, self.backend)
                     self.update_graphs += 1
                 gradients, results = graphs[kind](tensors)
@@ -150,7 +151,7 @@ class _UpdateGraph:
     """``differentiate``, compiled for batches with the keys and shapes of one."""
 
     def __init__(self, differentiate: Callable, batch: TensorDictBase, backend: str) -> None:
-        self.keys = sorted(batch.keys(True, True), key=str)
+        self.keys = sorted(_leaves(batch))
         self.names: list[str] = []
         self.has_gradient: list[bool] = []
 
@@ -166,9 +167,19 @@ class _UpdateGraph:
         self.compiled = compile_flat(flat, examples, backend)
 
     def __call__(self, tensors: dict[Any, Tensor]) -> tuple[Gradients, TensorDictBase]:
-        outputs = iter(self.compiled(*[tensors[key].contiguous() for key in self.keys]))
+        outputs = iter(self.compiled(*[tensors[key] for key in self.keys]))
         results = TensorDict({name: next(outputs) for name in self.names}, batch_size=[])
         return [next(outputs) if has else None for has in self.has_gradient], results
+
+
+def _leaves(batch: TensorDictBase, prefix: tuple[str, ...] = ()) -> dict[tuple[str, ...], Tensor]:
+    leaves = {}
+    for key, value in batch.items():
+        if isinstance(value, Tensor):
+            leaves[*prefix, key] = value
+        else:
+            leaves |= _leaves(value, (*prefix, key))
+    return leaves
 
 
 def missing_build_tool() -> str | None:

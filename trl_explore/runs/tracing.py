@@ -20,21 +20,25 @@ Flat = Callable[..., Sequence[Tensor]]
 
 
 def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Flat:
-    """Return ``function`` of tensors shaped as ``examples``, compiled. It does not run here.
+    """Return ``function`` compiled, without running it.
 
+    The caller must give it tensors of the shapes and dtypes of ``examples``, which are contiguous.
     As in a CUDA graph, Python values and branches are fixed from now on, and every other tensor
     that it touches is read or changed in place at each call. Reading a tensor's value is an error.
     """
     from torch._dynamo import lookup_backend
+    from torch._inductor import config
 
     graph = record(function, examples)
+    used = _drop_unused_arguments(graph)
     held = _lift_constants(graph)
-    with torch.no_grad():
-        compiled = lookup_backend(backend)(graph, [*examples, *held])
+    # Checking each intermediate tensor's size would take a sixth of a small step.
+    with torch.no_grad(), config.patch(size_asserts=False):
+        compiled = lookup_backend(backend)(graph, [*(examples[i] for i in used), *held])
 
     def call(*tensors: Tensor) -> Sequence[Tensor]:
         with torch.no_grad():
-            return compiled(*tensors, *held)
+            return compiled(*[tensors[i].contiguous() for i in used], *held)
 
     return call
 
@@ -71,6 +75,16 @@ def _as_compiling() -> Iterator[None]:
         yield
     finally:
         torch.compiler._is_compiling_flag = before
+
+
+def _drop_unused_arguments(module: fx.GraphModule) -> list[int]:
+    """Return the places of those that remain."""
+    arguments = [node for node in module.graph.nodes if node.op == "placeholder"]
+    used = [place for place, node in enumerate(arguments) if node.users]
+    for node in arguments:
+        if not node.users:
+            module.graph.erase_node(node)
+    return used
 
 
 def _lift_constants(module: fx.GraphModule) -> list[Tensor]:

@@ -1,4 +1,4 @@
-# The setting of D'Eramo et al., for half as long: 25,000 steps of each of three tasks.
+# The setting of D'Eramo et al., at preset=paper. The default is half as long.
 total_frames: "${by:${preset.name},{paper:1.5e5},7.5e4}"
 report_every: ${score.every}
 env:
@@ -8,5 +8,6 @@ env:
 eval: {episodes: 48, epsilon: 0.0}
 actor: {steps_per_turn: "${by:${preset.name},{paper:1},4}"}
 replay: {capacity: 5000, warmup_frames: 100, batch_size: 100, alpha: 0}
-learner: {double: false}
+# With the paper's one-step targets, MountainCar is still unsolved after 25,000 steps.
+learner: {double: false, n_step: "${by:${preset.name},{paper:1},4}"}
 score: {every: "${by:${preset.name},{paper:3000},7500}"}
