@@ -27,6 +27,7 @@ _KINDS: dict[str, tuple[Any, str, tuple[str, ...]]] = {
     "e3b": (transforms.E3BReward, "std", ("ridge",)),
     "disagreement": (transforms.DisagreementReward, "std", ("members",)),
     "cpc": (transforms.CPCReward, "std", ()),
+    "ode": (transforms.LatentODEReward, "std", ()),
     "count": (
         transforms.EpisodicCountReward,
         "none",
@@ -68,6 +69,10 @@ def make_bonuses(
             own["hidden_size"] = cfg.hidden_size
             if name == "lwm":
                 own["encoder"] = _lwm_encoder(cfg, env, layers, lwm_size, lwm_encoder)
+            elif name == "ode":
+                with blame("encoder.layers"):
+                    spec = env.full_observation_spec_unbatched["observation"]
+                    own["encoder"] = default_encoder(spec, cfg.embedding_size, layers)
             else:
                 own["encoder"] = _own_encoder(cfg, env, layers).requires_grad_(
                     name != "disagreement"

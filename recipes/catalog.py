@@ -10,6 +10,8 @@ RECIPES = {
     "dqn": "prioritized double DQN with any bonus",
     "curl_dqn": "DQN from pixels, with CURL and augmentation",
     "multitask_dqn": "one DQN for several tasks, with a shared middle",
+    "latent_ode": "a continuous-time world model, and a policy learned inside it",
+    "latent_ode_mpc": "planning with a continuous-time world model, on continuous control",
 }
 
 

@@ -100,6 +100,8 @@ def make_buffer(
     example["is_init"].fill_(True)
     for scorer in make_scorers(bonuses):
         scorer.follow(example)
+    # A step's own length, where there is one, sets its discount.
+    step_keys = ["action", ("next", "reward"), *([("next", "elapsed")] * ("elapsed" in example))]
     return make_replay(
         cfg,
         env,
@@ -110,7 +112,7 @@ def make_buffer(
         alpha=replay.alpha,
         eps=replay.eps,
         state_keys=[key for bonus in bonuses for key in bonus.state_keys],
-        step_keys=["action", ("next", "reward"), *(k for x in bonuses for k in x.step_keys)],
+        step_keys=[*step_keys, *(k for x in bonuses for k in x.step_keys)],
         **options,
     )
 

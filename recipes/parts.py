@@ -17,14 +17,24 @@ from torchrl.data import Categorical
 from torchrl.envs import CatFrames, EnvBase
 from trl_explore.recipes.configs.common import (
     AtariConfig,
-    GymConfig,
     LabyrinthConfig,
     MiniGridConfig,
     RunConfig,
 )
 
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.envs import Atari, Catch, GymVectorEnv, Labyrinth, MiniGrid, SocialRoom
+from trl_explore.envs import (
+    Atari,
+    Catch,
+    GymVectorEnv,
+    HIVTreatment,
+    Labyrinth,
+    MiniGrid,
+    SocialRoom,
+    TimedAcrobot,
+    TimedGymEnv,
+    WindyGrid,
+)
 from trl_explore.modules import ConvEncoder
 from trl_explore.runs import Accelerator, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
@@ -34,6 +44,7 @@ from trl_explore.runs.resources import check_replay_fits, choose_device, keep_fr
 from trl_explore.runs.weights import warm_start
 
 _LONGEST_EPISODE = 27_000  # Half an hour of Atari.
+_TIMED = {"hiv": HIVTreatment, "windy": WindyGrid, "acrobot": TimedAcrobot}
 
 
 @contextmanager
@@ -72,11 +83,12 @@ def make_env(
     for_eval: bool = False,
     joint_actions: bool = True,
     ram: bool = False,
+    timed: bool = False,
 ) -> EnvBase:
     """Return the training env, or one with the evaluation's time limit and number of copies."""
     env: Any = cfg.env
     max_steps = cfg.eval.max_steps if for_eval else env.max_steps
-    most_at_once = env.num_envs if isinstance(env, AtariConfig | GymConfig) else 1024
+    most_at_once = env.num_envs if env.name in ("atari", "gym", "mujoco") else 1024
     num_envs = min(cfg.eval.episodes, most_at_once) if for_eval else env.num_envs
     if isinstance(env, LabyrinthConfig):
         return Labyrinth(env.size, num_envs, max_steps=max_steps or 1000, device=device)
@@ -84,16 +96,19 @@ def make_env(
         return Catch(num_envs, device=device)
     if env.name == "social":
         return SocialRoom(num_envs, max_steps=max_steps or 40, device=device)
+    if env.name in _TIMED:
+        own = {key: getattr(env, key) for key in ("partial", "perturbation") if hasattr(env, key)}
+        return _TIMED[env.name](num_envs, max_steps=max_steps, device=device, **own)
     with blame(f"env.id={env.id}"):
         if isinstance(env, MiniGridConfig) and ":" not in env.id:
             return MiniGrid(env.id, num_envs, max_steps=max_steps, device=device)
         if not isinstance(env, AtariConfig):
-            return GymVectorEnv.from_id(
-                env.id,
+            return (TimedGymEnv if timed else GymVectorEnv).from_id(
+                f"trl_explore.envs.mujoco:Timed{env.id}-v0" if env.name == "mujoco" else env.id,
                 num_envs,
                 max_steps=max_steps,
                 fallback_max_steps=_LONGEST_EPISODE if for_eval else None,
-                render=for_eval,
+                render=for_eval and env.name != "mujoco",  # Its renderer needs a display.
                 joint_actions=joint_actions,
                 device=device,
             )

@@ -18,6 +18,7 @@ BONUSES = (
     "e3b",
     "disagreement",
     "cpc",
+    "ode",
     "count",
     "influence",
 )

@@ -57,6 +57,23 @@ class CatchConfig(EnvConfig):
 
 
 @dataclass
+class HIVConfig(EnvConfig):
+    name: str = "hiv"
+    partial: bool = setting(False, "hide the counts of infected cells")
+    perturbation: float = setting(0.0, "how far patients differ, as a share", low=0, high=0.9)
+
+
+@dataclass
+class MuJoCoConfig(EnvConfig):
+    name: str = "mujoco"
+    id: str = setting("Hopper", "the task", choices=("HalfCheetah", "Swimmer", "Hopper"))
+
+
+# The tasks with irregular gaps and discrete actions.
+TIMED_ENVS = {"hiv": HIVConfig(), "windy": EnvConfig("windy"), "acrobot": EnvConfig("acrobot")}
+
+
+@dataclass
 class StorageConfig:
     """What every ``replay.*`` has."""
 

@@ -7,6 +7,7 @@ from omegaconf import MISSING
 from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
 from trl_explore.recipes.configs.common import (
     NATURE_CNN,
+    TIMED_ENVS,
     CatchConfig,
     EpsilonEvalConfig,
     RunConfig,
@@ -101,7 +102,9 @@ class BonusLayersConfig:
 @dataclass
 class DQNConfig(QLearningConfig):
     GROUPS: ClassVar[dict[str, dict[str, Any]]] = RunConfig.GROUPS | {
-        "env": RunConfig.GROUPS["env"] | {"catch": CatchConfig()},
+        "env": RunConfig.GROUPS["env"]
+        | {"catch": CatchConfig()}
+        | {name: TIMED_ENVS[name] for name in ("windy", "acrobot")},
         "bonus": {
             name: ReplayedBonusConfig(name) for name in (*BONUSES, "none") if name != "influence"
         },

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from trl_explore.modules import ResetGRU, scan_kernel
+from trl_explore.modules import ResetGRU, native, scan_kernel
 from trl_explore.runs.compiling import missing_build_tool
 
 
@@ -65,7 +65,7 @@ def test_huge_inputs_saturate_and_nan_is_not_hidden():
 
 def test_without_a_compiler_the_plain_loops_take_over(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr(scan_kernel, "_library", scan_kernel._library.__wrapped__)
+    monkeypatch.setattr(native, "library", native.library.__wrapped__)
     gru, inputs, state, starts = problem(dtype=torch.float32, size=16)
     assert not scan_kernel.serves(state)
     assert_close(gru.scan(inputs, state, starts), stepwise(gru, inputs, state, starts))

@@ -85,8 +85,7 @@ class Atari(GymVectorEnv):
         super().__init__(env, seed=seed, device=device)
         self.rom, self.episodic_life, self.max_steps = rom, episodic_life, max_steps
         self._lives, self._steps = np.zeros((2, num_envs), dtype=np.int32)
-        game_over = self._batched(game_over=Binary(1, dtype=torch.bool))
-        self.full_observation_spec = self.full_observation_spec.clone().update(game_over)
+        self._add_observations(game_over=Binary(1, dtype=torch.bool))
 
     def _reset_simulators(self, rows: np.ndarray) -> dict[str, Any]:
         info = super()._reset_simulators(rows)

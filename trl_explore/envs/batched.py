@@ -45,6 +45,11 @@ class BatchedEnv(EnvBase):
     def _batched(self, **specs: TensorSpec) -> Composite:
         return Composite(specs).expand(self.num_envs).to(self.device)
 
+    def _add_observations(self, **specs: TensorSpec) -> None:
+        self.full_observation_spec = self.full_observation_spec.clone().update(
+            self._batched(**specs)
+        )
+
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
         """Begin new episodes where ``rows`` is true, and return all envs' observations."""
         raise NotImplementedError

@@ -55,8 +55,7 @@ class TaskBatch(BatchedEnv):
         # Such as Atari's "game_over".
         self._extras = [key for key in first.keys() if all(key in x.keys() for x in others)]  # noqa: SIM118
         self._extras.remove("observation")
-        more = self._batched(task=Categorical(len(envs)), **{x: first[x] for x in self._extras})
-        self.full_observation_spec = self.full_observation_spec.clone().update(more)
+        self._add_observations(task=Categorical(len(envs)), **{x: first[x] for x in self._extras})
 
     def _merged(self, parts: list[Any], keys: list[str]) -> dict[str, Tensor]:
         columns = {key: [part[key] for part in parts] for key in ["observation", *keys]}

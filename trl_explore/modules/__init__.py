@@ -5,31 +5,57 @@ from trl_explore.modules.actor_critic import ActorCritic, PolicyActor
 from trl_explore.modules.actors import RecurrentQActor, epsilon_ladder
 from trl_explore.modules.clusters import ClusterEncoder
 from trl_explore.modules.cpc import CPCPredictor
+from trl_explore.modules.ddpg import ActionCritic, DeterministicPolicy, NoisyActor
 from trl_explore.modules.dqn import QActor, QNetwork
 from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseModel
 from trl_explore.modules.embeddings import GridEncoder, VectorEncoder, learned_encoder
 from trl_explore.modules.encoders import ActionEncoder, ConvEncoder, FlatEncoder, default_encoder
+from trl_explore.modules.flow import Flow, SolverError, TanhField
 from trl_explore.modules.multitask import MultiTaskQNetwork
 from trl_explore.modules.other_agent import OtherAgentModel
+from trl_explore.modules.planning import GapChooser, ShootingPlanner
 from trl_explore.modules.predictor import LatentPredictor
 from trl_explore.modules.q_network import RecurrentQNetwork
+from trl_explore.modules.rules import Rules
 from trl_explore.modules.scan import ResetGRU
+from trl_explore.modules.standardizer import StateEncoder
+from trl_explore.modules.timed_model import TimedModel
+from trl_explore.modules.timed_models import (
+    ODERNN,
+    VAERNN,
+    DecayRNN,
+    GapRNN,
+    LatentODE,
+    TimeBlindRNN,
+)
+from trl_explore.modules.timers import LearnedTimer, UniformTimer
 
 __all__ = [
+    "ODERNN",
+    "VAERNN",
+    "ActionCritic",
     "ActionEncoder",
     "ActorCritic",
     "CPCPredictor",
     "CategoricalHeads",
     "ClusterEncoder",
     "ConvEncoder",
+    "DecayRNN",
+    "DeterministicPolicy",
     "FlatEncoder",
+    "Flow",
     "ForwardEnsemble",
     "ForwardModel",
+    "GapChooser",
+    "GapRNN",
     "GaussianHead",
     "GridEncoder",
     "InverseModel",
+    "LatentODE",
     "LatentPredictor",
+    "LearnedTimer",
     "MultiTaskQNetwork",
+    "NoisyActor",
     "OtherAgentModel",
     "PolicyActor",
     "QActor",
@@ -37,6 +63,14 @@ __all__ = [
     "RecurrentQActor",
     "RecurrentQNetwork",
     "ResetGRU",
+    "Rules",
+    "ShootingPlanner",
+    "SolverError",
+    "StateEncoder",
+    "TanhField",
+    "TimeBlindRNN",
+    "TimedModel",
+    "UniformTimer",
     "VectorEncoder",
     "default_encoder",
     "epsilon_ladder",

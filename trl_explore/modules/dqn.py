@@ -34,8 +34,8 @@ class QNetwork(nn.Module):
             raise ValueError("Set `encoder.out_features` to the width of the encoder's output.")
         self.encoder, self.head = encoder, mlp(features, hidden_sizes, num_actions)
 
-    def forward(self, observation: Tensor) -> Tensor:
-        return self.head(self.encoder(observation)).float()
+    def forward(self, *state: Tensor) -> Tensor:
+        return self.head(self.encoder(*state)).float()
 
 
 class QActor(TensorDictModuleBase):

@@ -3,6 +3,7 @@
 from trl_explore.objectives.advantages import RewardStream, StreamGAE
 from trl_explore.objectives.cpc import CPCLoss
 from trl_explore.objectives.curl import CURLLoss
+from trl_explore.objectives.ddpg import NStepDDPGLoss
 from trl_explore.objectives.dqn import NStepDQNLoss
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.objectives.iic import IICLoss
@@ -11,6 +12,7 @@ from trl_explore.objectives.inverse_dynamics import InverseDynamicsLoss
 from trl_explore.objectives.ppo import MultiHeadPPOLoss
 from trl_explore.objectives.r2d2 import R2D2Loss
 from trl_explore.objectives.stdim import STDIMLoss
+from trl_explore.objectives.timed_model import TimedModelLoss, open_loop
 from trl_explore.objectives.wmse import WMSELoss
 
 __all__ = [
@@ -21,10 +23,13 @@ __all__ = [
     "IntrinsicLoss",
     "InverseDynamicsLoss",
     "MultiHeadPPOLoss",
+    "NStepDDPGLoss",
     "NStepDQNLoss",
     "R2D2Loss",
     "RewardStream",
     "STDIMLoss",
     "StreamGAE",
+    "TimedModelLoss",
     "WMSELoss",
+    "open_loop",
 ]

@@ -57,7 +57,7 @@ def fold_steps(
     rows = torch.arange(len(batch), device=reward.device)
     stop = terminated[rows, last].unsqueeze(1)
     steps = {
-        "action": windows(keys.action)[:, 0],
+        "action": windows(getattr(keys, "action", "action"))[:, 0],
         "steps_to_next_obs": -discount.log2().unsqueeze(1),
         ("next", "reward"): total.unsqueeze(1),
         ("next", "done"): stop,

@@ -4,6 +4,7 @@ from trl_explore.runs.agent import Agent
 from trl_explore.runs.compiling import Accelerator
 from trl_explore.runs.episodes import Evaluation, evaluate
 from trl_explore.runs.errors import Interrupted, RunError, SettingError
+from trl_explore.runs.fitting import Fitting
 from trl_explore.runs.optimizer import Optimizer
 from trl_explore.runs.pacing import Pace
 from trl_explore.runs.probe import ProbeResult, linear_probe
@@ -14,6 +15,7 @@ __all__ = [
     "Accelerator",
     "Agent",
     "Evaluation",
+    "Fitting",
     "Interrupted",
     "Optimizer",
     "Pace",

@@ -44,14 +44,14 @@ class Checkpoints:
         """Return all checkpoints, whether intact or not, newest first."""
         return sorted(self.folder.glob("checkpoint-" + "[0-9]" * 12), reverse=True)
 
-    def save(self, parts: Mapping[str, Stateful], frames: int, keep: int) -> None:
+    def save(self, parts: Mapping[str, Stateful], number: int, keep: int) -> None:
         """Add a checkpoint under its final name once it is whole, and only then drop old ones."""
         checkpoint = _FlushedCheckpoint()
         for name, part in parts.items():
             checkpoint.register(name, part, adapter=_OneFile(payload_format="torch"))
         with writing(self.folder):
             CheckpointRotation(self.folder, keep_last=keep).save(
-                checkpoint, step=frames, metadata={"format_version": FORMAT_VERSION}
+                checkpoint, step=number, metadata={"format_version": FORMAT_VERSION}
             )
 
     def newest_intact(self, only: Collection[str] | None = None) -> Saved | None:
@@ -61,7 +61,8 @@ class Checkpoints:
             try:
                 manifest = Checkpoint.manifest(path)
                 version, parts = manifest["metadata"]["format_version"], manifest["components"]
-                files = {name: path / parts[name]["path"] / "state.pt" for name in only or parts}
+                names = ["run", *(only or parts)]
+                files = {name: path / parts[name]["path"] / "state.pt" for name in names}
             except (CheckpointError, OSError, ValueError, KeyError, TypeError, AttributeError):
                 say(f"Skipping the damaged {path.name}: its manifest cannot be read.")
                 continue
@@ -71,7 +72,7 @@ class Checkpoints:
             except RunError as error:
                 say(f"Skipping the damaged {path.name}: {error}")
                 continue
-            return Saved(path, int(path.name.removeprefix("checkpoint-")), states)
+            return Saved(path, states["run"]["frames"], states)
         if paths:
             raise RunError(f"Every checkpoint in {self.folder} is damaged. None was changed.")
         return None

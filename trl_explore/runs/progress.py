@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from tqdm import tqdm
 
+_SHOWN = {"model_validation_mse": "model error", "imagined_return": "imagined return"}
+
 
 def say(message: str) -> None:
     """Print a line without disturbing the progress bar."""
@@ -13,26 +15,32 @@ def say(message: str) -> None:
 
 
 class Progress:
-    def __init__(self, frames: int, total_frames: int) -> None:
-        self.total_frames = total_frames
+    """Count a run's frames, or the steps of a stage, in ``unit``."""
+
+    def __init__(self, done: int, total: int, unit: str = "frames") -> None:
+        self.done, self.total, self.unit = done, total, unit
         self._bar = tqdm(
-            initial=frames,
-            total=total_frames,
-            unit=" frames",
+            initial=done,
+            total=total,
+            unit=f" {unit}",
             unit_scale=True,
             disable=not sys.stderr.isatty(),
         )
 
-    def advance(self, frames: int) -> None:
-        self._bar.update(frames)
+    def advance(self, count: int) -> None:
+        self.done += count
+        self._bar.update(count)
 
     def report(self, row: dict[str, float | None]) -> None:
-        score = row["episode_return"]
-        status = f"{row['updates']:,} updates" + ("" if score is None else f", return {score:.1f}")
+        scores = [
+            f"{name} {x:.4g}" for key, name in _SHOWN.items() if (x := row.get(key)) is not None
+        ]
+        if (score := row["episode_return"]) is not None:
+            scores.insert(0, f"return {score:.1f}")
+        status = ", ".join([f"{row['updates']:,} updates", *scores])
         if self._bar.disable:
-            frames = f"{row['frames']:,} / {self.total_frames:,} frames"
-            say(f"{frames}, {row['seconds']:.0f} s, {status}")
-        elif score is not None:
+            say(f"{self.done:,} / {self.total:,} {self.unit}, {row['seconds']:.0f} s, {status}")
+        elif scores:
             self._bar.set_postfix_str(status)
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ import os
 import shlex
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -49,6 +49,7 @@ class Run:
             with a ``state_dict``. One named ``"replay"`` is subject to ``checkpoint_replay``.
         collector: its env's episodes are saved with it.
         started: the ``time.perf_counter()`` at which set-up began.
+        has_stages: whether work goes on after the last frame, through :meth:`stage`.
     """
 
     def __init__(
@@ -61,9 +62,12 @@ class Run:
         collector: Collector,
         *,
         started: float | None = None,
+        has_stages: bool = False,
     ) -> None:
         self.name, self.config, self.accelerator = name, config, accelerator
-        self.networks = networks
+        self.networks, self._has_stages = networks, has_stages
+        self._stages: dict[str, int] = {}
+        self._stage_steps = 0
         self.frames = self.updates = self._reported_at = self._saved_at = self._frames_before = 0
         self._frames_per_step = getattr(collector.env, "frames_per_step", 1)
         self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
@@ -90,7 +94,7 @@ class Run:
                 restore(self.folder, self._parts, config["total_frames"])
             folder.write_config(self.folder, self.name, config)
             write_rows(self.folder / "metrics.csv", self._metrics.rows)
-            self._logger.open(self.folder, config, self.frames)
+            self._logger.open(self.folder, config, self._position)
             self._signals = stack.enter_context(ExitStack())
             self._signals.enter_context(self._stop)
             say(f"Training on {self.accelerator.device}, into {self.folder}")
@@ -103,6 +107,8 @@ class Run:
         with self._held:
             self._progress.close()
             self._logger.close(failed=error is not None)
+        if isinstance(error, FloatingPointError):  # Such as a solver's failure.
+            raise RunError(f"{error} {self._way_back()}") from error
         if isinstance(error, RunError):
             error.args = (f"{error} {self._way_back()}",)
             return
@@ -122,6 +128,7 @@ class Run:
     def collected(self, rollout: TensorDictBase) -> None:
         """Count ``[num_envs, T]`` new steps."""
         self._frames_before, self.frames = self.frames, self.frames + rollout.numel()
+        self._stages.clear()  # With more data, they are all done again.
         self._metrics.add_steps(rollout)
         self._progress.advance(rollout.numel())
 
@@ -157,9 +164,42 @@ class Run:
         if is_last or self._is_due("report_every", self._reported_at):
             self._report()
         if is_last or stop or self._is_due("checkpoint_every", self._saved_at):
-            self._save(final=is_last)
+            self._save(final=is_last and not self._has_stages)
         if stop:
             raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
+
+    def stage(
+        self, name: str, steps: int, report_every: int, until: Callable[[], bool] = lambda: False
+    ) -> Iterator[int]:
+        """Yield those of a stage's ``steps`` that are left, and save at each report.
+
+        A stage is work that follows the last frame, such as fitting a model. It ends early once
+        ``until()`` is true.
+        """
+        self._progress.close()
+        first = self._stages.get(name, 0)
+        if first < steps:
+            self._progress = Progress(first, steps, name)
+        for step in range(first, steps):
+            yield step
+            self._stages[name] = steps if until() else step + 1
+            self._stage_steps += 1
+            self._progress.advance(1)
+            self._clock.end_turn()
+            is_last, stop = self._stages[name] == steps, self._stop.signal_name
+            if is_due := is_last or (step + 1) % report_every == 0:
+                self._report()
+            if is_due or stop:
+                self._save(final=False)
+            if stop:
+                raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
+            if is_last:
+                return
+
+    @property
+    def _position(self) -> int:
+        """What numbers the checkpoints and the logger's steps. It never goes back."""
+        return self.frames + self._stage_steps
 
     def _is_due(self, key: str, last: int) -> bool:
         return self.frames // self.config[key] > last // self.config[key]
@@ -175,7 +215,7 @@ class Run:
         row = self._metrics.end_row({**self._counters(), "seconds": self._clock.wall_seconds})
         append_last_row(self.folder / "metrics.csv", self._metrics.rows)
         self._progress.report(row)
-        self._logger.log(row, self.frames)
+        self._logger.log(row, self._position)
 
     def _save(self, *, final: bool) -> None:
         # The last update may have had a finite loss, and gradients that were not.
@@ -190,15 +230,17 @@ class Run:
         parts = dict(self._parts)
         if not self.config["checkpoint_replay"]:
             parts.pop("replay", None)
-        checkpoints.save(parts, self.frames, self.config["checkpoint_keep"])
+        checkpoints.save(parts, self._position, self.config["checkpoint_keep"])
         self._saved_at = self.frames
 
     def state_dict(self) -> dict[str, Any]:
-        return {"frames": self.frames, "updates": self.updates, "reported_at": self._reported_at}
+        state = {"frames": self.frames, "updates": self.updates, "reported_at": self._reported_at}
+        return state | {"stages": self._stages, "stage_steps": self._stage_steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames = self._saved_at = state["frames"]
         self.updates, self._reported_at = state["updates"], state["reported_at"]
+        self._stages, self._stage_steps = state.get("stages", {}), state.get("stage_steps", 0)
 
     def finish(
         self, agent: Agent, assess: Callable[[Path], dict[str, Any]] | None = None
@@ -225,7 +267,7 @@ class Run:
         summary = write_summary(self.folder, measured | figures, self.accelerator)
         scores: Row = {name: x for name, x in figures.items() if isinstance(x, float)}
         scores["eval_return"] = summary["eval_return_mean"]
-        self._logger.log(scores, self.frames)
+        self._logger.log(scores, self._position)
         return summary
 
 

@@ -15,6 +15,7 @@ from trl_explore.transforms.embedding import CPCTransform, EmbeddingTransform
 from trl_explore.transforms.episodic import EpisodicReward
 from trl_explore.transforms.influence import SocialInfluenceReward
 from trl_explore.transforms.intrinsic import BonusStep, IntrinsicReward
+from trl_explore.transforms.latent_ode import LatentODEReward, LatentTracker
 from trl_explore.transforms.memory import AgentMemory
 from trl_explore.transforms.mix import MixRewards
 from trl_explore.transforms.normalizers import (
@@ -41,6 +42,8 @@ __all__ = [
     "EpisodicReward",
     "ICMReward",
     "IntrinsicReward",
+    "LatentODEReward",
+    "LatentTracker",
     "LatentWorldModelReward",
     "MeanStdNormalizer",
     "MixRewards",

@@ -7,8 +7,9 @@ actor: {epsilon_end: 0.03, decay_frames: 2e4, steps_per_turn: 8}
 replay: {capacity: 1e5, warmup_frames: 2000, batch_size: 64}
 learner:
   frames_per_update: 8
-  # With 5 steps and half this rate, the cart still drifts off the track at the end.
-  n_step: 10
+  # With a shorter view ahead, the cart drifts off the track after about 400 steps.
+  gamma: 0.995
+  n_step: 20
   lr: 2e-3
   final_lr_factor: 0.0
   distance: squared

@@ -4,4 +4,5 @@ defaults:
   - _self_
 env: {max_steps: 100}
 eval: {epsilon: 0.05}
+learner: {gamma: 0.95, n_step: 3}
 bonus: {resolution: null}

@@ -1,0 +1,10 @@
+defaults:
+  - /latent_ode/small_tasks@_here_
+  - _self_
+total_frames: 6e4
+env: {num_envs: 50}
+model: {normalize: true}
+# It is chaotic, so no model can follow it for long.
+fit: {length: 10}
+policy: {reward_scale: 0.1}
+imagine: {horizon: 10, num_envs: 64, starts: stored}

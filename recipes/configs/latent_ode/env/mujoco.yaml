@@ -1,0 +1,7 @@
+# A starting point, not tuned. latent_ode_mpc suits these tasks better.
+defaults:
+  - /latent_ode/env/acrobot@_here_
+  - _self_
+env: {num_envs: 16}
+eval: {episodes: 16, max_steps: 1000}
+model: {predict: change}

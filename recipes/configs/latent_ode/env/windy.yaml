@@ -1,0 +1,9 @@
+defaults:
+  - /latent_ode/small_tasks@_here_
+  - _self_
+total_frames: 4e4
+env: {num_envs: 50}
+model: {normalize: true}
+fit: {length: 20}
+policy: {reward_scale: 0.1}
+imagine: {horizon: 40}

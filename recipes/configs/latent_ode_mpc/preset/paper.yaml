@@ -1,0 +1,25 @@
+# The published run of Du et al. 2020: 15,000 random steps, and 80 rounds of 5,000.
+total_frames: 415000
+report_every: 5000
+checkpoint_every: 5e4
+env: {num_envs: 1}
+eval: {episodes: 5, plan: false}
+model:
+  solver: adaptive
+  tolerance: 1e-5
+  latent_size: "${by:${env.id},{HalfCheetah:400},128}"
+  field_size: ${model.latent_size}
+  encoder_size: null
+  predict: state
+# At first a pass over the data is about 10 updates, and at the end 270.
+fit:
+  updates: 20000
+  batch_size: 128
+  lr: 1e-3
+  final_lr_factor: 1.0
+  weight_decay: 1e-3
+  max_grad_norm: null
+  patience: 3
+policy: {actor_lr: 1e-4, tau: 0.001, frames_per_update: 1, reward_scale: 1.0, noise: 0.1, max_grad_norm: null}
+replay: {capacity: 1e6, warmup_frames: 15000}
+planner: {candidates: 1000, elites: 50, noise: 0.1}

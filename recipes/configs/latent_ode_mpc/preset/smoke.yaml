@@ -1,0 +1,5 @@
+defaults:
+  - /latent_ode/smoke@_here_
+  - _self_
+fit: {patience: 1}
+planner: {horizon: 2, candidates: 8, elites: 2, refit_every: 96}

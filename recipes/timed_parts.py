@@ -1,0 +1,128 @@
+"""The world model of the two latent-ODE recipes: its env, its data, its fit and its scores."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torchrl.envs import EnvBase
+from trl_explore.recipes.configs.timed import TimedConfig as Config
+from trl_explore.recipes.parts import blame, has_checkpoint, make_env
+
+from trl_explore import modules
+from trl_explore.data import Trajectories
+from trl_explore.modules import TimedModel
+from trl_explore.modules.timed_models import FlowingModel
+from trl_explore.objectives import TimedModelLoss, open_loop
+from trl_explore.runs import Accelerator, Fitting, SettingError, say
+from trl_explore.runs.files import as_path, replacing
+from trl_explore.runs.pictures import save_predictions
+from trl_explore.runs.step_log import StepLog
+
+_MODELS: dict[str, Any] = {
+    "latent_ode": modules.LatentODE,
+    "ode_rnn": modules.ODERNN,
+    "vae_rnn": modules.VAERNN,
+    "decay_rnn": modules.DecayRNN,
+    "dt_rnn": modules.GapRNN,
+    "rnn": modules.TimeBlindRNN,
+}
+_SHARED_KEYS = ("latent_size", "encoder_size", "head_size", "timer", "predict")
+_FLOW_KEYS = ("field_size", "solver", "tolerance", "max_steps", "steps")
+_SOLVERS_MAY_DIFFER_BY = 1e-2
+
+
+def make_timed_env(cfg: Config, device: torch.device, *, for_eval: bool = False) -> EnvBase:
+    env = make_env(cfg, device, for_eval=for_eval, timed=True)
+    if len(shape := env.full_observation_spec_unbatched["observation"].shape) != 1:
+        raise SettingError(
+            f"env.id={cfg.env.id} observes {list(shape)}: this recipe takes vectors."
+        )
+    return env
+
+
+def rules_of(cfg: Config, env: EnvBase, otherwise: str) -> modules.Rules:
+    if env.rules is None:
+        raise SettingError(
+            f"env.id={cfg.env.id} has no `rules` attribute, from which imagined steps take their "
+            f"reward: give it a trl_explore.modules.Rules, or use {otherwise}."
+        )
+    return env.rules
+
+
+def make_model(cfg: Config, env: EnvBase) -> TimedModel:
+    kind = _MODELS[cfg.model.name]
+    keys = (*_SHARED_KEYS, *(_FLOW_KEYS if issubclass(kind, FlowingModel) else ()))
+    return kind.from_env(env, **{key: getattr(cfg.model, key) for key in keys})
+
+
+def make_fitting(cfg: Config, model: TimedModel, fast: Accelerator) -> Fitting:
+    keys = dict(vars(cfg.fit))
+    own = {x: keys.pop(x) for x in ("sampling_rate", "least_told", "kl_weight", "timer_weight")}
+    return Fitting(TimedModelLoss(model, **own), accelerator=fast, **keys)
+
+
+def make_log(cfg: Config, env: EnvBase) -> StepLog:
+    """Return a log that begins with the episodes of ``data.load``."""
+    if cfg.data.load is None or has_checkpoint(cfg):
+        return StepLog()
+    with blame(f"data.load={cfg.data.load}"):
+        path = as_path(cfg.data.load)
+        path = path / "trajectories.pt" if path.is_dir() else path
+        if not path.is_file():
+            raise ValueError(f"There is no file {path}.")
+        loaded = Trajectories.load(path)
+        loaded.check_fits(
+            env.full_observation_spec_unbatched["observation"], env.action_spec_unbatched
+        )
+    return StepLog(loaded)
+
+
+def split(cfg: Config, log: StepLog) -> tuple[Trajectories, Trajectories, Trajectories]:
+    with blame("Too little data; raise total_frames or env.num_envs"):
+        return log.trajectories().split(cfg.data.hold_out_every)
+
+
+def standardize(
+    cfg: Config, networks: nn.ModuleDict, loaded: list[str], data: Trajectories
+) -> None:
+    """Apply ``model.normalize`` to each network that did not come from another run."""
+    seen, after = data.steps["observation"], data.steps["next", "observation"]
+    for name, network in networks.items():
+        if cfg.model.normalize and name not in loaded:
+            if isinstance(network, TimedModel):
+                network.standardize_on(seen, after)
+            else:
+                network.encoder.fit(seen)
+
+
+def assess(cfg: Config, model: TimedModel | None, log: StepLog, folder: Path) -> dict[str, float]:
+    """Save the trajectories. Score and draw the model on the test episodes."""
+    with replacing(folder / "trajectories.pt") as file:
+        log.trajectories().save(file)
+    if model is None:
+        return {}
+    pieces = split(cfg, log)[2].pieces(cfg.fit.length).to(model.decoder.weight.device)
+    error, predictions = open_loop(model, pieces)
+    save_predictions(folder / "predictions.png", pieces, predictions)
+    figures = {"model_test_mse": error.item()}
+    say(f"The model's open-loop error on the test episodes is {error:.4g}.")
+    if isinstance(model, FlowingModel) and model.flow.solver == "fixed":
+        figures["solver_difference"] = difference = solver_difference(model, pieces)
+        if not difference <= _SOLVERS_MAY_DIFFER_BY:
+            say(
+                f"With torchode in place of the fixed steps, the predictions move by "
+                f"{difference:.2g}, so this model is not a solved ODE: raise model.steps."
+            )
+    return figures
+
+
+def solver_difference(model: FlowingModel, pieces: Any) -> float:
+    """Return how far a tight torchode solve moves the open-loop predictions, at the most."""
+    tight, paths = copy.deepcopy(model), []
+    tight.flow.solver, tight.flow.tolerance = "adaptive", 1e-6
+    for twin in (model, tight):
+        with torch.random.fork_rng():  # The same first latents for both.
+            paths.append(open_loop(twin, pieces)[1])
+    return ((paths[0] - paths[1]) / model.seen.std)[pieces["collector", "mask"]].abs().max().item()

@@ -1,0 +1,225 @@
+"""Whole episodes with irregular gaps: checked, split, cut, saved and loaded."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Categorical, TensorSpec
+
+from trl_explore.functional.masks import blank
+from trl_explore.transforms.keys import ELAPSED_KEY, MASK_KEY, next_key, optional_flag, require
+
+_FORMAT = 1
+_COLUMNS = ("observation", "action", next_key("observation"), next_key(ELAPSED_KEY))
+
+
+class Trajectories:
+    """Episodes of any lengths, kept end to end. Make them with one of the class methods.
+
+    Attributes:
+        steps: every step, as ``"observation"``, ``"action"``, ``("next", "observation")`` and
+            ``("next", "elapsed")``.
+        lengths: each episode's number of steps.
+
+    Example:
+        >>> log = {"observations": [[0.0], [0.5], [0.9]], "actions": [1, 0], "times": [0, 2.5, 3]}
+        >>> data = Trajectories.from_episodes([log])
+        >>> data.pieces(3)["next", "elapsed"].flatten()
+        tensor([2.5000, 0.5000, 0.0000])
+    """
+
+    def __init__(self, steps: TensorDictBase, lengths: Tensor) -> None:
+        self.steps, self.lengths = steps, lengths.to(steps["action"].device)
+        self._ends = self.lengths.cumsum(0)
+        gaps = steps[next_key(ELAPSED_KEY)]
+        self._require("gap", gaps, gaps.isfinite() & (gaps >= 0), "finite and not negative")
+        for name, key in zip(("observation", "action", "next observation"), _COLUMNS, strict=False):
+            self._require(name, steps[key], steps[key].isfinite(), "finite")
+
+    @classmethod
+    def from_episodes(cls, episodes: Sequence[Mapping[str, Any]]) -> Self:
+        """Take logged episodes, as lists or arrays.
+
+        An episode of ``T`` decisions has ``T + 1`` ``"observations"`` (vectors), ``T``
+        ``"actions"`` (indices or vectors), and either ``T`` ``"gaps"`` or ``T + 1`` ``"times"``.
+        """
+        if not len(episodes):
+            raise ValueError("There are no episodes.")
+        parts = [_steps_of(number, episode) for number, episode in enumerate(episodes)]
+        for number, part in enumerate(parts):
+            for name in ("observation", "action"):
+                if (shape := part[name].shape[1:]) != parts[0][name].shape[1:]:
+                    raise ValueError(
+                        f"Episode {number}, step 0: the {name} has shape {list(shape)}, but in "
+                        f"episode 0 it has {list(parts[0][name].shape[1:])}."
+                    )
+        return cls(torch.cat(parts), torch.tensor([len(part) for part in parts]))
+
+    @classmethod
+    def from_rollout(cls, rollout: TensorDictBase) -> Self:
+        """Cut ``[num_envs, T]`` steps at each episode's end. Episodes are in order of their start.
+
+        An episode therefore keeps its number when the same rollout has grown longer.
+        """
+        rollout = rollout.reshape(-1, rollout.shape[-1])
+        done = require(rollout, next_key("done"), cls).reshape(rollout.shape)
+        starts = torch.cat([torch.ones_like(done[:, :1]), done[:, :-1]], dim=1)
+        if (is_init := optional_flag(rollout, "is_init")) is not None:
+            starts = starts | is_init
+        numbers = starts.T.flatten().cumsum(0).view(starts.T.shape).T - 1
+        episode = (numbers * starts).cummax(1).values.flatten()
+        valid = optional_flag(rollout, MASK_KEY)
+        order = episode.argsort(stable=True)
+        order = order if valid is None else order[valid.flatten()[order]]
+        columns = {
+            key: require(rollout, key, cls).detach().flatten(0, 1)[order] for key in _COLUMNS
+        }
+        lengths = episode[order].unique_consecutive(return_counts=True)[1]
+        return cls(TensorDict(columns, [len(order)]), lengths)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __add__(self, other: Self) -> Self:
+        for key in ("observation", "action"):
+            if (ours := self.steps[key].shape[1:]) != (theirs := other.steps[key].shape[1:]):
+                raise ValueError(f"One {key} has shape {list(ours)}, and the other {list(theirs)}.")
+        steps = {key: torch.cat([self.steps[key], other.steps[key]]) for key in _COLUMNS}
+        lengths = torch.cat([self.lengths, other.lengths])
+        return type(self)(TensorDict(steps, [int(lengths.sum())]), lengths)
+
+    def check_fits(self, observation_spec: TensorSpec, action_spec: TensorSpec) -> None:
+        """Refuse episodes that an env with these specs, those of one copy, could not have given."""
+        for name, spec in (("observation", observation_spec), ("action", action_spec)):
+            values = self.steps[name]
+            if values.shape[1:] != spec.shape:
+                raise ValueError(
+                    f"Its {name}s have shape {list(values.shape[1:])}, and the env's "
+                    f"{list(spec.shape)}."
+                )
+            if isinstance(spec, Categorical):
+                self._require(
+                    name,
+                    values,
+                    (values >= 0) & (values < spec.n) & (values % 1 == 0),
+                    f"an index below {spec.n}",
+                )
+
+    def _require(self, name: str, values: Tensor, is_fine: Tensor, demand: str) -> None:
+        if not is_fine.all():
+            row = int((~is_fine).nonzero()[0, 0])
+            episode = int(torch.searchsorted(self._ends, row, right=True))
+            step = row - int(self._ends[episode] - self.lengths[episode])
+            raise ValueError(
+                f"Episode {episode}, step {step}: the {name} is {values[row].squeeze().tolist()}, "
+                f"but it must be {demand}."
+            )
+
+    def to(self, device: torch.device | str) -> Self:
+        return type(self)(self.steps.to(device), self.lengths)
+
+    def first_observations(self) -> Tensor:
+        return self.steps["observation"][self._ends - self.lengths]
+
+    def split(self, every: int = 12) -> tuple[Self, Self, Self]:
+        """Return whole episodes for training, validation and testing.
+
+        Of each ``every`` in a row, the second is for validation and the third for testing.
+        """
+        if min(every, len(self)) < 3:
+            raise ValueError(
+                f"Three sets need 3 episodes and every >= 3, got {len(self)} and {every}."
+            )
+        place = torch.arange(len(self), device=self.lengths.device) % every
+        train, validation, test = (
+            type(self)(self.steps[chosen.repeat_interleave(self.lengths)], self.lengths[chosen])
+            for chosen in ((place != 1) & (place != 2), place == 1, place == 2)
+        )
+        return train, validation, test
+
+    def pieces(self, length: int) -> TensorDictBase:
+        """Cut each episode into ``[length]`` pieces, from its start. Padding is zero."""
+        counts = (self.lengths + length - 1) // length
+        episode = torch.arange(len(self), device=counts.device).repeat_interleave(counts)
+        number = (
+            torch.arange(len(episode), device=counts.device) - (counts.cumsum(0) - counts)[episode]
+        )
+        first = (self._ends - self.lengths)[episode] + number * length
+        rows = first.unsqueeze(1) + torch.arange(length, device=first.device)
+        valid = rows < self._ends[episode].unsqueeze(1)
+        padded = {key: blank(self.steps[key][rows * valid], valid) for key in _COLUMNS}
+        return TensorDict({**padded, MASK_KEY: valid}, valid.shape, device=valid.device)
+
+    def save(self, file: str | Path | BinaryIO) -> None:
+        """Write plain tensors, which load with ``weights_only=True``."""
+        steps = self.steps.cpu().to_dict()
+        torch.save({"format_version": _FORMAT, "steps": steps, "lengths": self.lengths.cpu()}, file)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        try:
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+            version, lengths = saved["format_version"], saved["lengths"]
+            steps = TensorDict(saved["steps"], [int(lengths.sum())]) if version == _FORMAT else None
+        except OSError:
+            raise
+        except Exception as error:  # Damage shows as almost any kind.
+            raise ValueError(f"{path} is not a file that Trajectories.save wrote.") from error
+        if steps is None:
+            raise ValueError(f"{path} has format {version}, which needs a later release.")
+        return cls(steps, lengths)
+
+
+def _steps_of(number: int, episode: Mapping[str, Any]) -> TensorDictBase:
+    clocks = [name for name in ("gaps", "times") if name in episode]
+    if len(clocks) != 1 or "observations" not in episode or "actions" not in episode:
+        raise ValueError(
+            f"Episode {number} has {sorted(episode)}, but it needs 'observations', 'actions', and "
+            "one of 'gaps' and 'times'."
+        )
+    names = ("observations", "actions", clocks[0])
+    observations, actions, clock = (_stacked(number, name, episode[name]) for name in names)
+    steps = len(actions)
+    for name, values in (("observations", observations), (clocks[0], clock)):
+        if len(values) != (needed := steps + (name != "gaps")):
+            raise ValueError(
+                f"Episode {number}, step {min(len(values), needed)}: {steps} actions need {needed} "
+                f"{name}, but there are {len(values)}."
+            )
+    if clock.numel() != len(clock):
+        raise ValueError(f"Episode {number}, step 0: each of the {clocks[0]} must be one number.")
+    gaps = clock = clock.flatten()
+    if clocks[0] == "times" and ((gaps := clock.diff()) < 0).any():
+        step = int((gaps < 0).nonzero()[0])
+        raise ValueError(
+            f"Episode {number}, step {step}: the times are out of order, going from "
+            f"{clock[step].item()} to {clock[step + 1].item()}."
+        )
+    seen = observations.reshape(steps + 1, -1).float()
+    actions = actions.float() if actions.is_floating_point() else actions.long()
+    values = (seen[:-1], actions, seen[1:], gaps.float().unsqueeze(1))
+    return TensorDict(dict(zip(_COLUMNS, values, strict=True)), [steps])
+
+
+def _stacked(number: int, name: str, values: Any) -> Tensor:
+    """Floats keep 64 bits, in which differences of clock times are still exact."""
+    import numpy as np
+
+    values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+    if not len(values):
+        raise ValueError(f"Episode {number}, step 0: there are no {name}.")
+    rows = []
+    for step, value in enumerate(values):
+        try:
+            rows.append(np.asarray(value))
+        except ValueError:
+            rows.append(np.asarray(None))
+        if rows[-1].dtype.kind not in "biuf" or rows[-1].shape != rows[0].shape:
+            raise ValueError(
+                f"Episode {number}, step {step}: the {name} must be numbers of one shape, but this "
+                f"is {value!r}."
+            )
+    return torch.from_numpy(np.stack(rows))

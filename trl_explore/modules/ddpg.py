@@ -1,0 +1,89 @@
+"""DDPG's networks and actor."""
+
+from collections.abc import Sequence
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+from torchrl.data import Bounded
+
+from trl_explore.modules.head import mlp
+from trl_explore.modules.planning import check_bounded
+
+
+class DeterministicPolicy(nn.Module):
+    """An encoder, ReLU layers, and a tanh stretched to the actions' bounds.
+
+    Args:
+        encoder: maps the state's tensors to ``encoder.out_features`` floats.
+        action_spec: one env's bounded, continuous actions.
+        hidden_sizes: the widths of the layers between.
+    """
+
+    middle: Tensor
+    reach: Tensor
+
+    def __init__(
+        self, encoder: nn.Module, action_spec: Bounded, hidden_sizes: Sequence[int] = (64, 64)
+    ) -> None:
+        check_bounded(action_spec)
+        super().__init__()
+        low, high = action_spec.space.low.float(), action_spec.space.high.float()
+        self.register_buffer("middle", (high + low) / 2)
+        self.register_buffer("reach", (high - low) / 2)
+        self.encoder, self.head = (
+            encoder,
+            mlp(getattr(encoder, "out_features", 0), hidden_sizes, len(low)),
+        )
+
+    def forward(self, *state: Tensor) -> Tensor:
+        return self.middle + self.reach * self.head(self.encoder(*state)).float().tanh()
+
+
+class ActionCritic(nn.Module):
+    """``Q(*state, action)``, as ``[N, 1]``. The action joins after the first layer."""
+
+    def __init__(
+        self, encoder: nn.Module, action_size: int, hidden_sizes: Sequence[int] = (64, 64)
+    ) -> None:
+        super().__init__()
+        self.encoder, self.first = (
+            encoder,
+            nn.Linear(getattr(encoder, "out_features", 0), hidden_sizes[0]),
+        )
+        self.head = mlp(hidden_sizes[0] + action_size, hidden_sizes[1:], 1)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        features = self.first(self.encoder(*inputs[:-1])).relu()
+        return self.head(torch.cat([features, inputs[-1].to(features.dtype)], dim=-1)).float()
+
+
+class NoisyActor(TensorDictModuleBase):
+    """Add Gaussian noise to a :class:`DeterministicPolicy`, and clip to the actions' bounds.
+
+    Args:
+        policy: is shared and not copied.
+        noise: the spread, as a share of half the actions' range. It becomes a buffer.
+        in_keys: the policy's arguments.
+    """
+
+    noise: Tensor
+
+    def __init__(
+        self,
+        policy: DeterministicPolicy,
+        noise: float = 0.1,
+        *,
+        in_keys: Sequence[NestedKey] = ("observation",),
+    ) -> None:
+        super().__init__()
+        self.policy, self.in_keys, self.out_keys = policy, list(in_keys), ["action"]
+        self.register_buffer("noise", policy.reach.new_tensor(noise))
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        policy = self.policy
+        action = policy(*(tensordict[key] for key in self.in_keys))
+        action = action + self.noise * policy.reach * torch.randn_like(action)
+        bounds = policy.middle - policy.reach, policy.middle + policy.reach
+        return tensordict.set("action", action.clamp(*bounds))

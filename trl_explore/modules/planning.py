@@ -1,0 +1,174 @@
+"""Using a world model while acting: to choose the action, or the time to look again."""
+
+from collections.abc import Callable
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.data import Bounded
+
+from trl_explore.functional.gaps import best_gap
+from trl_explore.modules.rules import Rules
+from trl_explore.modules.timed_model import TimedModel
+from trl_explore.modules.timed_models import LatentODE
+
+# A function of a batch of observations and their latents.
+OfState = Callable[[Tensor, Tensor], Tensor]
+
+
+class ShootingPlanner(TensorDictModuleBase):
+    """Model-predictive control: imagine many plans, and take the best ones' mean first action.
+
+    A plan's score is ``sum_i gamma^t_i r_i``, where ``t_i`` is the time at which step ``i`` begins,
+    up to and with its first terminal step. The timer draws the gaps. It reads ``"observation"``
+    and ``"latent"``, which ``LatentTracker`` adds, and writes ``"action"``.
+
+    Args:
+        model: the world model.
+        rules: the task's reward and termination.
+        action_spec: one env's bounded, continuous actions.
+        horizon: the decisions in a plan.
+        candidates: the plans for each env.
+        elites: how many of the best are averaged.
+        gamma: the discount of one unit of time.
+        actor: proposes actions, to which noise is added. Without it they are uniform.
+        value: what a state that a plan ends in alive is worth, in the reward's own units.
+        noise: the spread around the actor's actions, as a share of half their range.
+
+    Example:
+        >>> from trl_explore.modules import GapRNN
+        >>> from tensordict import TensorDict
+        >>> spec = Bounded(-1.0, 1.0, (1,))
+        >>> rules = Rules(reward=lambda seen, action, after, gap: action[:, 0])
+        >>> planner = ShootingPlanner(GapRNN(2, spec), rules, spec, horizon=1)
+        >>> step = TensorDict(observation=torch.zeros(2), latent=torch.zeros(10))
+        >>> planner(step)["action"].item() > 0.9
+        True
+    """
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(
+        self,
+        model: TimedModel,
+        rules: Rules,
+        action_spec: Bounded,
+        *,
+        horizon: int = 10,
+        candidates: int = 1000,
+        elites: int = 50,
+        gamma: float = 0.99,
+        actor: OfState | None = None,
+        value: OfState | None = None,
+        noise: float = 0.1,
+    ) -> None:
+        check_bounded(action_spec)
+        if horizon < 1 or not 1 <= elites <= candidates:
+            raise ValueError(
+                f"Need horizon >= 1 and 1 <= elites <= candidates, got {horizon=}, {elites=}, "
+                f"{candidates=}."
+            )
+        super().__init__()
+        self.in_keys, self.out_keys = ["observation", "latent"], ["action"]
+        self.model, self.rules, self.actor, self.value = model, rules, actor, value
+        self.horizon, self.candidates, self.elites = horizon, candidates, elites
+        self.gamma, self.noise = gamma, noise
+        for name in ("low", "high"):
+            bound = getattr(action_spec.space, name).to(model.decoder.weight)
+            self.register_buffer(name, bound, persistent=False)
+
+    def _propose(self, observation: Tensor, latent: Tensor) -> Tensor:
+        if self.actor is None:
+            shares = torch.rand(len(latent), len(self.low), device=latent.device)
+            return torch.lerp(self.low, self.high, shares)
+        action = self.actor(observation, latent)
+        action = action + self.noise * (self.high - self.low) / 2 * torch.randn_like(action)
+        return action.clamp(self.low, self.high)
+
+    def score_plans(self, observation: Tensor, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """Imagine one plan from each row. Return its score and its first action."""
+        score, weight, actions = latent.new_zeros(len(latent)), latent.new_ones(len(latent)), []
+        for _ in range(self.horizon):
+            actions.append(self._propose(observation, latent))
+            after, latent, gap = self.model.step(observation, actions[-1], latent)
+            reward = self.rules.reward(observation, actions[-1], after, gap)
+            score = score + torch.where(weight > 0, weight * reward, 0.0)
+            weight = weight * self.gamma**gap * ~self.rules.terminal(after)
+            observation = after
+        if self.value is not None:
+            score = score + torch.where(weight > 0, weight * self.value(observation, latent), 0.0)
+        return score, actions[0]
+
+    @torch.no_grad()
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        states = [tensordict[key].float() for key in self.in_keys]
+        copies = [x.reshape(-1, x.shape[-1]).repeat_interleave(self.candidates, 0) for x in states]
+        score, first = (x.unflatten(0, (-1, self.candidates)) for x in self.score_plans(*copies))
+        best = score.nan_to_num(-torch.inf).topk(self.elites, dim=1).indices
+        action = first.take_along_dim(best.unsqueeze(-1), dim=1).mean(1)
+        return tensordict.set("action", action.view(*tensordict.batch_size, -1))
+
+
+def check_bounded(spec: Bounded) -> None:
+    is_continuous = isinstance(spec, Bounded) and spec.dtype.is_floating_point and spec.ndim == 1
+    if not (is_continuous and (spec.space.high - spec.space.low).isfinite().all()):
+        raise ValueError(f"The actions must be a vector of bounded real numbers, not {spec}.")
+
+
+class GapChooser(TensorDictModuleBase):
+    """Choose how many ticks to hold an action before observing again. Observing costs nothing.
+
+    It looks along the path that the action leads to, and takes the gap with the best discounted
+    one-tick rewards plus value. It reads ``"observation"``, ``"latent"`` and ``"action"``, and
+    writes ``"gap"``, which our timed envs take in place of their own draw.
+
+    Args:
+        model: predicts the path, unless there is an oracle.
+        rules: the task's. Its gaps must be whole.
+        value: what a state is worth, in the reward's own units.
+        gamma: the discount of one tick.
+        oracle: gives the true path from ``(action, ticks)``, as a timed env's ``foresee`` does.
+    """
+
+    def __init__(
+        self,
+        model: LatentODE | None,
+        rules: Rules,
+        value: Callable[[Tensor], Tensor],
+        *,
+        gamma: float = 0.99,
+        oracle: Callable[[Tensor, int], Tensor] | None = None,
+    ) -> None:
+        if oracle is None and not isinstance(model, LatentODE):
+            raise ValueError("Only a LatentODE or an oracle can look inside a gap.")
+        if not all(isinstance(gap, int) for gap in rules.gaps) or rules.gaps[1] < 1:
+            raise ValueError(f"Gaps are chosen in whole ticks, but they range over {rules.gaps}.")
+        super().__init__()
+        self.in_keys = ["observation", "action", *(["latent"] if oracle is None else [])]
+        self.out_keys = ["gap"]
+        self.model, self.rules, self.value, self.gamma, self.oracle = (
+            model,
+            rules,
+            value,
+            gamma,
+            oracle,
+        )
+
+    @torch.no_grad()
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        observation, action = tensordict["observation"], tensordict["action"]
+        least, ticks = map(int, self.rules.gaps)
+        if self.oracle is not None:
+            path = self.oracle(action, ticks)
+        elif self.model is not None:
+            path = self.model.path(observation, action, tensordict["latent"], ticks)
+        before = torch.cat([observation.unsqueeze(1), path[:, :-1]], dim=1).flatten(0, 1)
+        after, held = path.flatten(0, 1), action.repeat_interleave(ticks, 0)
+        reward = self.rules.reward(before, held, after, after.new_ones(len(after)))
+        columns = [
+            x.view(-1, ticks) for x in (reward, self.value(after), self.rules.terminal(after))
+        ]
+        gap = best_gap(*columns, gamma=self.gamma, least=least)
+        return tensordict.set("gap", gap.float().unsqueeze(1))

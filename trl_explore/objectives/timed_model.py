@@ -1,0 +1,124 @@
+"""Training and scoring a world model on sequences with irregular gaps."""
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+
+from trl_explore.functional.gaps import check_gaps
+from trl_explore.functional.masks import blank
+from trl_explore.modules import TimedModel
+from trl_explore.objectives.common import ReducingLoss, Reduction
+from trl_explore.transforms.keys import ELAPSED_KEY, MASK_KEY, next_key, optional_flag, require
+
+
+class TimedModelLoss(ReducingLoss):
+    """The loss of any :class:`~trl_explore.modules.TimedModel` (Du et al. 2020).
+
+    ``loss_state`` is the squared error of the next observation, in the model's standardised units,
+    averaged over its entries and over the valid steps. ``loss_timer`` trains a learned timer.
+    Where the first latent is sampled, it is drawn from the posterior, and ``loss_kl`` is its KL
+    from N(0, I), averaged over its entries. Call :meth:`after_update` after each step.
+
+    It reads ``[B, T]`` sequences: ``"observation"``, ``"action"``, ``("next", "observation")`` and
+    ``("next", "elapsed")``. A row is one episode's. Steps that are false in
+    ``("collector", "mask")``, or that follow ``("next", "done")``, count for nothing.
+
+    Args:
+        model: is shared and not copied.
+        timer_weight: multiplies ``loss_timer``.
+        kl_weight: multiplies ``loss_kl``.
+        sampling_rate: scheduled sampling. After ``k`` updates, a step reads the true observation
+            with chance ``max(least_told, 1 - sampling_rate * k)``, and otherwise the model's own
+            prediction, with its gradient.
+        least_told: the floor of that chance.
+        reduction: ``"mean"``, ``"sum"``, or ``"none"`` for ``[B, T]`` terms and a ``[B]`` KL.
+
+    Example:
+        >>> from trl_explore.envs import WindyGrid
+        >>> from trl_explore.modules import LatentODE
+        >>> env = WindyGrid(num_envs=4)
+        >>> loss = TimedModelLoss(LatentODE.from_env(env, timer="learned"))
+        >>> sorted(loss(env.rollout(5)).keys())
+        ['loss_kl', 'loss_state', 'loss_timer']
+    """
+
+    updates: Tensor
+
+    def __init__(
+        self,
+        model: TimedModel,
+        *,
+        timer_weight: float = 0.01,
+        kl_weight: float = 1.0,
+        sampling_rate: float = 1e-4,
+        least_told: float = 0.0,
+        reduction: Reduction = "mean",
+    ) -> None:
+        if min(timer_weight, kl_weight, sampling_rate) < 0 or not 0 <= least_told <= 1:
+            raise ValueError(
+                "Weights and sampling_rate must not be negative, and least_told in [0, 1]."
+            )
+        super().__init__(reduction)
+        self.model, self.timer_weight, self.kl_weight = model, timer_weight, kl_weight
+        self.sampling_rate, self.least_told = sampling_rate, least_told
+        self.register_buffer("updates", model.decoder.weight.new_zeros(1))
+
+    def after_update(self) -> None:
+        self.updates += 1
+
+    def forward(self, batch: TensorDictBase) -> TensorDictBase:
+        model, losses = self.model, {}
+        observation, action, target, gap, valid = _sequences(batch, self)
+        latent = model.first_latent(len(batch))
+        if model.samples_start:
+            mean, log_variance = model.infer_start(observation, action, valid)
+            latent = mean + (log_variance / 2).exp() * latent
+            kl = (mean.square() + log_variance.exp() - log_variance - 1).mean(1) / 2
+            losses["loss_kl"] = self.kl_weight * self._over(kl, valid[:, 0])
+        chance = (1 - self.sampling_rate * self.updates).clamp(min=self.least_told)
+        is_told = torch.rand_like(gap) < chance if self.sampling_rate else True
+        predictions, latents = model.unroll(observation, action, gap, latent, is_told)
+        error = ((predictions - target) / model.predicted.std).square().mean(-1)
+        losses["loss_state"] = self._over(error, valid)
+        features = torch.cat([model.encode(observation, action), latents], dim=-1)
+        if (timer := model.timer.loss(features, gap)) is not None:
+            losses["loss_timer"] = self.timer_weight * self._over(timer, valid)
+        return TensorDict(losses, batch_size=[])
+
+    def _over(self, term: Tensor, valid: Tensor) -> Tensor:
+        term = blank(term, valid)
+        return (
+            term.sum() / valid.sum().clamp(min=1)
+            if self.reduction == "mean"
+            else self._reduce(term)
+        )
+
+
+@torch.no_grad()
+def open_loop(model: TimedModel, batch: TensorDictBase) -> tuple[Tensor, Tensor]:
+    """Predict ``[B, T]`` sequences from their first observations, actions and gaps alone.
+
+    The first latent comes from the prior. Returns the mean squared error over the valid steps, in
+    the observation's own units, and the ``[B, T, D]`` predictions.
+    """
+    observation, action, target, gap, valid = _sequences(batch, model)
+    predictions = model.unroll(observation, action, gap, model.first_latent(len(batch))).predictions
+    return blank((predictions - target).square().mean(-1), valid).sum() / valid.sum(), predictions
+
+
+def _sequences(batch: TensorDictBase, reader: object) -> tuple[Tensor, ...]:
+    """Return the observations, actions, next observations and gaps, zero where not valid."""
+    if batch.ndim != 2 or not batch.shape.numel():
+        raise ValueError(f"Expected [B, T] sequences, got {list(batch.shape)}.")
+    valid = optional_flag(batch, MASK_KEY)
+    valid = (
+        torch.ones(batch.shape, dtype=torch.bool, device=batch["action"].device)
+        if valid is None
+        else valid
+    )
+    if (done := optional_flag(batch, next_key("done"))) is not None:
+        valid = valid & (done.cumsum(1) == done)
+    keys = ("observation", "action", next_key("observation"), next_key(ELAPSED_KEY))
+    observation, action, target, gap = (blank(require(batch, key, reader), valid) for key in keys)
+    check_gaps(gap := gap.reshape(batch.shape).float())
+    return observation, action, target, gap, valid

@@ -1,0 +1,146 @@
+"""World models with irregular gaps, as transforms: a tracked latent, and a bonus."""
+
+from typing import Any, Self
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor, nn
+from torchrl.data import Composite, Unbounded
+from torchrl.envs import EnvBase, Transform
+
+from trl_explore.modules import ActionEncoder, Flow, TanhField, TimedModel, default_encoder
+from trl_explore.transforms.intrinsic import BonusStep, IntrinsicReward
+from trl_explore.transforms.keys import ELAPSED_KEY, next_key, require, specs_of
+from trl_explore.transforms.networks import embed_fixed, over_std, size_networks
+from trl_explore.transforms.normalizers import State
+
+
+class LatentTracker(Transform):
+    """Keep a world model's ``"latent"`` up to date on a real env, with the real steps and gaps.
+
+    Each episode begins from the model's first latent. A policy or a planner can then read it.
+
+    Example:
+        >>> from trl_explore.envs import WindyGrid
+        >>> from trl_explore.modules import LatentODE
+        >>> env = WindyGrid(num_envs=2)
+        >>> env.append_transform(LatentTracker(LatentODE.from_env(env))).rollout(3)["latent"].shape
+        torch.Size([2, 3, 10])
+    """
+
+    def __init__(self, model: TimedModel) -> None:
+        super().__init__(in_keys=[], out_keys=[])
+        self.model = model
+
+    @torch.no_grad()
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        step = tensordict.select("observation", "action", "latent")
+        step.set(next_key(ELAPSED_KEY), require(next_tensordict, ELAPSED_KEY, self))
+        return next_tensordict.set("latent", self.model(step)["next", "latent"])
+
+    def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
+        latent = self.model.first_latent(reset.batch_size.numel())
+        return reset.set("latent", latent.view(*reset.batch_size, -1))
+
+    def transform_observation_spec(self, spec: Composite) -> Composite:
+        spec["latent"] = Unbounded(
+            (*spec.shape, self.model.latent_size), spec.device, torch.float32
+        )
+        return spec
+
+
+class LatentODEReward(IntrinsicReward):
+    """Pay the squared error of a latent ODE that knows how long each step took.
+
+    A time-blind model is surprised by any unusual gap, even on familiar ground. This one follows
+    ``z' = Flow(W [e, a, z] + b, elapsed)`` and predicts the change in the embedding ``e``, so the
+    gap is explained and not paid for. Noise that builds up over a gap is still paid for.
+
+    ``loss_ode`` trains the model. The encoder gets no gradient. The state, ``<out_key>_latent``, is
+    zero at an episode's start. Replay stores it at each window's start, and the gap with each step.
+
+    Args:
+        encoder: maps ``[N, *observation]`` to ``[N, embedding_size]``.
+        action_encoder: maps actions to float vectors.
+        embedding_size: the width of an embedding.
+        latent_size: the width of the latent.
+        hidden_size: the width of the ODE's hidden layers.
+        steps: the RK4 steps in a gap.
+        elapsed_key: where the gap is, under ``"next"``. With None, every step takes 1.
+        **options: those of :class:`IntrinsicReward`. By default the bonus is divided by its spread.
+
+    Example:
+        >>> from trl_explore.envs import WindyGrid
+        >>> env = WindyGrid(num_envs=2)
+        >>> bonus = LatentODEReward.from_env(env)
+        >>> env.append_transform(bonus).rollout(5)["next", "intrinsic_reward"].shape
+        torch.Size([2, 5, 1])
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        action_encoder: ActionEncoder,
+        embedding_size: int,
+        *,
+        latent_size: int = 16,
+        hidden_size: int = 32,
+        steps: int = 4,
+        elapsed_key: NestedKey | None = ELAPSED_KEY,
+        **options: Any,
+    ) -> None:
+        super().__init__(**over_std(options))
+        self.encoder, self.action_encoder = encoder.requires_grad_(False), action_encoder
+        self.elapsed_key = elapsed_key
+        self.jump = nn.Linear(embedding_size + action_encoder.out_features, latent_size)
+        self.carry_over = nn.Linear(latent_size, latent_size, bias=False)
+        self.flow = Flow(TanhField(latent_size, hidden_size), solver="fixed", steps=steps)
+        self.decoder = nn.Linear(latent_size, embedding_size)
+
+    @classmethod
+    def from_env(cls, env: EnvBase, *, encoder: nn.Module | None = None, **options: Any) -> Self:
+        """Size the networks from an env's specs, and read its gaps if it has any.
+
+        The default encoder is the flattened observation, or for images fixed random convolutions.
+        """
+        keys = options.get("observation_key", "observation"), options.get("action_key", "action")
+        encoder = default_encoder(specs_of(env, *keys)[0], 32) if encoder is None else encoder
+        _, actions, encoder, width = size_networks(env, encoder, 32, 32, options)
+        if ELAPSED_KEY not in env.full_observation_spec.keys():  # noqa: SIM118
+            options.setdefault("elapsed_key", None)
+        return cls(encoder, actions, width, **options)._sized_for(env)
+
+    @property
+    def _gap_keys(self) -> list[NestedKey]:
+        return [] if self.elapsed_key is None else [next_key(self.elapsed_key)]
+
+    @property
+    def read_keys(self) -> list[NestedKey]:
+        return [*super().read_keys, *self._gap_keys]
+
+    @property
+    def step_keys(self) -> list[NestedKey]:
+        return self._gap_keys
+
+    def initial_state(self) -> State:
+        return {"latent": self.scale.new_zeros(self.decoder.in_features)}
+
+    def encode(
+        self, observation: Tensor, action: Tensor, after: Tensor, gap: Tensor | None = None
+    ) -> State:
+        action = self.action_encoder(action)
+        leading = action.shape[:-1]
+        first, last = (embed_fixed(self.encoder, x, leading) for x in (observation, after))
+        gap = first.new_ones(leading) if gap is None else gap.reshape(leading).float()
+        return {
+            "jump": self.jump(torch.cat([first, action], -1)),
+            "change": last - first,
+            "gap": gap,
+        }
+
+    def step(self, inputs: State, state: State) -> BonusStep:
+        # Through a tanh, so that no episode is long enough for the latent to run away.
+        start = inputs["jump"] + self.carry_over(state["latent"].tanh())
+        latent = self.flow(start, inputs["gap"])
+        error = (self.decoder(latent) - inputs["change"]).square().mean(-1)
+        return BonusStep(error, {"loss_ode": error}, {"latent": latent})
