@@ -23,7 +23,7 @@ sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
 
-_ACROBOT = "multitask_dqn env.id=Acrobot-v1 total_frames=2.5e4 score.every=2500"
+_ACROBOT = "multitask_dqn env.id=Acrobot-v1 total_frames=2.5e4 score.every=5000"
 # Each is a recipe and its overrides. {source} is the newest run of "source" with the same seed.
 EXPERIMENTS = {
     "labyrinth": "r2d2_curiosity",
@@ -40,13 +40,18 @@ EXPERIMENTS = {
     "catch": "curl_dqn",
     "multitask": "multitask_dqn",
     "separate": "multitask_dqn network.share=false",
-    "source": "multitask_dqn env.id=[CartPole-v1,MountainCar-v0] total_frames=5e4 score.every=5e3",
+    "source": "multitask_dqn env.id=[CartPole-v1,MountainCar-v0] total_frames=1e5 score.every=1e4",
     "acrobot": _ACROBOT,
     "transfer": f"{_ACROBOT} shared.load={{source}}",
+    "hiv": "latent_ode",
+    "windy": "latent_ode env=windy compile=false",
+    "timed_acrobot": "latent_ode env=acrobot compile=false",
+    "hopper": "latent_ode_mpc",
     "transfer_frozen": f"{_ACROBOT} shared.load={{source}} shared.frozen_until=1e4",
 }
 # The key that `--method` sets, where it is not `bonus`.
 _METHOD_KEYS = {"representations": "encoder", "curl_dqn": "variant"}
+_METHOD_KEYS |= {"latent_ode": "model", "latent_ode_mpc": "mode"}
 _RUNS = records.ROOT / "runs" / "benchmarks"
 
 

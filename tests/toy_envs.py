@@ -7,6 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from trl_explore.modules import Rules
+
 
 class Counter(gymnasium.Env):
     """Observes (episode, step), pays 1 a step, and terminates after `length` steps."""
@@ -119,6 +121,25 @@ class Aim(gymnasium.Env):
         return self.target.copy(), -abs(action - self.target).item(), True, False, {}
 
 
+class Drift(gymnasium.Env):
+    """Moves at the action's speed for a random time, and charges its distance from zero."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
+    rules = Rules(lambda seen, action, after, elapsed: -after[:, 0].abs(), gaps=(0.0, 1.0))
+    longest = 1.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.uniform(-1, 1, 1)
+        return self.place, {}
+
+    def step(self, action):
+        elapsed = self.longest * self.np_random.random()
+        self.place = self.place + elapsed * action
+        return self.place, -abs(self.place).item(), False, False, {"elapsed": elapsed}
+
+
 class Forgetful(Counter, gymnasium.utils.EzPickle):
     """Its pickle loads and steps, but as a new env, like MuJoCo's."""
 
@@ -140,6 +161,7 @@ if "Recall-v0" not in gymnasium.registry:
     gymnasium.register("Recall-v0", Recall)
     gymnasium.register("Dial-v0", Dial)
     gymnasium.register("Steady-v0", Steady)
+    gymnasium.register("Drift-v0", Drift)
     gymnasium.register("Aim-v0", Aim)
     gymnasium.register("Pixels-v0", Pixels)
     gymnasium.register("Forgetful-v0", Forgetful)

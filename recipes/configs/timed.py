@@ -104,7 +104,6 @@ class TimedConfig(RunConfig):
 
     def check_together(self) -> None:
         super().check_together()
-        self.replay.check_holds(1, "one step", self.env.num_envs)
         if not self.policy.hidden_sizes:
             raise SettingError("policy.hidden_sizes needs at least one width.")
         if not self.has_model and (self.policy.use_latent or self.data.load):
@@ -137,7 +136,8 @@ class LatentODEConfig(TimedConfig):
 
     def check_together(self) -> None:
         super().check_together()
-        self.replay.check_holds(1, "one step", self.imagine.num_envs)
+        envs = self.imagine.num_envs if self.has_model else self.env.num_envs
+        self.replay.check_holds(1, "one step", envs)
         if not self.has_model:
             self.replay.check_warms_up(self.total_frames)
         elif 0 < self.imagine.frames < self.replay.warmup_frames:
@@ -186,6 +186,7 @@ class MPCConfig(TimedConfig):
         if self.model.name == "none" and self.mode == "hybrid":
             self.mode = "model_free"  # All that is left of it.
         super().check_together()
+        self.replay.check_holds(1, "one step", self.env.num_envs)
         self.replay.check_warms_up(self.total_frames)
         if self.mode == "model_based" and not self.has_model:
             raise SettingError("mode=model_based needs a model.")

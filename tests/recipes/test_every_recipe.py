@@ -13,8 +13,10 @@ from tests.recipes.driving import killed_at, resume, rows, run, same_weights, we
 
 OFTEN = ("checkpoint_every=48", "report_every=80")
 PIXELS = "env=gym env.id=tests.toy_envs:Pixels-v0"
+DRIFT = "env=gym env.id=tests.toy_envs:Drift-v0"
 # Envs whose simulators can be saved, for the recipes that do not take the usual three.
 ENVS = {"curl_dqn": ["env=catch", PIXELS], "multitask_dqn": ["env=gym", PIXELS]}
+ENVS |= {"latent_ode": ["env=windy model=none"], "latent_ode_mpc": [DRIFT]}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
-# The setting of D'Eramo et al., at preset=paper. The default is half as long.
-total_frames: "${by:${preset.name},{paper:1.5e5},7.5e4}"
+# The setting of D'Eramo et al.: 50,000 steps of each of three tasks. The default steps four envs of
+# each task at once, and scores them less often.
+total_frames: 1.5e5
 report_every: ${score.every}
 env:
   num_envs: "${by:${preset.name},{paper:1},4}"
@@ -8,6 +9,6 @@ env:
 eval: {episodes: 48, epsilon: 0.0}
 actor: {steps_per_turn: "${by:${preset.name},{paper:1},4}"}
 replay: {capacity: 5000, warmup_frames: 100, batch_size: 100, alpha: 0}
-# With the paper's one-step targets, MountainCar is still unsolved after 25,000 steps.
-learner: {double: false, n_step: "${by:${preset.name},{paper:1},4}"}
-score: {every: "${by:${preset.name},{paper:3000},7500}"}
+# Targets of 2 or 4 steps solve MountainCar sooner, but often leave Acrobot unsolved.
+learner: {double: false, n_step: 1}
+score: {every: "${by:${preset.name},{paper:3000},15000}"}
