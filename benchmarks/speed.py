@@ -19,7 +19,7 @@ import torch
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from benchmarks import encoder_speed, micro, records, saving, speed_tables
+from benchmarks import encoder_speed, micro, ode_speed, records, saving, speed_tables
 from benchmarks.contenders import rllte_bonuses
 from trl_explore.runs.resources import keep_freed_memory
 
@@ -124,7 +124,7 @@ def dqn(device: str) -> dict[str, Any]:
 def main() -> None:
     parts = {"labyrinth": labyrinth, "atari": atari, "scan": micro.scan, "replay": micro.replay}
     parts |= {"saving": saving.measure, "ppo": ppo, "bonuses": rllte_bonuses.measure}
-    parts |= {"encoders": encoder_speed.measure, "dqn": dqn}
+    parts |= {"encoders": encoder_speed.measure, "dqn": dqn, "ode": ode_speed.measure}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

@@ -116,3 +116,16 @@ def encoders(device: str = "cpu") -> str:
 def dqn(device: str = "cpu") -> str:
     result, peer = records.load(f"speed_{device}/dqn"), "stable-baselines3"
     return _against_peers(result, lambda _: peer, ("collect", "replay", "update"))
+
+
+def ode(device: str = "cpu") -> str:
+    contenders = records.load(f"speed_{device}/ode")["contenders"]
+    peer = min(x["ms"] for name, x in contenders.items() if name.startswith("torchdiffeq"))
+    rows = [
+        [
+            *(name, x["setting"], f"{x['error']:.1e}", f"{x['ms']:.0f}", f"{peer / x['ms']:.1f}x"),
+            f"{x['compile_seconds']:.0f}" if x["compile_seconds"] else "",
+        ]
+        for name, x in contenders.items()
+    ]
+    return markdown(["", "setting", "error", "ms", "speed", "compile s"], rows)

@@ -1,0 +1,94 @@
+"""One training iteration of a trained latent ODE, on each solver. It needs `learning.py hiv`."""
+
+import copy
+import functools
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from trl_explore.recipes import load_agent
+
+from benchmarks import records
+from benchmarks.contenders.meter import now
+from trl_explore.data import Trajectories
+from trl_explore.modules import Flow
+from trl_explore.objectives import TimedModelLoss, open_loop
+from trl_explore.runs import Accelerator, Optimizer
+
+_WITHIN = 1e-3
+_TOLERANCES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
+
+
+class TorchdiffeqFlow(nn.Module):
+    """Its fastest form: time is rescaled, so that one solve from 0 to 1 serves every row's gap."""
+
+    def __init__(self, field: Any, tolerance: float, first_step: float | None) -> None:
+        super().__init__()
+        self.field, self.tolerance, self.first_step = field, tolerance, first_step
+
+    def forward(self, state: Tensor, gap: Tensor) -> Tensor:
+        from torchdiffeq import odeint
+
+        field, scale = self.field.bound(), gap.unsqueeze(1)
+        return odeint(
+            lambda _, z: scale * field(z),
+            state,
+            state.new_tensor([0.0, 1.0]),
+            rtol=self.tolerance,
+            atol=self.tolerance / 10,
+            options={"first_step": self.first_step},
+        )[-1]
+
+
+def measure(device: str) -> dict[str, Any]:
+    if not (runs := sorted((records.ROOT / "runs" / "benchmarks").glob("hiv_seed3_*"))):
+        sys.exit("Run `benchmarks/learning.py hiv` first.")
+    trained = load_agent(runs[-1], device=device).networks["model"]
+    batch = Trajectories.load(runs[-1] / "trajectories.pt").pieces(50)[:32].to(device)
+
+    def on(flow: Callable[..., nn.Module], **options: Any) -> Any:
+        model = copy.deepcopy(trained)
+        model.flow = flow(model.flow.field, **options)
+        return model
+
+    def predict(model: Any) -> Tensor:
+        torch.manual_seed(0)
+        return open_loop(model, batch)[1]
+
+    tight = predict(on(Flow, tolerance=1e-7))
+
+    def cheapest(flow: Callable[..., nn.Module], key: str, values: Any) -> tuple[Any, dict]:
+        """Take the first setting whose open-loop predictions are all close to the tight solve's."""
+        for value in values:
+            model = on(flow, **{key: value})
+            if (error := (predict(model) - tight).abs().max().item()) <= _WITHIN:
+                return model, {"setting": f"{key} {value:g}", "error": error}
+        raise RuntimeError(f"No {key} comes within {_WITHIN}.")
+
+    chosen = {
+        f"torchdiffeq, {label}": cheapest(
+            functools.partial(TorchdiffeqFlow, first_step=first), "tolerance", _TOLERANCES
+        )
+        for label, first in (("its own first step", None), ("a first step of a quarter gap", 0.25))
+    }
+    chosen["torchode"] = cheapest(Flow, "tolerance", _TOLERANCES)
+    chosen["fixed steps"] = cheapest(functools.partial(Flow, solver="fixed"), "steps", range(1, 99))
+    chosen["fixed steps, compiled"] = copy.deepcopy(chosen["fixed steps"])
+
+    updates, times = {}, {name: list[float]() for name in chosen}
+    for name, (model, figures) in chosen.items():
+        fast = Accelerator(torch.device(device), compile="compiled" in name)
+        updates[name] = fast.update(TimedModelLoss(model), Optimizer({model: 0.0}, eps=1e-8))
+        for _ in range(4):
+            updates[name](batch)
+        figures["compile_seconds"] = fast.compile_seconds
+    for _ in range(9):
+        for name, update in updates.items():
+            start = time.perf_counter()
+            update(batch)
+            times[name].append(1e3 * (now() - start))
+    return {"contenders": {x: chosen[x][1] | {"ms": statistics.median(times[x])} for x in chosen}}
