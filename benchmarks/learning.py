@@ -43,15 +43,21 @@ EXPERIMENTS = {
     "source": "multitask_dqn env.id=[CartPole-v1,MountainCar-v0] total_frames=1e5 score.every=1e4",
     "acrobot": _ACROBOT,
     "transfer": f"{_ACROBOT} shared.load={{source}}",
-    "hiv": "latent_ode",
-    "windy": "latent_ode env=windy compile=false",
-    "timed_acrobot": "latent_ode env=acrobot compile=false",
-    "hopper": "latent_ode_mpc",
     "transfer_frozen": f"{_ACROBOT} shared.load={{source}} shared.frozen_until=1e4",
+    **{f"ode_{task}": f"latent_ode env={task}" for task in ("hiv", "windy", "acrobot")},
+    **{
+        f"fit_{x}": f"latent_ode env={x} imagine.frames=0 eval.episodes=1"
+        for x in ("hiv", "windy", "acrobot")
+    },
+    "hopper": "latent_ode_mpc",
+    "dreamer": "curious_dreamer",
+    "swingup": "curious_dreamer env=dmc",
+    "changing": "curious_dreamer env=changing",
+    "crafter": "curious_dreamer env=crafter",
 }
 # The key that `--method` sets, where it is not `bonus`.
 _METHOD_KEYS = {"representations": "encoder", "curl_dqn": "variant"}
-_METHOD_KEYS |= {"latent_ode": "model", "latent_ode_mpc": "mode"}
+_METHOD_KEYS |= {"latent_ode": "model", "latent_ode_mpc": "mode", "curious_dreamer": "replay"}
 _RUNS = records.ROOT / "runs" / "benchmarks"
 
 
@@ -116,7 +122,7 @@ def run(name: str, seed: int, *, method: str | None, alone: bool) -> None:
         "process_seconds": seconds if alone else None,
         "summary": json.loads((folder / "summary.json").read_text()),
         "training_return": training_curve(folder),
-        **logged(folder, ("score_",)),
+        **logged(folder, ("score_", "new_object_error")),
     }
     records.save(f"learning/{label}", figures)
 

@@ -1,4 +1,4 @@
-"""One training iteration of a trained latent ODE, on each solver. It needs `learning.py hiv`."""
+"""One training iteration of a trained latent ODE, on each solver. It needs `learning.py ode_hiv`."""
 
 import copy
 import functools
@@ -45,8 +45,8 @@ class TorchdiffeqFlow(nn.Module):
 
 
 def measure(device: str) -> dict[str, Any]:
-    if not (runs := sorted((records.ROOT / "runs" / "benchmarks").glob("hiv_seed3_*"))):
-        sys.exit("Run `benchmarks/learning.py hiv` first.")
+    if not (runs := sorted((records.ROOT / "runs" / "benchmarks").glob("ode_hiv_seed3_*"))):
+        sys.exit("Run `benchmarks/learning.py ode_hiv` first.")
     trained = load_agent(runs[-1], device=device).networks["model"]
     batch = Trajectories.load(runs[-1] / "trajectories.pt").pieces(50)[:32].to(device)
 

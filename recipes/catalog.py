@@ -12,6 +12,7 @@ RECIPES = {
     "multitask_dqn": "one DQN for several tasks, with a shared middle",
     "latent_ode": "a continuous-time world model, and a policy learned inside it",
     "latent_ode_mpc": "planning with a continuous-time world model, on continuous control",
+    "curious_dreamer": "DreamerV3 with Curious Replay and Plan2Explore",
 }
 
 

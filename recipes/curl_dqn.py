@@ -73,9 +73,8 @@ def train(cfg: Config) -> dict[str, Any]:
     buffer, actor = parts.make_buffer(cfg, env), parts.make_actor(cfg, network, env)
     collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
-    run = Run(
-        NAME, asdict(cfg), fast, networks, state | {"replay": buffer}, collector, started=started
-    )
+    state |= {"replay": buffer, "loaded": loaded}
+    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
     def learn(batch: TensorDictBase) -> None:
         if curl_loss is not None:

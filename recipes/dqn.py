@@ -42,7 +42,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The env and the networks.
     env = make_env(cfg, device)
     networks = make_networks(cfg, env, standardize=cfg.network.standardize)
-    is_trained = "q_network" in init_networks(cfg, networks)
+    loaded = init_networks(cfg, networks)
     network, bonuses = networks["q_network"], bonuses_in(networks)
     scorers = parts.make_scorers(bonuses)
 
@@ -73,7 +73,7 @@ def train(cfg: Config) -> dict[str, Any]:
     buffer, actor = parts.make_buffer(cfg, env, bonuses), parts.make_actor(cfg, network, env)
     collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
-    state |= {"replay": buffer, "episodic_memory": scorers}
+    state |= {"replay": buffer, "episodic_memory": scorers, "loaded": loaded}
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
     def learn(batch: TensorDictBase) -> None:
@@ -88,7 +88,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     # The loop.
     with run:
-        parts.explore(cfg, actor, run.frames, is_trained=is_trained)
+        parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
         for rollout in collector:
             for scorer in scorers:
                 scorer.follow(rollout)
@@ -100,7 +100,7 @@ def train(cfg: Config) -> dict[str, Any]:
             due = pace.updates_due(buffer.write_count, rollout.numel())
             for batch in parts.batches(cfg, [buffer], due):
                 learn(batch)
-            parts.explore(cfg, actor, run.frames, is_trained=is_trained)
+            parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
             run.tick()
         collector.shutdown()
         return run.finish(make_agent(cfg, device, networks))

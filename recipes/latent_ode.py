@@ -49,7 +49,7 @@ def train(cfg: Config) -> dict[str, Any]:
     make_agent(cfg, device, networks).env.close()  # So that `eval.gaps` is refused now, if at all.
     loaded, model = init_networks(cfg, networks), getattr(networks, "model", None)
     actions, log = env.action_spec_unbatched, parts.make_log(cfg, env)
-    state: dict[str, Any] = {"steps": log}
+    state: dict[str, Any] = {"steps": log, "loaded": loaded}
     if model is not None:
         state["fitting"] = fitting = parts.make_fitting(cfg, model, fast)
     if imagines := model is not None and imagine.frames > 0:
@@ -67,10 +67,8 @@ def train(cfg: Config) -> dict[str, Any]:
     collector = make_collector(env, actor, cfg.data.steps_per_turn, cfg.total_frames)
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started, has_stages=True)
 
-    frames_before_learning = cfg.replay.warmup_frames if model is None else cfg.total_frames
-
     def standardize() -> None:
-        parts.standardize(cfg, networks, loaded, log.trajectories())
+        parts.standardize(cfg, networks, loaded, log)
         if "replay" in state:
             policy.copy_to_targets()
 
@@ -81,9 +79,9 @@ def train(cfg: Config) -> dict[str, Any]:
         for rollout in collector:
             run.collected(rollout)
             log.extend(rollout)
-            if run.updates == 0 and run.just_passed(frames_before_learning):
-                standardize()
             if model is None:
+                if run.just_passed(cfg.replay.warmup_frames):
+                    standardize()
                 policy.learn_from(run, rollout)
                 policy.schedule(run.fraction_done)
             else:
@@ -93,7 +91,10 @@ def train(cfg: Config) -> dict[str, Any]:
         # Fit.
         if model is not None:
             training, validation, _ = parts.split(cfg, log)
-            fitting.begin(training, validation)
+            if run.updates == 0:
+                standardize()
+            with blame("env"):
+                fitting.begin(training, validation)
             every = cfg.fit.validate_every
             for _ in run.stage("model updates", cfg.fit.updates, every, lambda: fitting.is_over):
                 run.log(fitting.step())
@@ -138,7 +139,9 @@ def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent
                 raise ValueError("It needs hiv, windy or acrobot, and policy.use_latent=false.")
             value = functools.partial(state_value, cfg, networks)
             oracle = env.foresee if cfg.eval.gaps == "oracle" else None
-            chooser = GapChooser(model, env.rules, value, gamma=cfg.policy.gamma, oracle=oracle)
+            chooser = GapChooser(
+                model, env.rules, value, gamma=cfg.policy.gamma, oracle=oracle, per_tick=False
+            )
         policy = TensorDictSequential(policy, chooser)
 
     def attach(other: EnvBase) -> EnvBase:

@@ -46,7 +46,7 @@ def train(cfg: Config) -> dict[str, Any]:
     networks = make_networks(cfg, env)
     loaded, model = init_networks(cfg, networks), getattr(networks, "model", None)
     log = parts.make_log(cfg, env)
-    state: dict[str, Any] = {"steps": log}
+    state: dict[str, Any] = {"steps": log, "loaded": loaded}
     behaviour = make_behaviour(cfg, env, networks, noise=cfg.policy.noise, plan=True)
     env = with_latent(model, env).append_transform(EpisodeStarts())
     if model is not None:
@@ -63,7 +63,9 @@ def train(cfg: Config) -> dict[str, Any]:
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
     def fit() -> None:
-        error = fitting.fit(*parts.split(cfg, log)[:2])
+        training, validation, _ = parts.split(cfg, log)
+        with blame("env"):
+            error = fitting.fit(training, validation)
         run.log(TensorDict(model_validation_mse=error))
         run.updates += fitting.done
 
@@ -73,7 +75,7 @@ def train(cfg: Config) -> dict[str, Any]:
             run.collected(rollout)
             log.extend(rollout)
             if run.just_passed(warmup):
-                parts.standardize(cfg, networks, loaded, log.trajectories())
+                parts.standardize(cfg, networks, loaded, log)
                 if cfg.has_policy:
                     policy.copy_to_targets()
             is_due = run.frames > warmup and run.just_passed_every(cfg.planner.refit_every)

@@ -45,7 +45,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The envs and the networks. In the envs and in a batch, the rows are the tasks in turn.
     env = make_tasks(cfg, device)
     networks = make_networks(cfg, env)
-    is_trained, network = "q_network" in init_networks(cfg, networks), networks["q_network"]
+    loaded, network = init_networks(cfg, networks), networks["q_network"]
     load_shared(cfg, networks)
 
     # The loss.
@@ -69,13 +69,15 @@ def train(cfg: Config) -> dict[str, Any]:
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     best_score = torch.tensor(-torch.inf, dtype=torch.float64)
     state = {"optimizer": optimizer, "target_network": q_loss.target_value_network_params}
-    state |= {"replay": StateGroup(buffers), "best_score": best_score}
+    state |= {"replay": StateGroup(buffers), "best_score": best_score, "loaded": loaded}
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
     def explore() -> None:
         for place, task in enumerate(tasks):
             own = slice(place, None, count)
-            parts.explore(task, actor, run.frames // count, is_trained=is_trained, envs=own)
+            parts.explore(
+                task, actor, run.frames // count, is_trained="q_network" in loaded, envs=own
+            )
 
     def learn(batch: TensorDictBase) -> None:
         results = update(batch)
@@ -88,8 +90,12 @@ def train(cfg: Config) -> dict[str, Any]:
     def score() -> None:
         scores = score_tasks(cfg, device, networks)
         run.log(scores)
-        if cfg.network.share and (total := sum(scores.values())) > best_score:
+        if (total := sum(scores.values())) > best_score:
             best_score.fill_(total)
+            keep_shared_block()
+
+    def keep_shared_block() -> None:
+        if cfg.network.share:
             networks["best_shared"].load_state_dict(network.shared.state_dict())
 
     # The loop.
@@ -106,6 +112,8 @@ def train(cfg: Config) -> dict[str, Any]:
                 learn(batch)
             if run.just_passed_every(cfg.score.every) or run.fraction_done == 1:
                 score()
+            elif best_score == -torch.inf:  # Until the first score, the newest is the best.
+                keep_shared_block()
             explore()
             run.tick()
         collector.shutdown()

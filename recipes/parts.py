@@ -26,6 +26,9 @@ from trl_explore.data import SequenceReplayBuffer
 from trl_explore.envs import (
     Atari,
     Catch,
+    ChangingRoom,
+    Crafter,
+    DMControl,
     GymVectorEnv,
     HIVTreatment,
     Labyrinth,
@@ -87,8 +90,9 @@ def make_env(
 ) -> EnvBase:
     """Return the training env, or one with the evaluation's time limit and number of copies."""
     env: Any = cfg.env
+    timed = timed or "ode" in getattr(getattr(cfg, "bonus", None), "scales", ())
     max_steps = cfg.eval.max_steps if for_eval else env.max_steps
-    most_at_once = env.num_envs if env.name in ("atari", "gym", "mujoco") else 1024
+    most_at_once = env.num_envs if env.name in ("atari", "gym", "mujoco", "crafter") else 1024
     num_envs = min(cfg.eval.episodes, most_at_once) if for_eval else env.num_envs
     if isinstance(env, LabyrinthConfig):
         return Labyrinth(env.size, num_envs, max_steps=max_steps or 1000, device=device)
@@ -96,10 +100,24 @@ def make_env(
         return Catch(num_envs, device=device)
     if env.name == "social":
         return SocialRoom(num_envs, max_steps=max_steps or 40, device=device)
+    if env.name == "changing":  # An agent is scored on the task as it is at the end.
+        change_at = 0 if for_eval and env.change_at < cfg.total_frames else env.change_at
+        return ChangingRoom(num_envs, change_at=change_at, max_steps=max_steps or 32, device=device)
+    if env.name == "crafter":
+        with blame("env=crafter"):
+            return Crafter(num_envs, max_steps=max_steps or 10_000, device=device)
     if env.name in _TIMED:
         own = {key: getattr(env, key) for key in ("partial", "perturbation") if hasattr(env, key)}
         return _TIMED[env.name](num_envs, max_steps=max_steps, device=device, **own)
     with blame(f"env.id={env.id}"):
+        if env.name == "dmc":
+            return DMControl(
+                env.id,
+                num_envs,
+                action_repeat=env.action_repeat,
+                max_steps=max_steps,
+                device=device,
+            )
         if isinstance(env, MiniGridConfig) and ":" not in env.id:
             return MiniGrid(env.id, num_envs, max_steps=max_steps, device=device)
         if not isinstance(env, AtariConfig):
@@ -151,18 +169,28 @@ def has_checkpoint(cfg: RunConfig) -> bool:
     return bool(cfg.resume and Checkpoints(as_path(cfg.resume)).paths())
 
 
-def init_networks(cfg: RunConfig, networks: nn.ModuleDict) -> list[str]:
+class Loaded(list[str]):
+    """The names of the networks that a run began with. In its state, they outlast a resume."""
+
+    def state_dict(self) -> dict[str, list[str]]:
+        return {"names": list(self)}
+
+    def load_state_dict(self, state: dict[str, list[str]]) -> None:
+        self[:] = state["names"]
+
+
+def init_networks(cfg: RunConfig, networks: nn.ModuleDict) -> Loaded:
     """Load the networks that ``init_from`` offers, and return their names.
 
     Call it before making a loss, which copies its target network from these.
     """
     if cfg.init_from is None or has_checkpoint(cfg):
-        return []
+        return Loaded()
     names = cfg.init_networks
     if names is not None:
         names = [str(name) for name in (names if isinstance(names, list) else [names])]
     with blame(f"init_from={cfg.init_from}"):
-        return warm_start(networks, as_path(cfg.init_from), names)
+        return Loaded(warm_start(networks, as_path(cfg.init_from), names))
 
 
 def make_replay(

@@ -78,7 +78,11 @@ def train(cfg: Config) -> dict[str, Any]:
         losses = TensorDict()
         for bonus_loss in bonus_losses:  # One pass gives both its loss and the fresh bonus.
             losses.update(bonus_loss(batch))
-        return losses.update(q_loss(mix(batch))).set("td_error", batch["td_error"])
+        losses.update(q_loss(mix(batch)))
+        if replay.name in ("curious", "adversarial"):  # The predictor's mean error.
+            errors = batch["next", "intrinsic_reward_raw"][:, replay.burn_in :][:, : replay.unroll]
+            return losses.set("priority", errors.mean((1, 2)))
+        return losses.set("priority", batch["td_error"][:, 0])
 
     optimizer = Optimizer(rates, eps=learner.adam_eps, max_grad_norm=learner.max_grad_norm)
     update = fast.update(objective, optimizer, after=Polyak(q_loss, learner.tau).step)
@@ -114,17 +118,17 @@ def train(cfg: Config) -> dict[str, Any]:
     @torch.no_grad()
     def prioritize(windows: Tensor) -> None:
         """Give new windows their own TD error, by the same rule as after an update."""
-        if replay.alpha and len(windows):
+        if replay.name == "prioritized" and replay.alpha and len(windows):
             for index in windows.split(4 * replay.batch_size):
                 results = run.checked(objective(buffer[index].to(device)))
-                buffer.update_priority(index, results["td_error"][:, 0])
+                buffer.update_priority(index, results["priority"])
 
     def learn() -> None:
         batch = buffer.sample()
         results = update(batch)
         run.log(results)
-        if replay.alpha:
-            buffer.update_priority(batch["index"][:, 0], results["td_error"][:, 0])
+        if replay.alpha or replay.name != "prioritized":
+            buffer.update_priority(batch["index"][:, 0], results["priority"])
         if run.updates % cfg.encoder.update_every == 0:
             train_encoder(1)
         run.updates += 1

@@ -17,7 +17,7 @@ from trl_explore.recipes.parts import (
     standardize_on_random_play,
 )
 
-from trl_explore.data import SequenceReplayBuffer
+from trl_explore.data import CuriousSampler, SequenceReplayBuffer
 from trl_explore.modules import (
     ConvEncoder,
     RecurrentQActor,
@@ -104,6 +104,7 @@ def make_buffer(
         batch_size=replay.batch_size,
         alpha=replay.alpha,
         beta=replay.beta,
+        sampler=None if replay.name == "prioritized" else CuriousSampler(**replay.curiosity()),
         state_keys=state_keys,
         step_keys=[
             "action",

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torchrl.envs import EnvBase
 from trl_explore.recipes.configs.timed import TimedConfig as Config
-from trl_explore.recipes.parts import blame, has_checkpoint, make_env
+from trl_explore.recipes.parts import blame, has_checkpoint, make_env, seed_everything
 
 from trl_explore import modules
 from trl_explore.data import Trajectories
@@ -48,13 +48,25 @@ def rules_of(cfg: Config, env: EnvBase, otherwise: str) -> modules.Rules:
             f"env.id={cfg.env.id} has no `rules` attribute, from which imagined steps take their "
             f"reward: give it a trl_explore.modules.Rules, or use {otherwise}."
         )
+    seen, action = env.observation_spec["observation"].zero(), env.action_spec.zero()
+    outputs = (
+        env.rules.reward(seen, action, seen, seen.new_ones(len(seen))),
+        env.rules.terminal(seen),
+    )
+    for name, output in zip(("reward", "terminal"), outputs, strict=True):
+        if getattr(output, "shape", None) != seen.shape[:1]:
+            raise SettingError(
+                f"rules.{name} must give a tensor of shape [{len(seen)}] for {len(seen)} steps, "
+                f"but gave {list(output.shape) if torch.is_tensor(output) else output!r}."
+            )
     return env.rules
 
 
 def make_model(cfg: Config, env: EnvBase) -> TimedModel:
     kind = _MODELS[cfg.model.name]
     keys = (*_SHARED_KEYS, *(_FLOW_KEYS if issubclass(kind, FlowingModel) else ()))
-    return kind.from_env(env, **{key: getattr(cfg.model, key) for key in keys})
+    options = {key: getattr(cfg.model, key) for key in keys}
+    return kind.from_env(env, **options | ({} if env.rules else {"timer": "uniform"}))
 
 
 def make_fitting(cfg: Config, model: TimedModel, fast: Accelerator) -> Fitting:
@@ -76,19 +88,27 @@ def make_log(cfg: Config, env: EnvBase) -> StepLog:
         loaded.check_fits(
             env.full_observation_spec_unbatched["observation"], env.action_spec_unbatched
         )
+    # With the seed of the run that made them, these same episodes would be collected again.
+    seed_everything(seed := cfg.seed + len(loaded.steps))
+    env.set_seed(seed)
     return StepLog(loaded)
 
 
+def episodes_in(log: StepLog) -> Trajectories:
+    with blame("The env's steps cannot be learned from"):
+        return log.trajectories()
+
+
 def split(cfg: Config, log: StepLog) -> tuple[Trajectories, Trajectories, Trajectories]:
+    data = episodes_in(log)
     with blame("Too little data; raise total_frames or env.num_envs"):
-        return log.trajectories().split(cfg.data.hold_out_every)
+        return data.split(cfg.data.hold_out_every)
 
 
-def standardize(
-    cfg: Config, networks: nn.ModuleDict, loaded: list[str], data: Trajectories
-) -> None:
+def standardize(cfg: Config, networks: nn.ModuleDict, loaded: list[str], log: StepLog) -> None:
     """Apply ``model.normalize`` to each network that did not come from another run."""
-    seen, after = data.steps["observation"], data.steps["next", "observation"]
+    steps = episodes_in(log).steps
+    seen, after = steps["observation"], steps["next", "observation"]
     for name, network in networks.items():
         if cfg.model.normalize and name not in loaded:
             if isinstance(network, TimedModel):
@@ -100,7 +120,7 @@ def standardize(
 def assess(cfg: Config, model: TimedModel | None, log: StepLog, folder: Path) -> dict[str, float]:
     """Save the trajectories. Score and draw the model on the test episodes."""
     with replacing(folder / "trajectories.pt") as file:
-        log.trajectories().save(file)
+        episodes_in(log).save(file)
     if model is None:
         return {}
     pieces = split(cfg, log)[2].pieces(cfg.fit.length).to(model.decoder.weight.device)

@@ -3,9 +3,9 @@ defaults:
   - dqn_schema
   - quiet_hydra
   - preset: default
-  - env: gym
+  - env: "${by:${preset},{paper:atari},gym}"
   - bonus: none
-  - dqn/env@_global_: ${env}
+  - dqn/env@_global_: "${oc.select:env,${by:${preset},{paper:atari},gym}}"
   - dqn/preset@_global_: ${preset}
   - saved@_global_: null  # A resumed run's config.
   - override hydra/hydra_logging: none

@@ -9,9 +9,9 @@ from trl_explore.recipes.configs.common import (
     NATURE_CNN,
     EpsilonEvalConfig,
     RunConfig,
-    StorageConfig,
 )
 from trl_explore.recipes.configs.encoder import ENCODERS, EncoderConfig
+from trl_explore.recipes.configs.replay import CuriousReplayConfig
 from trl_explore.recipes.configs.settings import Count, count, setting
 
 from trl_explore.runs.errors import RunError, SettingError
@@ -39,12 +39,12 @@ class ActorConfig:
 
 
 @dataclass
-class ReplayConfig(StorageConfig):
+class ReplayConfig(CuriousReplayConfig):
     burn_in: int = setting(4, "steps that only warm up a window's state", low=0)
     unroll: int = setting(16, "learning steps in a window", low=1)
     batch_size: int = setting(32, "windows in a batch", low=1)
-    alpha: float = setting(0.9, "priority exponent; 0: uniform replay", low=0)
-    beta: float = setting(0.6, "importance exponent", low=0, high=1)
+    alpha: float = setting(0.9, "prioritized: the exponent; 0: uniform replay", low=0)
+    beta: float = setting(0.6, "prioritized: the importance exponent", low=0, high=1)
 
 
 @dataclass
@@ -113,12 +113,16 @@ class R2D2Config(RunConfig):
             name: PretrainedBonusConfig(name) for name in (*BONUSES, "none") if name != "influence"
         },
         "encoder": {name: BonusEncoderConfig(name) for name in ("auto", *ENCODERS)},
+        "replay": {
+            name: ReplayConfig(name=name, count_weight=10, unseen=100)
+            for name in ("prioritized", "curious", "count", "adversarial", "uniform")
+        },
     }
 
     eval: EpsilonEvalConfig = field(default_factory=EpsilonEvalConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     actor: ActorConfig = field(default_factory=ActorConfig)
-    replay: ReplayConfig = field(default_factory=ReplayConfig)
+    replay: ReplayConfig = MISSING
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     bonus: PretrainedBonusConfig = MISSING
     encoder: BonusEncoderConfig = MISSING
@@ -131,6 +135,11 @@ class R2D2Config(RunConfig):
         super().check_together()
         self.bonus.check_plus(list(self.GROUPS["bonus"]))
         envs, replay, encoder = self.env.num_envs, self.replay, self.encoder
+        if replay.name in ("curious", "adversarial") and self.bonus.name != "lwm":
+            raise SettingError(
+                f"replay={replay.name} follows the error of bonus=lwm's predictor: use that bonus, "
+                "with bonus.scale=0 if it should pay nothing."
+            )
         is_chosen = encoder.name != "auto" or encoder.load is not None
         if is_chosen and self.bonus.scales and "lwm" not in self.bonus.scales:
             raise SettingError(

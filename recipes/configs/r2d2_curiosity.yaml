@@ -6,6 +6,7 @@ defaults:
   - env: labyrinth
   - bonus: lwm
   - encoder: auto
+  - replay: prioritized
   - r2d2_curiosity@_global_: ${env}_${preset}
   - saved@_global_: null  # A resumed run's config.
   - override hydra/hydra_logging: none

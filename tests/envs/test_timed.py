@@ -178,3 +178,15 @@ def test_a_gymnasium_envs_bad_gap_is_refused_with_its_episode_and_step():
         FloatingPointError, match=r"Env 1, episode 1, step 1: info\['elapsed'\] is -"
     ):
         env.step(step)
+
+
+def test_one_envs_whole_gap_does_not_round_the_others():
+    class Paced(gymnasium.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:4], {"elapsed": gaps.pop(0)}
+
+    gaps = [3, 0.85, [1.5]]
+    env = TimedGymEnv(
+        gymnasium.vector.SyncVectorEnv([lambda: Paced(gymnasium.make("CartPole-v1"))] * 3)
+    )
+    assert_close(env.rollout(1)["next", "elapsed"].flatten(), torch.tensor([3, 0.85, 1.5]))

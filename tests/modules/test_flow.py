@@ -77,3 +77,8 @@ def test_fixed_steps_are_one_graph():
     flow = Flow(field, solver="fixed")
     compiled = torch.compile(flow, fullgraph=True, backend="aot_eager")
     assert_close(results(compiled, field, start, gaps), results(flow, field, start, gaps))
+
+
+def test_a_steep_field_over_a_long_gap_does_not_overflow():
+    end = Flow(lambda z: -(z**3))(torch.ones(2, 1), torch.tensor([1.0, 10.0]))
+    assert_close(end.flatten(), torch.tensor([3.0, 21.0]) ** -0.5, rtol=1e-2, atol=0)

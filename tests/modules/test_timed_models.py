@@ -118,14 +118,28 @@ def test_shooting_steers_each_env_to_its_goal():
 def test_no_gap_is_shorter_than_allowed_or_goes_past_a_terminal_state():
     value = torch.tensor([[9.0, 1, 2, 0], [0, 0, 0, 99], [0, 0, 0, 99]])
     terminal = torch.tensor([[0, 0, 0, 0], [0, 0, 1, 0], [1, 0, 0, 0]]).bool()
-    assert best_gap(torch.ones(3, 4) / 8, value, terminal, gamma=1, least=2).tolist() == [3, 3, 4]
+    assert best_gap(torch.ones(3, 4).cumsum(1) / 8, value, terminal, gamma=1, least=2).tolist() == [
+        3,
+        3,
+        4,
+    ]
 
 
-def test_the_oracle_looks_when_the_goal_is_reached_and_not_after():
+@pytest.mark.parametrize("per_tick", [True, False])
+def test_the_oracle_looks_when_the_goal_is_reached_and_not_after(per_tick):
     env = WindyGrid(64)
     step = env.reset().set("action", torch.ones(64).long())
     env.states["state"] = step["observation"] = torch.tensor([-0.3, 1.0]).repeat(64, 1)
-    chooser = GapChooser(None, env.rules, lambda seen: 0 * seen[:, 0], oracle=env.foresee)
+    chooser = GapChooser(
+        None, env.rules, lambda seen: 0 * seen[:, 0], oracle=env.foresee, per_tick=per_tick
+    )
     after = env.step(chooser(step))["next"]
     assert after["terminated"].float().mean() > 0.95 and after["elapsed"].equal(step["gap"])
     assert len(step["gap"].unique()) > 1
+
+
+def test_a_broken_model_stops_the_planner():
+    rules = Rules(lambda seen, action, after, gap: after[:, 0])
+    step = TensorDict(observation=torch.tensor([torch.nan]), latent=torch.zeros(1))
+    with pytest.raises(FloatingPointError, match="not finite"):
+        ShootingPlanner(Line(), rules, SPEED)(step)

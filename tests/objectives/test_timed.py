@@ -124,3 +124,18 @@ def test_ddpg_discounts_by_elapsed_time_bootstraps_a_time_limit_and_trains_each_
     assert_close(losses["loss_actor"], -critic(*now, policy(*now)).mean())
     losses["loss_actor"].backward()
     assert all(x.grad is None for x in critic.parameters()) and policy.head[0].weight.grad.any()
+
+
+@pytest.mark.parametrize(
+    ("gaps", "action", "message"),
+    [
+        ((1, 3), 1, "gap is 1.5, but it must be a whole"),
+        ((0.0, 1.0), 1, "from 0.0 to 1.0"),
+        (None, 8, "index below 8"),
+    ],
+)
+def test_data_that_the_model_cannot_hold_is_refused(gaps, action, message):
+    log = {"observations": [[0, 0]] * 3, "actions": [0, action], "gaps": [1, 1.5]}
+    data, model = Trajectories.from_episodes([log]), GapRNN.from_env(WindyGrid(), gaps=gaps)
+    with pytest.raises(ValueError, match=f"Episode 0, step 1: .*{message}"):
+        Fitting(TimedModelLoss(model), updates=1).fit(data, data)

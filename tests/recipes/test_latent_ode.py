@@ -53,9 +53,29 @@ def test_more_frames_mean_another_fit_and_saved_episodes_feed_another_run(tmp_pa
     longer = driving.resume(tmp_path / "a", "total_frames=288", recipe="latent_ode")
     assert longer["updates"] > first["updates"] + 6
     ode(tmp_path / "b", "env=windy", f"data.load={tmp_path / 'a'}")
-    assert Trajectories.load(tmp_path / "b" / "trajectories.pt").lengths.sum() == 288 + 192
+    both = Trajectories.load(tmp_path / "b" / "trajectories.pt")
+    assert both.lengths.sum() == 288 + 192 and len(both.first_observations().unique(dim=0)) == len(
+        both
+    )
     with pytest.raises(SettingError, match=r"observations have shape \[2\], and the env's \[4\]"):
         ode(tmp_path / "c", "env=acrobot", f"data.load={tmp_path / 'a'}")
+
+
+def test_a_resumed_run_remembers_which_networks_it_began_with(tmp_path):
+    ode(tmp_path / "source", "env=windy")
+    with driving.killed_at(100):
+        ode(tmp_path / "new", "env=windy", "seed=1", f"init_from={tmp_path / 'source'}")
+    driving.resume(tmp_path / "new", recipe="latent_ode")
+    means = [weights(tmp_path / name)["model.seen.mean"] for name in ("source", "new")]
+    assert means[0].equal(means[1]) and means[0].any()
+
+
+def test_the_bonus_reads_the_gaps_of_a_users_own_env(tmp_path):
+    driving.run(tmp_path, *DRIFT, "bonus=ode", recipe="ppo_bonus")
+    assert (
+        load_agent(tmp_path).networks["bonus"].elapsed_key == "elapsed"
+        and rows(tmp_path)[-1]["loss_ode"]
+    )
 
 
 def test_coarse_steps_are_reported_and_a_solver_failure_stops_the_run(tmp_path, capsys):

@@ -9,8 +9,9 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Writer
 
+from trl_explore.data.curious_sampler import CuriousSampler
 from trl_explore.data.torchrl_hooks import SavedAsStateDict, TreelessPrioritizedBuffer, generator_of
-from trl_explore.data.window_sampler import WindowSampler
+from trl_explore.data.window_sampler import CuriousWindowSampler, WindowSampler
 from trl_explore.data.window_storage import WindowLayout, WindowStorage
 from trl_explore.functional import sequence_priority
 from trl_explore.transforms.keys import MASK_KEY, require
@@ -40,6 +41,8 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         beta: the importance exponent. Weights are divided by the largest in their batch.
         eps: added to each priority, so that every window can be drawn.
         stratified: whether a batch takes one window from each equal share of the priorities.
+        sampler: a :class:`CuriousSampler`, in place of those four. ``update_priority`` then takes
+            windows' losses and counts a visit to each, and a sample has no ``"priority_weight"``.
         observation_keys: the keys whose ``"next"`` value is the following step's own.
         state_keys: the keys kept at window starts only. A sample has zeros after its first step.
         step_keys: the keys kept with every step. By default, all the others.
@@ -71,6 +74,7 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         beta: float = 0.6,
         eps: float = 1e-8,
         stratified: bool = False,
+        sampler: CuriousSampler | None = None,
         observation_keys: Sequence[NestedKey] = ("observation",),
         state_keys: Sequence[NestedKey] = (),
         step_keys: Sequence[NestedKey] | None = None,
@@ -95,8 +99,12 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         storage = WindowStorage(
             self.layout, observation_keys, state_keys, step_keys, device, folder
         )
-        sampler = WindowSampler(storage, alpha, beta, eps, stratified)
-        super().__init__(storage, sampler, _StreamWriter(storage, sampler), **options)
+        draws: Any = (
+            WindowSampler(storage, alpha, beta, eps, stratified)
+            if sampler is None
+            else CuriousWindowSampler(storage, sampler)
+        )
+        super().__init__(storage, draws, _StreamWriter(storage, draws), **options)
 
     def bytes_needed(self, step: TensorDictBase) -> int:
         """Return the full buffer's size, given one step of all envs, as ``env.fake_tensordict()``.
@@ -144,6 +152,19 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         td_error = require(data, self.priority_key, self).reshape(data.shape)
         priority = sequence_priority(td_error[:, learned], data[MASK_KEY][:, learned])
         self.update_priority(data["index"][:, 0], priority)
+
+    def visit_steps(self, batch: TensorDictBase, loss: Tensor, is_trained: Tensor) -> None:
+        """Pass a sample's ``[B, T]`` losses to its steps, each of which stands for one window.
+
+        It needs ``unroll=1``. With ``burn_in=T - 1`` that window is the one that the step ends, as
+        in Curious Replay. Steps that are false in ``is_trained`` are left as they were.
+        """
+        if self.layout.unroll != 1:
+            raise ValueError(f"Each step must have a window, but unroll is {self.layout.unroll}.")
+        index = batch["index"]
+        later = torch.arange(index.shape[1], device=index.device) - self.layout.burn_in
+        index, chosen = index + later * self.storage.streams.num_envs, is_trained.to(index.device)
+        self.update_priority(index[chosen], loss.to(index.device)[chosen])
 
     def sample_sequences(self, batch_size: int, length: int) -> TensorDictBase:
         """Draw ``[batch_size, length]`` steps uniformly, each row from some window's start."""

@@ -108,6 +108,12 @@ class Trajectories:
                     f"an index below {spec.n}",
                 )
 
+    def check_gaps(self, low: float, high: float, *, whole: bool) -> None:
+        gaps = self.steps[next_key(ELAPSED_KEY)]
+        is_fine = (gaps >= low) & (gaps <= high) & ((gaps.frac() == 0) | (not whole))
+        kind = "a whole number " if whole else ""
+        self._require("gap", gaps, is_fine, f"{kind}from {low} to {high}, as `gaps` says")
+
     def _require(self, name: str, values: Tensor, is_fine: Tensor, demand: str) -> None:
         if not is_fine.all():
             row = int((~is_fine).nonzero()[0, 0])
@@ -222,4 +228,5 @@ def _stacked(number: int, name: str, values: Any) -> Tensor:
                 f"Episode {number}, step {step}: the {name} must be numbers of one shape, but this "
                 f"is {value!r}."
             )
-    return torch.from_numpy(np.stack(rows))
+    stacked = np.stack(rows)
+    return torch.from_numpy(stacked.astype(np.float64 if stacked.dtype.kind == "f" else np.int64))

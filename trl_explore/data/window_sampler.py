@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torchrl.data.replay_buffers import Sampler
 
+from trl_explore.data.curious_sampler import CuriousSampler
 from trl_explore.data.priority_table import PriorityTable
 from trl_explore.data.torchrl_hooks import SavedAsStateDict, generator_of
 from trl_explore.data.window_storage import WindowStorage
@@ -39,22 +40,15 @@ class WindowSampler(SavedAsStateDict, Sampler):
 
     def follow(self, live: range) -> Tensor:
         """Forget the windows that were overwritten, admit the new ones, and return those."""
-        gone = range(self.live.start, min(live.start, self.live.stop))
-        new = range(max(live.start, self.live.stop), live.stop)
+        gone, new = _changes(self.live, live, self.device)
         for windows, mass in ((gone, torch.zeros_like(self.max_mass)), (new, self.max_mass)):
-            if windows:
-                self.table.set(self._numbers(windows) % self.size, mass)
+            if len(windows):
+                self.table.set(windows % self.size, mass)
         self.live = live
-        return self._numbers(new)
-
-    def _numbers(self, windows: range) -> Tensor:
-        return windows.start + torch.arange(len(windows), device=self.device)
+        return new
 
     def sample(self, storage: WindowStorage, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
-        if not self.live:
-            raise RuntimeError(
-                f"There is no whole window yet: each env needs {storage.layout.length} steps."
-            )
+        _check_has_windows(storage)
         if not self.alpha and not self.stratified:
             options: Any = {"device": self.device, "generator": generator_of(self)}
             index = torch.randint(self.live.start, self.live.stop, (batch_size,), **options)
@@ -98,3 +92,60 @@ class WindowSampler(SavedAsStateDict, Sampler):
         self.table.set(torch.arange(len(mass), device=self.device), mass)
         self.max_mass, self.live = state["max_mass"].to(self.device), range(*state["live"])
         self.alpha, self.beta = state["exponents"]
+
+
+class CuriousWindowSampler(SavedAsStateDict, Sampler):
+    """A :class:`CuriousSampler` over the live windows of a storage, by their serial numbers."""
+
+    def __init__(self, storage: WindowStorage, slots: CuriousSampler) -> None:
+        self.storage, self.slots = storage, slots
+        self._empty()
+
+    def _empty(self) -> None:
+        self.slots._empty()
+        self.live = range(0)
+
+    def follow(self, live: range) -> Tensor:
+        gone, new = _changes(self.live, live, self.storage.device)
+        size, table = self.storage.max_size, self.slots.table(self.storage)
+        table.set(gone % size, table.mass.new_zeros(()))
+        self.slots.mark_update(new % size, storage=self.storage)
+        self.live = live
+        return new
+
+    def sample(self, storage: WindowStorage, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
+        _check_has_windows(storage)
+        slots = self.slots.table(storage).draw(batch_size, generator_of(self))
+        return self.live.start + (slots - self.live.start) % storage.max_size, {}
+
+    def update_priority(self, index: Any, priority: Any, *, storage: Any = None) -> None:
+        """Count a visit to each window listed. One that has been overwritten is passed over."""
+        index = torch.as_tensor(index, device=self.storage.device).reshape(-1)
+        loss = torch.as_tensor(priority).to(index.device).reshape(-1).expand(len(index))
+        is_live = self.storage.contains(index)
+        slots = index[is_live] % self.storage.max_size
+        self.slots.update_priority(slots, loss[is_live], storage=self.storage)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"slots": self.slots.state_dict(), "live": [self.live.start, self.live.stop]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.slots.table(self.storage)  # Tells it the device.
+        self.slots.load_state_dict(state["slots"])
+        self.live = range(*state["live"])
+
+
+def _changes(before: range, now: range, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return the windows that have gone, and the new ones."""
+    gone = range(before.start, min(now.start, before.stop))
+    new = range(max(now.start, before.stop), now.stop)
+    return gone.start + torch.arange(len(gone), device=device), new.start + torch.arange(
+        len(new), device=device
+    )
+
+
+def _check_has_windows(storage: WindowStorage) -> None:
+    if not len(storage):
+        raise RuntimeError(
+            f"There is no whole window yet: each env needs {storage.layout.length} steps."
+        )

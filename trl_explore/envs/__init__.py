@@ -3,6 +3,9 @@
 from trl_explore.envs.acrobot import TimedAcrobot
 from trl_explore.envs.atari import Atari
 from trl_explore.envs.catch import Catch
+from trl_explore.envs.changing import ChangingRoom
+from trl_explore.envs.crafter import Crafter, CrafterScore
+from trl_explore.envs.dm_control import DMControl
 from trl_explore.envs.gym_vector import GymVectorEnv
 from trl_explore.envs.hiv import HIVTreatment
 from trl_explore.envs.imagined import ImaginedEnv
@@ -18,6 +21,10 @@ __all__ = [
     "RAM_LABELS",
     "Atari",
     "Catch",
+    "ChangingRoom",
+    "Crafter",
+    "CrafterScore",
+    "DMControl",
     "GymVectorEnv",
     "HIVTreatment",
     "ImaginedEnv",

@@ -5,6 +5,7 @@ import importlib
 import math
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -85,6 +86,14 @@ class _SymbolicView(gymnasium.ObservationWrapper):
                 f"colours and states end at {self._largest.tolist()}. Add yours to them."
             )
         return observation["image"]
+
+
+class ElapsedAsFloat(gymnasium.Wrapper):
+    """A vector env gives all gaps the type of the first, so one int would round the others."""
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        *outcome, info = self.env.step(action)
+        return *outcome, info | {"elapsed": float(np.asarray(info.get("elapsed", 1)).item())}
 
 
 def make_single(

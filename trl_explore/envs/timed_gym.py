@@ -16,7 +16,7 @@ from trl_explore.transforms.keys import ELAPSED_KEY
 class TimedGymEnv(GymVectorEnv):
     """A :class:`GymVectorEnv` that passes ``info["elapsed"]`` on as ``("next", "elapsed")``.
 
-    Without that entry each step takes 1. Observations become float32.
+    Without that entry each step takes 1. Float observations become float32.
 
     Attributes:
         rules: the ``rules`` attribute of the Gymnasium env or of a wrapper, or None. Imagining and
@@ -29,11 +29,14 @@ class TimedGymEnv(GymVectorEnv):
 
     def __init__(self, env: Any, **options: Any) -> None:
         super().__init__(env, **options)
-        self._dtype, shape = (
-            torch.float32,
-            self.full_observation_spec_unbatched["observation"].shape,
-        )
-        self._add_observations(observation=Unbounded(shape), **{ELAPSED_KEY: Unbounded(1)})
+        self._add_observations(**{ELAPSED_KEY: Unbounded(1)})
+        if self._dtype.is_floating_point:
+            self._dtype, spec = torch.float32, self.full_observation_spec_unbatched["observation"]
+            self._add_observations(observation=spec.clone().to(torch.float32))
+        if (singles := getattr(env.unwrapped, "envs", None)) is not None:
+            from trl_explore.envs.gym_spaces import ElapsedAsFloat
+
+            singles[:] = map(ElapsedAsFloat, singles)
         try:
             rules = env.unwrapped.get_attr("rules")[0]
         except AttributeError:

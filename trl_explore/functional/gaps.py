@@ -30,12 +30,12 @@ def check_gaps(gaps: Tensor) -> None:
 def best_gap(
     reward: Tensor, value: Tensor, terminal: Tensor, *, gamma: float, least: int
 ) -> Tensor:
-    """Return ``argmax_d sum_{k=1..d} gamma^(k-1) r_k + gamma^d V_d``, for ``d`` from ``least`` on.
+    """Return ``argmax_d r_d + gamma^d V_d``, for ``d`` from ``least`` on.
 
     A terminal state has no value, and no gap goes on past one that could have been observed.
 
     Args:
-        reward: ``[N, D]``, what each tick pays.
+        reward: ``[N, D]``, what a gap of each length earns.
         value: ``[N, D]``, the value of the state after each tick.
         terminal: ``[N, D]``, whether that state is terminal.
         gamma: the discount of one tick.
@@ -48,7 +48,7 @@ def best_gap(
     """
     check_same_shape(reward=reward, value=value, terminal=terminal)
     ticks = torch.arange(1, reward.shape[1] + 1, device=reward.device)
-    score = (gamma ** (ticks - 1) * reward).cumsum(1) + gamma**ticks * value.where(~terminal, 0.0)
+    score = reward + gamma**ticks * value.where(~terminal, 0.0)
     ends = terminal & (ticks >= least)
     is_allowed = (ticks >= least) & (ends.cumsum(1) == ends)
     return score.where(is_allowed, -math.inf).argmax(1) + 1

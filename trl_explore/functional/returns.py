@@ -90,3 +90,23 @@ def first_step_return(
         factor = torch.where(stopped, factor, factor * discount[:, t])
         last, stopped = torch.where(stopped, last, t), stopped | ends[:, t]
     return total, factor, last
+
+
+def lambda_returns(reward: Tensor, next_value: Tensor, discount: Tensor, *, lmbda: float) -> Tensor:
+    """Return ``R_t = r_t + d_t ((1 - lambda) V_{t+1} + lambda R_{t+1})``, ending on the last value.
+
+    All three are ``[B, T]``. ``discount`` is zero after a terminal step.
+
+    Example:
+        >>> lambda_returns(torch.ones(1, 2), 4 * torch.ones(1, 2), torch.ones(1, 2) / 2, lmbda=0.5)
+        tensor([[2.7500, 3.0000]])
+    """
+    check_same_shape(reward=reward, next_value=next_value, discount=discount)
+    fixed, carried = (
+        (reward + (1 - lmbda) * discount * next_value).unbind(1),
+        (lmbda * discount).unbind(1),
+    )
+    returns = [next_value[:, -1]]
+    for part, share in zip(reversed(fixed), reversed(carried), strict=True):
+        returns.append(part + share * returns[-1])
+    return torch.stack(returns[:0:-1], dim=1)

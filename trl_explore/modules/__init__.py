@@ -7,6 +7,8 @@ from trl_explore.modules.clusters import ClusterEncoder
 from trl_explore.modules.cpc import CPCPredictor
 from trl_explore.modules.ddpg import ActionCritic, DeterministicPolicy, NoisyActor
 from trl_explore.modules.dqn import QActor, QNetwork
+from trl_explore.modules.dreamer_behaviour import DreamerActor, DreamerBehaviour, LatentEnsemble
+from trl_explore.modules.dreamer_world import DreamerSizes, DreamerWorldModel
 from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseModel
 from trl_explore.modules.embeddings import GridEncoder, VectorEncoder, learned_encoder
 from trl_explore.modules.encoders import ActionEncoder, ConvEncoder, FlatEncoder, default_encoder
@@ -42,6 +44,10 @@ __all__ = [
     "ConvEncoder",
     "DecayRNN",
     "DeterministicPolicy",
+    "DreamerActor",
+    "DreamerBehaviour",
+    "DreamerSizes",
+    "DreamerWorldModel",
     "FlatEncoder",
     "Flow",
     "ForwardEnsemble",
@@ -51,6 +57,7 @@ __all__ = [
     "GaussianHead",
     "GridEncoder",
     "InverseModel",
+    "LatentEnsemble",
     "LatentODE",
     "LatentPredictor",
     "LearnedTimer",

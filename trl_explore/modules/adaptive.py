@@ -70,12 +70,27 @@ def _solver(tolerance: float, max_steps: int, device: torch.device) -> Any:
 
 
 def solve(
-    field: Callable[[Tensor], Tensor], state: Tensor, gap: Tensor, tolerance: float, max_steps: int
+    field: Callable[[Tensor], Tensor],
+    state: Tensor,
+    gap: Tensor,
+    tolerance: float,
+    max_steps: int,
+    *,
+    is_bounded: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Return the ``[N, D]`` states after the gaps, and the ``[steps, N]`` step sizes taken."""
+    """Return the ``[N, D]`` states after the gaps, and the ``[steps, N]`` step sizes taken.
+
+    A bounded field's first try is the whole gap, which is fastest. Another's could overflow.
+    """
+    first = gap
+    if not is_bounded:
+        with torch.no_grad():
+            first = gap.minimum(
+                (state.abs().amax(1) + tolerance) / (2 * field(state).abs().amax(1))
+            )
     problem = torchode.InitialValueProblem(state, torch.zeros_like(gap), gap)
     notes, solver = _Notes(field, []), _solver(tolerance, max_steps, state.device)
-    solution = solver.solve(problem, term=_Term(), dt0=gap, args=notes)
+    solution = solver.solve(problem, term=_Term(), dt0=first, args=notes)
     step_sizes = torch.stack(notes.step_sizes)
     if solution.status.any():
         # One failure stops every row, and the others then claim success with wrong values.

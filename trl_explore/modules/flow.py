@@ -104,7 +104,7 @@ class Flow(nn.Module):
                     return solve(self.field, state, gap, self.tolerance, self.max_steps)[0]
                 with torch.no_grad():  # The fused operator goes back over the steps it chooses.
                     end, step_sizes = solve(
-                        field.bound(), state, gap, self.tolerance, self.max_steps
+                        field.bound(), state, gap, self.tolerance, self.max_steps, is_bounded=True
                     )
                 method = "dopri5"
             return TanhSteps.apply(state, step_sizes, field.weights, field.hidden_size, method, end)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchrl.data import Bounded
 
 from trl_explore.functional.gaps import best_gap
+from trl_explore.functional.masks import delay
 from trl_explore.modules.rules import Rules
 from trl_explore.modules.timed_model import TimedModel
 from trl_explore.modules.timed_models import LatentODE
@@ -41,7 +42,7 @@ class ShootingPlanner(TensorDictModuleBase):
         >>> from tensordict import TensorDict
         >>> spec = Bounded(-1.0, 1.0, (1,))
         >>> rules = Rules(reward=lambda seen, action, after, gap: action[:, 0])
-        >>> planner = ShootingPlanner(GapRNN(2, spec), rules, spec, horizon=1)
+        >>> planner = ShootingPlanner(GapRNN(2, spec, gaps=(1, 3)), rules, spec, horizon=1)
         >>> step = TensorDict(observation=torch.zeros(2), latent=torch.zeros(10))
         >>> planner(step)["action"].item() > 0.9
         True
@@ -106,7 +107,12 @@ class ShootingPlanner(TensorDictModuleBase):
         states = [tensordict[key].float() for key in self.in_keys]
         copies = [x.reshape(-1, x.shape[-1]).repeat_interleave(self.candidates, 0) for x in states]
         score, first = (x.unflatten(0, (-1, self.candidates)) for x in self.score_plans(*copies))
-        best = score.nan_to_num(-torch.inf).topk(self.elites, dim=1).indices
+        if not torch.compiler.is_compiling() and score.is_cpu and not score.isfinite().all():
+            raise FloatingPointError(
+                "A plan's score is not finite, so the model or a rule is broken."
+            )
+        torch._assert_async(score.isfinite().all(), "A plan's score is not finite.")
+        best = score.topk(self.elites, dim=1).indices
         action = first.take_along_dim(best.unsqueeze(-1), dim=1).mean(1)
         return tensordict.set("action", action.view(*tensordict.batch_size, -1))
 
@@ -120,8 +126,8 @@ def check_bounded(spec: Bounded) -> None:
 class GapChooser(TensorDictModuleBase):
     """Choose how many ticks to hold an action before observing again. Observing costs nothing.
 
-    It looks along the path that the action leads to, and takes the gap with the best discounted
-    one-tick rewards plus value. It reads ``"observation"``, ``"latent"`` and ``"action"``, and
+    It looks along the path that the action leads to, and takes the gap with the best reward
+    plus discounted value. It reads ``"observation"``, ``"latent"`` and ``"action"``, and
     writes ``"gap"``, which our timed envs take in place of their own draw.
 
     Args:
@@ -130,6 +136,8 @@ class GapChooser(TensorDictModuleBase):
         value: what a state is worth, in the reward's own units.
         gamma: the discount of one tick.
         oracle: gives the true path from ``(action, ticks)``, as a timed env's ``foresee`` does.
+        per_tick: whether a gap earns the discounted sum of its one-tick rewards, as published. With
+            False it earns what the env pays for it, which is what a learned value counts.
     """
 
     def __init__(
@@ -140,6 +148,7 @@ class GapChooser(TensorDictModuleBase):
         *,
         gamma: float = 0.99,
         oracle: Callable[[Tensor, int], Tensor] | None = None,
+        per_tick: bool = True,
     ) -> None:
         if oracle is None and not isinstance(model, LatentODE):
             raise ValueError("Only a LatentODE or an oracle can look inside a gap.")
@@ -147,7 +156,7 @@ class GapChooser(TensorDictModuleBase):
             raise ValueError(f"Gaps are chosen in whole ticks, but they range over {rules.gaps}.")
         super().__init__()
         self.in_keys = ["observation", "action", *(["latent"] if oracle is None else [])]
-        self.out_keys = ["gap"]
+        self.out_keys, self.per_tick = ["gap"], per_tick
         self.model, self.rules, self.value, self.gamma, self.oracle = (
             model,
             rules,
@@ -164,11 +173,16 @@ class GapChooser(TensorDictModuleBase):
             path = self.oracle(action, ticks)
         elif self.model is not None:
             path = self.model.path(observation, action, tensordict["latent"], ticks)
-        before = torch.cat([observation.unsqueeze(1), path[:, :-1]], dim=1).flatten(0, 1)
+        first = observation.unsqueeze(1).expand_as(path)
+        times = torch.arange(1.0, ticks + 1, device=path.device).expand(len(path), -1)
+        before, gaps = (
+            (delay(path, observation), times * 0 + 1) if self.per_tick else (first, times)
+        )
         after, held = path.flatten(0, 1), action.repeat_interleave(ticks, 0)
-        reward = self.rules.reward(before, held, after, after.new_ones(len(after)))
-        columns = [
-            x.view(-1, ticks) for x in (reward, self.value(after), self.rules.terminal(after))
-        ]
-        gap = best_gap(*columns, gamma=self.gamma, least=least)
+        paid = self.rules.reward(before.flatten(0, 1), held, after, gaps.flatten()).view_as(times)
+        paid = (self.gamma ** (times - 1) * paid).cumsum(1) if self.per_tick else paid
+        value, terminal = (
+            x.view_as(times) for x in (self.value(after), self.rules.terminal(after))
+        )
+        gap = best_gap(paid, value, terminal, gamma=self.gamma, least=least)
         return tensordict.set("gap", gap.float().unsqueeze(1))

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 
+from trl_explore.functional.masks import delay
 from trl_explore.modules.encoders import ActionEncoder
 from trl_explore.modules.head import mlp
+from trl_explore.modules.looping import scan
 from trl_explore.modules.scan import ResetGRU
 from trl_explore.modules.standardizer import Standardizer
 from trl_explore.modules.timers import LearnedTimer, UniformTimer
@@ -36,6 +38,7 @@ class TimedModel(TensorDictModuleBase):
         action_spec: the action spec of one env.
         latent_size: the width of the latent.
         gaps: the shortest and longest gap, for the timer. With two ints, gaps are whole.
+            Without them there is no timer, and every gap must be given.
         timer: ``"learned"``, ``"uniform"``, or a timer of your own.
         predict: the next ``"state"`` itself, as published, or its ``"change"``.
         odometers: entries of the observation that are predicted and never read. They need
@@ -54,7 +57,7 @@ class TimedModel(TensorDictModuleBase):
         action_spec: TensorSpec,
         *,
         latent_size: int = 10,
-        gaps: tuple[float, float] = (1, 1),
+        gaps: tuple[float, float] | None = None,
         timer: Literal["learned", "uniform"] | UniformTimer = "uniform",
         predict: Literal["state", "change"] = "state",
         odometers: Sequence[int] = (),
@@ -79,12 +82,17 @@ class TimedModel(TensorDictModuleBase):
             ActionEncoder(action_spec),
             nn.Linear(latent_size, observation_size),
         )
+        self.action_spec = action_spec
         self.seen = Standardizer(observation_size, odometers)
         self.predicted = Standardizer(observation_size)
         self.input_size = observation_size + self.actions.out_features
+        self.timer: UniformTimer | None = None if isinstance(timer, str) else timer
         if timer == "learned":
-            timer = LearnedTimer(self.input_size + latent_size, gaps)
-        self.timer = UniformTimer(gaps) if isinstance(timer, str) else timer
+            if gaps is None:
+                raise ValueError("A learned timer needs the range of the gaps: pass `gaps`.")
+            self.timer = LearnedTimer(self.input_size + latent_size, gaps)
+        elif timer == "uniform" and gaps is not None:
+            self.timer = UniformTimer(gaps)
         if self.samples_start:
             self.start_gru = ResetGRU(self.input_size, encoder_size or latent_size)
             self.start_head = mlp(self.start_gru.hidden_size, [head_size], 2 * latent_size, nn.Tanh)
@@ -143,7 +151,12 @@ class TimedModel(TensorDictModuleBase):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the next observation, the next latent and the gap, for ``N`` rows."""
         inputs = self.encode(observation, action)
-        gap = self.timer(torch.cat([inputs, latent], dim=-1)) if gap is None else gap
+        if gap is None:
+            if self.timer is None:
+                raise ValueError(
+                    "No gap was given, and the model has no timer: build it with `gaps`."
+                )
+            gap = self.timer(torch.cat([inputs, latent], dim=-1))
         latent = self.advance(inputs, latent, gap)
         return self.decode(latent, observation), latent, gap
 
@@ -160,18 +173,17 @@ class TimedModel(TensorDictModuleBase):
         The first step reads the true observation. A later one reads it where ``is_told``
         (``[B, T]``, or one answer for all), and otherwise the model's own last prediction.
         """
-        truths, told = observation.to(latent.dtype).unbind(1), is_told
-        actions, gaps = self.actions(action).to(latent.dtype).unbind(1), gap.unbind(1)
-        current, predictions, latents = truths[0], [], []
-        for t, truth in enumerate(truths):
-            if told is True:
-                current = truth
-            elif isinstance(told, Tensor):
-                current = torch.where(told[:, t, None], truth, current)
-            latents.append(latent)
-            latent = self.advance(torch.cat([self.seen(current), actions[t]], -1), latent, gaps[t])
-            predictions.append(current := self.decode(latent, current))
-        return Unrolled(torch.stack(predictions, dim=1), torch.stack(latents, dim=1))
+
+        def step(state: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
+            (predicted, before), (truth, told, encoded, elapsed) = state, now
+            current = torch.where(told, truth, predicted)
+            after = self.advance(torch.cat([self.seen(current), encoded], dim=-1), before, elapsed)
+            return [self.decode(after, current), after]
+
+        truth, actions = observation.to(latent.dtype), self.actions(action).to(latent.dtype)
+        told = (torch.zeros_like(gap, dtype=torch.bool) | is_told).unsqueeze(-1)
+        predictions, latents = scan(step, [truth[:, 0], latent], [truth, told, actions, gap])
+        return Unrolled(predictions, delay(latents, latent))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         rows, dims = tensordict.batch_size.numel(), tensordict.ndim

@@ -5,6 +5,8 @@ from trl_explore.objectives.cpc import CPCLoss
 from trl_explore.objectives.curl import CURLLoss
 from trl_explore.objectives.ddpg import NStepDDPGLoss
 from trl_explore.objectives.dqn import NStepDQNLoss
+from trl_explore.objectives.dreamer_behaviour import DreamerBehaviourLoss, EnsembleLoss
+from trl_explore.objectives.dreamer_model import DreamerModelLoss, predict_open_loop
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.objectives.iic import IICLoss
 from trl_explore.objectives.intrinsic import IntrinsicLoss
@@ -18,7 +20,10 @@ from trl_explore.objectives.wmse import WMSELoss
 __all__ = [
     "CPCLoss",
     "CURLLoss",
+    "DreamerBehaviourLoss",
+    "DreamerModelLoss",
     "EncoderLoss",
+    "EnsembleLoss",
     "IICLoss",
     "IntrinsicLoss",
     "InverseDynamicsLoss",
@@ -32,4 +37,5 @@ __all__ = [
     "TimedModelLoss",
     "WMSELoss",
     "open_loop",
+    "predict_open_loop",
 ]

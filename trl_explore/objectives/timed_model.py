@@ -81,7 +81,7 @@ class TimedModelLoss(ReducingLoss):
         error = ((predictions - target) / model.predicted.std).square().mean(-1)
         losses["loss_state"] = self._over(error, valid)
         features = torch.cat([model.encode(observation, action), latents], dim=-1)
-        if (timer := model.timer.loss(features, gap)) is not None:
+        if model.timer is not None and (timer := model.timer.loss(features, gap)) is not None:
             losses["loss_timer"] = self.timer_weight * self._over(timer, valid)
         return TensorDict(losses, batch_size=[])
 

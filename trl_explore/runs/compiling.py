@@ -152,15 +152,16 @@ class _UpdateGraph:
 
     def __init__(self, differentiate: Callable, batch: TensorDictBase, backend: str) -> None:
         self.keys = sorted(_leaves(batch))
-        self.names: list[str] = []
+        self.names: list[tuple[str, ...]] = []
         self.has_gradient: list[bool] = []
 
         def flat(*tensors: Tensor) -> list[Tensor]:
             values = dict(zip(self.keys, tensors, strict=True))
             gradients, results = differentiate(TensorDict(values, batch.shape, names=batch.names))
-            self.names = list(results.keys())
+            leaves = _leaves(results)
+            self.names = list(leaves)
             self.has_gradient = [gradient is not None for gradient in gradients]
-            return [*results.values(), *(x for x in gradients if x is not None)]
+            return [*leaves.values(), *(x for x in gradients if x is not None)]
 
         # Copies, since two keys may hold one tensor in this batch and not in the next.
         examples = [batch.get(key).detach().contiguous().clone() for key in self.keys]
@@ -168,7 +169,9 @@ class _UpdateGraph:
 
     def __call__(self, tensors: dict[Any, Tensor]) -> tuple[Gradients, TensorDictBase]:
         outputs = iter(self.compiled(*[tensors[key] for key in self.keys]))
-        results = TensorDict({name: next(outputs) for name in self.names}, batch_size=[])
+        results = TensorDict(
+            {name if name[1:] else name[0]: next(outputs) for name in self.names}, batch_size=[]
+        )
         return [next(outputs) if has else None for has in self.has_gradient], results
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from torchrl.data import Unbounded
 
 from trl_explore.data import Trajectories
 from trl_explore.objectives import TimedModelLoss, open_loop
@@ -72,7 +73,12 @@ class Fitting:
         self.best_weights: dict[str, torch.Tensor] = {}
 
     def begin(self, train: Trajectories, validation: Trajectories) -> None:
-        device = self.loss.updates.device
+        """Take the data, unless the model's shapes or its timer's range cannot hold it."""
+        device, model = self.loss.updates.device, self.model
+        for data in (train, validation):
+            data.check_fits(Unbounded(model.observation_size), model.action_spec)
+            if model.timer is not None:
+                data.check_gaps(model.timer.low, model.timer.high, whole=model.timer.is_whole)
         self._train, self._validation = (
             x.pieces(self.length).to(device) for x in (train, validation)
         )

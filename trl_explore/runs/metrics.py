@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ class Metrics:
     def add_figures(self, results: TensorDictBase) -> None:
         """Keep each entry that is a single number."""
         for name, value in results.items():
-            if value.ndim == 0:
+            if isinstance(value, Tensor) and value.ndim == 0:
                 self._figures[name].append(value)
 
     def end_row(self, counters: Row) -> Row:
@@ -54,7 +55,9 @@ class Metrics:
         self._figures.clear()
         row = {**counters, "episodes": len(figures.get("episode_return", ()))}
         row |= dict.fromkeys(_EPISODE_COLUMNS)
-        self.rows.append(row | {name: values.mean().item() for name, values in figures.items()})
+        # A figure is NaN where its batch had nothing to measure it on.
+        means = {name: values.nanmean().item() for name, values in figures.items()}
+        self.rows.append(row | {name: None if math.isnan(x) else x for name, x in means.items()})
         return self.rows[-1]
 
     def _gathered(self) -> dict[str, Tensor]:

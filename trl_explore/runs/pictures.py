@@ -75,7 +75,7 @@ def save_episode(stem: Path, evaluation: Evaluation) -> list[Path]:
     episode, paths = evaluation.first, []
     if episode.pictures:
         paths.append(stem.with_suffix(".gif"))
-        _save_gif(paths[-1], episode.pictures)
+        save_gif(paths[-1], episode.pictures)
     if episode.openings is not None:
         from trl_explore.runs.route import draw_route
 
@@ -86,7 +86,7 @@ def save_episode(stem: Path, evaluation: Evaluation) -> list[Path]:
     return paths
 
 
-def _save_gif(path: Path, pictures: list[np.ndarray]) -> None:
+def save_gif(path: Path, pictures: list[np.ndarray]) -> None:
     """Save an episode. A short one plays slowly, and each pauses on its last picture."""
     from PIL import Image
 

@@ -6,6 +6,7 @@ operators, and the graph goes to the same back end. This file holds our uses of 
 tracing names.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +16,8 @@ from torch import Tensor, fx
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+
+from trl_explore.modules.looping import collecting_loops
 
 Flat = Callable[..., Sequence[Tensor]]
 
@@ -29,7 +32,10 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
     from torch._dynamo import lookup_backend
     from torch._inductor import config
 
-    graph = record(function, examples)
+    with collecting_loops() as loops:
+        graph = record(function, examples)
+    for loop in loops:
+        loop.build(functools.partial(compile_flat, backend=backend))
     used = _drop_unused_arguments(graph)
     held = _lift_constants(graph)
     # Checking each intermediate tensor's size would take a sixth of a small step.
@@ -40,6 +46,7 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
         with torch.no_grad():
             return compiled(*[tensors[i].contiguous() for i in used], *held)
 
+    call.loops = loops  # type: ignore[attr-defined]
     return call
 
 

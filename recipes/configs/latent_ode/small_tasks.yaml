@@ -1,9 +1,9 @@
 # What the small tasks share, for two CPU cores.
 report_every: 1e4
 eval: {episodes: 100}
-model: {solver: fixed, latent_size: 20, field_size: 40, encoder_size: 16}
+model: {solver: fixed, steps: 12, latent_size: 20, field_size: 40, encoder_size: 16}
 fit:
-  updates: 4000
+  updates: 2000
   lr: 5e-3
   final_lr_factor: 0.0
   weight_decay: 0.0

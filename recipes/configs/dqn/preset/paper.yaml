@@ -1,4 +1,5 @@
 # Proportional prioritized double DQN on Atari (Schaul et al. 2016, arXiv:1511.05952).
+# env=atari follows this preset.
 total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6
@@ -11,6 +12,7 @@ learner:
   frames_per_update: 4
   gamma: 0.99
   n_step: 1
+  distance: huber
   target_every: 7500
   optimizer: rmsprop_centered
   optimizer_eps: 0.01

@@ -46,6 +46,7 @@ actor:
   ladder_spread: 7.0
   steps_per_turn: 4
 replay:
+  name: prioritized
   capacity: 256
   warmup_frames: 128
   burn_in: 2

@@ -1,0 +1,8 @@
+# A starting point for two CPU cores, not tuned.
+defaults:
+  - /curious_dreamer/env/gym@_here_
+  - _self_
+total_frames: 1e5
+env: {id: Pong, episodic_life: false, max_steps: 10000}
+eval: {episodes: 8}
+learner: {train_ratio: 16}

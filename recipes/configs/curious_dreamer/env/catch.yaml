@@ -1,0 +1,6 @@
+# A starting point for two CPU cores, not tuned.
+defaults:
+  - /curious_dreamer/env/gym@_here_
+  - _self_
+eval: {episodes: 256}
+learner: {length: 16, train_ratio: 16}

@@ -1,0 +1,9 @@
+# A short run for two CPU cores, which shows that all of it works.
+defaults:
+  - /curious_dreamer/env/gym@_here_
+  - _self_
+total_frames: 1e4
+report_every: 1000
+env: {num_envs: 4}
+eval: {episodes: 4}
+learner: {batch_size: 8, train_ratio: 16}

@@ -1,0 +1,5 @@
+# A starting point for two CPU cores, not tuned.
+defaults:
+  - /curious_dreamer/env/gym@_here_
+  - _self_
+env: {max_steps: 100}

@@ -1,0 +1,21 @@
+# Curious Replay on Crafter (Kauvar et al. 2023). env=crafter and model=xl follow this preset.
+total_frames: 1e6
+report_every: 1e4
+checkpoint_every: 1e5
+env: {num_envs: 1}
+replay: {capacity: 1e6, warmup_frames: 1088}
+learner:
+  batch_size: 16
+  length: 64
+  train_ratio: "${by:${env.name},{atari:64,crafter:512,dmc:512},32}"
+  steps_per_turn: 1
+  model_lr: 1e-4
+  actor_lr: 3e-5
+  critic_lr: 3e-5
+  final_lr_factor: 1.0
+  horizon: 15
+  gamma: 0.996997
+  slow_rate: 0.02
+  entropy_coeff: 3e-4
+  gradient: auto
+explore: {lr: 1e-4}

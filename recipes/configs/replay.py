@@ -1,0 +1,26 @@
+"""The keys of Curious Replay."""
+
+from dataclasses import dataclass
+
+from omegaconf import MISSING
+from trl_explore.recipes.configs.common import StorageConfig
+from trl_explore.recipes.configs.settings import setting
+
+
+@dataclass
+class CuriousReplayConfig(StorageConfig):
+    """A priority is ``count_weight * count_decay^visits + (loss + loss_eps)^loss_exponent``."""
+
+    name: str = MISSING
+    count_weight: float = setting(1e4, "curious, count: the weight of few visits", low=0)
+    count_decay: float = setting(
+        0.7, "curious, count: what a visit multiplies it by", low=0, high=1
+    )
+    loss_exponent: float = setting(0.7, "curious, adversarial, td: the loss's exponent", low=0)
+    loss_eps: float = setting(0.01, "is added to that loss", above=0)
+    unseen: float = setting(1e5, "the priority before the first visit", above=0)
+
+    def curiosity(self) -> dict[str, float | str]:
+        """Return the arguments of a ``CuriousSampler``."""
+        counts = {"c": self.count_weight, "beta": self.count_decay, "new": self.unseen}
+        return {"mode": self.name, "alpha": self.loss_exponent, "eps": self.loss_eps, **counts}

@@ -1,0 +1,75 @@
+"""Taking the pictures back out of a Gymnasium dictionary that was flattened."""
+
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torchrl.data import Bounded, Composite, Unbounded
+from torchrl.envs import Transform
+
+from trl_explore.modules.encoders import is_image
+
+
+class PicturesApart(Transform):
+    """Give each picture of a ``Dict`` space its own key, and leave the rest as ``"observation"``.
+
+    A picture named ``x`` becomes ``"pixels_x"``. With nothing else in the dictionary, the first
+    picture is ``"observation"``.
+
+    Attributes:
+        keys: all the observations that it writes.
+    """
+
+    def __init__(self, space: Any) -> None:
+        from gymnasium.spaces import flatdim
+
+        super().__init__(in_keys=[], out_keys=[])
+        self.pictures: dict[str, tuple[slice, Bounded]] = {}
+        self.rest, start = list[slice](), 0
+        for name, part in space.items():
+            place = slice(start, start := start + flatdim(part))
+            if is_image(part.shape or ()):
+                spec = Bounded(
+                    torch.tensor(part.low),
+                    torch.tensor(part.high),
+                    dtype=torch.tensor(part.low).dtype,
+                )
+                self.pictures[f"pixels_{name}"] = (place, spec)
+            else:
+                self.rest.append(place)
+        if not self.rest:
+            self.pictures["observation"] = self.pictures.pop(next(iter(self.pictures)))
+        self.keys = list({"observation": None, **self.pictures})
+
+    @classmethod
+    def of(cls, env: Any) -> "PicturesApart | None":
+        """Return the transform for an env of ``GymVectorEnv.from_id``, if it needs one."""
+        from gymnasium import spaces, wrappers
+
+        single = getattr(getattr(env, "vector_env", None), "envs", [None])[0]
+        if isinstance(single, wrappers.FlattenObservation):
+            space = single.env.observation_space
+            if isinstance(space, spaces.Dict) and any(
+                is_image(x.shape or ()) for x in space.values()
+            ):
+                return cls(space)
+        return None
+
+    def _call(self, step: TensorDictBase) -> TensorDictBase:
+        flat = step.get("observation")
+        if self.rest:
+            step.set("observation", torch.cat([flat[..., x] for x in self.rest], -1).float())
+        for key, (place, spec) in self.pictures.items():
+            step.set(key, flat[..., place].unflatten(-1, spec.shape).to(spec.dtype))
+        return step
+
+    def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
+        return self._call(reset)
+
+    def transform_observation_spec(self, spec: Composite) -> Composite:
+        if self.rest:
+            width = sum(place.stop - place.start for place in self.rest)
+            spec["observation"] = Unbounded((*spec.shape, width), spec.device, torch.float32)
+        for key, (_, picture) in self.pictures.items():
+            spec[key] = picture.expand(*spec.shape, *picture.shape).to(spec.device)
+        return spec

@@ -1,0 +1,197 @@
+"""Training DreamerV3's actor and critics in imagination, and Plan2Explore's ensemble."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor, nn
+
+from trl_explore.functional.masks import blank
+from trl_explore.functional.returns import lambda_returns
+from trl_explore.functional.two_hot import two_hot_loss
+from trl_explore.modules import DreamerBehaviour, DreamerWorldModel, LatentEnsemble
+from trl_explore.modules.looping import scan
+from trl_explore.objectives.common import ReducingLoss
+from trl_explore.transforms.keys import require
+
+
+class DreamerBehaviourLoss(ReducingLoss):
+    """DreamerV3's actor and critic losses, on rollouts imagined from every posterior state.
+
+    Each reward stream has its own critic, which learns its lambda-returns and keeps near its slow
+    copy. The actor follows ``sum_k s_k A_k / sum_k s_k``, where ``A_k`` is the stream's advantage
+    over the running spread of its returns, from the 5th to the 95th percentile. The disagreement
+    paid for a step is that of its own state and action. No gradient reaches the world model.
+
+    It reads ``"posterior"``, which :class:`DreamerModelLoss` writes, and returns ``loss_actor``,
+    a ``loss_critic_*`` and figures for each stream, and ``actor_entropy``. Each call moves the
+    percentiles. Call :meth:`after_update` after each step.
+
+    Args:
+        world: imagines.
+        behaviour: is trained.
+        weights: each stream's ``s_k``. By default, 1 for each.
+        ensemble: pays the ``"disagreement"`` stream.
+        horizon: the steps imagined.
+        gamma: the discount.
+        lmbda: the lambda of the returns.
+        entropy_coeff: the weight of the actor's entropy.
+        slow_rate: the share of the way that a slow critic moves at each update.
+        gradient: ``"reinforce"``, or through the ``"dynamics"``. ``"auto"`` is the paper's choice:
+            the first for discrete actions, and the second for continuous ones.
+    """
+
+    def __init__(
+        self,
+        world: DreamerWorldModel,
+        behaviour: DreamerBehaviour,
+        *,
+        weights: Mapping[str, float] | None = None,
+        ensemble: LatentEnsemble | None = None,
+        horizon: int = 15,
+        gamma: float = 1 - 1 / 333,
+        lmbda: float = 0.95,
+        entropy_coeff: float = 3e-4,
+        slow_rate: float = 0.02,
+        gradient: Literal["auto", "reinforce", "dynamics"] = "auto",
+    ) -> None:
+        weights = dict(weights or dict.fromkeys(behaviour.critics, 1.0))
+        if set(weights) != set(behaviour.critics) or min(weights.values()) <= 0:
+            raise ValueError(
+                f"Each of {list(behaviour.critics)} needs a positive weight: {weights}."
+            )
+        if "disagreement" in weights and ensemble is None:
+            raise ValueError("The disagreement stream needs an ensemble.")
+        if gradient not in ("auto", "reinforce", "dynamics") or horizon < 1:
+            raise ValueError(
+                f"Need a known gradient and horizon >= 1, got {gradient!r} and {horizon}."
+            )
+        super().__init__("mean")
+        self.behaviour, self.horizon, self.gamma, self.lmbda = behaviour, horizon, gamma, lmbda
+        self.shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
+        self.entropy_coeff, self.slow_rate = entropy_coeff, slow_rate
+        self.reinforces = gradient == "reinforce" or (gradient == "auto" and world.is_discrete)
+        self.fixed: Any
+        # Kept out of the submodules: their weights are not this loss's to train.
+        self.__dict__["fixed"] = _Fixed(world=world, ensemble=ensemble, critics=behaviour.critics)
+
+    @torch.no_grad()
+    def after_update(self) -> None:
+        for critic in self.behaviour.critics.values():
+            slow, online = list(critic.slow.parameters()), list(critic.online.parameters())
+            torch._foreach_lerp_(slow, online, self.slow_rate)
+
+    def imagine(self, first: Tensor) -> tuple[Tensor, Tensor]:
+        """Return ``[N, horizon + 1]`` states, from ``first`` on, and the actions between them."""
+        behaviour, world = self.behaviour, self.fixed.world
+
+        def step(before: Sequence[Tensor], noise: Sequence[Tensor]) -> list[Tensor]:
+            action = behaviour.draw(before[0].detach(), noise[0])
+            return [self.fixed.run(world.imagine, before[0], action, noise[1]), action]
+
+        shape = (len(first), self.horizon)
+        start = [first, first.new_zeros(len(first), behaviour.action_size)]
+        states, actions = scan(step, start, [behaviour.noise(*shape), world.noise(*shape)])
+        return torch.cat([first.unsqueeze(1), states], dim=1), actions
+
+    def forward(self, batch: TensorDictBase) -> TensorDictBase:
+        posterior, world, fixed = require(batch, "posterior", self), self.fixed.world, self.fixed
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.reinforces):
+            states, actions = self.imagine(posterior["state"].flatten(0, 1))
+            rows = states.flatten(0, 1)
+            rewards = {name: fixed.run(self._reward, name, states, actions) for name in self.shares}
+        with torch.no_grad():
+            goes_on = (world.continue_head(rows).view(len(states), -1)[:, 1:] > 0).float()
+            is_live = (posterior["valid"] & ~posterior["terminated"]).flatten().float().unsqueeze(1)
+            discount = self.gamma * goes_on
+            weight = torch.cat([is_live, discount[:, :-1]], dim=1).cumprod(1)
+            weight = weight / (self.horizon * posterior["valid"].sum().clamp(min=1))
+
+        results, advantage = {}, torch.zeros_like(weight)
+        for name, critic in self.behaviour.critics.items():
+            logits = critic.online(rows.detach()).float()
+            seen = logits.detach() if self.reinforces else fixed.run(critic.online, rows).float()
+            value = world.two_hot.decode(seen).view(len(states), -1)
+            returns = lambda_returns(rewards[name], value[:, 1:], discount, lmbda=self.lmbda)
+            critic.spread.update(returns.unsqueeze(-1))
+            advantage = (
+                advantage + self.shares[name] * (returns - value[:, :-1]) / critic.spread.scale()
+            )
+            with torch.no_grad():
+                slow = world.two_hot.decode(critic.slow(rows).float())
+                # The last state has no return, and no weight.
+                aim, own_weight = (
+                    nn.functional.pad(x, (0, 1)).flatten() for x in (returns, weight)
+                )
+                results[f"imagined_{name}"], results[f"value_{name}"] = (
+                    rewards[name].mean(),
+                    value.mean(),
+                )
+            errors = (two_hot_loss(logits, target, world.two_hot.bins) for target in (aim, slow))
+            results[f"loss_critic_{name}"] = (own_weight * sum(errors)).sum()
+
+        acted = (x.detach().flatten(0, 1) for x in (states[:, :-1], actions))
+        log_probability, entropy = (
+            x.view_as(weight) for x in self.behaviour.log_probability_and_entropy(*acted)
+        )
+        gain = log_probability * advantage.detach() if self.reinforces else advantage
+        results["loss_actor"] = -(weight * (gain + self.entropy_coeff * entropy)).sum()
+        return TensorDict(results | {"actor_entropy": entropy.detach().mean()}, batch_size=[])
+
+    def _reward(self, stream: str, states: Tensor, actions: Tensor) -> Tensor:
+        if stream == "reward":
+            world = self.fixed.world
+            reward = world.two_hot.decode(world.reward_head(states.flatten(0, 1)).float())
+            return reward.view(len(states), -1)[:, 1:]
+        taken = (x.flatten(0, 1) for x in (states[:, :-1], actions.clamp(-1, 1)))
+        return self.fixed.ensemble.disagreement(*taken).view(len(states), -1)
+
+
+class _Fixed(nn.Module):
+    """Networks that gradients pass through, to their inputs and not to their weights."""
+
+    def __init__(self, **networks: nn.Module | None) -> None:
+        super().__init__()
+        for name, network in networks.items():
+            self.add_module(name, network)
+
+    def forward(self, function: Callable, *arguments: Any) -> Tensor:
+        return function(*arguments)
+
+    def run(self, function: Callable, *arguments: Any) -> Tensor:
+        if not torch.is_grad_enabled():
+            return function(*arguments)
+        weights = {name: weight.detach() for name, weight in self.named_parameters()}
+        return torch.func.functional_call(self, weights, (function, *arguments))
+
+
+class EnsembleLoss(ReducingLoss):
+    """Train Plan2Explore's members on ``"posterior"``, which :class:`DreamerModelLoss` writes.
+
+    ``loss_ensemble`` is the squared error of the next stochastic state, summed over its entries and
+    over the members. The jump into a new episode is not trained on.
+    """
+
+    def __init__(self, ensemble: LatentEnsemble) -> None:
+        super().__init__("mean")
+        self.ensemble = ensemble
+
+    def forward(self, batch: TensorDictBase) -> TensorDictBase:
+        posterior = require(batch, "posterior", self)
+        states, counted = (
+            posterior["state"],
+            (posterior["valid"] & ~posterior["starts"])[:, 1:].flatten(),
+        )
+        predictions = self.ensemble(
+            states[:, :-1].flatten(0, 1), posterior["action"][:, 1:].flatten(0, 1)
+        )
+        error = (
+            (predictions - states[:, 1:, -predictions.shape[-1] :].flatten(0, 1))
+            .square()
+            .sum((0, 2))
+        )
+        return TensorDict(
+            {"loss_ensemble": blank(error, counted).sum() / counted.sum().clamp(min=1)},
+            batch_size=[],
+        )

@@ -1,0 +1,180 @@
+"""The loss of DreamerV3's world model, step by step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase
+from torch import Tensor, nn
+
+from trl_explore.functional.masks import blank
+from trl_explore.functional.two_hot import two_hot_loss
+from trl_explore.modules import DreamerWorldModel
+from trl_explore.modules.dreamer_behaviour import StreamCritic
+from trl_explore.objectives.common import ReducingLoss
+from trl_explore.objectives.moments import Moments, as_moments
+
+
+class DreamerModelLoss(ReducingLoss):
+    """DreamerV3's model loss (Hafner et al. 2023), with each step's own, as Curious Replay needs.
+
+    ``L = L_obs + L_reward + L_continue + 0.5 max(1, KL(sg q || p)) + 0.1 max(1, KL(q || sg p))``.
+    ``L_obs`` is a summed squared error, and each KL is summed over the variables before its floor.
+    Only a termination turns the continue target off, and a time limit does not.
+
+    It reads ``[B, T]`` windows, which may span episodes: the model's observations, ``"action"``,
+    and under ``"next"`` those observations, ``"reward"``, ``"done"`` and ``"terminated"``; and
+    ``"is_init"`` and ``("collector", "mask")`` if present. A window begins from a zero state.
+
+    It returns the ``loss_*`` terms, and the entropies and accuracies to log. An accuracy is NaN if
+    the batch has no step of its class. It writes to the batch, without gradients:
+
+    - ``"step_loss"``: each transition's whole ``L``, or given a critic its absolute TD error;
+    - ``"is_trained"``: whether it has one. Each reset inside a window costs it a step at its front;
+    - ``"posterior"``: the states that :class:`DreamerBehaviourLoss` imagines from.
+
+    Args:
+        world: is shared and not copied.
+        dynamics_weight: multiplies the KL that trains the prior.
+        representation_weight: multiplies the KL that trains the posterior.
+        free_nats: the floor of each.
+        critic: makes ``"step_loss"`` ``|r + gamma c V(s') - V(s)|``, with the replayed reward.
+        gamma: the discount in that.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> env = Labyrinth(num_envs=2)
+        >>> losses = DreamerModelLoss(DreamerWorldModel.from_env(env))(batch := env.rollout(8))
+        >>> batch["step_loss"].shape
+        torch.Size([2, 8])
+    """
+
+    @dataclass
+    class _AcceptedKeys:
+        action: NestedKey = "action"
+        reward: NestedKey = "reward"
+        done: NestedKey = "done"
+        terminated: NestedKey = "terminated"
+
+    default_keys = _AcceptedKeys
+
+    def __init__(
+        self,
+        world: DreamerWorldModel,
+        *,
+        dynamics_weight: float = 0.5,
+        representation_weight: float = 0.1,
+        free_nats: float = 1.0,
+        critic: StreamCritic | None = None,
+        gamma: float = 1 - 1 / 333,
+    ) -> None:
+        super().__init__("mean")
+        self.world, self.free_nats, self.gamma = world, free_nats, gamma
+        self.dynamics_weight, self.representation_weight = dynamics_weight, representation_weight
+        self.critic: Any
+        self.__dict__["critic"] = critic  # Its weights are not this loss's to train.
+
+    def forward(self, batch: TensorDictBase) -> TensorDictBase:
+        world = self.world
+        moments = as_moments(batch, world.senses, self.tensor_keys, self)
+        targets, action, states, posterior = filter_moments(world, moments)
+        rows, valid = states.flatten(0, 1), moments.valid.flatten()
+        posterior, prior = (
+            posterior.flatten(0, 1),
+            world.prior_probabilities(rows[:, : world.sizes.belief]),
+        )
+        reward, goes_on = moments.reward.flatten(), (~moments.terminated).float().flatten()
+        reward_logits, continue_logit = (
+            world.reward_head(rows).float(),
+            world.continue_head(rows)[:, 0].float(),
+        )
+
+        terms = {
+            f"loss_{key}": (world.senses[key].decoder(rows) - target).square().flatten(1).sum(1)
+            for key, target in targets.items()
+        }
+        terms["loss_reward"] = two_hot_loss(reward_logits, reward, world.two_hot.bins)
+        terms["loss_continue"] = nn.functional.softplus(continue_logit) - goes_on * continue_logit
+        terms["loss_dynamics"] = self.dynamics_weight * self._kl(posterior.detach(), prior)
+        terms["loss_representation"] = self.representation_weight * self._kl(
+            posterior, prior.detach()
+        )
+        results = {name: _mean(term, valid) for name, term in terms.items()}
+
+        with torch.no_grad():
+            for name, probabilities in (("prior", prior), ("posterior", posterior)):
+                results[f"{name}_entropy"] = _mean(
+                    -(probabilities * probabilities.log()).sum((1, 2)), valid
+                )
+            is_paid, seems_paid = (
+                x.abs() > 0.1 for x in (reward, world.two_hot.decode(reward_logits))
+            )
+            for name, truth, guess in (
+                ("reward", is_paid, seems_paid),
+                ("continue", goes_on > 0, continue_logit > 0),
+            ):
+                for side, chosen in (("positive", truth & valid), ("negative", ~truth & valid)):
+                    results[f"{name}_accuracy_{side}"] = (
+                        (truth == guess) & chosen
+                    ).sum() / chosen.sum()
+            whole = torch.stack(list(terms.values())).sum(0).view(batch.shape)
+            scored = (
+                (whole, moments.valid) if self.critic is None else self._td_error(states, moments)
+            )
+            batch["step_loss"], batch["is_trained"] = moments.per_step(*scored)
+            seen = {"state": states.detach(), "action": action, "terminated": moments.terminated}
+            batch["posterior"] = TensorDict(
+                seen | {"starts": moments.starts, "valid": moments.valid}, batch.shape
+            )
+        return TensorDict(results, batch_size=[])
+
+    def _kl(self, posterior: Tensor, prior: Tensor) -> Tensor:
+        return (posterior * (posterior.log() - prior.log())).sum((1, 2)).clamp(min=self.free_nats)
+
+    def _td_error(self, states: Tensor, moments: Moments) -> tuple[Tensor, Tensor]:
+        value = self.world.two_hot.decode(self.critic.online(states).float())
+        error = moments.reward + self.gamma * ~moments.terminated * value - value.roll(1, 1)
+        return error.abs(), (torch.arange(value.shape[1], device=value.device) > 0).expand_as(value)
+
+
+def filter_moments(
+    world: DreamerWorldModel, moments: Moments
+) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
+    """Return the ``[B * T]`` targets, and the ``[B, T]`` actions, states and posteriors."""
+    targets = world.targets({key: x.flatten(0, 1) for key, x in moments.observations.items()})
+    evidence, action = (
+        world.evidence(targets).unflatten(0, moments.starts.shape),
+        world.encode_action(moments.action),
+    )
+    states, posterior = world.observe_sequence(action, evidence, moments.starts)
+    return targets, action, states, posterior
+
+
+def _mean(term: Tensor, valid: Tensor) -> Tensor:
+    return blank(term, valid).sum() / valid.sum().clamp(min=1)
+
+
+@torch.no_grad()
+def predict_open_loop(
+    world: DreamerWorldModel, batch: TensorDictBase, context: int = 5
+) -> dict[str, tuple[Tensor, Tensor]]:
+    """Observe ``context`` steps of each window, and predict the rest from the actions alone.
+
+    A new episode's first observation is seen too. Returns each observation's ``[B, T, ...]`` truth
+    and prediction, as the decoders draw them: pictures in [0, 1], and vectors flat and in symlog.
+    """
+    moments = as_moments(batch, world.senses, DreamerModelLoss.default_keys(), world)
+    targets, action, filtered, _ = filter_moments(world, moments)
+    is_seen = moments.starts | ~moments.valid | (moments.valid.cumsum(1) <= max(1, context))
+    states = [filtered[:, 0]]
+    for t in range(1, batch.shape[1]):
+        imagined = world.imagine(states[-1], action[:, t], world.noise(len(batch)))
+        states.append(torch.where(is_seen[:, t, None], filtered[:, t], imagined))
+    rows = torch.stack(states, dim=1).flatten(0, 1)
+    return {
+        key: (
+            target.unflatten(0, batch.shape),
+            world.senses[key].decoder(rows).unflatten(0, batch.shape),
+        )
+        for key, target in targets.items()
+    }
