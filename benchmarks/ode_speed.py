@@ -1,4 +1,4 @@
-"""One training iteration of a trained latent ODE, on each solver. It needs `learning.py ode_hiv`."""
+"""One training iteration of a trained latent ODE on each solver, after `learning.py ode_hiv`."""
 
 import copy
 import functools

@@ -77,6 +77,27 @@ class Pixels(gymnasium.Env):
         return self.reset()[0], random.random() * action, random.random() < 0.1, False, {}
 
 
+class Both(gymnasium.Env):
+    """Shows the step's number in a picture, and in a vector on each side of it."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self):
+        number, picture = spaces.Box(0, 255, (1,)), spaces.Box(0, 255, (48, 40, 1), np.uint8)
+        self.observation_space = spaces.Dict({"arm": number, "camera": picture, "leg": number})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = -1
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        self.t += 1
+        number, picture = np.float32([self.t]), np.zeros((48, 40, 1), np.uint8)
+        picture[5, 7] = self.t
+        return {"arm": 2 * number, "camera": picture, "leg": number}, 1.0, self.t == 9, False, {}
+
+
 class Dial(gymnasium.Env):
     """Jumps to one of four places at each step, shows it, and names it in `info`."""
 
@@ -162,6 +183,7 @@ if "Recall-v0" not in gymnasium.registry:
     gymnasium.register("Dial-v0", Dial)
     gymnasium.register("Steady-v0", Steady)
     gymnasium.register("Drift-v0", Drift)
+    gymnasium.register("Both-v0", Both)
     gymnasium.register("Aim-v0", Aim)
     gymnasium.register("Pixels-v0", Pixels)
     gymnasium.register("Forgetful-v0", Forgetful)

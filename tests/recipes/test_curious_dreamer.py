@@ -1,0 +1,98 @@
+import functools
+
+import pytest
+from PIL import Image
+from trl_explore.recipes.launch import load_config
+
+from tests.recipes import driving
+from tests.recipes.driving import after_each_turn, killed_at, rows, weights
+from trl_explore.data.curious_sampler import MODES
+from trl_explore.modules import DreamerActor
+from trl_explore.runs import Pace, SettingError
+
+dream = functools.partial(driving.run, recipe="curious_dreamer")
+
+
+def test_plan2explore_runs_in_every_replay_mode_and_each_draws_its_own_batches(tmp_path):
+    for mode in MODES:
+        with killed_at(192):
+            dream(
+                tmp_path / mode,
+                f"replay={mode}",
+                "behaviour=plan2explore",
+                "replay.count_weight=1",
+                "replay.unseen=2",
+            )
+    assert len({(tmp_path / mode / "weights.pt").read_bytes() for mode in MODES}) == len(MODES)
+    logged = {name for name, value in rows(tmp_path / "td")[-1].items() if value}
+    assert logged >= {
+        "loss_critic_reward_explorer",
+        "loss_critic_disagreement_explorer",
+        "prior_entropy",
+    }
+
+
+@pytest.mark.parametrize("envs", [1, 4])
+def test_a_train_ratio_of_512_is_an_update_for_every_two_steps(envs):
+    cfg = load_config("curious_dreamer", ["preset=paper", f"env.num_envs={envs}"])
+    pace, start = Pace(cfg.replay.warmup_frames, cfg.frames_per_update), cfg.replay.warmup_frames
+    assert sum(pace.updates_due(start + x, envs) for x in range(envs, 1001, envs)) == 500
+    assert (cfg.env.name, cfg.model.belief, cfg.total_frames) == ("crafter", 4096, 10**6)
+
+
+def test_the_explorer_acts_until_its_frame_and_a_stream_without_weight_has_no_critic(
+    tmp_path, monkeypatch
+):
+    forward, acting, turns = DreamerActor.forward, [], {}
+    spy = lambda self, step: (acting.append(list(self.behaviour.critics)), forward(self, step))[1]  # noqa: E731
+    monkeypatch.setattr(DreamerActor, "forward", spy)
+    with after_each_turn(lambda run: turns.update({run.frames: acting[-1]})):
+        dream(tmp_path, "behaviour=plan2explore", "explore.until=128", "explore.reward_weight=0")
+    assert (turns[128], turns[136]) == (["disagreement"], ["reward"])
+
+
+@pytest.mark.parametrize(
+    ("overrides", "pictures"),
+    [
+        ("env.id=tests.toy_envs:Both-v0", {"predictions.gif", "predictions_camera.gif"}),
+        ("env=dmc behaviour=plan2explore replay=td", {"predictions.gif"}),
+    ],
+)
+def test_the_updates_are_two_graphs_and_the_predictions_are_drawn(tmp_path, overrides, pictures):
+    summary, graphs = driving.compiled_run(tmp_path, *overrides.split(), recipe="curious_dreamer")
+    assert (summary["updates"], graphs) == (9, 2) and all(
+        x.isfinite().all() for x in weights(tmp_path).values()
+    )
+    assert {path.name for path in tmp_path.glob("predictions*")} == pictures
+    assert Image.open(tmp_path / "predictions.gif").n_frames == 6
+
+
+def test_measuring_the_new_objects_error_leaves_training_alone(tmp_path):
+    for name, every in (("often", 8), ("seldom", 192)):
+        dream(tmp_path / name, "env=changing", "env.change_at=96", f"report_every={every}")
+    assert driving.same_weights(tmp_path / "often", tmp_path / "seldom")
+    assert all(row["new_object_error"] for row in rows(tmp_path / "often"))
+
+
+def test_r2d2_takes_curious_replay_and_resumes_its_counts(tmp_path):
+    seen = []
+    with after_each_turn(lambda run: seen.append(run._parts["replay"].sampler.slots)):
+        driving.run(tmp_path / "whole", "replay=curious")
+    visited = seen[-1].visits > 0
+    assert (
+        seen[-1].visits.sum() > 20
+        and 0 < seen[-1].losses[visited].min() <= seen[-1].losses.max() < 1
+    )
+    with killed_at(300):
+        driving.run(tmp_path / "broken", "replay=curious")
+    driving.resume(tmp_path / "broken")
+    assert driving.same_weights(tmp_path / "whole", tmp_path / "broken")
+    with pytest.raises(SettingError, match="follows the error of bonus=lwm"):
+        driving.run(tmp_path / "no", "replay=curious", "bonus=none")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env", ["crafter", "atari", "minigrid", "catch"])
+def test_the_other_envs_run(tmp_path, env):
+    summary = dream(tmp_path, f"env={env}")
+    assert summary["updates"] == 9 and ("crafter_score" in summary) == (env == "crafter")
