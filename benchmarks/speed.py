@@ -121,10 +121,23 @@ def dqn(device: str) -> dict[str, Any]:
     return {"frames_per_turn": 128, "contenders": race(contenders, bursts=7)}
 
 
+def dreamer(device: str) -> dict[str, Any]:
+    """One turn is the Dreamer recipe's default: 32 frames of CartPole and their two updates."""
+    ours = ["ours_recipe", "8", "curious_dreamer", f"device={device}", "checkpoint_every=1e8"]
+    contenders = {
+        "eager": [*ours, "compile=false"],
+        "compiled": ours,
+        "sheeprl": ["sheeprl_dreamer", "8", device, "false"],
+        "sheeprl, compiled": ["sheeprl_dreamer", "8", device, "true"],
+    }
+    return {"frames_per_turn": 32, "contenders": race(contenders, bursts=7)}
+
+
 def main() -> None:
     parts = {"labyrinth": labyrinth, "atari": atari, "scan": micro.scan, "replay": micro.replay}
     parts |= {"saving": saving.measure, "ppo": ppo, "bonuses": rllte_bonuses.measure}
     parts |= {"encoders": encoder_speed.measure, "dqn": dqn, "ode": ode_speed.measure}
+    parts["dreamer"] = dreamer
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

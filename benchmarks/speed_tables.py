@@ -69,7 +69,7 @@ def _against_peers(
         digits = 0 if ms["turn"] >= 100 else 1
         rows.append(
             [
-                label if label == peer else f"ours, {label}",
+                label if label.startswith(peer.split(",")[0]) else f"ours, {label}",
                 f"{1e3 * result['frames_per_turn'] / ms['turn']:,.0f}",
                 f"{contenders[peer]['ms']['turn'] / ms['turn']:.2f}x",
                 *(f"{ms[x]:.{digits}f}" if x in ms else "" for x in ("turn", *stages)),
@@ -129,3 +129,10 @@ def ode(device: str = "cpu") -> str:
         for name, x in contenders.items()
     ]
     return markdown(["", "setting", "error", "ms", "speed", "compile s"], rows)
+
+
+def dreamer(device: str = "cpu") -> str:
+    result = records.load(f"speed_{device}/dreamer")
+    times = {name: x["ms"]["turn"] for name, x in result["contenders"].items() if "sheeprl" in name}
+    peer = min(times, key=times.__getitem__)
+    return _against_peers(result, lambda _: peer, ("collect", "replay", "sampler", "update"))

@@ -29,7 +29,10 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before})
     [
         "README.md",
         "docs/bonuses.md",
+        "docs/dqn.md",
+        "docs/dreamer.md",
         "docs/encoders.md",
+        "docs/latent_ode.md",
         "docs/ppo.md",
         "docs/r2d2.md",
         "docs/runs.md",

@@ -9,6 +9,7 @@ from trl_explore.recipes.launch import load_config
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.data import SequenceReplayBuffer
+from trl_explore.data.window_sampler import CuriousWindowSampler
 from trl_explore.runs import Accelerator
 from trl_explore.transforms import IntrinsicReward
 
@@ -20,6 +21,8 @@ def main() -> None:
     meter.time_method(IntrinsicReward, "follow", "bonus")
     for method in ("extend", "sample", "update_priority"):
         meter.time_method(SequenceReplayBuffer, method, "replay")
+    for method in ("sample", "update_priority", "follow"):
+        meter.time_method(CuriousWindowSampler, method, "sampler")
     meter.time_product(Accelerator, "update", "update")
     meter.count_turns_of_runs()
     with tempfile.TemporaryDirectory() as folder:
