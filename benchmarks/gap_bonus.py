@@ -43,7 +43,8 @@ def measure(task: Any, kind: Any, seed: int) -> dict[str, Any]:
     loss, optimizer = IntrinsicLoss(bonus), Optimizer({bonus: 5e-3}, eps=1e-8, max_grad_norm=1.0)
     for update in range(_UPDATES):
         optimizer.decay(1 - update / _UPDATES)
-        optimizer.minimize(sum(loss(seen[torch.randint(len(seen), (32,))]).values()))
+        (error,) = loss(seen[torch.randint(len(seen), (32,))]).values()
+        optimizer.minimize(error)
     after = bonus(fresh)["next"]
     return dependence(after["intrinsic_reward_raw"].flatten(), after["elapsed"].flatten())
 

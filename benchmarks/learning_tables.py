@@ -26,22 +26,22 @@ _PUBLISHED_F1 |= dict.fromkeys(("wmse", "curl", "idf", "iic"), ("", "")) | {
 Result = dict[str, Any]
 
 
-def _runs(name: str) -> list[Result]:
+def runs_of(name: str) -> list[Result]:
     files = sorted((records.RESULTS / "learning").glob(f"{name}_seed*.json"))
     return [records.load(f"learning/{file.stem}") for file in files]
 
 
 def _by_bonus(name: str, default: str) -> dict[str, list[Result]]:
-    others = {bonus: _runs(f"{name}_{bonus}") for bonus in _BONUSES if bonus != default}
-    groups = {default: _runs(name)} | others
+    others = {bonus: runs_of(f"{name}_{bonus}") for bonus in _BONUSES if bonus != default}
+    groups = {default: runs_of(name)} | others
     return {bonus: runs for bonus, runs in groups.items() if runs}
 
 
-def _scores(runs: list[Result], figure: str, digits: int) -> str:
+def scores(runs: list[Result], figure: str, digits: int) -> str:
     return ", ".join(f"{run['summary'][figure]:.{digits}f}" for run in runs) or "not run"
 
 
-def _time(runs: list[Result]) -> str:
+def timing(runs: list[Result]) -> str:
     return ", ".join(
         f"{run['process_seconds'] / 60:.1f} min ({run['summary']['compile_seconds']:.0f} s)"
         for run in runs
@@ -60,7 +60,7 @@ def frames_to(level: float, curve: Mapping[str, float]) -> int | None:
 def r2d2() -> str:
     rows = []
     for name in ("labyrinth", "labyrinth_long", "labyrinth_5x5", "freeway"):
-        runs = _runs(name)
+        runs = runs_of(name)
         figure = "eval_return_mean" if name == "freeway" else "eval_length_mean"
         rows.append(
             [
@@ -68,8 +68,8 @@ def r2d2() -> str:
                 " ".join(f"`{override}`" for override in runs[0]["overrides"]) or "none",
                 f"{runs[0]['summary']['frames'] / 1e6:.2f}M",
                 ", ".join(str(run["seed"]) for run in runs),
-                *(_scores(group, figure, 1) for group in (runs, _runs(f"{name}_none"))),
-                _time(runs),
+                *(scores(group, figure, 1) for group in (runs, runs_of(f"{name}_none"))),
+                timing(runs),
             ]
         )
     header = ["task", "overrides", "frames", "seeds", "with the bonus", "`bonus=none`"]
@@ -84,9 +84,9 @@ def _ppo_task(name: str, level: float) -> str:
             [
                 f"`{bonus}`",
                 f"{runs[0]['summary']['frames'] / 1e6:.1f}M",
-                _scores(runs, "eval_return_mean", 2),
+                scores(runs, "eval_return_mean", 2),
                 ", ".join(f"{frames / 1e6:.2f}M" if frames else "never" for frames in reached),
-                _time(runs),
+                timing(runs),
             ]
         )
     header = ["`bonus=`", "frames", "final return", f"frames to {level}", "time (compiling)"]
@@ -110,8 +110,8 @@ def encoders() -> str:
     for name, published in _PUBLISHED_F1.items():
         row = [f"`{name}`"]
         for game, theirs in zip(("pong", "boxing"), published, strict=True):
-            runs = _runs(game if name == "stdim" else f"{game}_{name}")
-            row += [_scores(runs, figure, 2) for figure in ("probe_f1", "standardized_probe_f1")]
+            runs = runs_of(game if name == "stdim" else f"{game}_{name}")
+            row += [scores(runs, figure, 2) for figure in ("probe_f1", "standardized_probe_f1")]
             row.append(theirs)
         rows.append(row)
     header = [
@@ -121,11 +121,11 @@ def encoders() -> str:
 
 
 def pong() -> str:
-    (run,) = _runs("pong")
+    (run,) = runs_of("pong")
     summary, categories = run["summary"], list(run["summary"]["probe_variables"])
     scores = [f"{summary[f'probe_f1_{name}']:.2f}" for name in categories]
     header = ["updates", *(name.replace("_", " ") for name in categories), "time (compiling)"]
-    return markdown(header, [[f"{summary['updates']:,}", *scores, _time([run])]])
+    return markdown(header, [[f"{summary['updates']:,}", *scores, timing([run])]])
 
 
 def plot(path: Path, names: list[str], default: str) -> None:

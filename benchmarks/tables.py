@@ -9,17 +9,20 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from benchmarks import learning_tables, records, speed_tables
+from benchmarks import agent_tables, learning_tables, records, speed_tables
 
 DOCS = records.ROOT / "docs"
-PAGES = {DOCS / "results.md": learning_tables, DOCS / "speed.md": speed_tables}
+PAGES = {
+    DOCS / "results.md": vars(learning_tables) | vars(agent_tables),
+    DOCS / "speed.md": vars(speed_tables),
+}
 
 
 def filled(page: Path) -> str:
     """Return a page's text, with each ``<!-- table: NAME -->`` block made from the results."""
 
     def table(block: re.Match) -> str:
-        return f"{block[1]}{getattr(PAGES[page], block[2])()}\n"
+        return f"{block[1]}{PAGES[page][block[2]]()}\n"
 
     return re.sub(r"(<!-- table: (\w+) -->\n)(\|.*\n)*", table, page.read_text())
 

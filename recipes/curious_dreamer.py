@@ -75,17 +75,18 @@ def train(cfg: Config) -> dict[str, Any]:
         for x in ("task", "explorer")
         if x in networks
     }
-    acting = {"actor": "task", "at_random": True}
+    acting, at_random = actors["task"], True
 
     def choose_actor() -> None:
+        nonlocal acting, at_random
         explores = cfg.behaviour != "greedy" and not 0 < cfg.explore.until <= run.frames
         is_warming_up = run.frames < cfg.replay.warmup_frames and "task" not in loaded
-        acting["actor"] = "explorer" if explores and "explorer" in actors else "task"
-        acting["at_random"] = is_warming_up or (explores and cfg.behaviour == "random")
+        acting = actors["explorer" if explores and "explorer" in actors else "task"]
+        at_random = is_warming_up or (explores and cfg.behaviour == "random")
 
     def act(step: TensorDictBase) -> TensorDictBase:
-        step = actors[acting["actor"]](step)
-        return env.rand_action(step) if acting["at_random"] else step
+        step = acting(step)
+        return env.rand_action(step) if at_random else step
 
     # Replay, the collector and the run's folder.
     buffer, pace = (

@@ -20,8 +20,9 @@ from trl_explore.recipes import dqn_parts as parts
 from trl_explore.recipes.bonus_parts import make_mix
 from trl_explore.recipes.configs.curl import VARIANTS
 from trl_explore.recipes.configs.curl import CURLConfig as Config
+from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, make_collector, make_env, set_up
+from trl_explore.recipes.parts import init_networks, make_collector, set_up
 
 from trl_explore.modules import QActor
 from trl_explore.modules.encoders import is_image

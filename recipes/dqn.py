@@ -24,8 +24,9 @@ from trl_explore.recipes.bonus_parts import (
     reinitialize,
 )
 from trl_explore.recipes.configs.dqn import DQNConfig as Config
+from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, make_collector, make_env, set_up
+from trl_explore.recipes.parts import init_networks, make_collector, set_up
 
 from trl_explore.modules import QActor
 from trl_explore.runs import Agent, Optimizer, Pace, Run

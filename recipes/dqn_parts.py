@@ -8,7 +8,8 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 from trl_explore.recipes.configs.dqn import QLearningConfig as Config
-from trl_explore.recipes.parts import blame, make_replay, num_actions, standardize_on_random_play
+from trl_explore.recipes.env_parts import num_actions
+from trl_explore.recipes.parts import blame, make_replay, standardize_on_random_play
 
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import QActor, QNetwork, default_encoder
@@ -98,6 +99,7 @@ def make_buffer(
     """Return a buffer in which every step begins a window of ``n_step`` steps."""
     replay, example = cfg.replay, env.fake_tensordict().unsqueeze(1)
     example["is_init"].fill_(True)
+    scorer: Any
     for scorer in make_scorers(bonuses):
         scorer.follow(example)
     # A step's own length, where there is one, sets its discount.

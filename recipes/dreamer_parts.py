@@ -1,6 +1,5 @@
 """The Dreamer recipe's env, networks, losses and reports, made from its config."""
 
-import functools
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from torch import nn
 from torchrl.envs import EnvBase
 from torchrl.modules import symexp
 from trl_explore.recipes.configs.dreamer import DreamerConfig as Config
-from trl_explore.recipes.parts import blame, make_env, make_replay
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.parts import blame, make_replay
 
 from trl_explore.data import CuriousSampler, SequenceReplayBuffer
 from trl_explore.envs import ChangingRoom
@@ -54,8 +54,8 @@ def make_networks(cfg: Config, env: EnvBase, keys: list[str]) -> nn.ModuleDict:
     return networks
 
 
-def make_model_loss(cfg: Config, networks: nn.ModuleDict) -> DreamerModelLoss:
-    keys = ("dynamics_weight", "representation_weight", "free_nats", "gamma")
+def make_model_loss(cfg: Config, networks: Any) -> DreamerModelLoss:
+    keys = ("observation_weight", "dynamics_weight", "representation_weight", "free_nats", "gamma")
     critic = networks["task"].critics["reward"] if cfg.replay.name == "td" else None
     loss = DreamerModelLoss(
         networks["world"], critic=critic, **{x: getattr(cfg.learner, x) for x in keys}
@@ -64,21 +64,18 @@ def make_model_loss(cfg: Config, networks: nn.ModuleDict) -> DreamerModelLoss:
     return loss
 
 
-def make_behaviour_losses(cfg: Config, networks: nn.ModuleDict) -> dict[str, DreamerBehaviourLoss]:
+def make_behaviour_losses(cfg: Config, networks: Any) -> dict[str, DreamerBehaviourLoss]:
     """Return each behaviour's loss, by the suffix of the figures that it logs."""
-    keys = ("horizon", "gamma", "lmbda", "entropy_coeff", "slow_rate", "gradient")
-    make = functools.partial(
-        DreamerBehaviourLoss, networks["world"], **{x: getattr(cfg.learner, x) for x in keys}
-    )
-    losses = {"": make(networks["task"])}
+    keys = ("horizon", "gamma", "lmbda", "entropy_coeff", "slow_rate", "gradient", "continues")
+    world, options = networks["world"], {key: getattr(cfg.learner, key) for key in keys}
+    losses = {"": DreamerBehaviourLoss(world, networks["task"], **options)}
     if "explorer" in networks:
-        losses["_explorer"] = make(
-            networks["explorer"], weights=cfg.explore.weights, ensemble=networks["ensemble"]
-        )
+        options |= {"weights": cfg.explore.weights, "ensemble": networks["ensemble"]}
+        losses["_explorer"] = DreamerBehaviourLoss(world, networks["explorer"], **options)
     return losses
 
 
-def behaviour_rates(cfg: Config, networks: nn.ModuleDict) -> dict[nn.Module, float]:
+def behaviour_rates(cfg: Config, networks: Any) -> dict[nn.Module, float]:
     rates = {networks["ensemble"]: cfg.explore.lr} if "ensemble" in networks else {}
     for behaviour in networks.values():
         if isinstance(behaviour, DreamerBehaviour):

@@ -102,9 +102,7 @@ def with_latent(model: Any, env: EnvBase) -> EnvBase:
     return env if model is None else env.append_transform(LatentTracker(model))
 
 
-def make_behaviour(
-    cfg: Config, env: EnvBase, networks: nn.ModuleDict, *, noise: float, plan: bool
-) -> Any:
+def make_behaviour(cfg: Config, env: EnvBase, networks: Any, *, noise: float, plan: bool) -> Any:
     """Return the policy of ``mode``."""
     if cfg.mode == "random":
         return TensorDictModule(env.action_spec.rand, in_keys=[], out_keys=["action"])

@@ -11,7 +11,8 @@ from tensordict import TensorDict
 from torch import nn
 from torchrl.envs import EnvBase
 from trl_explore.recipes.configs.multitask import MultiTaskConfig as Config
-from trl_explore.recipes.parts import blame, has_checkpoint, make_env, stack_frames
+from trl_explore.recipes.env_parts import make_env, stack_frames
+from trl_explore.recipes.parts import blame, has_checkpoint
 
 from trl_explore.envs import TaskBatch
 from trl_explore.modules import MultiTaskQNetwork, QActor
@@ -55,7 +56,7 @@ def make_networks(cfg: Config, env: EnvBase) -> nn.ModuleDict:
     return nn.ModuleDict({"q_network": network, **best}).to(env.device)
 
 
-def load_shared(cfg: Config, networks: nn.ModuleDict) -> None:
+def load_shared(cfg: Config, networks: Any) -> None:
     """Apply ``shared.load``. Call it before making the loss, so the target network has it too."""
     if cfg.shared.load is None or has_checkpoint(cfg):
         return
@@ -84,12 +85,13 @@ def make_agent(
     return Agent(policy, env, networks, lambda x: x, discounts(cfg, env.batch_size[0], device))
 
 
-def score_tasks(cfg: Config, device: torch.device, networks: nn.ModuleDict) -> TensorDict:
+def score_tasks(cfg: Config, device: torch.device, networks: Any) -> TensorDict:
     """Return each task's score on fresh episodes."""
     with randomness_set_aside():
         agent = make_agent(cfg, device, networks, cfg.score.episodes)
         with closing(agent.env):
+            gamma = agent.gamma if cfg.score.discounted else None
             episodes = cfg.score.episodes * cfg.num_tasks
-            played = evaluate(agent.env, agent.policy, episodes, agent.gamma, record=False)
-    scores = played.discounted if cfg.score.discounted else played.returns
+            played = evaluate(agent.env, agent.policy, episodes, gamma, record=False)
+    scores = played.returns if played.discounted is None else played.discounted
     return TensorDict({f"score_{name}": scores[own].mean() for name, own in played.tasks.items()})

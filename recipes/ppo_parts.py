@@ -10,7 +10,8 @@ from torch import nn
 from torchrl.envs import Compose, EnvBase, InitTracker
 from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses
 from trl_explore.recipes.configs.ppo import PPOConfig
-from trl_explore.recipes.parts import blame, make_env, standardize_on_random_play
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.parts import blame, standardize_on_random_play
 
 from trl_explore.envs import Labyrinth
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, learned_encoder

@@ -14,7 +14,8 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 from trl_explore.recipes.configs.representations import RepresentationsConfig as Config
-from trl_explore.recipes.parts import blame, make_env, seed_everything
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.parts import blame, seed_everything
 
 from trl_explore.envs import RAM_LABELS
 from trl_explore.runs import SettingError, linear_probe, say

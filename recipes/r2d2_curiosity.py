@@ -22,8 +22,9 @@ from trl_explore.recipes.bonus_parts import (
 )
 from trl_explore.recipes.configs.r2d2 import R2D2Config as Config
 from trl_explore.recipes.encoder_parts import draw_batch
+from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, make_collector, make_env, set_up
+from trl_explore.recipes.parts import init_networks, make_collector, set_up
 from trl_explore.recipes.r2d2_encoder import add_encoder_loss, load_encoder, reinitialize_heads
 from trl_explore.recipes.r2d2_parts import (
     make_agent,

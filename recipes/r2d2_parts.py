@@ -9,13 +9,8 @@ from torchrl.envs import EnvBase
 from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses, make_mix
 from trl_explore.recipes.configs.r2d2 import R2D2Config
 from trl_explore.recipes.encoder_parts import make_encoder
-from trl_explore.recipes.parts import (
-    blame,
-    make_env,
-    make_replay,
-    num_actions,
-    standardize_on_random_play,
-)
+from trl_explore.recipes.env_parts import make_env, num_actions
+from trl_explore.recipes.parts import blame, make_replay, standardize_on_random_play
 
 from trl_explore.data import CuriousSampler, SequenceReplayBuffer
 from trl_explore.modules import (

@@ -22,11 +22,11 @@ from trl_explore.recipes.encoder_parts import (
     make_encoder,
     make_encoder_loss,
 )
+from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
 from trl_explore.recipes.parts import (
     init_networks,
     make_collector,
-    make_env,
     make_replay,
     set_up,
     standardize_on_random_play,

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 from torchrl.envs import EnvBase
 from trl_explore.recipes.configs.timed import TimedConfig as Config
-from trl_explore.recipes.parts import blame, has_checkpoint, make_env, seed_everything
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.parts import blame, has_checkpoint, seed_everything
 
 from trl_explore import modules
 from trl_explore.data import Trajectories
@@ -105,7 +105,7 @@ def split(cfg: Config, log: StepLog) -> tuple[Trajectories, Trajectories, Trajec
         return data.split(cfg.data.hold_out_every)
 
 
-def standardize(cfg: Config, networks: nn.ModuleDict, loaded: list[str], log: StepLog) -> None:
+def standardize(cfg: Config, networks: Any, loaded: list[str], log: StepLog) -> None:
     """Apply ``model.normalize`` to each network that did not come from another run."""
     steps = episodes_in(log).steps
     seen, after = steps["observation"], steps["next", "observation"]

@@ -47,13 +47,13 @@ def make_policy_networks(cfg: Config, env: EnvBase) -> dict[str, nn.Module]:
         return {"actor": actor, "critic": ActionCritic(encoder(), actions.shape[0], sizes)}
 
 
-def make_actor(cfg: Config, networks: nn.ModuleDict, epsilon: float, noise: float) -> Any:
+def make_actor(cfg: Config, networks: Any, epsilon: float, noise: float) -> Any:
     if "q_network" in networks:
         return QActor(networks["q_network"], epsilon, in_keys=state_keys(cfg))
     return NoisyActor(networks["actor"], noise, in_keys=state_keys(cfg))
 
 
-def state_value(cfg: Config, networks: nn.ModuleDict, *state: Tensor) -> Tensor:
+def state_value(cfg: Config, networks: Any, *state: Tensor) -> Tensor:
     """Return what the policy expects from some states, in the reward's own units."""
     if "q_network" in networks:
         return networks["q_network"](*state).amax(-1) / cfg.policy.reward_scale
@@ -68,9 +68,7 @@ class PolicyLearning:
         state: what a run must save.
     """
 
-    def __init__(
-        self, cfg: Config, env: EnvBase, networks: nn.ModuleDict, fast: Accelerator
-    ) -> None:
+    def __init__(self, cfg: Config, env: EnvBase, networks: Any, fast: Accelerator) -> None:
         self.cfg, keys = cfg, cfg.policy
         options: Any = {"gamma": keys.gamma, "in_keys": state_keys(cfg)}
         if "q_network" in networks:

@@ -52,6 +52,7 @@ class LearnerConfig:
     actor_lr: float = setting(3e-5, "the actors' learning rate", low=0)
     critic_lr: float = setting(3e-5, "the critics' learning rate", low=0)
     final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
+    observation_weight: float = setting(1.0, "of the error in redrawing an observation", low=0)
     dynamics_weight: float = setting(0.5, "of the KL that trains the prior", low=0)
     representation_weight: float = setting(0.1, "of the KL that trains the posterior", low=0)
     free_nats: float = setting(1.0, "the floor of each KL", low=0)
@@ -60,6 +61,7 @@ class LearnerConfig:
     lmbda: float = setting(0.95, "the lambda of the returns", low=0, high=1)
     entropy_coeff: float = setting(3e-4, "the weight of an actor's entropy", low=0)
     slow_rate: float = setting(0.02, "how far a slow critic moves", above=0, high=1)
+    continues: str = setting("mode", "how an imagined step ends", choices=("mode", "probability"))
     gradient: str = setting(
         "auto", "auto: dynamics for continuous actions", choices=("auto", "reinforce", "dynamics")
     )

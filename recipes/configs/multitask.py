@@ -93,7 +93,8 @@ class MultiTaskConfig(dqn.QLearningConfig):
         """Return this config as that of one task alone."""
         env = replace(self.env, **self._own(self.env, place, "id", "max_steps"))
         actor = self._own(self.actor, place, "epsilon_start", "epsilon_end", "decay_frames")
-        return replace(self, env=env, actor=replace(self.actor, **actor))
+        changes = {"env": env, "actor": replace(self.actor, **actor)}
+        return replace(self, **changes)
 
     def _own(self, holder: Any, place: int, *names: str) -> dict[str, Any]:
         return {name: self.for_each_task(getattr(holder, name))[place] for name in names}

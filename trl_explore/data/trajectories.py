@@ -206,8 +206,8 @@ def _steps_of(number: int, episode: Mapping[str, Any]) -> TensorDictBase:
         )
     seen = observations.reshape(steps + 1, -1).float()
     actions = actions.float() if actions.is_floating_point() else actions.long()
-    values = (seen[:-1], actions, seen[1:], gaps.float().unsqueeze(1))
-    return TensorDict(dict(zip(_COLUMNS, values, strict=True)), [steps])
+    columns = (seen[:-1], actions, seen[1:], gaps.float().unsqueeze(1))
+    return TensorDict(dict(zip(_COLUMNS, columns, strict=True)), [steps])
 
 
 def _stacked(number: int, name: str, values: Any) -> Tensor:

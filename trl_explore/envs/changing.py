@@ -36,6 +36,8 @@ class ChangingRoom(TensorEnv):
         tensor([0., 0., 1., 1.])
     """
 
+    max_steps: int
+
     def __init__(
         self,
         num_envs: int = 1,

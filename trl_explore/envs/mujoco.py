@@ -59,11 +59,12 @@ class VariableGaps(gymnasium.Wrapper):
             raise ValueError(f"Variable gaps are defined for {', '.join(TASKS)}, and not {name}.")
         super().__init__(env)
         self._task, self._time = TASKS[name], 0
-        self._robot: Any = env.unwrapped
-        size = self._robot.model.nq + self._robot.model.nv
+        robot: Any = env.unwrapped
+        self._robot = robot
+        size = robot.model.nq + robot.model.nv
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
         self.rules = Rules(
-            functools.partial(_reward, self._task, float(self._robot.model.opt.timestep)),
+            functools.partial(_reward, self._task, float(robot.model.opt.timestep)),
             _has_fallen if name == "Hopper" else never,
             gaps=(1, self._task.longest_gap),
             time_limit=_TIME_LIMIT,

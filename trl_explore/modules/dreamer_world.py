@@ -94,6 +94,8 @@ class DreamerWorldModel(nn.Module):
         reward_head, continue_head: map states to logits. ``two_hot`` decodes the reward's.
     """
 
+    senses: Any
+
     def __init__(
         self,
         observation_specs: Mapping[str, TensorSpec],
@@ -107,7 +109,7 @@ class DreamerWorldModel(nn.Module):
             check_bounded(action_spec)
         self.is_discrete = bool(self.actions.sizes)
         self.takes_indices = self.actions.classes is not None
-        self.senses: Any = nn.ModuleDict(
+        self.senses = nn.ModuleDict(
             {
                 key: PictureSense(spec, sizes.state, sizes.depth)
                 if is_image(spec.shape)
@@ -124,7 +126,8 @@ class DreamerWorldModel(nn.Module):
             prior_num_layers=1,
             **shared,
         )
-        embedding = sum(sense.out_features for sense in self.senses.values())
+        senses: Any = self.senses
+        embedding = sum(sense.out_features for sense in senses.values())
         self.posterior = RSSMPosteriorV3(obs_embed_dim=embedding, use_rms_norm=True, **shared)
         self.reward_head, self.continue_head = sizes.head(sizes.bins, 0.0), sizes.head(1)
         self.two_hot = SymExpTwoHot(sizes.bins)

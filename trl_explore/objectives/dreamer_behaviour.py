@@ -40,6 +40,8 @@ class DreamerBehaviourLoss(ReducingLoss):
         slow_rate: the share of the way that a slow critic moves at each update.
         gradient: ``"reinforce"``, or through the ``"dynamics"``. ``"auto"`` is the paper's choice:
             the first for discrete actions, and the second for continuous ones.
+        continues: whether an imagined step goes on by the continue head's ``"mode"``, as in 2023,
+            or is weighted by its ``"probability"``, as later. That also counts a small risk.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class DreamerBehaviourLoss(ReducingLoss):
         entropy_coeff: float = 3e-4,
         slow_rate: float = 0.02,
         gradient: Literal["auto", "reinforce", "dynamics"] = "auto",
+        continues: Literal["mode", "probability"] = "mode",
     ) -> None:
         weights = dict(weights or dict.fromkeys(behaviour.critics, 1.0))
         if set(weights) != set(behaviour.critics) or min(weights.values()) <= 0:
@@ -67,10 +70,12 @@ class DreamerBehaviourLoss(ReducingLoss):
             raise ValueError(
                 f"Need a known gradient and horizon >= 1, got {gradient!r} and {horizon}."
             )
+        if continues not in ("mode", "probability"):
+            raise ValueError(f"continues must be 'mode' or 'probability', got {continues!r}.")
         super().__init__("mean")
         self.behaviour, self.horizon, self.gamma, self.lmbda = behaviour, horizon, gamma, lmbda
         self.shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-        self.entropy_coeff, self.slow_rate = entropy_coeff, slow_rate
+        self.entropy_coeff, self.slow_rate, self.continues = entropy_coeff, slow_rate, continues
         self.reinforces = gradient == "reinforce" or (gradient == "auto" and world.is_discrete)
         self.fixed: Any
         # Kept out of the submodules: their weights are not this loss's to train.
@@ -102,7 +107,8 @@ class DreamerBehaviourLoss(ReducingLoss):
             rows = states.flatten(0, 1)
             rewards = {name: fixed.run(self._reward, name, states, actions) for name in self.shares}
         with torch.no_grad():
-            goes_on = (world.continue_head(rows).view(len(states), -1)[:, 1:] > 0).float()
+            logit = world.continue_head(rows).view(len(states), -1)[:, 1:].float()
+            goes_on = (logit > 0).float() if self.continues == "mode" else logit.sigmoid()
             is_live = (posterior["valid"] & ~posterior["terminated"]).flatten().float().unsqueeze(1)
             discount = self.gamma * goes_on
             weight = torch.cat([is_live, discount[:, :-1]], dim=1).cumprod(1)

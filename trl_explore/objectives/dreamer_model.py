@@ -35,6 +35,8 @@ class DreamerModelLoss(ReducingLoss):
 
     Args:
         world: is shared and not copied.
+        observation_weight: multiplies ``L_obs``. A few small numbers need more than 1, or the model
+            will not spend the nats to tell them apart.
         dynamics_weight: multiplies the KL that trains the prior.
         representation_weight: multiplies the KL that trains the posterior.
         free_nats: the floor of each.
@@ -62,6 +64,7 @@ class DreamerModelLoss(ReducingLoss):
         self,
         world: DreamerWorldModel,
         *,
+        observation_weight: float = 1.0,
         dynamics_weight: float = 0.5,
         representation_weight: float = 0.1,
         free_nats: float = 1.0,
@@ -71,6 +74,7 @@ class DreamerModelLoss(ReducingLoss):
         super().__init__("mean")
         self.world, self.free_nats, self.gamma = world, free_nats, gamma
         self.dynamics_weight, self.representation_weight = dynamics_weight, representation_weight
+        self.observation_weight = observation_weight
         self.critic: Any
         self.__dict__["critic"] = critic  # Its weights are not this loss's to train.
 
@@ -90,7 +94,8 @@ class DreamerModelLoss(ReducingLoss):
         )
 
         terms = {
-            f"loss_{key}": (world.senses[key].decoder(rows) - target).square().flatten(1).sum(1)
+            f"loss_{key}": self.observation_weight
+            * (world.senses[key].decoder(rows) - target).square().flatten(1).sum(1)
             for key, target in targets.items()
         }
         terms["loss_reward"] = two_hot_loss(reward_logits, reward, world.two_hot.bins)

@@ -81,8 +81,8 @@ class Optimizer:
                 if step:
                     _step_adam(group, [*step], [*step.values()], [state[w] for w in step])
             return
-        for group, step in zip(self.groups, steps, strict=True):
-            for weight in group:
+        for weights, step in zip(self.groups, steps, strict=True):
+            for weight in weights:
                 weight.grad = step.get(weight)
         self.inner.step()
         self.inner.zero_grad()

@@ -96,7 +96,7 @@ def _drop_unused_arguments(module: fx.GraphModule) -> list[int]:
 
 def _lift_constants(module: fx.GraphModule) -> list[Tensor]:
     """Turn the weights and buffers into arguments, or the compiler would fold their values in."""
-    graph, arguments, held = module.graph, {}, []
+    graph, arguments, held = module.graph, {}, list[Tensor]()
     first = next(node for node in graph.nodes if node.op != "placeholder")
     for node in [node for node in graph.nodes if node.op == "get_attr"]:
         value: Any = getattr(module, str(node.target))

@@ -71,7 +71,33 @@ def _reads_codes(encoder: nn.Module) -> bool:
     return any(getattr(module, "classes", None) for module in encoder.modules())
 
 
-class RNDReward(IntrinsicReward):
+class _DistilledReward(IntrinsicReward):
+    """A bonus on the error of a :class:`Distillation`."""
+
+    def __init__(self, distillation: Distillation, **options: Any) -> None:
+        super().__init__(**over_std(options))
+        self.distillation = distillation
+
+    @classmethod
+    def from_env(
+        cls,
+        env: EnvBase,
+        *,
+        encoder: nn.Module | None = None,
+        embedding_size: int = 64,
+        hidden_size: int = 128,
+        whiten: bool | None = None,
+        **options: Any,
+    ) -> Self:
+        """Size the networks from an env's specs. The target is ``encoder`` with new weights."""
+        sized = size_networks(env, encoder, embedding_size, hidden_size, options)
+        return cls(Distillation.sized(sized, whiten=whiten), **options)._sized_for(env)
+
+    def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
+        self.distillation.observe(values[-1], valid)
+
+
+class RNDReward(_DistilledReward):
     """Random network distillation (Burda et al. 2019, arXiv:1810.12894).
 
     The raw bonus is the error in predicting a fixed random network's output for the next
@@ -99,30 +125,12 @@ class RNDReward(IntrinsicReward):
     ) -> None:
         if error not in ("squared", "norm"):
             raise ValueError(f"error must be 'squared' or 'norm', got {error!r}.")
-        super().__init__(**over_std(options))
-        self.distillation, self.error = distillation, error
-
-    @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        whiten: bool | None = None,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs. The target is ``encoder`` with new weights."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options)
-        return cls(Distillation.sized(sized, whiten=whiten), **options)._sized_for(env)
+        super().__init__(distillation, **options)
+        self.error = error
 
     @property
     def read_keys(self) -> list[NestedKey]:
         return [next_key(self.observation_key)]
-
-    def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
-        self.distillation.observe(values[-1], valid)
 
     def encode(self, next_observation: Tensor) -> State:
         prediction, target = self.distillation(next_observation)
@@ -134,7 +142,7 @@ class RNDReward(IntrinsicReward):
         return BonusStep(inputs["error"], {"loss_rnd": inputs["error"]}, state)
 
 
-class NovelDReward(CountsVisits):
+class NovelDReward(_DistilledReward, CountsVisits):
     """Pay for stepping from the familiar into the novel (Zhang et al. 2021, NovelD, NeurIPS).
 
     With ``n`` the Euclidean norm of RND's error, the raw bonus is ``max(n(o') - alpha n(o), 0)``
@@ -155,26 +163,8 @@ class NovelDReward(CountsVisits):
     """
 
     def __init__(self, distillation: Distillation, *, alpha: float = 0.5, **options: Any) -> None:
-        super().__init__(**over_std(options))
-        self.distillation, self.alpha = distillation, alpha
-
-    @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        whiten: bool | None = None,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs. The target is ``encoder`` with new weights."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options)
-        return cls(Distillation.sized(sized, whiten=whiten), **options)._sized_for(env)
-
-    def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
-        self.distillation.observe(values[-1], valid)
+        super().__init__(distillation, **options)
+        self.alpha = alpha
 
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State

@@ -5,4 +5,4 @@ defaults:
 total_frames: 1e5
 env: {id: Pong, episodic_life: false, max_steps: 10000}
 eval: {episodes: 8}
-learner: {train_ratio: 16}
+learner: {observation_weight: 1, train_ratio: 16}

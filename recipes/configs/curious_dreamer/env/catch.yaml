@@ -3,4 +3,4 @@ defaults:
   - /curious_dreamer/env/gym@_here_
   - _self_
 eval: {episodes: 256}
-learner: {length: 16, train_ratio: 16}
+learner: {observation_weight: 1, length: 16, train_ratio: 16}

@@ -6,4 +6,4 @@ total_frames: 1e4
 report_every: 1000
 env: {num_envs: 4}
 eval: {episodes: 4}
-learner: {batch_size: 8, train_ratio: 16}
+learner: {observation_weight: 1, batch_size: 8, train_ratio: 16}

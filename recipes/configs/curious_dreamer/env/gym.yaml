@@ -15,4 +15,6 @@ learner:
   final_lr_factor: 0.1
   gamma: 0.99
   slow_rate: 0.1
+  observation_weight: 10
+  continues: probability
 explore: {lr: 1e-3}

@@ -3,3 +3,4 @@ defaults:
   - /curious_dreamer/env/gym@_here_
   - _self_
 env: {max_steps: 100}
+learner: {observation_weight: 1}

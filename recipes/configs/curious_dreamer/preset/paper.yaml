@@ -18,4 +18,6 @@ learner:
   slow_rate: 0.02
   entropy_coeff: 3e-4
   gradient: auto
+  continues: mode
+  observation_weight: 1
 explore: {lr: 1e-4}
