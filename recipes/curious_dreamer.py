@@ -37,6 +37,8 @@ def train(cfg: Config) -> dict[str, Any]:
     # The env and the networks.
     env, keys = parts.make_dreamer_env(cfg, device)
     networks = parts.make_networks(cfg, env, keys)
+    if learner.standardize:
+        parts.standardize_vectors(networks["world"], env)
     loaded, world = init_networks(cfg, networks), networks["world"]
     env = env.append_transform(AgentMemory(world.sizes.state))
 

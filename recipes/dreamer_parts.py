@@ -1,5 +1,6 @@
 """The Dreamer recipe's env, networks, losses and reports, made from its config."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from trl_explore.modules import (
     DreamerWorldModel,
     LatentEnsemble,
 )
+from trl_explore.modules.dreamer_senses import VectorSense
 from trl_explore.objectives import DreamerBehaviourLoss, DreamerModelLoss, predict_open_loop
 from trl_explore.runs import Agent
 from trl_explore.runs.dreams import save_dreams
@@ -52,6 +54,14 @@ def make_networks(cfg: Config, env: EnvBase, keys: list[str]) -> nn.ModuleDict:
         networks["explorer"] = DreamerBehaviour(world, list(cfg.explore.weights))
         networks["ensemble"] = LatentEnsemble(world, cfg.explore.members)
     return networks
+
+
+def standardize_vectors(world: DreamerWorldModel, env: EnvBase) -> None:
+    vectors = {key: sense for key, sense in world.senses.items() if isinstance(sense, VectorSense)}
+    if vectors:
+        play = env.rollout(math.ceil(1024 / env.batch_size[0]), break_when_any_done=False)
+        for key, sense in vectors.items():
+            sense.standardize_on(play[key])
 
 
 def make_model_loss(cfg: Config, networks: Any) -> DreamerModelLoss:
@@ -134,5 +144,6 @@ def new_object_error(world: DreamerWorldModel) -> TensorDictBase:
         truth, prediction = predict_open_loop(world, room.rollout(_CONTEXT + 1), _CONTEXT)[
             "observation"
         ]
-    ball = (symexp(prediction) - symexp(truth))[:, -1].chunk(2, -1)[1]
+    error = (symexp(prediction) - symexp(truth)) * world.senses["observation"].scale.std
+    ball = error[:, -1].chunk(2, -1)[1]
     return TensorDict(new_object_error=ball.square().sum(1).mean())

@@ -61,6 +61,7 @@ class LearnerConfig:
     lmbda: float = setting(0.95, "the lambda of the returns", low=0, high=1)
     entropy_coeff: float = setting(3e-4, "the weight of an actor's entropy", low=0)
     slow_rate: float = setting(0.02, "how far a slow critic moves", above=0, high=1)
+    standardize: bool = setting(False, "scale each entry of a vector by its spread in random play")
     continues: str = setting("mode", "how an imagined step ends", choices=("mode", "probability"))
     gradient: str = setting(
         "auto", "auto: dynamics for continuous actions", choices=("auto", "reinforce", "dynamics")

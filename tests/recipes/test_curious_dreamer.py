@@ -55,7 +55,9 @@ def test_the_explorer_acts_until_its_frame_and_a_stream_without_weight_has_no_cr
     ("overrides", "pictures"),
     [
         ("env.id=tests.toy_envs:Both-v0", {"predictions.gif", "predictions_camera.gif"}),
-        ("env=dmc behaviour=plan2explore replay=td", {"predictions.gif"}),
+        pytest.param(
+            "env=dmc behaviour=plan2explore replay=td", {"predictions.gif"}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_the_updates_are_two_graphs_and_the_predictions_are_drawn(tmp_path, overrides, pictures):

@@ -8,6 +8,7 @@ from torchrl.data import TensorSpec
 from torchrl.modules import DreamerV3ImageDecoder, DreamerV3ImageEncoder, DreamerV3MLP, symlog
 
 from trl_explore.modules.encoders import channels_first, default_encoder
+from trl_explore.modules.standardizer import Standardizer
 
 _STAGES = (1, 2, 4, 8)  # Each halves the picture, and has this many times `depth` channels.
 _SIDE = 64
@@ -56,8 +57,13 @@ class VectorSense(Sense):
     def __init__(self, spec: TensorSpec, features: int, units: int, layers: int) -> None:
         super().__init__()
         self.flatten, self.out_features = default_encoder(spec, None), units
+        self.scale = Standardizer(self.flatten.out_features)
         self.encoder = DreamerV3MLP(self.flatten.out_features, None, layers, units)
         self.decoder = DreamerV3MLP(features, self.flatten.out_features, layers, units)
 
     def target(self, observation: Tensor) -> Tensor:
-        return symlog(self.flatten(observation))
+        return symlog(self.scale(self.flatten(observation)))
+
+    def standardize_on(self, observation: Tensor) -> None:
+        """From now on, give each entry zero mean and unit spread on these, before the symlog."""
+        self.scale.fit(self.flatten(observation).flatten(0, -2))

@@ -6,3 +6,4 @@ total_frames: 1e5
 env: {id: Pong, episodic_life: false, max_steps: 10000}
 eval: {episodes: 8}
 learner: {observation_weight: 1, train_ratio: 16}
+replay: {count_weight: 1e4, unseen: 1e5}

@@ -4,3 +4,4 @@ defaults:
   - _self_
 eval: {episodes: 256}
 learner: {observation_weight: 1, length: 16, train_ratio: 16}
+replay: {count_weight: 1e4, unseen: 1e5}

@@ -7,4 +7,4 @@ total_frames: 4e4
 report_every: 512
 env: {num_envs: 8, change_at: 20480}
 eval: {episodes: 256}
-learner: {observation_weight: 1, length: 16, train_ratio: 16, horizon: 8, final_lr_factor: 1.0}
+learner: {standardize: false, observation_weight: 20, length: 16, train_ratio: 16, horizon: 8, final_lr_factor: 1.0}

@@ -7,3 +7,4 @@ report_every: 1000
 env: {num_envs: 4}
 eval: {episodes: 4}
 learner: {observation_weight: 1, batch_size: 8, train_ratio: 16}
+replay: {count_weight: 1e4, unseen: 1e5}

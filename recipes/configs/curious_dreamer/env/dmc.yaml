@@ -1,4 +1,4 @@
-# Tuned on cartpole swingup.
+# A starting point for cartpole swingup, not tuned.
 defaults:
   - /curious_dreamer/env/gym@_here_
   - _self_

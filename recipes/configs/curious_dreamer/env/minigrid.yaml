@@ -3,4 +3,4 @@ defaults:
   - /curious_dreamer/env/gym@_here_
   - _self_
 total_frames: 2e5
-learner: {observation_weight: 1}
+learner: {standardize: false, observation_weight: 10}

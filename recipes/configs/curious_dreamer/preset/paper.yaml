@@ -3,7 +3,7 @@ total_frames: 1e6
 report_every: 1e4
 checkpoint_every: 1e5
 env: {num_envs: 1}
-replay: {capacity: 1e6, warmup_frames: 1088}
+replay: {capacity: 1e6, warmup_frames: 1088, count_weight: 1e4, unseen: 1e5}
 learner:
   batch_size: 16
   length: 64
@@ -18,6 +18,7 @@ learner:
   slow_rate: 0.02
   entropy_coeff: 3e-4
   gradient: auto
+  standardize: false
   continues: mode
   observation_weight: 1
 explore: {lr: 1e-4}
