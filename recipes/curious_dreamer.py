@@ -18,12 +18,12 @@ from trl_explore.recipes.bonus_parts import make_mix
 from trl_explore.recipes.configs.dreamer import DreamerConfig as Config
 from trl_explore.recipes.dreamer_parts import make_agent
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, make_collector, set_up
+from trl_explore.recipes.parts import init_networks, set_up
 
 from trl_explore.envs import CrafterScore
 from trl_explore.modules import DreamerActor
 from trl_explore.objectives import EnsembleLoss
-from trl_explore.runs import Optimizer, Pace, Run
+from trl_explore.runs import LeanCollector, Optimizer, Pace, Run
 from trl_explore.runs.pacing import ramp
 from trl_explore.transforms import AgentMemory
 
@@ -52,8 +52,10 @@ def train(cfg: Config) -> dict[str, Any]:
 
     def behaviour_objective(batch: TensorDictBase) -> TensorDictBase:
         results = TensorDict() if ensemble_loss is None else ensemble_loss(batch)
+        # Counted from the last state, which is the one that the window was drawn for.
+        starts = batch[:, (learner.length - 1) % learner.imagine_every :: learner.imagine_every]
         for suffix, loss in behaviour_losses.items():
-            results.update({name + suffix: value for name, value in loss(batch).items()})
+            results.update({name + suffix: value for name, value in loss(starts).items()})
         return results
 
     def move_slow_critics() -> None:
@@ -95,7 +97,7 @@ def train(cfg: Config) -> dict[str, Any]:
         parts.make_buffer(cfg, env, keys),
         Pace(cfg.replay.warmup_frames, cfg.frames_per_update),
     )
-    collector = make_collector(env, act, learner.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, act, learner.steps_per_turn, cfg.total_frames)
     state: dict[str, Any] = {**optimizers, "replay": buffer, "loaded": loaded}
     if cfg.env.name == "crafter":
         state["achievements"] = CrafterScore(env.achievement_names)

@@ -22,13 +22,13 @@ from trl_explore.recipes.configs.curl import VARIANTS
 from trl_explore.recipes.configs.curl import CURLConfig as Config
 from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, make_collector, set_up
+from trl_explore.recipes.parts import init_networks, set_up
 
 from trl_explore.modules import QActor
 from trl_explore.modules.encoders import is_image
 from trl_explore.objectives import CURLLoss
 from trl_explore.objectives.curl import shift_and_brighten
-from trl_explore.runs import Agent, Pace, Run, SettingError
+from trl_explore.runs import Agent, LeanCollector, Pace, Run, SettingError
 from trl_explore.runs.optimizer import Polyak
 from trl_explore.transforms import RandomIntensity, RandomShift
 from trl_explore.transforms.starts import EpisodeStarts
@@ -72,7 +72,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # Replay, the collector and the run's folder.
     env = env.append_transform(EpisodeStarts())
     buffer, actor = parts.make_buffer(cfg, env), parts.make_actor(cfg, network, env)
-    collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     state |= {"replay": buffer, "loaded": loaded}
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)

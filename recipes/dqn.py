@@ -26,10 +26,10 @@ from trl_explore.recipes.bonus_parts import (
 from trl_explore.recipes.configs.dqn import DQNConfig as Config
 from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, make_collector, set_up
+from trl_explore.recipes.parts import init_networks, set_up
 
 from trl_explore.modules import QActor
-from trl_explore.runs import Agent, Optimizer, Pace, Run
+from trl_explore.runs import Agent, LeanCollector, Optimizer, Pace, Run
 from trl_explore.runs.optimizer import Polyak
 from trl_explore.transforms.starts import EpisodeStarts
 
@@ -72,7 +72,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # Replay, the collector and the run's folder.
     env = env.append_transform(EpisodeStarts())
     buffer, actor = parts.make_buffer(cfg, env, bonuses), parts.make_actor(cfg, network, env)
-    collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     state |= {"replay": buffer, "episodic_memory": scorers, "loaded": loaded}
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)

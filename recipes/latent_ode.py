@@ -21,7 +21,7 @@ from torchrl.envs import EnvBase
 from trl_explore.recipes import timed_parts as parts
 from trl_explore.recipes.configs.timed import LatentODEConfig as Config
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import blame, init_networks, make_collector, set_up
+from trl_explore.recipes.parts import blame, init_networks, set_up
 from trl_explore.recipes.timed_policy import (
     PolicyLearning,
     make_actor,
@@ -32,7 +32,7 @@ from trl_explore.recipes.timed_policy import (
 from trl_explore.envs import ImaginedEnv
 from trl_explore.envs.timed import TimedEnv
 from trl_explore.modules import GapChooser
-from trl_explore.runs import Agent, Run
+from trl_explore.runs import Agent, LeanCollector, Run
 from trl_explore.transforms import LatentTracker
 from trl_explore.transforms.starts import EpisodeStarts
 
@@ -64,7 +64,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The collector and the run's folder.
     at_random = TensorDictModule(env.action_spec.rand, in_keys=[], out_keys=["action"])
     actor = fast.policy(policy.actor) if model is None else at_random
-    collector = make_collector(env, actor, cfg.data.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, actor, cfg.data.steps_per_turn, cfg.total_frames)
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started, has_stages=True)
 
     def standardize() -> None:

@@ -20,7 +20,7 @@ from torchrl.envs import EnvBase
 from trl_explore.recipes import timed_parts as parts
 from trl_explore.recipes.configs.timed import MPCConfig as Config
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import blame, init_networks, make_collector, set_up
+from trl_explore.recipes.parts import blame, init_networks, set_up
 from trl_explore.recipes.timed_policy import (
     PolicyLearning,
     make_actor,
@@ -30,7 +30,7 @@ from trl_explore.recipes.timed_policy import (
 
 from trl_explore.modules import ShootingPlanner
 from trl_explore.modules.planning import check_bounded
-from trl_explore.runs import Agent, Run
+from trl_explore.runs import Agent, LeanCollector, Run
 from trl_explore.transforms import LatentTracker
 from trl_explore.transforms.starts import EpisodeStarts
 
@@ -59,7 +59,7 @@ def train(cfg: Config) -> dict[str, Any]:
     def act(step: TensorDictBase) -> TensorDictBase:
         return behaviour(step) if log.frames >= warmup or loaded else env.rand_action(step)
 
-    collector = make_collector(env, act, cfg.data.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, act, cfg.data.steps_per_turn, cfg.total_frames)
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
     def fit() -> None:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import hydra
@@ -11,6 +11,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
+from trl_explore.recipes import sweeps
 from trl_explore.recipes.catalog import RECIPES, recipe_module
 from trl_explore.recipes.configs.arguments import parsed, split_arguments, tidy
 from trl_explore.recipes.configs.mistakes import explained
@@ -18,7 +19,7 @@ from trl_explore.recipes.configs.resume import Resumed
 from trl_explore.recipes.configs.schema import describe, from_values, register
 from trl_explore.recipes.configs.user_files import reading_user_files
 
-from trl_explore.runs import Interrupted, RunError, SettingError, say
+from trl_explore.runs import RunError, SettingError, say
 
 _CONFIGS = "trl_explore.recipes.configs"
 
@@ -37,26 +38,34 @@ def launch(name: str, train: Callable[[Any], object], argv: Sequence[str] | None
             )
         resumed = Resumed(name, schema, overrides)
 
+        def make_config(composed: DictConfig) -> Any:
+            files.check_were_used()
+            return _checked(schema, composed, resumed)
+
+        def make_job_config(composed: DictConfig) -> Any:
+            config, job = make_config(composed), HydraConfig.get()
+            if config.out is None:
+                config.out = os.path.relpath(job.runtime.output_dir)
+            elif "out" not in parsed(overrides) and not OmegaConf.is_interpolation(composed, "out"):
+                config.out = os.path.join(config.out, str(job.job.num))
+            return config
+
         @hydra.main(config_path=f"pkg://{_CONFIGS}", config_name=name, version_base="1.3")
         def main(composed: DictConfig) -> None:
-            is_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
-            with without_traceback(go_on=is_sweep):
-                files.check_were_used()
-                config = _checked(schema, composed, resumed)
-                if options.help:
-                    return print(describe(name, RECIPES[name], config))
-                if is_sweep and config.out is None:
-                    config.out = os.path.relpath(HydraConfig.get().runtime.output_dir)
-                elif (
-                    is_sweep
-                    and "out" not in parsed(overrides)
-                    and not OmegaConf.is_interpolation(composed, "out")
-                ):
-                    config.out = os.path.join(config.out, str(HydraConfig.get().job.num))
-                train(config)
+            if options.help:
+                print(describe(name, RECIPES[name], make_config(composed)))
+            elif HydraConfig.get().mode == RunMode.MULTIRUN:
+                sweeps.run_job(train, lambda: make_job_config(composed))
+            else:
+                with without_traceback():
+                    train(make_config(composed))
 
         sys.argv[1:] = [*resumed.overrides, *overrides, *flags]
-        with env_override({"HYDRA_FULL_ERROR": "1"}):  # Hydra raises, and prints nothing itself.
+        OmegaConf.register_new_resolver("runs_at_once", sweeps.runs_at_once, replace=True)
+        with (
+            env_override({"HYDRA_FULL_ERROR": "1"}),  # Hydra raises, and prints nothing itself.
+            sweeps.stopping_together() if options.multirun else nullcontext(),
+        ):
             main()
 
 
@@ -79,21 +88,15 @@ def _checked(schema: type, composed: DictConfig, resumed: Resumed) -> Any:
     return config
 
 
-class _JobFailed(Exception):
-    """One run of a sweep has given its message. Hydra raises this once the others have run."""
-
-
 @contextmanager
-def without_traceback(*, go_on: bool = False) -> Iterator[None]:
-    """End the process with a :class:`RunError`'s message, or with ``go_on`` only this job."""
+def without_traceback() -> Iterator[None]:
+    """End the process with a :class:`RunError`'s message."""
     try:
         yield
     except RunError as error:
         say(str(error))
-        if go_on and not isinstance(error, Interrupted):
-            raise _JobFailed from None
         sys.exit(error.exit_status)
-    except _JobFailed:
+    except sweeps.JobFailed:
         sys.exit(1)
     except KeyboardInterrupt:
         say("Interrupted.")

@@ -27,9 +27,9 @@ from trl_explore.recipes.multitask_parts import (
     make_tasks,
     score_tasks,
 )
-from trl_explore.recipes.parts import init_networks, make_collector, set_up
+from trl_explore.recipes.parts import init_networks, set_up
 
-from trl_explore.runs import Pace, Run
+from trl_explore.runs import LeanCollector, Pace, Run
 from trl_explore.runs.optimizer import Polyak
 from trl_explore.runs.states import StateGroup
 from trl_explore.transforms.starts import EpisodeStarts
@@ -65,7 +65,7 @@ def train(cfg: Config) -> dict[str, Any]:
     env = env.append_transform(EpisodeStarts())
     buffers = [parts.make_buffer(cfg, env, stratified=cfg.replay.alpha > 0) for _ in tasks]
     actor = parts.make_actor(cfg, network, env)
-    collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     best_score = torch.tensor(-torch.inf, dtype=torch.float64)
     state = {"optimizer": optimizer, "target_network": q_loss.target_value_network_params}

@@ -12,7 +12,6 @@ import torch
 from gymnasium.error import Error as GymnasiumError
 from tensordict import TensorDictBase
 from torch import nn
-from torchrl.collectors import Collector
 from torchrl.envs import EnvBase
 from trl_explore.recipes.configs.common import (
     RunConfig,
@@ -22,7 +21,6 @@ from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import ConvEncoder
 from trl_explore.runs import Accelerator, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
-from trl_explore.runs.compiling import Step
 from trl_explore.runs.files import as_path
 from trl_explore.runs.resources import check_replay_fits, choose_device, keep_freed_memory
 from trl_explore.runs.weights import warm_start
@@ -114,20 +112,3 @@ def make_replay(
     needed = tasks * buffer.bytes_needed(example[::tasks])
     check_replay_fits(needed, device, replay.memmap_dir)
     return buffer
-
-
-def make_collector(env: EnvBase, policy: Step, steps: int, total_frames: int) -> Collector:
-    """Return a collector of ``[num_envs, steps]`` rollouts, without the extras that cost time."""
-    frames = env.batch_size.numel() * steps
-    return Collector(
-        env,
-        policy,
-        frames_per_batch=frames,
-        total_frames=math.ceil(total_frames / frames) * frames,
-        trust_policy=True,
-        track_traj_ids=False,
-        use_buffers=False,
-        # Each rollout is new anyway, so this only spares a copy. On CUDA it would add streams.
-        return_same_td=env.device.type == "cpu",
-        auto_register_policy_transforms=False,
-    )

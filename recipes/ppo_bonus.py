@@ -14,6 +14,7 @@ from typing import Any
 
 from tensordict import TensorDictBase
 from torch import nn
+from trl_explore.recipes.actor_parts import make_actors, with_envs_here
 from trl_explore.recipes.bonus_parts import (
     bonus_losses_and_rates,
     bonuses_in,
@@ -22,8 +23,9 @@ from trl_explore.recipes.bonus_parts import (
 from trl_explore.recipes.configs.ppo import PPOConfig as Config
 from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, make_collector, set_up
+from trl_explore.recipes.parts import init_networks, set_up
 from trl_explore.recipes.ppo_parts import (
+    make_acting,
     make_agent,
     make_networks,
     make_rewards,
@@ -33,7 +35,7 @@ from trl_explore.recipes.ppo_parts import (
 
 from trl_explore.modules import PolicyActor
 from trl_explore.objectives import MultiHeadPPOLoss, StreamGAE
-from trl_explore.runs import Optimizer, Run
+from trl_explore.runs import Acting, Optimizer, Run
 
 NAME = "ppo_bonus"
 
@@ -43,7 +45,7 @@ def train(cfg: Config) -> dict[str, Any]:
     learner, device = cfg.learner, fast.device
 
     # The env and the networks.
-    env = make_env(cfg, device, joint_actions=False)
+    env = make_env(with_envs_here(cfg), device, joint_actions=False)
     networks = make_networks(cfg, env, standardize=cfg.network.standardize)
     init_networks(cfg, networks)
     network, bonuses = networks["actor_critic"], bonuses_in(networks)
@@ -74,10 +76,8 @@ def train(cfg: Config) -> dict[str, Any]:
     update = fast.update(objective, optimizer)
 
     # The collector and the run's folder.
-    actor = fast.policy(PolicyActor(network))
-    collector = make_collector(
-        with_memory(cfg, env), actor, learner.rollout_steps, cfg.total_frames
-    )
+    acting = Acting(with_memory(cfg, env), PolicyActor(network), network)
+    collector = make_actors(cfg, fast, acting, make_acting, learner.rollout_steps)
     state = {"optimizer": optimizer, "episodic_memory": nn.ModuleList(scorers)}
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 

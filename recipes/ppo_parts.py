@@ -17,7 +17,7 @@ from trl_explore.envs import Labyrinth
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, learned_encoder
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.objectives import RewardStream
-from trl_explore.runs import Agent
+from trl_explore.runs import Accelerator, Acting, Agent
 from trl_explore.transforms import AgentMemory, IntrinsicReward, MixRewards
 from trl_explore.transforms.keys import gates_of
 
@@ -50,6 +50,13 @@ def with_memory(cfg: PPOConfig, env: EnvBase) -> EnvBase:
     return env.append_transform(
         AgentMemory(cfg.network.hidden_size) if recurrent else InitTracker()
     )
+
+
+def make_acting(cfg: PPOConfig, fast: Accelerator) -> Acting:
+    """Return a remote actor's parts. It needs no bonus, since the learner scores whole rollouts."""
+    env = make_env(cfg, fast.device, joint_actions=False)
+    network = make_networks(cfg, env, standardize=False)["actor_critic"]
+    return Acting(with_memory(cfg, env), PolicyActor(network), network)
 
 
 def make_agent(cfg: PPOConfig, device: torch.device, networks: Any = None) -> Agent:

@@ -4,6 +4,7 @@ python recipes/r2d2_curiosity.py                             # the 4x4 labyrinth
 python recipes/r2d2_curiosity.py bonus=none                  # its control
 python recipes/r2d2_curiosity.py env=atari env.id=Freeway
 python recipes/r2d2_curiosity.py env=gym env.id=CartPole-v1
+python recipes/r2d2_curiosity.py collector=ray collector.actors=4
 """
 
 import math
@@ -13,7 +14,8 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
+from trl_explore.recipes.actor_parts import make_actors, with_envs_here
 from trl_explore.recipes.bonus_parts import (
     bonuses_in,
     make_mix,
@@ -24,9 +26,10 @@ from trl_explore.recipes.configs.r2d2 import R2D2Config as Config
 from trl_explore.recipes.encoder_parts import draw_batch
 from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, make_collector, set_up
+from trl_explore.recipes.parts import init_networks, set_up
 from trl_explore.recipes.r2d2_encoder import add_encoder_loss, load_encoder, reinitialize_heads
 from trl_explore.recipes.r2d2_parts import (
+    make_acting,
     make_agent,
     make_buffer,
     make_epsilon,
@@ -36,7 +39,7 @@ from trl_explore.recipes.r2d2_parts import (
 
 from trl_explore.modules import RecurrentQActor
 from trl_explore.objectives import IntrinsicLoss, R2D2Loss
-from trl_explore.runs import Optimizer, Pace, Run, say
+from trl_explore.runs import Acting, Optimizer, Pace, Run, say
 from trl_explore.runs.optimizer import Polyak
 
 NAME = "r2d2_curiosity"
@@ -47,7 +50,7 @@ def train(cfg: Config) -> dict[str, Any]:
     learner, replay, device = cfg.learner, cfg.replay, fast.device
 
     # The env and the networks.
-    env = make_env(cfg, device)
+    env = make_env(with_envs_here(cfg), device)
     networks = make_networks(cfg, env, standardize=cfg.network.standardize)
     network, bonuses = networks["q_network"], bonuses_in(networks)
     encoder_loss = add_encoder_loss(cfg, env, networks)
@@ -92,7 +95,8 @@ def train(cfg: Config) -> dict[str, Any]:
 
     # Replay, the collector and the run's folder.
     buffer = make_buffer(cfg, env, bonuses)
-    collector = make_collector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
+    acting = Acting(env, actor, nn.ModuleList([actor, *bonuses]))
+    collector = make_actors(cfg, fast, acting, make_acting, cfg.actor.steps_per_turn)
     pace = Pace(replay.warmup_frames, learner.frames_per_update)
     state = {
         "optimizer": optimizer,

@@ -20,7 +20,7 @@ from trl_explore.modules import (
     default_encoder,
     epsilon_ladder,
 )
-from trl_explore.runs import Accelerator, Agent
+from trl_explore.runs import Accelerator, Acting, Agent
 from trl_explore.transforms import AgentMemory, IntrinsicReward
 
 
@@ -65,6 +65,16 @@ def with_agent_inputs(
         env = env.append_transform(acting_bonus)
     env = env.append_transform(make_mix(cfg, bonuses))
     return env.append_transform(AgentMemory(cfg.network.hidden_size, reward_key="total_reward"))
+
+
+def make_acting(cfg: R2D2Config, fast: Accelerator) -> Acting:
+    """Return a remote actor's parts. The learner sends their weights, statistics and epsilons."""
+    env = make_env(cfg, fast.device)
+    networks = make_networks(cfg, env, standardize=False)
+    actor, bonuses = RecurrentQActor(networks["q_network"], make_epsilon(cfg)), bonuses_in(networks)
+    return Acting(
+        with_agent_inputs(cfg, env, bonuses, fast), actor, nn.ModuleList([actor, *bonuses])
+    )
 
 
 def make_agent(cfg: R2D2Config, device: torch.device, networks: Any = None) -> Agent:

@@ -26,14 +26,13 @@ from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
 from trl_explore.recipes.parts import (
     init_networks,
-    make_collector,
     make_replay,
     set_up,
     standardize_on_random_play,
 )
 from trl_explore.recipes.probing import assess, label_sources
 
-from trl_explore.runs import Agent, Optimizer, Pace, Run
+from trl_explore.runs import Agent, LeanCollector, Optimizer, Pace, Run
 from trl_explore.transforms import CPCTransform, EmbeddingTransform
 from trl_explore.transforms.starts import EpisodeStarts
 
@@ -69,7 +68,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     # The collector and the run's folder.
     env = env.append_transform(EpisodeStarts())  # Tells replay of episodes that a resume restarts.
-    collector = make_collector(env, random_policy(env), learner.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, random_policy(env), learner.steps_per_turn, cfg.total_frames)
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
     # The loop.

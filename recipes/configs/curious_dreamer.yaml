@@ -9,6 +9,4 @@ defaults:
   - curious_dreamer/env@_global_: "${oc.select:env,${by:${preset},{paper:crafter},gym}}"
   - curious_dreamer/preset@_global_: ${preset}
   - saved@_global_: null  # A resumed run's config.
-  - override hydra/hydra_logging: none
-  - override hydra/job_logging: none
   - _self_

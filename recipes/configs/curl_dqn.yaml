@@ -7,6 +7,4 @@ defaults:
   - curl_dqn/env@_global_: "${oc.select:env,${by:${preset},{paper:atari},catch}}"
   - curl_dqn/preset@_global_: ${preset}
   - saved@_global_: null  # A resumed run's config.
-  - override hydra/hydra_logging: none
-  - override hydra/job_logging: none
   - _self_

@@ -57,6 +57,7 @@ class LearnerConfig:
     representation_weight: float = setting(0.1, "of the KL that trains the posterior", low=0)
     free_nats: float = setting(1.0, "the floor of each KL", low=0)
     horizon: int = setting(15, "steps imagined from each state", low=1)
+    imagine_every: int = setting(1, "imagine from one in this many of a window's states", low=1)
     gamma: float = setting(1 - 1 / 333, "the discount", low=0, high=1)
     lmbda: float = setting(0.95, "the lambda of the returns", low=0, high=1)
     entropy_coeff: float = setting(3e-4, "the weight of an actor's entropy", low=0)

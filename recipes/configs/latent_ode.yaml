@@ -8,6 +8,4 @@ defaults:
   - latent_ode/env@_global_: ${env}
   - latent_ode/preset@_global_: ${preset}
   - saved@_global_: null  # A resumed run's config.
-  - override hydra/hydra_logging: none
-  - override hydra/job_logging: none
   - _self_

@@ -29,6 +29,10 @@ def _explain(error: Exception, schema: Any) -> SettingError:
         group, _, choice = error.missing_cfg_file.rpartition("/")
         if group in schema.GROUPS:
             return unknown_choice(group, choice, schema.GROUPS[group])
+        if "submitit" in choice:
+            return SettingError(
+                "This launcher needs the slurm extra: run `pip install hydra-submitit-launcher`."
+            )
         return SettingError(
             f"There is no config {error.missing_cfg_file!r}: give its folder with --config-dir, "
             "and its name within that folder."

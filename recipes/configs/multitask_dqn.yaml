@@ -7,6 +7,4 @@ defaults:
   - multitask_dqn/env@_global_: ${env}
   - multitask_dqn/preset@_global_: ${preset}
   - saved@_global_: null  # A resumed run's config.
-  - override hydra/hydra_logging: none
-  - override hydra/job_logging: none
   - _self_

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from omegaconf import MISSING
 from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
+from trl_explore.recipes.configs.collector import COLLECTORS, CollectorConfig
 from trl_explore.recipes.configs.common import NATURE_CNN, EnvConfig, EvalConfig, RunConfig
 from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 
@@ -70,10 +71,12 @@ class PPOEvalConfig(EvalConfig):
 class PPOConfig(RunConfig):
     GROUPS: ClassVar[dict[str, dict[str, Any]]] = RunConfig.GROUPS | {
         "env": RunConfig.GROUPS["env"] | {"social": SocialConfig()},
+        "collector": {name: CollectorConfig(name) for name in COLLECTORS},
         "bonus": {name: BonusConfig(name) for name in (*BONUSES, "none")},
     }
 
     eval: PPOEvalConfig = field(default_factory=PPOEvalConfig)
+    collector: CollectorConfig = field(default_factory=CollectorConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     bonus: BonusConfig = MISSING
@@ -81,6 +84,7 @@ class PPOConfig(RunConfig):
 
     def check_together(self) -> None:
         super().check_together()
+        self.collector.check_with(self.env.num_envs)
         self.bonus.check_plus(list(self.GROUPS["bonus"]))
         learner, envs = self.learner, self.env.num_envs
         if learner.rollout_steps % learner.chunk_steps:

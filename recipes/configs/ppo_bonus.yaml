@@ -5,9 +5,8 @@ defaults:
   - preset: default
   - env: minigrid
   - bonus: count
+  - collector: local
   - ppo_bonus/env@_global_: ${env}
   - ppo_bonus/preset@_global_: ${preset}
   - saved@_global_: null  # A resumed run's config.
-  - override hydra/hydra_logging: none
-  - override hydra/job_logging: none
   - _self_

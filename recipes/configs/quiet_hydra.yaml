@@ -1,4 +1,9 @@
 # A run writes its own folder, so Hydra writes none.
+defaults:
+  - override /hydra/hydra_logging: none
+  - override /hydra/job_logging: none
+  - override /hydra/launcher: parallel
+  - _self_
 hydra:
   run:
     dir: .

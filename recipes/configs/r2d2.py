@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from omegaconf import MISSING
 from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
+from trl_explore.recipes.configs.collector import COLLECTORS, OffPolicyCollectorConfig
 from trl_explore.recipes.configs.common import (
     NATURE_CNN,
     EpsilonEvalConfig,
@@ -112,6 +113,7 @@ class R2D2Config(RunConfig):
         "bonus": {
             name: PretrainedBonusConfig(name) for name in (*BONUSES, "none") if name != "influence"
         },
+        "collector": {name: OffPolicyCollectorConfig(name) for name in COLLECTORS},
         "encoder": {name: BonusEncoderConfig(name) for name in ("auto", *ENCODERS)},
         "replay": {
             name: ReplayConfig(name=name, count_weight=10, unseen=100)
@@ -120,6 +122,7 @@ class R2D2Config(RunConfig):
     }
 
     eval: EpsilonEvalConfig = field(default_factory=EpsilonEvalConfig)
+    collector: OffPolicyCollectorConfig = field(default_factory=OffPolicyCollectorConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     actor: ActorConfig = field(default_factory=ActorConfig)
     replay: ReplayConfig = MISSING
@@ -133,6 +136,7 @@ class R2D2Config(RunConfig):
 
     def check_together(self) -> None:
         super().check_together()
+        self.collector.check_with(self.env.num_envs)
         self.bonus.check_plus(list(self.GROUPS["bonus"]))
         envs, replay, encoder = self.env.num_envs, self.replay, self.encoder
         if replay.name in ("curious", "adversarial") and self.bonus.name != "lwm":

@@ -7,8 +7,7 @@ defaults:
   - bonus: lwm
   - encoder: auto
   - replay: prioritized
+  - collector: local
   - r2d2_curiosity@_global_: ${env}_${preset}
   - saved@_global_: null  # A resumed run's config.
-  - override hydra/hydra_logging: none
-  - override hydra/job_logging: none
   - _self_

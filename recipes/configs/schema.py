@@ -16,7 +16,7 @@ _HELP = """{name}: {purpose}
   trl-explore {name} [key=value ...]
   trl-explore {name} resume=RUN [total_frames=N]
   trl-explore {name} --config-dir FOLDER --config-name FILE   keys from your own YAML file
-  trl-explore {name} --multirun seed=0,1,2                    one run for each combination
+  trl-explore {name} --multirun seed=0,1,2                    each combination, in parallel
 
 Choices, which also set the keys and values below. Add one to --help to see its own.
 {groups}
@@ -51,6 +51,8 @@ def from_values(schema: Any, values: Mapping[str, Any]) -> Any:
     typed = OmegaConf.structured(schema)
     for group, options in schema.GROUPS.items():
         chosen = values.get(group)
+        if chosen is None and "name" in typed.get(group, ()):  # A group that came later.
+            continue
         if not isinstance(chosen, Mapping) or "name" not in chosen:
             raise SettingError(
                 f"The config has no {group}.name: begin its defaults with the recipe."

@@ -103,7 +103,7 @@ class UserFiles:
                 includes.append(entry)
         for section in self._sections:
             # A heading whose keys are commented out. But `bonus: null` may be meant as `none`.
-            if values.get(section, {}) is None and section not in self.groups:
+            if values.get(section, {}) is None and "none" not in self.groups.get(section, ()):
                 del values[section]
         for group in self.groups:
             if not isinstance(values.get(group, {}), dict):

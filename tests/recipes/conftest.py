@@ -9,7 +9,7 @@ from tests.recipes.driving import run
 def reference(tmp_path_factory):
     """An uninterrupted smoke run of 400 frames, saved at 208 and 400. Leave it as it is."""
     folder = tmp_path_factory.mktemp("reference")
-    run(folder)
+    run(folder, draws=True)
     return folder
 
 

@@ -3,6 +3,7 @@
 import csv
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,18 +19,33 @@ R2D2 = "r2d2_curiosity"
 ROOT = Path(__file__).parents[2]
 
 
-def run(folder, *overrides, recipe=R2D2, preset="smoke", device="cpu"):
+def run(folder, *overrides, recipe=R2D2, preset="smoke", device="cpu", draws=False):
     common = [f"preset={preset}", f"device={device}", f"out={folder}"]
-    return recipe_module(recipe).train(load_config(recipe, [*common, *overrides]))
+    return _train(recipe, [*common, *overrides], draws)
 
 
-def resume(folder, *overrides, recipe=R2D2):
-    return recipe_module(recipe).train(load_config(recipe, [f"resume={folder}", *overrides]))
+def resume(folder, *overrides, recipe=R2D2, draws=False):
+    return _train(recipe, [f"resume={folder}", *overrides], draws)
+
+
+def _train(recipe, overrides, draws):
+    """The curves and the episode take half of a smoke run, so a test must ask for them."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in () if draws else ("save_curves", "save_episode"):
+            patch.setattr(f"trl_explore.runs.run.{name}", lambda *arguments: None)
+        return recipe_module(recipe).train(load_config(recipe, overrides))
 
 
 def command(*arguments, **options):
     words = [Path(sys.executable).with_name("trl-explore"), *map(str, arguments)]
     return subprocess.run(words, capture_output=True, text=True, timeout=300, **options)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.05)
 
 
 def weights(folder):

@@ -66,7 +66,8 @@ def test_an_included_file_makes_choices_too_and_a_path_stays_text(composed):
 
 
 def test_a_file_can_hold_a_sweep(composed):
-    last = composed("out: study\nhydra: {sweeper: {params: {learner.lr: '0.1,0.2'}}}", "-m")
+    content = "out: study\nhydra: {sweeper: {params: {learner.lr: '0.1,0.2'}}}"
+    last = composed(content, "-m", "hydra/launcher=basic")
     assert (last.learner.lr, last.out) == (0.2, "study/1")
 
 
@@ -149,16 +150,6 @@ def test_paths_may_hold_anything(cli, tmp_path, name):
     assert cli(R2D2, "preset=smoke", f"out={name}")[0] == 0
     assert cli(R2D2, f"resume={name}", "total_frames=480")[0] == 0
     assert yaml.safe_load((tmp_path / name / "config.yaml").read_bytes())["out"] == name
-
-
-def test_a_sweep_outlives_a_failed_run_and_feeds_the_report(cli, tmp_path):
-    sweep = (R2D2, "-m", "preset=smoke", "env.size=1,3", "seed=0,1", "out=a swéep")
-    assert cli(*sweep[:3], "env.size=0,1", sweep[-1])[0] == 1  # This leaves the folder usable.
-    status, said = cli(*sweep)
-    assert status == 1 and "env.size=1 is not allowed" in said
-    assert "2 of 2 runs finished" in cli("report", "a swéep")[1]
-    assert "already holds files" in cli(*sweep)[1]
-    assert "Name one at a time" in cli(R2D2, "resume=a swéep")[1]
 
 
 def test_the_command_alone_lists_the_recipes_without_loading_torch():

@@ -20,8 +20,8 @@ def test_plan2explore_runs_in_every_replay_mode_and_each_draws_its_own_batches(t
                 tmp_path / mode,
                 f"replay={mode}",
                 "behaviour=plan2explore",
-                "replay.count_weight=1",
-                "replay.unseen=2",
+                "replay.count_weight=10",
+                "replay.unseen=20",
             )
     assert len({(tmp_path / mode / "weights.pt").read_bytes() for mode in MODES}) == len(MODES)
     logged = {name for name, value in rows(tmp_path / "td")[-1].items() if value}

@@ -26,7 +26,7 @@ def test_each_option_changes_what_is_learned(tmp_path):
         "learner.n_step=1",
         "learner.tau=0.1",
         "learner.target_every=1",
-        "learner.distance=squared",
+        "learner.distance=huber",
         "learner.lr_decay_frames=150",
         "replay.alpha=0",
         "replay.final_beta=0.4",
@@ -201,7 +201,7 @@ def test_a_simulator_that_cannot_be_saved_restarts_its_episodes(
     with killed_at(250):
         driving.run(tmp_path, *overrides.split(), recipe=recipe)
     assert driving.resume(tmp_path, recipe=recipe)["frames"] == 384
-    assert "its episodes restart" in capsys.readouterr().err
+    assert "their episodes restart" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

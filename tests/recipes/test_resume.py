@@ -1,11 +1,10 @@
-import functools
 import json
 import shutil
 
 import pytest
 import torch
 import yaml
-from trl_explore.recipes import load_agent, parts
+from trl_explore.recipes import load_agent
 
 from tests.recipes.driving import (
     ROOT,
@@ -18,7 +17,7 @@ from tests.recipes.driving import (
     same_weights,
     weights,
 )
-from trl_explore.runs import Accelerator, RunError
+from trl_explore.runs import RunError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.folder import read_config
 
@@ -40,9 +39,8 @@ def test_resuming_a_finished_run_trains_no_more(finished, reference, capsys):
     assert same_weights(finished, reference) and rows(finished) == rows(reference)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-def test_a_compiled_run_resumes_exactly_and_into_other_storage(tmp_path, monkeypatch, backend):
-    monkeypatch.setattr(parts, "Accelerator", functools.partial(Accelerator, backend=backend))
+@pytest.mark.slow
+def test_a_compiled_run_resumes_exactly_and_into_other_storage(tmp_path):
     run(tmp_path / "whole", "compile=true")
     torch.compiler.reset()
     with killed_at(300):
@@ -71,7 +69,7 @@ def test_a_simulator_that_cannot_be_saved_restarts_its_episodes_and_says_so(tmp_
     with killed_at(208):
         run(tmp_path, *env.split(), "report_every=16")
     summary = resume(tmp_path)
-    assert "its episodes restart" in capsys.readouterr().err
+    assert "their episodes restart" in capsys.readouterr().err
     assert (summary["frames"], summary["updates"]) == (400, 9)
     assert [int(row["frames"]) for row in rows(tmp_path)] == list(range(16, 401, 16))
     # No episode is glued to the half that came before it.

@@ -1,5 +1,6 @@
 """Compiling updates and policies, and capturing them as CUDA graphs."""
 
+import functools
 import os
 import shutil
 import sys
@@ -15,7 +16,7 @@ from tensordict.nn import CudaGraphModule, TensorDictModuleBase
 from torch import Tensor
 
 from trl_explore.runs.optimizer import Gradients, Optimizer
-from trl_explore.runs.tracing import compile_flat
+from trl_explore.runs.tracing import build, compile_flat
 
 Step = Callable[[TensorDictBase], TensorDictBase]
 
@@ -125,7 +126,8 @@ class Accelerator:
     def _compiled(self, function: Callable) -> Callable:
         if not self.compiles:
             return function
-        return torch.compile(function, fullgraph=True, dynamic=False, backend=self.backend)
+        backend = functools.partial(build, backend=self.backend)
+        return torch.compile(function, fullgraph=True, dynamic=False, backend=backend)
 
     def _captured(self, step: Step, in_keys: list, out_keys: list) -> Step:
         if not self.cuda_graphs:

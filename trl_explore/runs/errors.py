@@ -19,3 +19,7 @@ class Interrupted(RunError):
     def __init__(self, message: str, signal_number: int = signal.SIGINT) -> None:
         super().__init__(message)
         self.exit_status = 128 + signal_number
+
+
+class ActorsFailed(RunError):
+    """Collection cannot go on. The learner is between two turns, so it can still be saved."""

@@ -73,8 +73,13 @@ class Metrics:
             if values
         }
 
-    def drop_unfinished_episodes(self) -> None:
-        self._tally.unfinished = None
+    def drop_unfinished_episodes(self, rows: list[int] | None = None) -> None:
+        """Forget the episodes so far of these envs, or of all, since they were cut short."""
+        self._gathered()
+        if rows is None or self._tally.unfinished is None:
+            self._tally.unfinished = None
+        else:
+            self._tally.unfinished.view(2, -1)[:, rows] = 0
 
     def state_dict(self) -> dict[str, Any]:
         figures = self._gathered()

@@ -1,17 +1,30 @@
 """A progress bar on a terminal, and plain lines anywhere else."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
 _SHOWN = {"model_validation_mse": "model error", "imagined_return": "imagined return"}
+_label = ContextVar("label", default="")
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Begin each line with ``label``, and draw no bar, for runs that share a terminal."""
+    token = _label.set(label)
+    try:
+        yield
+    finally:
+        _label.reset(token)
 
 
 def say(message: str) -> None:
     """Print a line without disturbing the progress bar."""
     with suppress(OSError):  # Ctrl-C also ends a `| tee`, and that must not cost the last save.
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(_label.get() + message, file=sys.stderr)
 
 
 class Progress:
@@ -24,7 +37,7 @@ class Progress:
             total=total,
             unit=f" {unit}",
             unit_scale=True,
-            disable=not sys.stderr.isatty(),
+            disable=bool(_label.get()) or not sys.stderr.isatty(),
         )
 
     def advance(self, count: int) -> None:

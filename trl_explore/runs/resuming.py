@@ -55,4 +55,4 @@ def _load(saved: Saved, parts: Mapping[str, Any]) -> None:
             ) from error
     if parts["collector"].restarted:
         parts["metrics"].drop_unfinished_episodes()
-        say("This simulator's state cannot be restored, so its episodes restart.")
+        say("The simulators' state cannot be restored, so their episodes restart.")

@@ -15,13 +15,14 @@ from torch import Tensor, nn
 from torchrl.checkpoint import StopOnSignal
 from torchrl.collectors import Collector
 
-from trl_explore.runs import folder
+from trl_explore.runs import folder, stopping
+from trl_explore.runs.actors.pool import ActorPool
 from trl_explore.runs.agent import Agent
 from trl_explore.runs.checkpoints import Checkpoints, Stateful
 from trl_explore.runs.clock import Clock
 from trl_explore.runs.compiling import Accelerator
 from trl_explore.runs.episodes import evaluate
-from trl_explore.runs.errors import Interrupted, RunError
+from trl_explore.runs.errors import ActorsFailed, Interrupted, RunError
 from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.loggers import Logger
 from trl_explore.runs.metrics import Metrics, Row, append_last_row, write_rows
@@ -47,7 +48,7 @@ class Run:
         networks: what goes into ``weights.pt``, by name.
         state: everything else that training changes, by name: tensors, TensorDicts, and objects
             with a ``state_dict``. One named ``"replay"`` is subject to ``checkpoint_replay``.
-        collector: its env's episodes are saved with it.
+        collector: its env's episodes are saved with it. A pool's actors are stopped on exit.
         started: the ``time.perf_counter()`` at which set-up began.
         has_stages: whether work goes on after the last frame, through :meth:`stage`.
     """
@@ -59,7 +60,7 @@ class Run:
         accelerator: Accelerator,
         networks: nn.ModuleDict,
         state: Mapping[str, Stateful | Tensor | TensorDictBase],
-        collector: Collector,
+        collector: Collector | ActorPool,
         *,
         started: float | None = None,
         has_stages: bool = False,
@@ -69,7 +70,10 @@ class Run:
         self._stages: dict[str, int] = {}
         self._stage_steps = 0
         self.frames = self.updates = self._reported_at = self._saved_at = self._frames_before = 0
-        self._frames_per_step = getattr(collector.env, "frames_per_step", 1)
+        self._pool = collector if isinstance(collector, ActorPool) else None
+        if self._pool is not None:
+            self._pool.clock = lambda: self.updates
+        self._frames_per_step = getattr(getattr(collector, "env", collector), "frames_per_step", 1)
         self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
         self._metrics, self._logger = Metrics(), Logger(config["logger"])
         self._stop = StopOnSignal(on_request=_acknowledge)
@@ -80,7 +84,10 @@ class Run:
         self._parts |= {"run": self, "clock": self._clock, "logger": self._logger}
         self._parts |= {"metrics": self._metrics, "networks": networks}
         # Parts are restored in order, and the collector may draw random numbers.
-        self._parts |= {"collector": CollectorState(collector), "random": RandomState()}
+        self._parts |= {
+            "collector": self._pool or CollectorState(collector),
+            "random": RandomState(),
+        }
 
     def __enter__(self) -> Self:
         config = self.config
@@ -97,6 +104,8 @@ class Run:
             self._logger.open(self.folder, config, self._position)
             self._signals = stack.enter_context(ExitStack())
             self._signals.enter_context(self._stop)
+            if self._pool is not None:
+                stack.callback(self._pool.shutdown)
             say(f"Training on {self.accelerator.device}, into {self.folder}")
             self._progress = Progress(self.frames, config["total_frames"])
             self._held = stack.pop_all()
@@ -105,6 +114,8 @@ class Run:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         with self._held:
+            if isinstance(error, ActorsFailed) and self.frames > self._saved_at:
+                self._save(final=False)
             self._progress.close()
             self._logger.close(failed=error is not None)
         if isinstance(error, FloatingPointError):  # Such as a solver's failure.
@@ -122,6 +133,10 @@ class Run:
         return f"{state}: continue with resume={shlex.quote(str(self.folder))}"
 
     @property
+    def _stop_signal(self) -> str | None:
+        return self._stop.signal_name or stopping.requested()
+
+    @property
     def fraction_done(self) -> float:
         return min(1.0, self.frames / self.config["total_frames"])
 
@@ -129,6 +144,10 @@ class Run:
         """Count ``[num_envs, T]`` new steps."""
         self._frames_before, self.frames = self.frames, self.frames + rollout.numel()
         self._stages.clear()  # With more data, they are all done again.
+        if self._pool is not None:
+            self._metrics.add_figures(self._pool.figures)
+            if self._pool.restarted_rows:
+                self._metrics.drop_unfinished_episodes(self._pool.restarted_rows)
         self._metrics.add_steps(rollout)
         self._progress.advance(rollout.numel())
 
@@ -160,7 +179,7 @@ class Run:
     def tick(self) -> None:
         """End a turn of the loop: report and save, if either is due, and stop if asked to."""
         self._clock.end_turn()
-        is_last, stop = self.frames >= self.config["total_frames"], self._stop.signal_name
+        is_last, stop = self.frames >= self.config["total_frames"], self._stop_signal
         if is_last or self._is_due("report_every", self._reported_at):
             self._report()
         if is_last or stop or self._is_due("checkpoint_every", self._saved_at):
@@ -186,7 +205,7 @@ class Run:
             self._stage_steps += 1
             self._progress.advance(1)
             self._clock.end_turn()
-            is_last, stop = self._stages[name] == steps, self._stop.signal_name
+            is_last, stop = self._stages[name] == steps, self._stop_signal
             if is_due := is_last or (step + 1) % report_every == 0:
                 self._report()
             if is_due or stop:

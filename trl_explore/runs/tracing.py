@@ -13,11 +13,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._subclasses import FakeTensor
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from trl_explore.modules.looping import collecting_loops
+from trl_explore.runs.bundling import bundled_kernels
 
 Flat = Callable[..., Sequence[Tensor]]
 
@@ -29,8 +30,8 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
     As in a CUDA graph, Python values and branches are fixed from now on, and every other tensor
     that it touches is read or changed in place at each call. Reading a tensor's value is an error.
     """
-    from torch._dynamo import lookup_backend
-    from torch._inductor import config
+    from torch._guards import TracingContext, tracing
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     with collecting_loops() as loops:
         graph = record(function, examples)
@@ -38,9 +39,9 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
         loop.build(functools.partial(compile_flat, backend=backend))
     used = _drop_unused_arguments(graph)
     held = _lift_constants(graph)
-    # Checking each intermediate tensor's size would take a sixth of a small step.
-    with torch.no_grad(), config.patch(size_asserts=False):
-        compiled = lookup_backend(backend)(graph, [*(examples[i] for i in used), *held])
+    # Inductor's caches are keyed through a tracing context, and without one are passed over.
+    with torch.no_grad(), tracing(TracingContext(FakeTensorMode(shape_env=ShapeEnv()))):
+        compiled = build(graph, [*(examples[i] for i in used), *held], backend=backend)
 
     def call(*tensors: Tensor) -> Sequence[Tensor]:
         with torch.no_grad():
@@ -48,6 +49,16 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
 
     call.loops = loops  # type: ignore[attr-defined]
     return call
+
+
+def build(graph: fx.GraphModule, examples: Sequence[Tensor], *, backend: str) -> Any:
+    """Compile a graph that needs no gradient. It is also a back end for ``torch.compile``."""
+    from torch._dynamo import lookup_backend
+    from torch._inductor import config
+
+    # Checking each intermediate tensor's size would take a sixth of a small step.
+    with config.patch(size_asserts=False), bundled_kernels():
+        return lookup_backend(backend)(graph, list(examples))
 
 
 def record(function: Flat, examples: Sequence[Tensor]) -> fx.GraphModule:

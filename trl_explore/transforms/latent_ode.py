@@ -116,7 +116,9 @@ class LatentODEReward(IntrinsicReward):
 
     @property
     def read_keys(self) -> list[NestedKey]:
-        return [*super().read_keys, *self._gap_keys]
+        # Dynamo cannot follow `super()` to a property.
+        seen = self.observation_key
+        return [seen, self.action_key, next_key(seen), *self._gap_keys]
 
     @property
     def step_keys(self) -> list[NestedKey]:

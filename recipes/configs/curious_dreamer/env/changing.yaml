@@ -3,8 +3,17 @@ defaults:
   - /curious_dreamer/env/gym@_here_
   - _self_
 behaviour: random
-total_frames: 4e4
-report_every: 512
+total_frames: 32768
+report_every: 256
 env: {num_envs: 8, change_at: 20480}
 eval: {episodes: 256}
-learner: {standardize: false, observation_weight: 20, length: 16, train_ratio: 16, horizon: 8, final_lr_factor: 1.0}
+# A narrower or deeper model ignores the ball for many hundreds of updates, whatever it replays.
+model: {layers: 1, units: 256, variables: 16, classes: 16}
+learner:
+  batch_size: 32
+  length: 8
+  train_ratio: 16
+  horizon: 2
+  final_lr_factor: 1.0
+  observation_weight: 100
+  standardize: false

@@ -14,6 +14,7 @@ learner:
   critic_lr: 3e-5
   final_lr_factor: 1.0
   horizon: 15
+  imagine_every: 1
   gamma: 0.996997
   slow_rate: 0.02
   entropy_coeff: 3e-4

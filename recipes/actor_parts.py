@@ -1,0 +1,55 @@
+"""The collector that ``collector=`` names."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torchrl.collectors import Collector
+from trl_explore.recipes.parts import set_up
+
+from trl_explore.runs import Accelerator, Acting, ActorPool, LeanCollector, ProcessEngine, RayEngine
+
+
+def with_envs_here(cfg: Any) -> Any:
+    """Return the config of the learner's own env. With actors, it serves only to size things."""
+    actors = 1 if cfg.collector.name == "local" else cfg.collector.actors
+    return _with_envs(cfg, cfg.env.num_envs // actors)
+
+
+def make_actors(
+    cfg: Any,
+    fast: Accelerator,
+    acting: Acting,
+    make_acting: Callable[[Any, Accelerator], Acting],
+    steps: int,
+) -> Collector | ActorPool:
+    """Return what collects with ``acting``, or with the twins that ``make_acting`` builds."""
+    options = dataclasses.asdict(cfg.collector)
+    name, address = options.pop("name"), options.pop("address")
+    if name == "local":
+        return LeanCollector(acting.env, fast.policy(acting.policy), steps, cfg.total_frames)
+    acting.env.close()
+    return ActorPool(
+        RayEngine(address) if name == "ray" else ProcessEngine(),
+        functools.partial(_build, make_acting, cfg),
+        acting.shared,
+        num_envs=cfg.env.num_envs,
+        steps=steps,
+        total_frames=cfg.total_frames,
+        seed=cfg.seed,
+        device=fast.device,
+        frames_per_step=getattr(acting.env, "frames_per_step", 1),
+        **options,
+    )
+
+
+def _build(
+    make_acting: Callable[[Any, Accelerator], Acting], cfg: Any, envs: int, seed: int
+) -> Acting:
+    cfg = dataclasses.replace(_with_envs(cfg, envs), seed=seed, device="cpu", threads=1)
+    return make_acting(cfg, set_up(cfg))
+
+
+def _with_envs(cfg: Any, envs: int) -> Any:
+    return dataclasses.replace(cfg, env=dataclasses.replace(cfg.env, num_envs=envs))

@@ -1,0 +1,1 @@
+"""Collecting in other processes, on this machine or on a Ray cluster."""

@@ -1,0 +1,112 @@
+"""Starting, calling and killing one actor, through TorchRL's multi-process or Ray collector.
+
+Each actor has a collector to itself, since TorchRL's stop all of their workers when one dies.
+"""
+
+import signal
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from multiprocessing import resource_tracker
+from typing import Any
+
+import torch
+from torchrl.collectors import MultiSyncCollector
+
+from trl_explore.runs.actors.ray_session import ray_session, require_ray
+from trl_explore.runs.actors.worker import ActorCollector, Assignment
+
+
+class Engine:
+    """How actors are run. ``kill`` may be called from another thread, even during ``start``."""
+
+    def session(self, actors: int) -> AbstractContextManager:
+        """Hold what all the actors need. It is entered on the main thread."""
+        raise NotImplementedError
+
+    def blank(self) -> Any:
+        """Return a collector that is not yet started, so that a start that hangs can be killed."""
+        raise NotImplementedError
+
+    def start(self, collector: Any, assignment: Assignment) -> None:
+        raise NotImplementedError
+
+    def kill(self, collector: Any) -> None:
+        raise NotImplementedError
+
+    def share(self, weights: bytes) -> Any:
+        """Return what to pass to each actor, for it to receive ``weights``."""
+        return weights
+
+
+class ProcessEngine(Engine):
+    """Actors are child processes. One whose learner is killed ends when its pipe closes."""
+
+    @contextmanager
+    def session(self, actors: int) -> Iterator[None]:
+        if hasattr(signal, "pthread_sigmask"):
+            resource_tracker.ensure_running()  # Its start would undo the mask below.
+        self._threads = torch.get_num_threads()
+        yield
+
+    def blank(self) -> Any:
+        return MultiSyncCollector.__new__(MultiSyncCollector)
+
+    def start(self, collector: Any, assignment: Assignment) -> None:
+        if hasattr(signal, "pthread_sigmask"):
+            # The child inherits this. Ctrl-C reaches it too, and the learner must end its turn.
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        collector.__init__(
+            [assignment],
+            frames_per_batch=1,
+            collector_class=_UnwrappingCollector,
+            num_threads=self._threads,  # Or it would take one of the learner's.
+            auto_register_policy_transforms=False,
+        )
+
+    def kill(self, collector: Any) -> None:
+        for process in getattr(collector, "procs", ()):
+            with suppress(ValueError):  # It is closed already.
+                process.kill()
+                process.join()
+
+
+class _UnwrappingCollector(ActorCollector):
+    def __init__(self, wrapped: Any, **_: Any) -> None:
+        super().__init__(wrapped.fn)
+
+
+class RayEngine(Engine):
+    """Actors are Ray's, with one CPU each. Without an ``address`` a private Ray is started."""
+
+    def __init__(self, address: str | None = None) -> None:
+        require_ray()
+        self.address = address
+
+    def session(self, actors: int) -> AbstractContextManager:
+        # Weights go with each request, and not through one of TorchRL's schemes.
+        warnings.filterwarnings("ignore", "The policy is not an nn.Module")
+        return ray_session(self.address, actors)
+
+    def blank(self) -> Any:
+        from torchrl.collectors.distributed import RayCollector
+
+        return RayCollector.__new__(RayCollector)
+
+    def start(self, collector: Any, assignment: Assignment) -> None:
+        collector.__init__(
+            [assignment],
+            frames_per_batch=1,
+            collector_class=ActorCollector,
+            remote_configs={"num_cpus": 1, "num_gpus": 0},
+            weight_sync_schemes={},
+        )
+
+    def kill(self, collector: Any) -> None:
+        if hasattr(collector, "_weight_sync_initialized"):  # Its start has got far enough.
+            collector.shutdown()
+
+    def share(self, weights: bytes) -> Any:
+        import ray
+
+        return ray.put(weights)  # Each node fetches it once.
