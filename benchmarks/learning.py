@@ -17,11 +17,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import yaml
 
 sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
+from trl_explore.runs.folder import read_config
+from trl_explore.runs.metrics import read_rows
 
 _ACROBOT = "multitask_dqn env.id=Acrobot-v1 total_frames=2.5e4 score.every=5000"
 # Each is a recipe and its overrides. {source} is the newest run of "source" with the same seed.
@@ -29,6 +32,8 @@ EXPERIMENTS = {
     "labyrinth": "r2d2_curiosity",
     "labyrinth_long": "r2d2_curiosity total_frames=1e6",
     "labyrinth_5x5": "r2d2_curiosity env.size=5",
+    "labyrinth_ray": "r2d2_curiosity collector=ray",
+    "labyrinth_ray_killed": "r2d2_curiosity collector=ray",
     "freeway": "r2d2_curiosity env=atari env.id=Freeway",
     "cartpole": "r2d2_curiosity env=gym env.id=CartPole-v1",
     "doorkey": "ppo_bonus",
@@ -88,6 +93,19 @@ def logged(folder: Path, prefixes: tuple[str, ...]) -> dict[str, dict[str, float
     return columns
 
 
+def kill_an_actor(run: subprocess.Popen, folder: Path) -> float:
+    """Once half of the frames are reported, kill one of the run's actors. Return that frame."""
+    while run.poll() is None:
+        time.sleep(1)
+        if rows := read_rows(folder / "metrics.csv"):
+            frames = rows[-1]["frames"] or 0
+            if 2 * frames >= read_config(folder)[1]["total_frames"]:
+                children = psutil.Process(run.pid).children(recursive=True)
+                next(x for x in children if x.name().startswith("ray::Actor")).kill()
+                return frames
+    sys.exit("The run ended before an actor could be killed.")
+
+
 def _with_source(override: str, seed: int) -> str:
     if "{source}" not in override:
         return override
@@ -96,7 +114,7 @@ def _with_source(override: str, seed: int) -> str:
     return override.format(source=f"'{sources[-1]}'")
 
 
-def run(name: str, seed: int, *, method: str | None, alone: bool) -> None:
+def run(name: str, seed: int, *, method: str | None, alone: bool, cold: bool) -> None:
     recipe, *overrides = EXPERIMENTS[name].split()
     if method is not None:
         key = _METHOD_KEYS.get(recipe, "bonus")
@@ -107,22 +125,27 @@ def run(name: str, seed: int, *, method: str | None, alone: bool) -> None:
     command += [_with_source(override, seed) for override in overrides]
     with tempfile.TemporaryDirectory() as scratch:
         # Inductor keeps its precompiled headers under TMPDIR, apart from its cache.
-        cold = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TMPDIR": scratch}
+        settings = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TMPDIR": scratch} if alone or cold else {}
+        settings |= {} if alone else {"OMP_NUM_THREADS": "1"}
         start = time.perf_counter()
-        subprocess.run(
+        process = subprocess.Popen(
             [*command, f"seed={seed}", f"out='{folder}'"],
-            env={**os.environ, **(cold if alone else {"OMP_NUM_THREADS": "1"})},
+            env={**os.environ, **settings},
             cwd=records.ROOT,
-            check=True,
         )
+        killed_at = kill_an_actor(process, folder) if name.endswith("_killed") else None
+        if process.wait():
+            sys.exit(f"{label} ended with status {process.returncode}.")
         seconds = time.perf_counter() - start
     figures = {
         "overrides": overrides,
         "seed": seed,
-        "process_seconds": seconds if alone else None,
+        "process_seconds": seconds if alone or cold else None,
+        "shared_machine": not alone,
+        **({} if killed_at is None else {"killed_at": killed_at}),
         "summary": json.loads((folder / "summary.json").read_text()),
         "training_return": training_curve(folder),
-        **logged(folder, ("score_", "new_object_error")),
+        **logged(folder, ("score_", "new_object_error", "weights_age")),
     }
     records.save(f"learning/{label}", figures)
 
@@ -144,10 +167,15 @@ def main() -> None:
         action="store_true",
         help="nothing else is running: use all cores, compile from cold, and record the time",
     )
+    parser.add_argument(
+        "--cold",
+        action="store_true",
+        help="compile from cold, and record the time on one thread as an upper bound",
+    )
     options = parser.parse_args()
     for method in options.method:
         for seed in options.seed:
-            run(options.experiment, seed, method=method, alone=options.alone)
+            run(options.experiment, seed, method=method, alone=options.alone, cold=options.cold)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ def scores(runs: list[Result], figure: str, digits: int) -> str:
 
 def timing(runs: list[Result]) -> str:
     return ", ".join(
-        f"{run['process_seconds'] / 60:.1f} min ({run['summary']['compile_seconds']:.0f} s)"
+        ("under " if run.get("shared_machine") else "")
+        + f"{run['process_seconds'] / 60:.1f} min ({run['summary']['compile_seconds']:.0f} s)"
         for run in runs
         if run["process_seconds"]
     )

@@ -6,10 +6,7 @@ Races against other libraries need `make peers`.
 """
 
 import argparse
-import json
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -19,45 +16,10 @@ import torch
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from benchmarks import encoder_speed, micro, ode_speed, records, saving, speed_tables
+from benchmarks import actors, encoder_speed, micro, ode_speed, records, saving, speed_tables
 from benchmarks.contenders import rllte_bonuses
+from benchmarks.racing import race
 from trl_explore.runs.resources import keep_freed_memory
-
-
-def race(contenders: dict[str, list[str]], bursts: int) -> dict[str, Any]:
-    """Start each contender in turn, then let them take turns. Return each one's median burst."""
-
-    def next_burst(name: str, process: subprocess.Popen) -> dict[str, Any]:
-        for line in process.stdout or ():
-            if line.startswith("burst "):
-                return json.loads(line.removeprefix("burst "))
-        raise RuntimeError(f"The contender {name!r} ended early, with status {process.wait()}.")
-
-    processes = {}
-    reports: dict[str, list[dict[str, Any]]] = {name: [] for name in contenders}
-    try:
-        for name, (module, *arguments) in contenders.items():
-            command = [sys.executable, "-m", f"benchmarks.contenders.{module}", *arguments]
-            processes[name] = subprocess.Popen(
-                command, cwd=records.ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-            )
-            next_burst(name, processes[name])
-        for _ in range(bursts):
-            for name, process in processes.items():
-                print(file=process.stdin, flush=True)
-                reports[name].append(next_burst(name, process))
-    finally:
-        for process in processes.values():
-            process.communicate()
-    return {
-        name: runs[-1]
-        | {
-            "ms": {
-                stage: statistics.median(r["ms"][stage] for r in runs) for stage in runs[0]["ms"]
-            }
-        }
-        for name, runs in reports.items()
-    }
 
 
 def our_modes(turns: int, device: str, overrides: list[str]) -> dict[str, list[str]]:
@@ -137,7 +99,7 @@ def main() -> None:
     parts = {"labyrinth": labyrinth, "atari": atari, "scan": micro.scan, "replay": micro.replay}
     parts |= {"saving": saving.measure, "ppo": ppo, "bonuses": rllte_bonuses.measure}
     parts |= {"encoders": encoder_speed.measure, "dqn": dqn, "ode": ode_speed.measure}
-    parts["dreamer"] = dreamer
+    parts |= {"dreamer": dreamer, "actors": actors.measure}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

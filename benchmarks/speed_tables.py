@@ -136,3 +136,35 @@ def dreamer(device: str = "cpu") -> str:
     times = {name: x["ms"]["turn"] for name, x in result["contenders"].items() if "sheeprl" in name}
     peer = min(times, key=times.__getitem__)
     return _against_peers(result, lambda _: peer, ("collect", "replay", "sampler", "update"))
+
+
+def actors(device: str = "cpu") -> str:
+    pools, rows = records.load(f"speed_{device}/actors")["pools"], []
+    for name, x in pools.items():
+        speed = x["frames_per_second"] / pools[f"{name[:-1]}1"]["frames_per_second"]
+        costs = (f"{x[key]:.1f}" for key in ("actor_ms_a_turn", "learner_cpu_ms_a_turn"))
+        rows.append([*name.split(", "), f"{x['frames_per_second']:,.0f}", f"{speed:.2f}x", *costs])
+    header = ["`collector=`", "actors", "frames/s", "speed"]
+    return markdown([*header, "an actor's ms a turn", "the learner's CPU ms a turn"], rows)
+
+
+def actors_served(device: str = "cpu") -> str:
+    result = records.load(f"speed_{device}/actors")
+    ray, update = result["pools"]["ray, 1"], result["update_ms_a_turn"]
+    actor, sending = ray["actor_ms_a_turn"], ray["learner_cpu_ms_a_turn"]
+    replay, weights = result["learner_ms_a_turn"] - update, result["weights_bytes"]
+    sent = ray["rollout_bytes"] + weights
+    rows = [
+        ["`A`, an actor's turn", f"{actor:.0f} ms"],
+        ["`U`, the updates that it pays for", f"{update:.0f} ms"],
+        ["`R`, replay and priorities for them", f"{replay:.0f} ms"],
+        ["`B`, bytes sent", f"{sent / 1e6:.1f} MB, of which {weights / 1e6:.1f} are weights"],
+        ["`c`, the learner's cost of a byte, through Ray", f"{1e6 * sending / sent:.1f} ns"],
+    ]
+    for label, cost in (
+        ("this learner", update + replay),
+        ("a learner 20 times as fast", (update + replay) / 20),
+        ("a learner that only sends and receives", 0),
+    ):
+        rows.append([f"estimated actors for {label}", f"**{actor / (cost + sending):.1f}**"])
+    return markdown(["for one turn of 64 frames", ""], rows)

@@ -52,10 +52,8 @@ def train(cfg: Config) -> dict[str, Any]:
 
     def behaviour_objective(batch: TensorDictBase) -> TensorDictBase:
         results = TensorDict() if ensemble_loss is None else ensemble_loss(batch)
-        # Counted from the last state, which is the one that the window was drawn for.
-        starts = batch[:, (learner.length - 1) % learner.imagine_every :: learner.imagine_every]
         for suffix, loss in behaviour_losses.items():
-            results.update({name + suffix: value for name, value in loss(starts).items()})
+            results.update({name + suffix: value for name, value in loss(batch).items()})
         return results
 
     def move_slow_critics() -> None:

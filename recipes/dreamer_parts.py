@@ -76,7 +76,16 @@ def make_model_loss(cfg: Config, networks: Any) -> DreamerModelLoss:
 
 def make_behaviour_losses(cfg: Config, networks: Any) -> dict[str, DreamerBehaviourLoss]:
     """Return each behaviour's loss, by the suffix of the figures that it logs."""
-    keys = ("horizon", "gamma", "lmbda", "entropy_coeff", "slow_rate", "gradient", "continues")
+    keys: tuple[str, ...] = (
+        "horizon",
+        "gamma",
+        "lmbda",
+        "entropy_coeff",
+        "slow_rate",
+        "gradient",
+        "continues",
+    )
+    keys += ("imagine_every",)
     world, options = networks["world"], {key: getattr(cfg.learner, key) for key in keys}
     losses = {"": DreamerBehaviourLoss(world, networks["task"], **options)}
     if "explorer" in networks:

@@ -106,6 +106,8 @@ def make_replay(
         frame_stack=getattr(cfg.env, "frame_stack", 1),
         device=device,
         memmap_dir=replay.memmap_dir,
+        pin_memory=device != env.device,
+        prefetch=replay.prefetch or None,
         **options,
     )
     example = env.fake_tensordict() if example is None else example

@@ -99,8 +99,8 @@ def compiled_run(folder, *overrides, backend="aot_eager", **options):
         made.append(Accelerator(*arguments, **settings, backend=backend))
         return made[-1]
 
-    torch._dynamo.utils.counters.clear()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parts, "Accelerator", accelerator)
         summary = run(folder, "compile=true", *overrides, **options)
-    return summary, made[0].update_graphs + torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    assert made[0].recompiles == 0
+    return summary, made[0].graphs

@@ -147,7 +147,7 @@ def test_a_signal_leaves_no_process_behind(tmp_path, collector, sent):
     words += [f"collector={collector}", "total_frames=1e6", "device=cpu"]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, start_new_session=True) as main:
         try:
-            wait_for(lambda: Checkpoints(tmp_path).paths())
+            wait_for(lambda: main.poll() or Checkpoints(tmp_path).paths())
             started = descendants(psutil.Process(main.pid))
             # As a terminal does, Ctrl-C goes to every process of the group.
             (os.killpg if sent == signal.SIGINT else os.kill)(main.pid, sent)

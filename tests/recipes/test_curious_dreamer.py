@@ -60,9 +60,11 @@ def test_the_explorer_acts_until_its_frame_and_a_stream_without_weight_has_no_cr
         ),
     ],
 )
-def test_the_updates_are_two_graphs_and_the_predictions_are_drawn(tmp_path, overrides, pictures):
+def test_the_updates_and_each_actor_are_one_graph_and_the_predictions_are_drawn(
+    tmp_path, overrides, pictures
+):
     summary, graphs = driving.compiled_run(tmp_path, *overrides.split(), recipe="curious_dreamer")
-    assert (summary["updates"], graphs) == (9, 2) and all(
+    assert (summary["updates"], graphs) == (9, 3 + ("plan2explore" in overrides)) and all(
         x.isfinite().all() for x in weights(tmp_path).values()
     )
     assert {path.name for path in tmp_path.glob("predictions*")} == pictures

@@ -20,7 +20,7 @@ def test_each_model_is_fitted_and_learned_in_as_one_graph_each(tmp_path, model):
     options = ["env=windy", f"model={model}", f"policy.use_latent={model != 'none'}"]
     summary, graphs = driving.compiled_run(tmp_path, *options, recipe="latent_ode")
     has_model = model != "none"
-    assert graphs == 1 + has_model and rows(tmp_path)[-1]["loss_q"]
+    assert graphs == 2 and rows(tmp_path)[-1]["loss_q"]
     assert ("model_test_mse" in summary) == (tmp_path / "predictions.png").exists() == has_model
     assert ("solver_difference" in summary) == (model in ("latent_ode", "ode_rnn"))
 

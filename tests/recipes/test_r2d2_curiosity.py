@@ -72,7 +72,7 @@ def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
     trains_encoder = "loss_wmse" in (tmp_path / "metrics.csv").read_text()
     assert trains_encoder == ("Breakout" in overrides or "ALE/" in overrides)
     scores_steps = "bonus=none" not in overrides
-    assert graphs == 1 + trains_encoder + scores_steps
+    assert graphs == 2 + trains_encoder + scores_steps
     assert summary["updates"] >= 9
     assert all(value.isfinite().all() for value in weights(tmp_path).values())
 

@@ -35,7 +35,7 @@ def test_a_sweep_outlives_a_failed_run_and_feeds_the_report(cli, tmp_path):
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert "[0] env.size=1 is not allowed" in result.stderr
     assert yaml.safe_load((tmp_path / "a swéep/3/config.yaml").read_bytes())["threads"] == 1
-    assert "2 of 2 runs finished" in cli("report", "a swéep")[1]
+    assert cli("report", "a swéep")[1].count("1 of 1 runs finished") == 2
     assert "Name one at a time" in cli(R2D2, "resume=a swéep")[1]
     assert "already holds files" in cli(*SWEEP, "seed=0,1", "out=a swéep")[1]
     run(tmp_path / "alone", "env.size=3", "bonus=ride", "threads=1")

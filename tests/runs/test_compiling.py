@@ -85,7 +85,7 @@ def test_the_update_agrees_with_eager_never_recompiles_and_sees_later_changes(de
             assert_close(actual.to_dict(), expected.to_dict(), rtol=2e-3, atol=2e-3)
             assert "td_error" not in batch
     assert_close(fast.tensors(), eager.tensors(), rtol=2e-3, atol=2e-3)
-    assert fast.fast.update_graphs == 1
+    assert fast.fast.graphs == 1
     assert fast.fast.compile_seconds > 0 == eager.fast.compile_seconds
 
     before = fast.network.gru.weight_hh.clone()

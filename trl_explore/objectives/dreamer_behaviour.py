@@ -34,6 +34,7 @@ class DreamerBehaviourLoss(ReducingLoss):
         weights: each stream's ``s_k``. By default, 1 for each.
         ensemble: pays the ``"disagreement"`` stream.
         horizon: the steps imagined.
+        imagine_every: only one in this many of a window's states is imagined from, to save time.
         gamma: the discount.
         lmbda: the lambda of the returns.
         entropy_coeff: the weight of the actor's entropy.
@@ -52,6 +53,7 @@ class DreamerBehaviourLoss(ReducingLoss):
         weights: Mapping[str, float] | None = None,
         ensemble: LatentEnsemble | None = None,
         horizon: int = 15,
+        imagine_every: int = 1,
         gamma: float = 1 - 1 / 333,
         lmbda: float = 0.95,
         entropy_coeff: float = 3e-4,
@@ -77,6 +79,7 @@ class DreamerBehaviourLoss(ReducingLoss):
         self.shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
         self.entropy_coeff, self.slow_rate, self.continues = entropy_coeff, slow_rate, continues
         self.reinforces = gradient == "reinforce" or (gradient == "auto" and world.is_discrete)
+        self.imagine_every = imagine_every
         self.fixed: Any
         # Kept out of the submodules: their weights are not this loss's to train.
         self.__dict__["fixed"] = _Fixed(world=world, ensemble=ensemble, critics=behaviour.critics)
@@ -101,7 +104,12 @@ class DreamerBehaviourLoss(ReducingLoss):
         return torch.cat([first.unsqueeze(1), states], dim=1), actions
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        posterior, world, fixed = require(batch, "posterior", self), self.fixed.world, self.fixed
+        world, fixed, every = self.fixed.world, self.fixed, self.imagine_every
+        # Counted from the last state, which is the one that Curious Replay drew the window for.
+        posterior = {
+            name: x[:, (x.shape[1] - 1) % every :: every]
+            for name, x in require(batch, "posterior", self).items()
+        }
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.reinforces):
             states, actions = self.imagine(posterior["state"].flatten(0, 1))
             rows = states.flatten(0, 1)

@@ -1,12 +1,11 @@
 """Compiling updates and policies, and capturing them as CUDA graphs."""
 
-import functools
 import os
 import shutil
 import sys
 import sysconfig
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from tensordict.nn import CudaGraphModule, TensorDictModuleBase
 from torch import Tensor
 
 from trl_explore.runs.optimizer import Gradients, Optimizer
-from trl_explore.runs.tracing import build, compile_flat
+from trl_explore.runs.tracing import Named, compile_named
 
 Step = Callable[[TensorDictBase], TensorDictBase]
 
@@ -26,8 +25,9 @@ _CALLS_BEFORE_CAPTURE = 3
 class Accelerator:
     """Make the steps of a training loop fast, and keep count of the time that costs.
 
-    Each step is compiled as one graph of fixed shapes; a graph break is an error. Without a C++
-    compiler it says so, and the steps run uncompiled.
+    Each step is compiled as one graph of fixed shapes, and reading a tensor's value is an error. It
+    then sees tensors that change in place, and no change to a Python value. Without a C++ compiler
+    it says so, and the steps run uncompiled.
 
     Args:
         device: where the steps run.
@@ -37,7 +37,8 @@ class Accelerator:
         backend: ``torch.compile``'s back end.
 
     Attributes:
-        update_graphs: how many graphs the updates have needed.
+        graphs: how many have been compiled.
+        recompiles: how many of those were for a step that already had one.
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class Accelerator:
         if missing:
             print(f"{missing} was not found, so this run is not compiled.", file=sys.stderr)
         self.compiles = compile and not missing
-        self.compile_seconds, self.update_graphs = 0.0, 0
+        self.compile_seconds, self.graphs, self.recompiles = 0.0, 0, 0
         self._slow_calls = _CALLS_BEFORE_CAPTURE if self.cuda_graphs else int(self.compiles)
 
     def update(
@@ -68,8 +69,6 @@ class Accelerator:
         The step returns all of the objective's entries, detached, and leaves the batch as it was.
         The losses, their gradients and the clipping are one graph. The optimiser is already one
         fused kernel, so it runs as it is, followed by ``after``. A CUDA graph holds all of these.
-
-        Once compiled, the step sees tensors that change in place, and no change to a Python value.
         """
 
         def differentiate(batch: TensorDictBase) -> tuple[Gradients, TensorDictBase]:
@@ -79,16 +78,17 @@ class Accelerator:
             losses = [value for key, value in results.items() if key.startswith("loss_")]
             return optimizer.gradients(torch.stack(losses).sum()), results.detach()
 
-        graphs: dict[frozenset, _UpdateGraph] = {}
+        def flat(batch: TensorDictBase) -> dict[Any, Tensor]:
+            gradients, results = differentiate(batch)
+            return _leaves(results) | {i: x for i, x in enumerate(gradients) if x is not None}
+
+        compiled, weights = self._graphs_of_batches(flat), sum(map(len, optimizer.groups))
 
         def step(batch: TensorDictBase) -> TensorDictBase:
             if self.compiles:
-                tensors = _leaves(batch)
-                kind = frozenset((key, x.shape, x.dtype) for key, x in tensors.items())
-                if kind not in graphs:
-                    graphs[kind] = _UpdateGraph(differentiate, batch, self.backend)
-                    self.update_graphs += 1
-                gradients, results = graphs[kind](tensors)
+                outputs = compiled(batch, _leaves(batch))
+                gradients = [outputs.pop(place, None) for place in range(weights)]
+                results = TensorDict(outputs, batch_size=[])
             else:
                 gradients, results = differentiate(batch.copy())
             optimizer.apply(gradients)
@@ -100,34 +100,75 @@ class Accelerator:
         return self._timed(lambda batch: captured(self._here(batch)), self._slow_calls)
 
     def policy(self, policy: TensorDictModuleBase) -> Step:
-        """Return a policy for a ``Collector`` with ``trust_policy=True``.
-
-        On a CPU it is left as it is: one step of a small network is too short to gain.
-        """
-        if self.device.type != "cuda":
+        """Return a policy for a ``Collector`` with ``trust_policy=True``."""
+        if not (self.compiles or self.cuda_graphs):
             return policy
-        step = torch.no_grad()(self._compiled(policy.forward))
-        captured = self._captured(step, in_keys=policy.in_keys, out_keys=policy.out_keys)
 
-        def act(tensordict: TensorDictBase) -> TensorDictBase:
-            # A graph takes the same keys at every call, whatever else the env carries.
-            outputs = captured(tensordict.select(*policy.in_keys))
-            return tensordict.update(outputs.select(*policy.out_keys))
+        @torch.no_grad()
+        def flat(step: TensorDictBase) -> dict[Any, Tensor]:
+            step = policy(step)
+            return {key: step.get(key) for key in policy.out_keys}
 
-        return self._timed(act, self._slow_calls)
+        compiled = self._graphs_of_batches(flat)
 
-    def function(self, function: Callable) -> Callable:
-        """Return a compiled function of tensors, such as a bonus's ``score_step``."""
-        return self._timed(self._compiled(function), slow_calls=int(self.compiles))
+        def act(step: TensorDictBase) -> TensorDictBase:
+            inputs = {key: step.get(key) for key in policy.in_keys}
+            for key, value in (compiled(step, inputs) if self.compiles else flat(step)).items():
+                step.set(key, value)
+            return step
 
-    def _here(self, batch: TensorDictBase) -> TensorDictBase:
-        return batch if batch.device == self.device else batch.to(self.device)
+        captured = self._captured(act, in_keys=policy.in_keys, out_keys=policy.out_keys)
 
-    def _compiled(self, function: Callable) -> Callable:
+        def replay(step: TensorDictBase) -> TensorDictBase:
+            # A CUDA graph takes the same keys at every call, whatever else the env carries.
+            return step.update(captured(step.select(*policy.in_keys)).select(*policy.out_keys))
+
+        return self._timed(replay if self.cuda_graphs else act, self._slow_calls)
+
+    def function(self, function: Callable[..., dict[Any, Tensor]]) -> Callable:
+        """Return a compiled function from tensors to named tensors, as is a bonus's ``score_step``.
+
+        It takes no gradients.
+        """
         if not self.compiles:
             return function
-        backend = functools.partial(build, backend=self.backend)
-        return torch.compile(function, fullgraph=True, dynamic=False, backend=backend)
+        graphs: dict[Hashable, Named] = {}
+
+        def call(*tensors: Tensor) -> dict[Any, Tensor]:
+            if (kind := tuple((x.shape, x.dtype) for x in tensors)) not in graphs:
+                self._add_graph(graphs, kind, torch.no_grad()(function), tensors)
+            return graphs[kind](*tensors)
+
+        return self._timed(call, slow_calls=1)
+
+    def _graphs_of_batches(self, function: Callable[[TensorDictBase], dict]) -> Callable:
+        """Return a function of a batch and its tensors, compiled for each kind that it meets."""
+        graphs: dict[Hashable, Named] = {}
+        orders: dict[Hashable, list] = {}
+
+        def call(batch: TensorDictBase, tensors: dict[Any, Tensor]) -> dict[Any, Tensor]:
+            # A set, since a reset changes the order of a rollout's keys.
+            kind = frozenset((key, x.shape, x.dtype) for key, x in tensors.items())
+            if kind not in graphs:
+                keys = orders[kind] = sorted(tensors, key=str)
+
+                def flat(*values: Tensor) -> dict[Any, Tensor]:
+                    entries = dict(zip(keys, values, strict=True))
+                    return function(TensorDict(entries, batch.shape, names=batch.names))
+
+                self._add_graph(graphs, kind, flat, [tensors[key] for key in keys])
+            return graphs[kind](*[tensors[key] for key in orders[kind]])
+
+        return call
+
+    def _add_graph(
+        self, graphs: dict, kind: Hashable, function: Named, examples: Sequence[Tensor]
+    ) -> None:
+        self.graphs, self.recompiles = self.graphs + 1, self.recompiles + bool(graphs)
+        graphs[kind] = compile_named(function, examples, self.backend)
+
+    def _here(self, batch: TensorDictBase) -> TensorDictBase:
+        return batch if batch.device == self.device else batch.to(self.device, non_blocking=True)
 
     def _captured(self, step: Step, in_keys: list, out_keys: list) -> Step:
         if not self.cuda_graphs:
@@ -149,39 +190,11 @@ class Accelerator:
         return timed
 
 
-class _UpdateGraph:
-    """``differentiate``, compiled for batches with the keys and shapes of one."""
-
-    def __init__(self, differentiate: Callable, batch: TensorDictBase, backend: str) -> None:
-        self.keys = sorted(_leaves(batch))
-        self.names: list[tuple[str, ...]] = []
-        self.has_gradient: list[bool] = []
-
-        def flat(*tensors: Tensor) -> list[Tensor]:
-            values = dict(zip(self.keys, tensors, strict=True))
-            gradients, results = differentiate(TensorDict(values, batch.shape, names=batch.names))
-            leaves = _leaves(results)
-            self.names = list(leaves)
-            self.has_gradient = [gradient is not None for gradient in gradients]
-            return [*leaves.values(), *(x for x in gradients if x is not None)]
-
-        # Copies, since two keys may hold one tensor in this batch and not in the next.
-        examples = [batch.get(key).detach().contiguous().clone() for key in self.keys]
-        self.compiled = compile_flat(flat, examples, backend)
-
-    def __call__(self, tensors: dict[Any, Tensor]) -> tuple[Gradients, TensorDictBase]:
-        outputs = iter(self.compiled(*[tensors[key] for key in self.keys]))
-        results = TensorDict(
-            {name if name[1:] else name[0]: next(outputs) for name in self.names}, batch_size=[]
-        )
-        return [next(outputs) if has else None for has in self.has_gradient], results
-
-
-def _leaves(batch: TensorDictBase, prefix: tuple[str, ...] = ()) -> dict[tuple[str, ...], Tensor]:
-    leaves = {}
+def _leaves(batch: TensorDictBase, prefix: tuple[str, ...] = ()) -> dict[Any, Tensor]:
+    leaves: dict[Any, Tensor] = {}
     for key, value in batch.items():
         if isinstance(value, Tensor):
-            leaves[*prefix, key] = value
+            leaves[(*prefix, key) if prefix else key] = value
         else:
             leaves |= _leaves(value, (*prefix, key))
     return leaves

@@ -21,6 +21,21 @@ from trl_explore.modules.looping import collecting_loops
 from trl_explore.runs.bundling import bundled_kernels
 
 Flat = Callable[..., Sequence[Tensor]]
+Named = Callable[..., dict[Any, Tensor]]
+
+
+def compile_named(function: Named, examples: Sequence[Tensor], backend: str) -> Named:
+    """As :func:`compile_flat`, for a function that names its outputs, on any examples."""
+    names: list[Any] = []
+
+    def flat(*tensors: Tensor) -> list[Tensor]:
+        outputs = function(*tensors)
+        names[:] = outputs
+        return list(outputs.values())
+
+    # Copies, since two arguments may be one tensor in this call and not in the next.
+    compiled = compile_flat(flat, [x.detach().contiguous().clone() for x in examples], backend)
+    return lambda *tensors: dict(zip(names, compiled(*tensors), strict=True))
 
 
 def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Flat:
@@ -30,7 +45,9 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
     As in a CUDA graph, Python values and branches are fixed from now on, and every other tensor
     that it touches is read or changed in place at each call. Reading a tensor's value is an error.
     """
+    from torch._dynamo import lookup_backend
     from torch._guards import TracingContext, tracing
+    from torch._inductor import config
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     with collecting_loops() as loops:
@@ -40,8 +57,10 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
     used = _drop_unused_arguments(graph)
     held = _lift_constants(graph)
     # Inductor's caches are keyed through a tracing context, and without one are passed over.
-    with torch.no_grad(), tracing(TracingContext(FakeTensorMode(shape_env=ShapeEnv()))):
-        compiled = build(graph, [*(examples[i] for i in used), *held], backend=backend)
+    context = TracingContext(FakeTensorMode(shape_env=ShapeEnv()))
+    # Checking each intermediate tensor's size would take a sixth of a small step.
+    with torch.no_grad(), tracing(context), config.patch(size_asserts=False), bundled_kernels():
+        compiled = lookup_backend(backend)(graph, [*(examples[i] for i in used), *held])
 
     def call(*tensors: Tensor) -> Sequence[Tensor]:
         with torch.no_grad():
@@ -49,16 +68,6 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
 
     call.loops = loops  # type: ignore[attr-defined]
     return call
-
-
-def build(graph: fx.GraphModule, examples: Sequence[Tensor], *, backend: str) -> Any:
-    """Compile a graph that needs no gradient. It is also a back end for ``torch.compile``."""
-    from torch._dynamo import lookup_backend
-    from torch._inductor import config
-
-    # Checking each intermediate tensor's size would take a sixth of a small step.
-    with config.patch(size_asserts=False), bundled_kernels():
-        return lookup_backend(backend)(graph, list(examples))
 
 
 def record(function: Flat, examples: Sequence[Tensor]) -> fx.GraphModule:

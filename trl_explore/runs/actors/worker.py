@@ -17,6 +17,7 @@ from torchrl.envs import EnvBase
 
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.compiling import Step
+from trl_explore.transforms.placement import ReadsTransitions
 
 
 class Acting(NamedTuple):
@@ -64,6 +65,9 @@ class ActorCollector(LeanCollector):
     def __init__(self, assignment: Any, **_: Any) -> None:
         env, policy, self._shared = assignment()
         self._rows = slice(assignment.rows.start, assignment.rows.stop)
+        for module in env.modules():
+            if isinstance(module, ReadsTransitions):
+                module.allow_in_workers = True  # Its weights come with the policy's.
         super().__init__(env, policy, assignment.steps)
         self._rollouts = iter(self)
 

@@ -1,0 +1,64 @@
+"""Collection on Atari with one actor and with two, and what a frame costs on each side."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from trl_explore.recipes.actor_parts import make_actors, with_envs_here
+from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.parts import set_up
+from trl_explore.recipes.r2d2_parts import make_acting
+
+from benchmarks.racing import race
+from trl_explore.runs.actors.ray_session import ray_session
+from trl_explore.runs.actors.worker import pack_weights
+
+_ENVS_EACH, _TURNS, _BURSTS = 16, 30, 5
+_ATARI = ["env=atari", "total_frames=1e8", "checkpoint_every=1e8"]
+
+
+def _burst(pool: Any, rollouts: Iterator) -> dict[str, float]:
+    for _ in range(4):  # These were queued while the others ran.
+        rollout = next(rollouts)
+    start, cpu, busy = time.perf_counter(), time.process_time(), 0.0
+    for _ in itertools.islice(rollouts, _TURNS):
+        busy += pool.figures["actor_seconds"].item()
+    frames = _TURNS * rollout.numel()
+    return {
+        "frames_per_second": frames / (time.perf_counter() - start),
+        "actor_ms_a_turn": 1e3 * busy / _TURNS,
+        "learner_cpu_ms_a_turn": 1e3 * (time.process_time() - cpu) / _TURNS,
+        "frames_per_turn": rollout.numel(),
+        "rollout_bytes": sum(x.nbytes for x in rollout.values(True, True)),
+    }
+
+
+def measure(device: str) -> dict[str, Any]:
+    learner = ["ours", "10", f"device={device}", *_ATARI, "replay.warmup_frames=2000"]
+    update = race({"learner": learner}, bursts=3)["learner"]["ms"]
+    pools, figures = {}, {}
+    with ray_session(None, 3), ExitStack() as stack:
+        for engine, actors in itertools.product(("process", "ray"), (1, 2)):
+            keys = [f"collector={engine}", f"collector.actors={actors}", "threads=1", "device=cpu"]
+            keys.append(f"env.num_envs={actors * _ENVS_EACH}")
+            fast = set_up(cfg := load_config("r2d2_curiosity", [*_ATARI, *keys]))
+            acting = make_acting(with_envs_here(cfg), fast)
+            pool = make_actors(cfg, fast, acting, make_acting, cfg.actor.steps_per_turn)
+            stack.callback(pool.shutdown)
+            pools[f"{engine}, {actors}"] = (pool, rollouts := iter(pool))
+            next(rollouts)
+        bursts = [{name: _burst(*x) for name, x in pools.items()} for _ in range(_BURSTS)]
+    for name in pools:
+        figures[name] = {
+            key: statistics.median(x[name][key] for x in bursts) for key in bursts[0][name]
+        }
+    return {
+        "pools": figures,
+        "weights_bytes": len(pack_weights(acting.shared)),
+        # All but collecting, for one actor's turn: its updates, and replay.
+        "learner_ms_a_turn": update["turn"] - update["collect"],
+        "update_ms_a_turn": update["update"],
+    }
