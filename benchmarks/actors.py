@@ -17,7 +17,7 @@ from trl_explore.runs.actors.ray_session import ray_session
 from trl_explore.runs.actors.worker import pack_weights
 
 _ENVS_EACH, _TURNS, _BURSTS = 16, 30, 5
-_ATARI = ["env=atari", "total_frames=1e8", "checkpoint_every=1e8"]
+_ATARI = ["env=atari", "total_frames=1e8"]
 
 
 def _burst(pool: Any, rollouts: Iterator) -> dict[str, float]:
@@ -37,7 +37,12 @@ def _burst(pool: Any, rollouts: Iterator) -> dict[str, float]:
 
 
 def measure(device: str) -> dict[str, Any]:
-    learner = ["ours", "10", f"device={device}", *_ATARI, "replay.warmup_frames=2000"]
+    learner = ["ours", "16", "r2d2_curiosity", f"device={device}", *_ATARI]
+    learner += [
+        "replay.warmup_frames=2000",
+        "bonus.pretrain_updates=0",
+        "encoder.pretrain_updates=0",
+    ]
     update = race({"learner": learner}, bursts=3)["learner"]["ms"]
     pools, figures = {}, {}
     with ray_session(None, 3), ExitStack() as stack:

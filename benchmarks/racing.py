@@ -9,8 +9,21 @@ from typing import Any
 from benchmarks import records
 
 
-def race(contenders: dict[str, list[str]], bursts: int) -> dict[str, Any]:
-    """Start each contender in turn, then let them take turns. Return each one's median burst."""
+def our_modes(turns: int, device: str, recipe: str, overrides: list[str]) -> dict[str, list[str]]:
+    modes = {"eager": ["compile=false"], "compiled": ["cuda_graphs=false"]}
+    if device == "cuda":
+        modes["graphed"] = []
+    shared = ["ours", str(turns), recipe, f"device={device}", *overrides]
+    return {name: [*shared, *mode] for name, mode in modes.items()}
+
+
+def race(
+    contenders: dict[str, list[str]], bursts: int, limit_of: str | None = None
+) -> dict[str, Any]:
+    """Start each contender in turn, then let them take turns. Return each one's median burst.
+
+    The contender ``limit_of`` takes one more, in which its arithmetic alone is timed.
+    """
 
     def next_burst(name: str, process: subprocess.Popen) -> dict[str, Any]:
         for line in process.stdout or ():
@@ -31,6 +44,10 @@ def race(contenders: dict[str, list[str]], bursts: int) -> dict[str, Any]:
             for name, process in processes.items():
                 print(file=process.stdin, flush=True)
                 reports[name].append(next_burst(name, process))
+        if limit_of is not None:
+            print("profile", file=processes[limit_of].stdin, flush=True)
+            profiled = next_burst(limit_of, processes[limit_of])
+            reports[limit_of][-1]["arithmetic_ms"] = profiled["arithmetic_ms"]
     finally:
         for process in processes.values():
             process.communicate()
@@ -38,7 +55,8 @@ def race(contenders: dict[str, list[str]], bursts: int) -> dict[str, Any]:
         name: runs[-1]
         | {
             "ms": {
-                stage: statistics.median(r["ms"][stage] for r in runs) for stage in runs[0]["ms"]
+                stage: statistics.median(r["ms"].get(stage, 0) for r in runs)
+                for stage in runs[0]["ms"]
             }
         }
         for name, runs in reports.items()

@@ -1,11 +1,12 @@
 """Measure speed, alone on the machine, and write `benchmarks/results/speed_<device>/`.
 
-python benchmarks/speed.py [PART ...]
+python benchmarks/speed.py [--quick] [PART ...]
 
 Races against other libraries need `make peers`.
 """
 
 import argparse
+import functools
 import os
 import sys
 import tempfile
@@ -16,23 +17,28 @@ import torch
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from benchmarks import actors, encoder_speed, micro, ode_speed, records, saving, speed_tables
+from benchmarks import (
+    actors,
+    encoder_speed,
+    everything,
+    micro,
+    ode_speed,
+    records,
+    saving,
+    speed_tables,
+)
 from benchmarks.contenders import rllte_bonuses
-from benchmarks.racing import race
+from benchmarks.racing import our_modes, race
 from trl_explore.runs.resources import keep_freed_memory
 
-
-def our_modes(turns: int, device: str, overrides: list[str]) -> dict[str, list[str]]:
-    modes = {"eager": ["compile=false"], "compiled": ["cuda_graphs=false"]}
-    if device == "cuda":
-        modes["graphed"] = []
-    shared = ["ours", str(turns), f"device={device}", "preset=paper", *overrides]
-    return {name: [*shared, *mode] for name, mode in modes.items()}
+_PUBLISHED = ["preset=paper", "bonus.pretrain_updates=0", "encoder.pretrain_updates=0"]
 
 
 def labyrinth(device: str) -> dict[str, Any]:
     """One turn is 32 frames and one update, at the published setting."""
-    contenders = our_modes(25, device, []) | {"plain": ["plain", "25", device]}
+    contenders = our_modes(25, device, "r2d2_curiosity", _PUBLISHED) | {
+        "plain": ["plain", "25", device]
+    }
     for backend in ("pad", "scan", *(["triton"] if device == "cuda" else [])):
         contenders[f"stock {backend}"] = ["stock", "25", device, backend]
     return {"frames_per_turn": 32, "contenders": race(contenders, bursts=9)}
@@ -45,19 +51,13 @@ def atari(device: str) -> dict[str, Any]:
     only every 80 turns, out of the figures.
     """
     small = ["env=atari", "replay.capacity=3e4", "replay.warmup_frames=16000", "replay.alpha=0"]
-    return {"frames_per_turn": 128, "contenders": race(our_modes(2, device, small), bursts=3)}
+    contenders = our_modes(2, device, "r2d2_curiosity", [*_PUBLISHED, *small])
+    return {"frames_per_turn": 128, "contenders": race(contenders, bursts=3)}
 
 
 def ppo(device: str) -> dict[str, Any]:
     """One turn is a rollout of the PPO recipe's default run, and its epochs."""
-    ours = [
-        "ours_recipe",
-        "4",
-        "ppo_bonus",
-        f"device={device}",
-        "total_frames=1e8",
-        "checkpoint_every=1e8",
-    ]
+    ours = ["ours", "4", "ppo_bonus", f"device={device}", "total_frames=1e8"]
     contenders = {
         "eager": [*ours, "bonus=none", "compile=false"],
         "compiled": [*ours, "bonus=none"],
@@ -72,8 +72,7 @@ def ppo(device: str) -> dict[str, Any]:
 
 def dqn(device: str) -> dict[str, Any]:
     """One turn is the DQN recipe's default: 128 frames of CartPole and their updates."""
-    ours = ["ours_recipe", "30", "dqn", f"device={device}", "total_frames=1e8"]
-    ours += ["checkpoint_every=1e8"]
+    ours = ["ours", "30", "dqn", f"device={device}", "total_frames=1e8"]
     contenders = {
         "eager, uniform": [*ours, "replay.alpha=0", "compile=false"],
         "compiled, uniform": [*ours, "replay.alpha=0"],
@@ -85,7 +84,7 @@ def dqn(device: str) -> dict[str, Any]:
 
 def dreamer(device: str) -> dict[str, Any]:
     """One turn is the Dreamer recipe's default: 32 frames of CartPole and their two updates."""
-    ours = ["ours_recipe", "8", "curious_dreamer", f"device={device}", "checkpoint_every=1e8"]
+    ours = ["ours", "8", "curious_dreamer", f"device={device}"]
     contenders = {
         "eager": [*ours, "compile=false"],
         "compiled": ours,
@@ -96,14 +95,20 @@ def dreamer(device: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    parts = {"labyrinth": labyrinth, "atari": atari, "scan": micro.scan, "replay": micro.replay}
+    parts: dict[str, Any] = {"recipes": everything.recipes, "every_bonus": everything.every_bonus}
+    parts |= {"labyrinth": labyrinth, "atari": atari, "scan": micro.scan, "replay": micro.replay}
     parts |= {"saving": saving.measure, "ppo": ppo, "bonuses": rllte_bonuses.measure}
     parts |= {"encoders": encoder_speed.measure, "dqn": dqn, "ode": ode_speed.measure}
     parts |= {"dreamer": dreamer, "actors": actors.measure}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument(
+        "--quick", action="store_true", help="every recipe and bonus, briefly and without peers"
+    )
     options = parser.parse_args()
+    if options.quick:
+        parts = {x: functools.partial(parts[x], bursts=3) for x in ("recipes", "every_bonus")}
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}: choose from {', '.join(parts)}")
     keep_freed_memory()

@@ -31,6 +31,40 @@ def _race(name: str, device: str) -> str:
     return markdown([*header, "compile s", "peak MB"], rows)
 
 
+def recipes(device: str = "cpu") -> str:
+    rows = []
+    for name, modes in records.load(f"speed_{device}/recipes")["recipes"].items():
+        compiled = modes["compiled"]
+        limit = compiled["arithmetic_ms"] + compiled["ms"].get("simulator", 0)
+        for mode, x in modes.items():
+            ms, is_eager = x["ms"], mode == "eager"
+            stages = ("turn", "collect", "replay", "update")
+            rows.append(
+                [
+                    f"`{name}`" if is_eager else "",
+                    mode,
+                    f"{modes['eager']['ms']['turn'] / ms['turn']:.2f}x",
+                    *(f"{ms[stage]:.1f}" if ms.get(stage) else "" for stage in stages),
+                    f"{ms['turn'] / limit:.1f}x",
+                    "" if is_eager else f"{x['compile_seconds']:.0f} ({x['recompiles']:.0f})",
+                    f"{x['peak_mb']:,.0f}" if x["peak_mb"] else "",
+                ]
+            )
+    header = ["recipe", "", "speed", "ms a turn", "collect", "replay", "update", "over its limit"]
+    return markdown([*header, "compile s (recompiles)", "peak MB"], rows)
+
+
+def every_bonus(device: str = "cpu") -> str:
+    rows, modes = [], ["compiled", *(["graphed"] if device == "cuda" else [])]
+    for name, x in records.load(f"speed_{device}/every_bonus")["bonuses"].items():
+        ms, cells = x["ms"], [""] * (len(modes) + 2)
+        if "eager" in ms:
+            faster = (f"{ms[mode]:.1f} ({ms['eager'] / ms[mode]:.1f}x)" for mode in modes)
+            cells = [f"{ms['eager']:.1f}", *faster, f"{x['compile_seconds']:.0f}"]
+        rows.append([f"`{name}`", f"{ms['score']:.1f}", *cells])
+    return markdown(["`bonus=`", "scoring, ms", "an eager update, ms", *modes, "compile s"], rows)
+
+
 def labyrinth(device: str = "cpu") -> str:
     return _race("labyrinth", device)
 

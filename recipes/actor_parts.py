@@ -48,7 +48,8 @@ def _build(
     make_acting: Callable[[Any, Accelerator], Acting], cfg: Any, envs: int, seed: int
 ) -> Acting:
     cfg = dataclasses.replace(_with_envs(cfg, envs), seed=seed, device="cpu", threads=1)
-    return make_acting(cfg, set_up(cfg))
+    acting = make_acting(cfg, fast := set_up(cfg))
+    return acting._replace(policy=fast.policy(acting.policy))
 
 
 def _with_envs(cfg: Any, envs: int) -> Any:

@@ -113,6 +113,7 @@ def make_buffer(
         lookahead=cfg.learner.n_step - 1,
         alpha=replay.alpha,
         eps=replay.eps,
+        batch_size=replay.batch_size if replay.prefetch else None,
         state_keys=[key for bonus in bonuses for key in bonus.state_keys],
         step_keys=[*step_keys, *(k for x in bonuses for k in x.step_keys)],
         **options,
@@ -148,7 +149,7 @@ def batches(cfg: Config, buffers: Buffers, count: int) -> Iterator[TensorDictBas
     Uniform draws do not depend on the updates between them, so several are made at once.
     """
     size, together = cfg.replay.batch_size, 1
-    if not cfg.replay.alpha:
+    if not (cfg.replay.alpha or cfg.replay.prefetch):
         window_bytes = 2 * cfg.learner.n_step * buffers[0].storage.example["observation"][0].nbytes
         together = max(1, _MOST_BYTES_AT_ONCE // (size * window_bytes))
     for done in range(0, count, together):

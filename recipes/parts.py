@@ -107,7 +107,7 @@ def make_replay(
         device=device,
         memmap_dir=replay.memmap_dir,
         pin_memory=device != env.device,
-        prefetch=replay.prefetch or None,
+        prefetch=getattr(replay, "prefetch", 0) or None,
         **options,
     )
     example = env.fake_tensordict() if example is None else example

@@ -55,7 +55,7 @@ def with_memory(cfg: PPOConfig, env: EnvBase) -> EnvBase:
 def make_acting(cfg: PPOConfig, fast: Accelerator) -> Acting:
     """Return a remote actor's parts. It needs no bonus, since the learner scores whole rollouts."""
     env = make_env(cfg, fast.device, joint_actions=False)
-    network = make_networks(cfg, env, standardize=False)["actor_critic"]
+    network: Any = make_networks(cfg, env, standardize=False)["actor_critic"]
     return Acting(with_memory(cfg, env), PolicyActor(network), network)
 
 

@@ -69,6 +69,7 @@ def train(cfg: Config) -> dict[str, Any]:
         start_state=learner.start_state,
         rescale=learner.rescale,
         max_truncations=env.max_steps and math.ceil(cfg.window / env.max_steps),
+        skip_excess=True,  # A resume, or a new actor, truncates episodes too.
     )
     q_loss.set_keys(reward="total_reward")
     mix = make_mix(cfg, bonuses).to(device)

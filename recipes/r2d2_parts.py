@@ -70,7 +70,7 @@ def with_agent_inputs(
 def make_acting(cfg: R2D2Config, fast: Accelerator) -> Acting:
     """Return a remote actor's parts. The learner sends their weights, statistics and epsilons."""
     env = make_env(cfg, fast.device)
-    networks = make_networks(cfg, env, standardize=False)
+    networks: Any = make_networks(cfg, env, standardize=False)
     actor, bonuses = RecurrentQActor(networks["q_network"], make_epsilon(cfg)), bonuses_in(networks)
     return Acting(
         with_agent_inputs(cfg, env, bonuses, fast), actor, nn.ModuleList([actor, *bonuses])

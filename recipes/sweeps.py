@@ -99,7 +99,9 @@ def _run_unless_stopped(train: Callable[[Any], object], config: Any, marker: Pat
     """``marker`` tells the sweep's other workers, and any later ones, to begin no more runs."""
     if multiprocessing.parent_process() is not None:
         for number in (*_SIGNALS, _SAVE_AND_STOP):  # For good: a worker must not die between runs.
-            signal.signal(number, stopping.request)
+            signal.signal(
+                number, _note_first_ctrl_c if number == signal.SIGINT else stopping.request
+            )
     try:
         if stopping.requested() or marker.exists():
             raise Interrupted("Not started.")
@@ -108,6 +110,11 @@ def _run_unless_stopped(train: Callable[[Any], object], config: Any, marker: Pat
         marker.touch()
         stopping.request(getattr(stop, "exit_status", 130) - 128)
         raise Interrupted(str(stop) or "Interrupted.") from None
+
+
+def _note_first_ctrl_c(number: int, frame: Any) -> None:
+    stopping.request(number)
+    signal.signal(number, signal.default_int_handler)
 
 
 def _run_until_preempted(train: Callable[[Any], object], config: Any) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import sys
 import time
 from collections import defaultdict
@@ -11,14 +12,23 @@ from typing import Any
 
 import torch
 
+# Matrix products and convolutions, and our C++ loops, which are made of them.
+_ARITHMETIC = re.compile(
+    r"aten::(add|badd)?b?mm|(aten|mkldnn)::.*(conv|linear).*|trl_explore::(gru_scan|flow|rk4).*"
+)
+
 
 class Meter:
-    """Time bursts of loop turns. After each, print the figures and wait for a line on stdin."""
+    """Time bursts of loop turns. After each, print the figures and wait for a line on stdin.
+
+    The line ``profile`` has the next burst's arithmetic timed too.
+    """
 
     def __init__(self, turns_per_burst: int, untimed_turns: int = 10) -> None:
         self.turns_per_burst, self.turns = turns_per_burst, -untimed_turns
         self.stages: dict[str, float] = defaultdict(float)
         self.began = 0.0
+        self.profiler: Any = None
 
     def timed(self, stage: str, function: Callable) -> Callable:
         """Return ``function``, with the time spent in it added to ``stage``."""
@@ -32,7 +42,7 @@ class Meter:
 
         return wrapper
 
-    def time_method(self, owner: type, name: str, stage: str) -> None:
+    def time_method(self, owner: Any, name: str, stage: str) -> None:
         setattr(owner, name, self.timed(stage, getattr(owner, name)))
 
     def time_product(self, owner: type, name: str, stage: str) -> None:
@@ -40,31 +50,31 @@ class Meter:
         make = getattr(owner, name)
         setattr(owner, name, lambda *args, **kwargs: self.timed(stage, make(*args, **kwargs)))
 
-    def count_turns_of_runs(self) -> None:
-        """End a turn at each tick of a recipe that has begun to learn."""
-        from trl_explore.runs import Run  # Here, to keep it out of the peers' memory.
-
-        def end_turn(run: Any) -> None:
-            tick(run)
-            if run.updates:
-                self.turn_done(compile_seconds=run.accelerator.compile_seconds)
-
-        tick, Run.tick = Run.tick, end_turn  # type: ignore[method-assign,assignment]
-
     def turn_done(self, **figures: float) -> None:
         self.turns += 1
         if self.turns < 0 or self.turns % self.turns_per_burst:
             return
         burst = {"turn": now() - self.began, **self.stages}
-        report = {
+        report: dict[str, Any] = {
             "ms": {name: 1e3 * seconds / self.turns_per_burst for name, seconds in burst.items()},
             "peak_mb": _peak_mb(),
         }
+        if self.profiler is not None:
+            report["arithmetic_ms"] = self._arithmetic_ms() / self.turns_per_burst
         print("burst", json.dumps(report | figures), flush=True)
-        if not sys.stdin.readline():
+        if not (line := sys.stdin.readline()):
             sys.exit()
+        if line.strip() == "profile":
+            self.profiler = torch.profiler.profile()
+            self.profiler.start()
         self.stages.clear()
         self.began = now()
+
+    def _arithmetic_ms(self) -> float:
+        self.profiler.stop()
+        events, self.profiler = self.profiler.key_averages(), None
+        kind = "self_device_time_total" if torch.cuda.is_available() else "self_cpu_time_total"
+        return sum(getattr(x, kind) for x in events if _ARITHMETIC.fullmatch(x.key)) / 1e3
 
 
 def _peak_mb() -> float | None:

@@ -1,31 +1,74 @@
-"""The R2D2 recipe, with a stopwatch around its stages. Arguments: turns a burst, overrides."""
+"""A recipe, with a stopwatch around its stages. Arguments: turns a burst, recipe, overrides."""
 
 import sys
 import tempfile
+from typing import Any
 
 from torchrl.collectors import Collector
-from trl_explore.recipes import r2d2_curiosity
+from trl_explore.recipes.catalog import recipe_module
 from trl_explore.recipes.launch import load_config
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.runs import Accelerator
+from trl_explore.data.window_sampler import CuriousWindowSampler
+from trl_explore.runs import Accelerator, LeanCollector, Run
 from trl_explore.transforms import IntrinsicReward
+
+_STAGES = {
+    "collect": (Collector, ["rollout"]),
+    "bonus": (IntrinsicReward, ["follow", "_step"]),
+    "replay": (
+        SequenceReplayBuffer,
+        ["extend", "sample", "sample_pairs", "update_priority", "__getitem__"],
+    ),
+    "sampler": (CuriousWindowSampler, ["sample", "update_priority", "follow"]),
+}
+
+
+def time_simulators(meter: Meter) -> None:
+    def make(collector: Any, env: Any, *arguments: Any) -> None:
+        simulators = getattr(env, "base_env", env)
+        for method in ("_step", "_reset"):
+            meter.time_method(simulators, method, "simulator")
+        stock(collector, env, *arguments)
+
+    stock, LeanCollector.__init__ = LeanCollector.__init__, make  # type: ignore[method-assign,assignment]
+
+
+def count_turns(meter: Meter) -> None:
+    """End a turn at each tick, and each step of a stage, of a recipe that has begun to learn."""
+
+    def end_turn(run: Run) -> None:
+        if run.updates:
+            fast = run.accelerator
+            meter.turn_done(compile_seconds=fast.compile_seconds, recompiles=fast.recompiles)
+
+    def tick(run: Run) -> None:
+        stock_tick(run)
+        end_turn(run)
+
+    def stage(run: Run, *arguments: Any) -> Any:
+        for step in stock_stage(run, *arguments):
+            yield step
+            end_turn(run)
+
+    stock_tick, stock_stage = Run.tick, Run.stage
+    Run.tick, Run.stage = tick, stage  # type: ignore[method-assign,assignment]
 
 
 def main() -> None:
-    meter = Meter(int(sys.argv[1]))
-    meter.time_method(Collector, "rollout", "collect")
+    turns, recipe, *overrides = sys.argv[1:]
+    meter = Meter(int(turns), untimed_turns=2)
+    for stage, (owner, methods) in _STAGES.items():
+        for method in methods:
+            meter.time_method(owner, method, stage)
     meter.time_product(Accelerator, "policy", "policy")
-    meter.time_method(IntrinsicReward, "_step", "bonus")
     meter.time_product(Accelerator, "update", "update")
-    for name in ("extend", "sample", "sample_pairs", "update_priority", "__getitem__"):
-        meter.time_method(SequenceReplayBuffer, name, "replay")
-    meter.count_turns_of_runs()
-
+    time_simulators(meter)
+    count_turns(meter)
     with tempfile.TemporaryDirectory() as folder:
-        untrained = ["bonus.pretrain_updates=0", "encoder.pretrain_updates=0", f"out={folder}"]
-        r2d2_curiosity.train(load_config("r2d2_curiosity", [*untrained, *sys.argv[2:]]))
+        keys = [f"out={folder}", "checkpoint_every=1e8", *overrides]
+        recipe_module(recipe).train(load_config(recipe, keys))
 
 
 if __name__ == "__main__":

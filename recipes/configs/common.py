@@ -80,9 +80,6 @@ class StorageConfig:
     capacity: Count = count(100_000, "steps kept")
     warmup_frames: Count = count(10_000, "steps of random play before learning")
     on_cpu: bool = free_setting(False, "on a GPU: keep replay in main memory, and pin batches")
-    prefetch: int = free_setting(
-        0, "batches drawn ahead in threads; a run then varies", low=0, high=64
-    )
     memmap_dir: str | None = free_setting(None, "keep replay in memory-mapped files in this folder")
 
     def check_holds(self, length: int, source: str, envs: int, stride: int = 1) -> None:
@@ -102,6 +99,13 @@ class StorageConfig:
                 f"total_frames={total_frames} would end inside the warm-up: raise it, or "
                 f"lower replay.warmup_frames={self.warmup_frames}{each}."
             )
+
+
+@dataclass
+class PrefetchingConfig(StorageConfig):
+    prefetch: int = free_setting(
+        0, "batches that threads draw ahead; runs then vary", low=0, high=64
+    )
 
 
 @dataclass

@@ -10,8 +10,8 @@ from trl_explore.recipes.configs.common import (
     TIMED_ENVS,
     CatchConfig,
     EpsilonEvalConfig,
+    PrefetchingConfig,
     RunConfig,
-    StorageConfig,
 )
 from trl_explore.recipes.configs.settings import Count, count, setting
 
@@ -38,7 +38,7 @@ class ActorConfig:
 
 
 @dataclass
-class ReplayConfig(StorageConfig):
+class ReplayConfig(PrefetchingConfig):
     batch_size: int = setting(64, "transitions in a batch", low=1)
     alpha: float = setting(0.6, "priority exponent; 0: uniform replay", low=0)
     beta: float = setting(0.4, "importance exponent at first", low=0, high=1)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from omegaconf import MISSING
-from trl_explore.recipes.configs.common import StorageConfig
+from trl_explore.recipes.configs.common import PrefetchingConfig
 from trl_explore.recipes.configs.settings import setting
 
 
 @dataclass
-class CuriousReplayConfig(StorageConfig):
+class CuriousReplayConfig(PrefetchingConfig):
     """A priority is ``count_weight * count_decay^visits + (loss + loss_eps)^loss_exponent``."""
 
     name: str = MISSING

@@ -87,3 +87,11 @@ def test_every_trained_step_of_every_window_is_counted_through_several_wraps():
         assert sampler.visits[slots].tolist() == [visits.get(tag, 0) for tag in last_tags]
         assert sampler.losses[slots].tolist() == [tag * (tag in visits) for tag in last_tags]
         assert torch.isin(buffer.sample(200)["index"], buffer.indices()).all()
+
+
+def test_steps_that_were_stored_before_it_came_are_drawn_too():
+    buffer = ReplayBuffer(storage=LazyTensorStorage(10))
+    buffer.extend(torch.arange(3))
+    buffer.set_sampler(CuriousSampler())
+    buffer.extend(torch.tensor([3]))
+    assert set(buffer.sample(200).tolist()) == {0, 1, 2, 3}

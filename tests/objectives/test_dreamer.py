@@ -6,6 +6,7 @@ import torch
 from tensordict import TensorDict
 from torch import nn
 from torch.testing import assert_close
+from torchrl.data import Bounded, Unbounded
 from torchrl.modules import SymExpTwoHot
 
 from tests.toy_envs import Counter
@@ -274,3 +275,10 @@ def test_the_compiled_updates_agree_with_eager_on_fixed_noise(backend):
             update_actor(update_model(batch).select("posterior"))
         weights.append([world.state_dict(), behaviour.state_dict()])
     assert_close(*weights, atol=1e-4, rtol=1e-3)
+
+
+def test_actions_keep_their_dtype_and_a_bound_of_no_width_is_harmless():
+    spec = Bounded(torch.tensor([0.0, 2.0]), torch.tensor([4.0, 2.0]), dtype=torch.float64)
+    world = DreamerWorldModel({"observation": Unbounded(3)}, spec)
+    action = torch.tensor([[1.0, 2.0]], dtype=torch.float64)
+    torch.testing.assert_close(world.decode_action(world.encode_action(action)), action)

@@ -124,6 +124,16 @@ def test_more_truncations_than_promised_are_an_error():
         make_loss(max_truncations=2)[0](make_batch())
 
 
+def test_skipping_such_windows_leaves_the_others_exact():
+    loss, _ = make_loss(reduction="none")
+    exact = loss(batch := make_batch())["loss_q"]
+    loss.max_truncations, loss.skip_excess = 2, True
+    skipping = loss(batch)["loss_q"]
+    skipped = skipping == 0
+    assert skipped.any() and not skipped.all() and not batch["td_error"][skipped].any()
+    torch.testing.assert_close(skipping[~skipped], exact[~skipped])
+
+
 def test_no_gradient_reaches_the_burn_in_or_the_target():
     batch = make_batch()
     leaves = [batch[key].requires_grad_() for key in ("observation", ("next", "observation"))]

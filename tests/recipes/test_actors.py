@@ -119,6 +119,18 @@ def test_actors_score_with_the_learners_weights_statistics_and_ladder(tmp_path, 
 
 
 @slow
+def test_a_signal_does_not_wait_for_a_frozen_actor(tmp_path):
+    def freeze(run):
+        if run.frames == 256:
+            actors()[0].suspend()
+            signal.raise_signal(signal.SIGTERM)
+
+    with after_each_turn(freeze), pytest.raises(RunError, match=r"SIGTERM.*frame 256 is kept"):
+        run(tmp_path, "collector=process", "collector.queue=0")
+    assert not actors()
+
+
+@slow
 def test_the_engine_changes_no_weight(tmp_path):
     for collector in ("process", "ray"):
         run(tmp_path / collector, f"collector={collector}", "collector.actors=3")

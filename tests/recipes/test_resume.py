@@ -168,3 +168,14 @@ def test_a_run_of_each_format_still_loads_and_resumes(saved, tmp_path):
     assert all(value.equal(loaded[name]) for name, value in weights(folder).items())
     assert resume(folder, "total_frames=512", recipe=recipe)["frames"] == 512
     assert rows(folder)[: len(before)] == before
+
+
+def test_a_restart_just_after_a_time_limit_shares_a_window_with_it(tmp_path):
+    run(
+        tmp_path,
+        "env=gym",
+        "env.id=tests.toy_envs:Locked-v0",
+        "env.max_steps=31",
+        "total_frames=128",
+    )
+    assert resume(tmp_path, "total_frames=256")["updates"] == 5

@@ -43,6 +43,7 @@ class Threads(Engine):
     """`before(row, turn, killed)` runs ahead of each turn of the actor that begins at `row`."""
 
     def __init__(self, before=lambda *_: None):
+        self.closed = []
         self.before, self.turns, self.seeds, self.made = before, {}, [], []
 
     def session(self, actors):
@@ -56,7 +57,9 @@ class Threads(Engine):
         self.seeds.append(assignment.seed)
         collector, row = ActorCollector(assignment), assignment.rows.start
 
-        def call(method, arguments):
+        def call(method, arguments=None):
+            if method == "env.close":
+                return self.closed.append(row)
             self.turns[row] = self.turns.get(row, 0) + 1
             self.before(row, self.turns[row], handle.killed)
             return [getattr(collector, method)(*arguments[0])]
@@ -108,7 +111,7 @@ def test_weights_lag_by_the_queue_which_is_bounded_and_their_age_is_told(queue, 
         time.sleep(0.03)
         assert max(engine.turns.values()) <= turn + 1 + queue
         learner.version += 1
-    assert engine.turns == {0: 6, 2: 6}
+    assert engine.turns == {0: 6, 2: 6} and sorted(engine.closed) == [0, 2]
 
 
 def test_a_replacement_has_the_weights_a_new_seed_and_new_episodes():

@@ -65,6 +65,7 @@ class CuriousSampler(SavedAsStateDict, Sampler):
     on. Each gets one more visit for each time that it is listed, and the mean of its losses. A slot
     that is written to begins afresh. Draws are in proportion to :class:`Curiosity`'s priority, with
     no importance weights, and cost ``O(sqrt(size))``. It is plain torch, and saved with its buffer.
+    TorchRL's ``update_tensordict_priority`` does not reach it.
 
     Args:
         mode: one of :class:`Curiosity`'s.
@@ -84,7 +85,7 @@ class CuriousSampler(SavedAsStateDict, Sampler):
     """
 
     def __init__(self, mode: Any = "curious", **constants: float) -> None:
-        self.curiosity = Curiosity(mode, **constants)
+        self.curiosity, self._adopts_stored_steps = Curiosity(mode, **constants), True
         self._empty()
 
     def _empty(self) -> None:
@@ -103,9 +104,11 @@ class CuriousSampler(SavedAsStateDict, Sampler):
         if storage.max_size > 2**40:
             raise ValueError("CuriousSampler needs a storage with a max_size.")
         device = getattr(storage, "device", None)
-        return self._allocate(
-            storage.max_size, torch.device("cpu" if device in (None, "auto") else device)
-        )
+        device = torch.device("cpu" if device in (None, "auto") else device)
+        table = self._allocate(storage.max_size, device)
+        if self._adopts_stored_steps and len(storage):  # It was filled before this sampler came.
+            self._refresh(torch.arange(len(storage), device=device), storage)
+        return table
 
     def _slots(self, index: Any, storage: Storage) -> Tensor:
         """Number the slots of a storage with several dimensions, the first of which is time."""
@@ -153,8 +156,6 @@ class CuriousSampler(SavedAsStateDict, Sampler):
     def sample(self, storage: Storage, batch_size: int) -> tuple[Any, dict[str, Tensor]]:
         if not len(storage):
             raise RuntimeError("The buffer is empty.")
-        if not self.table(storage).row_sums.any():  # The storage was filled before this came.
-            self._refresh(torch.arange(len(storage), device=self.visits.device), storage)
         slots = self.table(storage).draw(batch_size, generator_of(self))
         return slots if storage.ndim == 1 else torch.unravel_index(slots, storage.shape), {}
 

@@ -99,6 +99,7 @@ class CuriousWindowSampler(SavedAsStateDict, Sampler):
 
     def __init__(self, storage: WindowStorage, slots: CuriousSampler) -> None:
         self.storage, self.slots = storage, slots
+        slots._adopts_stored_steps = False  # `follow` admits each window, in its own slot.
         self._empty()
 
     def _empty(self) -> None:

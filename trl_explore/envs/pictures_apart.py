@@ -1,5 +1,6 @@
 """Taking the pictures back out of a Gymnasium dictionary that was flattened."""
 
+import re
 from typing import Any
 
 import torch
@@ -34,7 +35,8 @@ class PicturesApart(Transform):
                     torch.tensor(part.high),
                     dtype=torch.tensor(part.low).dtype,
                 )
-                self.pictures[f"pixels_{name}"] = (place, spec)
+                # The key also names a module, and a file.
+                self.pictures["pixels_" + re.sub(r"\W", "_", str(name))] = (place, spec)
             else:
                 self.rest.append(place)
         if not self.rest:

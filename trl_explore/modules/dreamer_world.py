@@ -107,7 +107,7 @@ class DreamerWorldModel(nn.Module):
         self.actions = ActionEncoder(action_spec)
         if len(self.actions.sizes) != 1:
             check_bounded(action_spec)
-        self.is_discrete = bool(self.actions.sizes)
+        self.is_discrete, self.action_dtype = bool(self.actions.sizes), action_spec.dtype
         self.takes_indices = self.actions.classes is not None
         self.senses = nn.ModuleDict(
             {
@@ -145,15 +145,15 @@ class DreamerWorldModel(nn.Module):
         return self.scale_action(self.actions(action))
 
     def scale_action(self, encoded: Tensor) -> Tensor:
-        bounds = self.actions.bounds
-        return (
-            encoded if bounds is None else 2 * (encoded - bounds[0]) / (bounds[1] - bounds[0]) - 1
-        )
+        if (bounds := self.actions.bounds) is None:
+            return encoded
+        return 2 * (encoded - bounds[0]) / (bounds[1] - bounds[0]).clamp(min=1e-12) - 1
 
     def decode_action(self, encoded: Tensor) -> Tensor:
         """Return the action that the env takes."""
         if (bounds := self.actions.bounds) is not None:
-            return torch.lerp(bounds[0], bounds[1], (encoded.clamp(-1, 1) + 1) / 2)
+            share = (encoded.clamp(-1, 1) + 1) / 2
+            return torch.lerp(bounds[0], bounds[1], share).to(self.action_dtype)
         return encoded.argmax(-1) if self.takes_indices else encoded.round().long()
 
     def targets(self, observations: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -17,7 +17,7 @@ from trl_explore.transforms.keys import require
 
 
 class DreamerBehaviourLoss(ReducingLoss):
-    """DreamerV3's actor and critic losses, on rollouts imagined from every posterior state.
+    """DreamerV3's actor and critic losses, on rollouts imagined from the posterior states.
 
     Each reward stream has its own critic, which learns its lambda-returns and keeps near its slow
     copy. The actor follows ``sum_k s_k A_k / sum_k s_k``, where ``A_k`` is the stream's advantage
@@ -68,9 +68,10 @@ class DreamerBehaviourLoss(ReducingLoss):
             )
         if "disagreement" in weights and ensemble is None:
             raise ValueError("The disagreement stream needs an ensemble.")
-        if gradient not in ("auto", "reinforce", "dynamics") or horizon < 1:
+        if gradient not in ("auto", "reinforce", "dynamics") or min(horizon, imagine_every) < 1:
             raise ValueError(
-                f"Need a known gradient and horizon >= 1, got {gradient!r} and {horizon}."
+                "Need a known gradient, and imagine_every and horizon >= 1; "
+                f"got {gradient=}, {imagine_every=} and {horizon=}."
             )
         if continues not in ("mode", "probability"):
             raise ValueError(f"continues must be 'mode' or 'probability', got {continues!r}.")

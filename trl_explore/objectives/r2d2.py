@@ -47,6 +47,8 @@ class R2D2Loss(ReducingLoss):
             the network, and fixed shapes need a bound: ``ceil(T / time_limit)`` for an env whose
             only truncation is its time limit. More is an error. None allows any number, at about
             twice the cost.
+        skip_excess: leave a window with more out of the loss, with a priority of zero, and raise
+            no error. It is for the rare window in which a restart falls beside a time limit.
         reduction: ``"mean"`` or ``"sum"`` over windows, or ``"none"``.
 
     Example:
@@ -89,6 +91,7 @@ class R2D2Loss(ReducingLoss):
         rescale: bool = True,
         priority_max_weight: float = 0.9,
         max_truncations: int | None = None,
+        skip_excess: bool = False,
         reduction: Reduction = "mean",
     ) -> None:
         if start_state not in ("stored", "zero"):
@@ -100,7 +103,7 @@ class R2D2Loss(ReducingLoss):
         # Kept out of the submodules, which already hold the weights as `network_params`.
         self.__dict__["_unroll"] = QUnroll(network, burn_in)
         self.gamma, self.n_step, self.burn_in = gamma, n_step, burn_in
-        self.start_state, self.rescale = start_state, rescale
+        self.start_state, self.rescale, self.skip_excess = start_state, rescale, skip_excess
         self.priority_max_weight, self.max_truncations = priority_max_weight, max_truncations
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
@@ -120,7 +123,11 @@ class R2D2Loss(ReducingLoss):
         # The row stops following a step's episode at its end, before padding, and at the last step.
         ends = torch.cat([(starts | ~valid)[:, 1:], torch.ones_like(done[:, :1])], dim=1)
         action = self._one_hot(blank(require(batch, keys.action, self), mask))
-        window = self._window(batch, mask, action, reward, starts, ends & valid & ~terminated)
+        cuts = (ends & valid & ~terminated)[:, burn_in:]
+        window, valid = (
+            self._window(batch, mask, action, reward, starts, cuts),
+            valid & self._fits(cuts),
+        )
 
         q_values, next_q = self._unroll.with_weights(self.network_params, window)
         with torch.no_grad():
@@ -152,6 +159,17 @@ class R2D2Loss(ReducingLoss):
         loss = self._reduce(td_error.square().sum(1), weight)
         return TensorDict({"loss_q": loss, "q_value": mean_q}, batch_size=[])
 
+    def _fits(self, cuts: Tensor) -> Tensor:
+        """Return ``[B, 1]``: which windows have room for their truncations and their own end."""
+        most = cuts.shape[1] if self.max_truncations is None else self.max_truncations + 1
+        fits = cuts.sum(1, keepdim=True) <= most
+        if not self.skip_excess:
+            torch._assert_async(
+                fits.all(),
+                "A window has more truncated steps than the max_truncations given to R2D2Loss.",
+            )
+        return fits
+
     def _one_hot(self, action: Tensor) -> Tensor:
         if action.ndim == 3 and action.shape[2] == self.network.num_actions > 1:
             return action.float()
@@ -182,15 +200,10 @@ class R2D2Loss(ReducingLoss):
             blank(delay(reward, first_reward), ~starts),
         )
 
-        cuts = cuts[:, self.burn_in :]
         times = torch.arange(cuts.shape[1], device=cuts.device)
         cut_steps = times.expand_as(cuts)
         if self.max_truncations is not None and self.max_truncations + 1 < cuts.shape[1]:
             count = self.max_truncations + 1  # The window's own end is one more.
-            torch._assert_async(
-                (cuts.sum(1) <= count).all(),
-                "A window has more truncated steps than the max_truncations given to R2D2Loss.",
-            )
             cut_steps = cuts.float().topk(count, dim=1).indices
         rows = torch.arange(len(cuts), device=cuts.device).unsqueeze(1)
         at = (rows, cut_steps + self.burn_in)

@@ -102,7 +102,8 @@ class Accelerator:
     def policy(self, policy: TensorDictModuleBase) -> Step:
         """Return a policy for a ``Collector`` with ``trust_policy=True``."""
         if not (self.compiles or self.cuda_graphs):
-            return policy
+            # Given a module, the collector would try it once, and use up random numbers.
+            return lambda step: policy(step)
 
         @torch.no_grad()
         def flat(step: TensorDictBase) -> dict[Any, Tensor]:

@@ -1,9 +1,10 @@
-"""The machine's devices and memory."""
+"""The machine's devices, memory and processes."""
 
 import ctypes
 import os
 import platform
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -43,6 +44,20 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 2**31 - 1)
         mallopt(mmap_max, 0)
+
+
+def family_of(pid: int) -> list[psutil.Process]:
+    """Return a process and all that descend from it, or nothing if it has ended."""
+    try:
+        return [process := psutil.Process(pid), *process.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def kill_all(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def check_replay_fits(needed: int, device: torch.device, memmap_dir: str | None) -> None:

@@ -72,7 +72,7 @@ class Run:
         self.frames = self.updates = self._reported_at = self._saved_at = self._frames_before = 0
         self._pool = collector if isinstance(collector, ActorPool) else None
         if self._pool is not None:
-            self._pool.clock = lambda: self.updates
+            self._pool.clock, self._pool.while_waiting = lambda: self.updates, self._stop_if_asked
         self._frames_per_step = getattr(getattr(collector, "env", collector), "frames_per_step", 1)
         self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
         self._metrics, self._logger = Metrics(), Logger(config["logger"])
@@ -185,6 +185,13 @@ class Run:
         if is_last or stop or self._is_due("checkpoint_every", self._saved_at):
             self._save(final=is_last and not self._has_stages)
         if stop:
+            raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
+
+    def _stop_if_asked(self) -> None:
+        """Between two turns, and so without waiting for a late actor."""
+        if stop := self._stop_signal:
+            if self.frames > self._saved_at:
+                self._save(final=False)
             raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
 
     def stage(

@@ -1,6 +1,7 @@
 """The learner's handle on one actor, which outlives the actor's process."""
 
 import dataclasses
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
@@ -40,11 +41,16 @@ class Actor:
         """Queue a turn, with new weights or None. It also says whether a new process took it."""
         return self._thread.submit(self._turn, weights)
 
-    def receive(self, request: Future[tuple[Turn, bool]], timeout: float) -> tuple[Turn, bool]:
+    def receive(
+        self, request: Future[tuple[Turn, bool]], timeout: float, while_waiting: Callable[[], None]
+    ) -> tuple[Turn, bool]:
         """Wait for a turn. An actor that is silent for ``timeout`` seconds is taken for dead."""
-        while not wait([request], timeout).done:
-            self._silent_for = timeout
-            self._engine.kill(self._collector)
+        since = time.monotonic()
+        while not wait([request], 0.5).done:
+            while_waiting()
+            if time.monotonic() - since > timeout:
+                self._silent_for, since = timeout, time.monotonic()
+                self._engine.kill(self._collector)
         return request.result()
 
     def _turn(self, weights: Any) -> tuple[Turn, bool]:
@@ -86,15 +92,19 @@ class Actor:
     def _cause(self, error: Exception) -> str:
         if self._silent_for is not None:
             return f"it sent nothing for collector.timeout={self._silent_for:g} seconds"
-        if isinstance(error, EOFError | ConnectionError):
+        if isinstance(error, EOFError | ConnectionError) or "process has died" in str(error):
             return "its process ended"
         # Ray and TorchRL both put a traceback before the actor's own error.
         last_line = str(error).strip().rpartition("\n")[2]
         return (last_line if "\n" in str(error).strip() else repr(error))[:300].rstrip(".")
 
-    def stop(self) -> None:
-        """Kill the process, and wait until the thread has noticed."""
+    def close(self) -> Future:
+        """Take no more turns, and ask the actor to close its env."""
         self._is_closed = True
+        return self._thread.submit(lambda: self._collector.map_fn("env.close"))
+
+    def stop(self) -> None:
+        """After :meth:`close`: kill the process, and wait until the thread has noticed."""
         last = self._thread.submit(lambda: None)
         self._engine.kill(self._collector)
         while not wait([last], 0.1).done:

@@ -15,6 +15,9 @@ from torchrl.collectors import MultiSyncCollector
 
 from trl_explore.runs.actors.ray_session import ray_session, require_ray
 from trl_explore.runs.actors.worker import ActorCollector, Assignment
+from trl_explore.runs.resources import family_of, kill_all
+
+_LEARNERS_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Engine:
@@ -55,7 +58,7 @@ class ProcessEngine(Engine):
     def start(self, collector: Any, assignment: Assignment) -> None:
         if hasattr(signal, "pthread_sigmask"):
             # The child inherits this. Ctrl-C reaches it too, and the learner must end its turn.
-            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+            signal.pthread_sigmask(signal.SIG_BLOCK, _LEARNERS_SIGNALS)
         collector.__init__(
             [assignment],
             frames_per_batch=1,
@@ -67,12 +70,18 @@ class ProcessEngine(Engine):
     def kill(self, collector: Any) -> None:
         for process in getattr(collector, "procs", ()):
             with suppress(ValueError):  # It is closed already.
-                process.kill()
+                if process.is_alive():
+                    kill_all(family_of(process.pid))
                 process.join()
 
 
 class _UnwrappingCollector(ActorCollector):
     def __init__(self, wrapped: Any, **_: Any) -> None:
+        if hasattr(signal, "pthread_sigmask"):
+            # An env's own processes would inherit the mask, but not a handler.
+            for number in _LEARNERS_SIGNALS:
+                signal.signal(number, lambda *_: None)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _LEARNERS_SIGNALS)
         super().__init__(wrapped.fn)
 
 

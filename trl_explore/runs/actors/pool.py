@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,6 +16,8 @@ from torch import nn
 from trl_explore.runs.actors.actor import Actor
 from trl_explore.runs.actors.engines import Engine
 from trl_explore.runs.actors.worker import Acting, Assignment, pack_weights
+
+_SECONDS_TO_CLOSE = 3
 
 
 class ActorPool:
@@ -45,6 +47,7 @@ class ActorPool:
 
     Attributes:
         clock: returns the learner's count of updates, by which the weights' age is told.
+        while_waiting: is called twice a second while an actor is late. It may raise.
         restarted_rows: the rows of the last rollout whose episodes were cut by a replacement.
         figures: what to log of the last rollout.
         restarted: whether it was resumed, which begins new episodes.
@@ -82,6 +85,7 @@ class ActorPool:
         self._running, self._frames = ExitStack(), 0
         self.frames_per_step, self.restarted = frames_per_step, False
         self.clock: Callable[[], int] = lambda: 0
+        self.while_waiting: Callable[[], None] = lambda: None
         self.restarted_rows: list[int] = []
         self.figures = TensorDict()
 
@@ -111,6 +115,7 @@ class ActorPool:
             work = Assignment(self._build, rows, self._shape[1], seed)
             actors.append(Actor(rank, work, self._engine, self._may_replace))
             self._running.callback(actors[-1].stop)
+        self._running.callback(lambda: wait([x.close() for x in actors], _SECONDS_TO_CLOSE))
         return actors
 
     def _may_replace(self) -> bool:
@@ -121,7 +126,7 @@ class ActorPool:
     ) -> TensorDictBase:
         start, turns, self.restarted_rows = time.perf_counter(), [], []
         for actor, request in zip(actors, requests, strict=True):
-            turn, is_new = actor.receive(request, self._timeout)
+            turn, is_new = actor.receive(request, self._timeout, self.while_waiting)
             turns.append(turn)
             if is_new and not is_first:
                 self.restarted_rows += actor.assignment.rows

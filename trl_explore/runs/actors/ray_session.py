@@ -6,12 +6,13 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from unittest import mock
 
 import psutil
 
 from trl_explore.runs.errors import RunError, SettingError
+from trl_explore.runs.resources import family_of, kill_all
 
 _LOOPBACK = "127.0.0.1"
 _PRIVATE = {
@@ -42,13 +43,9 @@ def ray_session(address: str | None, cpus: int) -> Iterator[None]:
         yield
     finally:
         # Ray's agents are the raylet's children, and would outlive it for some seconds.
-        for process in list(started):
-            with suppress(psutil.Error):
-                started += process.children(recursive=True)
+        started = [x for process in started for x in family_of(process.pid)]
         ray.shutdown()
-        for process in started:
-            with suppress(psutil.Error):
-                process.kill()
+        kill_all(started)
 
 
 def _start_private(cpus: int) -> None:

@@ -1,0 +1,68 @@
+"""What a CUDA graph needs of every recipe's updates and policy, checked on the CPU."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
+from trl_explore.recipes.catalog import RECIPES
+
+from tests.recipes.driving import compiled_run, run, weights
+from trl_explore.runs import tracing
+
+DRIFT = "env=gym env.id=tests.toy_envs:Drift-v0"
+# Each recipe, with the schedules and further updates that it has.
+SETTINGS = {
+    "r2d2_curiosity": ["bonus.plus={count:1,rnd:1} bonus.reinit_at=250", "env=atari"],
+    "ppo_bonus": ["env=labyrinth bonus=rnd", "env=social bonus=influence", f"{DRIFT} bonus=e3b"],
+    "representations": ["env=labyrinth encoder=curl", ""],
+    "dqn": ["bonus=icm actor.exploration=boltzmann"],
+    "curl_dqn": [""],
+    "multitask_dqn": [""],
+    "latent_ode": ["env=windy", "env=windy model=none"],
+    "latent_ode_mpc": [DRIFT],
+    "curious_dreamer": ["", f"{DRIFT} behaviour=plan2explore replay=td"],
+}
+READS_BACK = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "equal")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "overrides"),
+    [
+        pytest.param(recipe, overrides, marks=[pytest.mark.slow] * bool(place))
+        for recipe in RECIPES
+        for place, overrides in enumerate(SETTINGS[recipe])
+    ],
+)
+def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
+    tmp_path, monkeypatch, recipe, overrides
+):
+    graphs, record = [], tracing.record
+
+    def with_another_default_device(function, examples):
+        # The CPU plays the GPU's part, and "meta" that of the default device.
+        with torch.device("meta"):
+            graphs.append(record(function, examples))
+        return graphs[-1]
+
+    monkeypatch.setattr(tracing, "record", with_another_default_device)
+    settings = [*overrides.split(), "threads=1"]
+    compiled_run(tmp_path / "graphs", *settings, recipe=recipe, backend="eager")
+    assert graphs
+    for node in (node for graph in graphs for node in graph.graph.nodes):
+        assert not any(f"aten.{name}" in str(node.target) for name in READS_BACK)
+        for value in tree_leaves(node.meta.get("val")):
+            if isinstance(value, torch.Tensor):
+                assert value.device.type == "cpu", node
+                assert all(isinstance(size, int) for size in value.shape), node
+
+    # A graph fixes Python values, so a schedule that is kept in one would make the runs differ.
+    run(tmp_path / "plain", *settings, recipe=recipe)
+    assert_close(weights(tmp_path / "graphs"), weights(tmp_path / "plain"), atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("recipe", ["r2d2_curiosity", "dqn", "curious_dreamer"])
+def test_prefetched_batches_pay_for_the_same_updates_and_are_saved_around(tmp_path, recipe):
+    plain = run(tmp_path / "plain", recipe=recipe)
+    ahead = run(tmp_path / "ahead", "replay.on_cpu=true", "replay.prefetch=2", recipe=recipe)
+    assert ahead["updates"] == plain["updates"]
+    assert weights(tmp_path / "ahead").keys() == weights(tmp_path / "plain").keys()
