@@ -1,9 +1,12 @@
 """The tables and plots of `docs/results.md` for the DQN family and the world models."""
 
+from pathlib import Path
+
 import numpy as np
 
 from benchmarks.learning_tables import Result, frames_to, runs_of, scores, timing
 from benchmarks.records import markdown
+from trl_explore.data.curious_sampler import MODES
 from trl_explore.runs.report import estimate
 
 # From D'Eramo et al.'s result files: single and shared, after 25,000 and after 50,000 steps.
@@ -14,6 +17,7 @@ _PUBLISHED_SHARING = {
 }
 _PUBLISHED_TRANSFER = {"acrobot": -74.4, "transfer": -67.5, "transfer_frozen": -60.6}
 _TIMED_TASKS = {"hiv": "HIV", "windy": "windy", "acrobot": "acrobot"}
+_CHANGE_AT, _FRAMES_PER_UPDATE = 20_480, 16  # Of env=changing.
 
 
 def _interval(values: list[float], sign: str = "") -> str:
@@ -133,3 +137,67 @@ def gap_bonus() -> str:
         ["task", "`bonus=`", "raw bonus at gaps of 1, 2, ...", "variance that the gap explains"],
         rows,
     )
+
+
+def ray_actors() -> str:
+    rows = []
+    labels = ("local", "two Ray actors", "one of them killed halfway")
+    for label, name in zip(labels, ("", "_ray", "_ray_killed"), strict=True):
+        runs = runs_of(f"labyrinth{name}")
+        summary, ages = runs[0]["summary"], list(runs[0].get("weights_age", {}).values())
+        counts = (f"{summary[key]:,}" for key in ("frames", "updates"))
+        age = f"{np.median(ages):.0f}" if ages else "0"
+        rows.append([label, *counts, age, scores(runs, "eval_length_mean", 1)])
+    return markdown(["collector", "frames", "updates", "weights' age", "steps to finish"], rows)
+
+
+def dreamer() -> str:
+    rows = []
+    for label, name in (("CartPole-v1", "dreamer"), ("swingup", "swingup"), ("Crafter", "crafter")):
+        runs = runs_of(name)
+        counts = (f"{runs[0]['summary'][key]:,}" for key in ("frames", "updates"))
+        score = scores(runs, "eval_return_mean", 1 if name == "crafter" else 0)
+        if name == "crafter":
+            score += f"; a score of {scores(runs, 'crafter_score', 1)}% in training"
+        rows.append([label, *counts, score, timing(runs)])
+    return markdown(["task", "frames", "updates", "final return", "time (compiling)"], rows)
+
+
+def _errors_since_the_change(mode: str) -> list[dict[float, float]]:
+    """Return each seed's error on the new object, by the updates since it appeared."""
+    return [
+        {
+            (int(frames) - _CHANGE_AT) / _FRAMES_PER_UPDATE: error
+            for frames, error in run["new_object_error"].items()
+            if int(frames) >= _CHANGE_AT
+        }
+        for run in runs_of("changing" if mode == "curious" else f"changing_{mode}")
+    ]
+
+
+def changing() -> str:
+    def to_halve(mode: str) -> list[float]:
+        curves = _errors_since_the_change(mode)
+        return [min((at for at in x if x[at] <= x[0] / 2), default=np.inf) for x in curves]
+
+    rows = []
+    for mode in MODES:
+        updates = ", ".join(f"{x:.0f}" if x < np.inf else "never" for x in to_halve(mode))
+        shares = [a / b for a, b in zip(to_halve(mode), to_halve("uniform"), strict=False)]
+        rows.append([f"`{mode}`", updates, ", ".join(f"{x:.2f}" for x in shares)])
+    return markdown(["`replay=`", "updates until the error has halved", "share of uniform's"], rows)
+
+
+def plot_changing(path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure, lines = Figure(figsize=(7, 3.3), layout="constrained"), {}
+    axes = figure.subplots()
+    for place, mode in enumerate(MODES):
+        for curve in _errors_since_the_change(mode):
+            colour = "black" if mode == "uniform" else f"C{place}"
+            (lines[mode],) = axes.plot(list(curve), list(curve.values()), colour, lw=1.2)
+    axes.set(xlabel="updates since the ball appeared", ylabel="held-out error on the ball")
+    axes.grid(alpha=0.3)
+    figure.legend(list(lines.values()), list(lines), loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=110)

@@ -15,6 +15,7 @@ DOCS = records.ROOT / "docs"
 PAGES = {
     DOCS / "results.md": vars(learning_tables) | vars(agent_tables),
     DOCS / "speed.md": vars(speed_tables),
+    DOCS / "scaling.md": vars(speed_tables),
 }
 
 
@@ -32,3 +33,4 @@ if __name__ == "__main__":
         path.write_text(filled(path))
     learning_tables.plot(DOCS / "r2d2.png", ["labyrinth", "labyrinth_5x5", "freeway"], "lwm")
     learning_tables.plot(DOCS / "ppo.png", ["doorkey", "keycorridor", "social"], "count")
+    agent_tables.plot_changing(DOCS / "changing.png")

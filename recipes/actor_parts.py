@@ -8,7 +8,11 @@ from typing import Any
 from torchrl.collectors import Collector
 from trl_explore.recipes.parts import set_up
 
-from trl_explore.runs import Accelerator, Acting, ActorPool, LeanCollector, ProcessEngine, RayEngine
+from trl_explore.runs import Accelerator
+from trl_explore.runs.actors.engines import ProcessEngine, RayEngine
+from trl_explore.runs.actors.pool import ActorPool
+from trl_explore.runs.actors.worker import Acting
+from trl_explore.runs.collecting import LeanCollector
 
 
 def with_envs_here(cfg: Any) -> Any:

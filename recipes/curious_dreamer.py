@@ -23,7 +23,8 @@ from trl_explore.recipes.parts import init_networks, set_up
 from trl_explore.envs import CrafterScore
 from trl_explore.modules import DreamerActor
 from trl_explore.objectives import EnsembleLoss
-from trl_explore.runs import LeanCollector, Optimizer, Pace, Run
+from trl_explore.runs import Optimizer, Pace, Run
+from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.pacing import ramp
 from trl_explore.transforms import AgentMemory
 

@@ -28,7 +28,8 @@ from trl_explore.modules import QActor
 from trl_explore.modules.encoders import is_image
 from trl_explore.objectives import CURLLoss
 from trl_explore.objectives.curl import shift_and_brighten
-from trl_explore.runs import Agent, LeanCollector, Pace, Run, SettingError
+from trl_explore.runs import Agent, Pace, Run, SettingError
+from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.optimizer import Polyak
 from trl_explore.transforms import RandomIntensity, RandomShift
 from trl_explore.transforms.starts import EpisodeStarts

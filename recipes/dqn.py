@@ -29,7 +29,8 @@ from trl_explore.recipes.launch import launch
 from trl_explore.recipes.parts import init_networks, set_up
 
 from trl_explore.modules import QActor
-from trl_explore.runs import Agent, LeanCollector, Optimizer, Pace, Run
+from trl_explore.runs import Agent, Optimizer, Pace, Run
+from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.optimizer import Polyak
 from trl_explore.transforms.starts import EpisodeStarts
 

@@ -32,7 +32,8 @@ from trl_explore.recipes.timed_policy import (
 from trl_explore.envs import ImaginedEnv
 from trl_explore.envs.timed import TimedEnv
 from trl_explore.modules import GapChooser
-from trl_explore.runs import Agent, LeanCollector, Run
+from trl_explore.runs import Agent, Run
+from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import LatentTracker
 from trl_explore.transforms.starts import EpisodeStarts
 

@@ -30,7 +30,8 @@ from trl_explore.recipes.timed_policy import (
 
 from trl_explore.modules import ShootingPlanner
 from trl_explore.modules.planning import check_bounded
-from trl_explore.runs import Agent, LeanCollector, Run
+from trl_explore.runs import Agent, Run
+from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import LatentTracker
 from trl_explore.transforms.starts import EpisodeStarts
 

@@ -29,7 +29,8 @@ from trl_explore.recipes.multitask_parts import (
 )
 from trl_explore.recipes.parts import init_networks, set_up
 
-from trl_explore.runs import LeanCollector, Pace, Run
+from trl_explore.runs import Pace, Run
+from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.optimizer import Polyak
 from trl_explore.runs.states import StateGroup
 from trl_explore.transforms.starts import EpisodeStarts

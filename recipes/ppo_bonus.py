@@ -35,7 +35,8 @@ from trl_explore.recipes.ppo_parts import (
 
 from trl_explore.modules import PolicyActor
 from trl_explore.objectives import MultiHeadPPOLoss, StreamGAE
-from trl_explore.runs import Acting, Optimizer, Run
+from trl_explore.runs import Optimizer, Run
+from trl_explore.runs.actors.worker import Acting
 
 NAME = "ppo_bonus"
 

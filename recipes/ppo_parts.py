@@ -17,7 +17,8 @@ from trl_explore.envs import Labyrinth
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, learned_encoder
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.objectives import RewardStream
-from trl_explore.runs import Accelerator, Acting, Agent
+from trl_explore.runs import Accelerator, Agent
+from trl_explore.runs.actors.worker import Acting
 from trl_explore.transforms import AgentMemory, IntrinsicReward, MixRewards
 from trl_explore.transforms.keys import gates_of
 

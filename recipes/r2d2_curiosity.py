@@ -39,7 +39,8 @@ from trl_explore.recipes.r2d2_parts import (
 
 from trl_explore.modules import RecurrentQActor
 from trl_explore.objectives import IntrinsicLoss, R2D2Loss
-from trl_explore.runs import Acting, Optimizer, Pace, Run, say
+from trl_explore.runs import Optimizer, Pace, Run, say
+from trl_explore.runs.actors.worker import Acting
 from trl_explore.runs.optimizer import Polyak
 
 NAME = "r2d2_curiosity"

@@ -20,7 +20,8 @@ from trl_explore.modules import (
     default_encoder,
     epsilon_ladder,
 )
-from trl_explore.runs import Accelerator, Acting, Agent
+from trl_explore.runs import Accelerator, Agent
+from trl_explore.runs.actors.worker import Acting
 from trl_explore.transforms import AgentMemory, IntrinsicReward
 
 

@@ -32,7 +32,8 @@ from trl_explore.recipes.parts import (
 )
 from trl_explore.recipes.probing import assess, label_sources
 
-from trl_explore.runs import Agent, LeanCollector, Optimizer, Pace, Run
+from trl_explore.runs import Agent, Optimizer, Pace, Run
+from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import CPCTransform, EmbeddingTransform
 from trl_explore.transforms.starts import EpisodeStarts
 

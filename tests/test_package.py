@@ -1,3 +1,5 @@
+import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,8 @@ from benchmarks.learning_tables import frames_to
 from tests.recipes.driving import run
 
 ROOT = Path(__file__).parents[1]
+LAYERS = ["functional", "modules", "transforms", "objectives", "data", "envs", "runs"]
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 
 
 def test_the_parts_import_nothing_heavy():
@@ -24,20 +28,39 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before})
     assert set(result.stdout.split()) <= {"trl_explore", "torch", *sys.stdlib_module_names}
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/bonuses.md",
-        "docs/dqn.md",
-        "docs/dreamer.md",
-        "docs/encoders.md",
-        "docs/latent_ode.md",
-        "docs/ppo.md",
-        "docs/r2d2.md",
-        "docs/runs.md",
-    ],
-)
+def imports_of(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (name.name for name in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{file} has a relative import"
+            yield from (f"{node.module}.{name.name}" for name in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_only_upwards_and_hydra_stays_in_the_recipes(layer):
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
+    for file in (ROOT / "trl_explore" / layer).rglob("*.py"):
+        for package, *inside in (name.split(".") for name in imports_of(file)):
+            assert package not in ("hydra", "omegaconf", "benchmarks", "tests"), file
+            assert package != "trl_explore" or inside[0] in allowed, file
+
+
+def test_the_layers_are_all_the_subpackages():
+    assert {x.parent.name for x in ROOT.glob("trl_explore/*/__init__.py")} == set(LAYERS)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_manuals_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        file = (ROOT / page).parent / target if target else ROOT / page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if "```python" in (ROOT / x).read_text()])
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page == "docs/runs.md":

@@ -11,7 +11,8 @@ from trl_explore.recipes.launch import load_config
 from benchmarks.contenders.meter import Meter
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.data.window_sampler import CuriousWindowSampler
-from trl_explore.runs import Accelerator, LeanCollector, Run
+from trl_explore.runs import Accelerator, Run
+from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import IntrinsicReward
 
 _STAGES = {

@@ -10,9 +10,9 @@ from torch import nn
 
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.envs import Labyrinth
-from trl_explore.runs import Acting, ActorPool
 from trl_explore.runs.actors.engines import Engine
-from trl_explore.runs.actors.worker import ActorCollector
+from trl_explore.runs.actors.pool import ActorPool
+from trl_explore.runs.actors.worker import Acting, ActorCollector
 from trl_explore.runs.errors import ActorsFailed
 from trl_explore.transforms import AgentMemory
 

@@ -1,7 +1,6 @@
 """The DeepMind Control Suite, from state, through EnvPool."""
 
 import difflib
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from torchrl.data import Bounded, Unbounded
 
 from trl_explore.envs.batched import BatchedEnv
+from trl_explore.envs.env_pool import make_pool
 
 
 class DMControl(BatchedEnv):
@@ -68,15 +68,12 @@ class DMControl(BatchedEnv):
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
-        import envpool
-
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
-        self._pool: Any = envpool.make_gymnasium(
+        self._pool = make_pool(
             self.task,
-            num_envs=self.num_envs,
+            self.num_envs,
+            seed,
             num_threads=min(self.num_envs, torch.get_num_threads()),
             max_episode_steps=(self.max_steps or 0) * self.frames_per_step,
-            seed=(np.random.SeedSequence(seed).generate_state(self.num_envs) >> 1).tolist(),
         )
 
     def _keep(self, parts: dict[str, np.ndarray], ids: np.ndarray) -> None:

@@ -1,7 +1,6 @@
 """MiniGrid through EnvPool."""
 
 import difflib
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from torchrl.data import Bounded, Categorical
 
 from trl_explore.envs.batched import BatchedEnv
+from trl_explore.envs.env_pool import make_pool
 
 LARGEST_CODES = (10, 5, 2)
 """Of a cell's object, colour and state. MiniGrid's own space claims all of a byte's range."""
@@ -70,16 +70,13 @@ class MiniGrid(BatchedEnv):
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
-        import envpool
-
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
-        self._pool: Any = envpool.make_gymnasium(
+        self._pool = make_pool(
             self.task,
-            num_envs=self.num_envs,
+            self.num_envs,
+            seed,
             # A step takes microseconds, so more threads would only contend with torch's.
             num_threads=1,
             max_episode_steps=self.max_steps,
-            seed=(np.random.SeedSequence(seed).generate_state(self.num_envs) >> 1).tolist(),
             render_mode="rgb_array",
         )
 

@@ -1,10 +1,6 @@
 """What every training run needs, and no algorithm."""
 
-from trl_explore.runs.actors.engines import ProcessEngine, RayEngine
-from trl_explore.runs.actors.pool import ActorPool
-from trl_explore.runs.actors.worker import Acting
 from trl_explore.runs.agent import Agent
-from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.compiling import Accelerator
 from trl_explore.runs.episodes import Evaluation, evaluate
 from trl_explore.runs.errors import Interrupted, RunError, SettingError
@@ -17,18 +13,13 @@ from trl_explore.runs.run import Run
 
 __all__ = [
     "Accelerator",
-    "Acting",
-    "ActorPool",
     "Agent",
     "Evaluation",
     "Fitting",
     "Interrupted",
-    "LeanCollector",
     "Optimizer",
     "Pace",
     "ProbeResult",
-    "ProcessEngine",
-    "RayEngine",
     "Run",
     "RunError",
     "SettingError",

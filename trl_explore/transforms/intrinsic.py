@@ -1,39 +1,25 @@
 """The base class of every exploration bonus."""
 
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import torch
-from tensordict import NestedKey, TensorDictBase
+from tensordict import NestedKey
 from torch import Tensor
 from torchrl.envs import EnvBase
 
-from trl_explore.functional.masks import blank, blank_input, delay, select
-from trl_explore.transforms.batches import Rows, as_rows, begins_with_episodes, sequence_shape
-from trl_explore.transforms.carried import CarriesState
+from trl_explore.functional.masks import select
 from trl_explore.transforms.keys import (
     next_key,
-    optional_flag,
-    require,
     sibling_key,
     specs_of,
 )
 from trl_explore.transforms.networks import redraw
 from trl_explore.transforms.normalizers import RewardNormalizer, State
+from trl_explore.transforms.on_batches import BonusStep, ScoresBatches
 from trl_explore.transforms.on_env import ScoresSteps
 
 
-class BonusStep(NamedTuple):
-    """What a bonus computes: ``[B, ...]`` entries from a step, ``[B, T, ...]`` from a scan."""
-
-    reward: Tensor
-    """The raw bonus, one number a transition."""
-    losses: dict[str, Tensor]
-    """Unreduced terms shaped like ``reward``. Those named ``loss_*`` train the bonus."""
-    state: State
-    """The state after the transition."""
-
-
-class IntrinsicReward(ScoresSteps, CarriesState):
+class IntrinsicReward(ScoresSteps, ScoresBatches):
     """An exploration bonus: a pure recurrence whose state travels in the TensorDict.
 
     On an env it scores each step. Called on a batch, or appended to a replay buffer, it scores that
@@ -170,77 +156,12 @@ class IntrinsicReward(ScoresSteps, CarriesState):
         """The keys that replay must keep with each step, besides observations and actions."""
         return list(self.reward_inputs.values())
 
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        """Score a batch in place, without gradients."""
-        rows = as_rows(tensordict, self.sequence_shape(tensordict), self.done_key, self)
-        with torch.no_grad():
-            first = self._first_state(rows, self._whole_initial_state())
-            self._score_rows(tensordict, rows, first, 0, write=True, terms=False)
-        return tensordict
-
-    def score(
-        self, batch: TensorDictBase, *, burn_in: int = 0, write: bool = True
-    ) -> dict[str, Tensor]:
-        """Score a batch and return its unreduced terms, ``[B, T - burn_in]``, zero in padding.
-
-        Time is the batch's last dimension. A batch with one dimension is a sequence only if it is
-        one env's rollout; otherwise each of its steps is scored from its own stored state.
-
-        Args:
-            batch: the transitions.
-            burn_in: the leading steps that are scored without gradient, and yield no terms.
-            write: whether to write the bonus into the batch, and let the statistics move.
-        """
-        rows = as_rows(batch, self.sequence_shape(batch), self.done_key, self)
-        if not 0 <= burn_in < rows.done.shape[1]:
-            raise ValueError(
-                f"burn_in is {burn_in}, but the sequences have {rows.done.shape[1]} steps."
-            )
-        first = self._first_state(
-            rows, self._whole_initial_state() if write else self.initial_state()
-        )
-        terms = self._score_rows(batch, rows, first, burn_in, write=write, terms=True).losses
-        learned = None if rows.valid is None else rows.valid[:, burn_in:]
-        return {name: blank(term, learned) for name, term in terms.items()}
-
-    @torch.no_grad()
-    def follow(self, rollout: TensorDictBase) -> TensorDictBase:
-        """Score the next ``[num_envs, T]`` steps of the same envs, as if the bonus were on them.
-
-        The state is carried from the previous call, and the first call's rows must begin episodes.
-        All steps are scored at once, which costs far less than one at a time on the env.
-        """
-        if self.is_on_an_env:
-            raise RuntimeError("This bonus is on an env already. Follow with `bonus.clone()`.")
-        shape = torch.Size([rollout.batch_size[:-1].numel(), rollout.batch_size[-1]])
-        rows, initial = as_rows(rollout, shape, self.done_key, self), self._whole_initial_state()
-        restarted = self._restarted(rows)
-        self._follow(rollout, rows, restarted)
-        first = {
-            name: select(
-                restarted, value.expand(len(restarted), *value.shape), self.carried.get(name, value)
-            )
-            for name, value in initial.items()
-        }
-        after = self._score_rows(rollout, rows, first, 0, write=True, terms=False).state
-        for name, value in after.items():
-            before = select(rows.starts, initial[name].expand_as(value), delay(value, first[name]))
-            rollout.set(
-                sibling_key(self.out_key, name), before.reshape(*rollout.shape, *value.shape[2:])
-            )
-        self.carry({"ended": rows.done[:, -1], **{name: x[:, -1] for name, x in after.items()}})
-        return rollout
-
     def reset_networks(self) -> None:
         """Draw every weight anew and clear the statistics, in place. Episodes go on as they were.
 
         Clear the optimiser's moments too.
         """
         redraw(self)
-
-    def sequence_shape(self, batch: TensorDictBase) -> torch.Size:
-        """Return the ``[B, T]`` that a batch is scored as."""
-        return sequence_shape(batch, self.observation_key, self.done_key, self)
 
     def score_step(self, *tensors: Tensor) -> dict[NestedKey, Tensor]:
         """Return what one env step writes, from the tensors that it reads, in one graph.
@@ -264,92 +185,6 @@ class IntrinsicReward(ScoresSteps, CarriesState):
         reward, carried = self._normalize(raw, named, starts, None)
         carried = {name: value.squeeze(1) for name, value in carried.items()}
         return self._outputs(reward, raw, result.state | carried)
-
-    def _read(self, rows: Rows, key: NestedKey) -> Tensor:
-        return blank_input(require(rows.steps, key, self), rows.valid)
-
-    def _score_rows(
-        self,
-        batch: TensorDictBase,
-        rows: Rows,
-        first: State,
-        burn_in: int,
-        *,
-        write: bool,
-        terms: bool,
-    ) -> BonusStep:
-        """``terms`` says whether the caller wants the losses, which a subclass may then skip."""
-        values = [self._read(rows, key) for key in self.read_keys]
-        extras = {name: self._read(rows, key) for name, key in self.reward_inputs.items() if write}
-        if write and self.update_stats:
-            self.observe(values, rows.valid)
-
-        def scan(part: slice, state: State, *, trains: bool) -> BonusStep:
-            parts = [value[:, part] for value in values]
-            inputs = self.encode(*parts) | {name: value[:, part] for name, value in extras.items()}
-            if trains:
-                valid = torch.ones_like(rows.done) if rows.valid is None else rows.valid
-                inputs |= self.training_inputs(parts, valid[:, part])
-            return self.scan(inputs, state, rows.starts[:, part])
-
-        state, rewards = {name: first[name] for name in self.initial_state()}, []
-        if burn_in:
-            with torch.no_grad():
-                warm = scan(slice(burn_in), state, trains=False)
-                state = {name: value[:, -1] for name, value in warm.state.items()}
-            rewards.append(warm.reward)
-        result = scan(slice(burn_in, None), state, trains=terms)
-        if not write:
-            return result
-        raw = torch.cat([*rewards, result.reward.detach()], dim=1)
-        return BonusStep(raw, result.losses, result.state | self._write(batch, rows, raw, first))
-
-    def _write(self, batch: TensorDictBase, rows: Rows, raw: Tensor, first: State) -> State:
-        raw = blank(raw.float(), rows.valid)
-        reward, carried = self._normalize(raw, first, rows.starts, rows.valid)
-        batch.set(next_key(self.out_key), blank(reward, rows.valid).reshape(*batch.batch_size, 1))
-        batch.set(next_key(self.raw_key), raw.reshape(*batch.batch_size, 1))
-        return carried
-
-    def _first_state(self, rows: Rows, initial: State) -> State:
-        state = {}
-        for name, value in initial.items():
-            key = sibling_key(self.out_key, name)
-            state[name] = value.expand(len(rows.done), *value.shape)
-            stored = None if self.start_state == "initial" else rows.steps.get(key, None)
-            if stored is None:
-                self._check_may_start_afresh(rows, key)
-            elif rows.valid is None:
-                state[name] = stored[:, 0].detach()
-            else:
-                state[name] = select(rows.valid[:, 0], stored[:, 0].detach(), state[name])
-        return state
-
-    def _check_may_start_afresh(self, rows: Rows, missing: NestedKey) -> None:
-        if self.start_state != "initial" and not begins_with_episodes(rows.steps):
-            raise KeyError(
-                f"{type(self).__name__} needs its state {missing!r} to score a batch that may "
-                "begin in mid-episode. Collect with the bonus on the env, or pass each rollout to "
-                "`follow`, and keep its `state_keys` and `step_keys`. Or pass "
-                "start_state='initial' to begin each row afresh."
-            )
-
-    def _restarted(self, rows: Rows) -> Tensor:
-        """Return which rows of a followed rollout begin an episode."""
-        is_init, ended = optional_flag(rows.steps, "is_init"), self.carried.get("ended")
-        if rows.valid is not None:
-            raise ValueError("`follow` takes unbroken rollouts. Collect with split_trajs=False.")
-        if ended is not None and len(ended) == len(rows.done):
-            return ended if is_init is None else ended | is_init[:, 0]
-        if not (ended is None if is_init is None else is_init[:, 0].all()):
-            raise ValueError(
-                "These rows do not continue what `follow` saw last, and do not all begin episodes. "
-                "Pass it every rollout of the same envs, in order, from their reset on."
-            )
-        return torch.ones_like(rows.done[:, 0])
-
-    def _follow(self, rollout: TensorDictBase, rows: Rows, restarted: Tensor) -> None:
-        """Advance any state that does not travel in the TensorDict."""
 
     def _whole_initial_state(self) -> State:
         return {**self.initial_state(), **self.normalizer.initial_state()}
