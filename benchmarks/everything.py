@@ -28,16 +28,18 @@ RECIPES = {
 }
 
 
-def recipes(device: str, bursts: int = 7) -> dict[str, Any]:
+def recipes(device: str, quick: bool = False) -> dict[str, Any]:
+    bursts = 3 if quick else 7
     return {
+        "quick": quick,
         "recipes": {
-            name: race(our_modes(turns, device, name, keys.split()), bursts, limit_of="compiled")
+            name: race(our_modes(turns, device, name, keys.split()), bursts, "compiled", quick)
             for name, (turns, keys) in RECIPES.items()
-        }
+        },
     }
 
 
-def every_bonus(device: str, bursts: int = 9) -> dict[str, Any]:
+def every_bonus(device: str, quick: bool = False) -> dict[str, Any]:
     """Score 32 steps of 64 social rooms, and take one update on 256 of those steps."""
     figures: dict[str, Any] = {}
     for name in BONUSES:
@@ -53,6 +55,6 @@ def every_bonus(device: str, bursts: int = 9) -> dict[str, Any]:
             fast = Accelerator(torch.device(device), compile=compiles, cuda_graphs=graphs)
             update = fast.update(losses[0], Optimizer(rates, eps=1e-8, max_grad_norm=40))
             calls[mode] = functools.partial(update, batch)
-        figures[name] = {"ms": in_turns(dict(calls), repeats=3, bursts=bursts)}
+        figures[name] = {"ms": in_turns(dict(calls), repeats=3, bursts=3 if quick else 9)}
         figures[name] |= {"compile_seconds": fast.compile_seconds} if rates else {}
     return {"bonuses": figures}

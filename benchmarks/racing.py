@@ -18,11 +18,15 @@ def our_modes(turns: int, device: str, recipe: str, overrides: list[str]) -> dic
 
 
 def race(
-    contenders: dict[str, list[str]], bursts: int, limit_of: str | None = None
+    contenders: dict[str, list[str]],
+    bursts: int,
+    limit_of: str | None = None,
+    together: bool = False,
 ) -> dict[str, Any]:
     """Start each contender in turn, then let them take turns. Return each one's median burst.
 
-    The contender ``limit_of`` takes one more, in which its arithmetic alone is timed.
+    The contender ``limit_of`` takes one more, in which its arithmetic alone is timed. With
+    ``together`` they all start at once, which saves time and adds a little to the compiling.
     """
 
     def next_burst(name: str, process: subprocess.Popen) -> dict[str, Any]:
@@ -39,6 +43,9 @@ def race(
             processes[name] = subprocess.Popen(
                 command, cwd=records.ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
             )
+            if not together:
+                next_burst(name, processes[name])
+        for name in processes if together else ():
             next_burst(name, processes[name])
         for _ in range(bursts):
             for name, process in processes.items():

@@ -108,7 +108,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     if options.quick:
-        parts = {x: functools.partial(parts[x], bursts=3) for x in ("recipes", "every_bonus")}
+        parts = {x: functools.partial(parts[x], quick=True) for x in ("recipes", "every_bonus")}
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}: choose from {', '.join(parts)}")
     keep_freed_memory()

@@ -146,9 +146,9 @@ def _in_turn(batches: list[TensorDictBase]) -> TensorDictBase:
 def batches(cfg: Config, buffers: Buffers, count: int) -> Iterator[TensorDictBase]:
     """Draw ``count`` batches, whose rows come from the buffers in turn.
 
-    Uniform draws do not depend on the updates between them, so several are made at once.
+    Uniform draws do not depend on the updates between them, so many are made at once.
     """
-    size, together = cfg.replay.batch_size, 1
+    size, together = cfg.replay.batch_size, 1 if cfg.replay.prefetch else cfg.replay.draw_together
     if not (cfg.replay.alpha or cfg.replay.prefetch):
         window_bytes = 2 * cfg.learner.n_step * buffers[0].storage.example["observation"][0].nbytes
         together = max(1, _MOST_BYTES_AT_ONCE // (size * window_bytes))

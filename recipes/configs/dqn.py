@@ -39,6 +39,7 @@ class ActorConfig:
 
 @dataclass
 class ReplayConfig(PrefetchingConfig):
+    draw_together: int = setting(1, "prioritized: batches drawn from the same priorities", low=1)
     batch_size: int = setting(64, "transitions in a batch", low=1)
     alpha: float = setting(0.6, "priority exponent; 0: uniform replay", low=0)
     beta: float = setting(0.4, "importance exponent at first", low=0, high=1)

@@ -8,7 +8,8 @@ from trl_explore.runs.tracing import compile_flat, record
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("steps", [1, 7])
-def test_the_compiled_loop_has_the_plain_loops_states_and_gradients(backend, steps):
+@pytest.mark.parametrize("is_costly", [False, True])
+def test_the_compiled_loop_has_the_plain_loops_states_and_gradients(backend, steps, is_costly):
     cell, head = torch.nn.GRUCell(3, 4), torch.nn.Linear(4, 2)
 
     def step(state, now):
@@ -16,9 +17,10 @@ def test_the_compiled_loop_has_the_plain_loops_states_and_gradients(backend, ste
         return [hidden, head(hidden) + state[1].tanh()]
 
     def whole(first, inputs, restarts):
-        first, inputs = first.detach().requires_grad_(), inputs.detach().requires_grad_()
-        hidden, sums = scan(step, [first, first[:, :2]], [inputs, restarts])
-        weights = [first, inputs, *cell.parameters(), *head.parameters()]
+        first, weights = first.detach().requires_grad_(), [*cell.parameters(), *head.parameters()]
+        inputs = inputs.detach().requires_grad_(not is_costly)
+        hidden, sums = scan(step, [first, first[:, :2]], [inputs, restarts], weights * is_costly)
+        weights += [first] if is_costly else [first, inputs]
         return [
             hidden.detach(),
             *torch.autograd.grad(hidden.sin().sum() + sums[:, -1].sum(), weights),

@@ -3,7 +3,8 @@
 Unrolled, 64 steps of a small network take Inductor minutes. Here one step is compiled, and an
 operator calls it in a loop. The loop is then needed only for what is truly sequential: the states,
 and the gradients of the states. All steps are taken once more in one batch, and autograd gets each
-weight's gradient from that, in one matrix product.
+weight's gradient from that, in one matrix product. Where a step is so costly that taking it twice
+would not pay, the loop sums the weights' gradients itself.
 """
 
 import itertools
@@ -20,7 +21,7 @@ Tensors = Sequence[Tensor]
 Step = Callable[[Tensors, Tensors], Tensors]
 
 
-def scan(step: Step, first: Tensors, inputs: Tensors) -> list[Tensor]:
+def scan(step: Step, first: Tensors, inputs: Tensors, weights: Tensors = ()) -> list[Tensor]:
     """Return the state after each step, as ``[B, T, ...]`` tensors.
 
     Args:
@@ -28,6 +29,8 @@ def scan(step: Step, first: Tensors, inputs: Tensors) -> list[Tensor]:
             and the only other tensors that it reads are weights and buffers.
         first: the float state before the first step, each ``[B, ...]``.
         inputs: each ``[B, T, ...]``.
+        weights: for a costly step, all the weights that it may read. Their gradients are then
+            summed step by step, unless an input needs one too.
     """
     if (found := _loops_found.get()) is None:
         states = [first]
@@ -35,7 +38,10 @@ def scan(step: Step, first: Tensors, inputs: Tensors) -> list[Tensor]:
             states.append(step(states[-1], now))
         return [torch.stack(parts, dim=1) for parts in zip(*states[1:], strict=True)]
 
-    found.append(loop := Loop(step, first, inputs))
+    weights = (
+        [] if any(x.requires_grad for x in inputs) else [x for x in weights if x.requires_grad]
+    )
+    found.append(loop := Loop(step, first, inputs, weights))
     inputs = [x.transpose(0, 1).contiguous() for x in inputs]
     fixed = [x.detach() for x in inputs]
     states = torch.ops.trl_explore.loop(loop.number, [x.detach() for x in first], fixed)
@@ -43,6 +49,11 @@ def scan(step: Step, first: Tensors, inputs: Tensors) -> list[Tensor]:
         before = [
             torch.cat([x.unsqueeze(0), rest[:-1]]) for x, rest in zip(first, states, strict=True)
         ]
+        if weights:
+            saved = ([x.detach() for x in before], fixed, states)
+            return [
+                x.transpose(0, 1) for x in _StepByStep.apply(loop.number, saved, *first, *weights)
+            ]
         again = step(*([x.flatten(0, 1) for x in group] for group in (before, inputs)))
         again = [x.to(like.dtype).view_as(like) for x, like in zip(again, states, strict=True)]
         states = _ThroughTime.apply(loop.number, [x.detach() for x in before], fixed, *again)
@@ -52,7 +63,8 @@ def scan(step: Step, first: Tensors, inputs: Tensors) -> list[Tensor]:
 class Loop:
     """One :func:`scan` that was met while a graph was recorded. The graph's owner keeps it."""
 
-    def __init__(self, step: Step, first: Tensors, inputs: Tensors) -> None:
+    def __init__(self, step: Step, first: Tensors, inputs: Tensors, weights: Tensors) -> None:
+        self.weights = weights
         self.step, self.size, self.has_gradient = step, len(first), torch.is_grad_enabled()
         self.kinds = [(x.shape, x.dtype, x.device) for x in (*first, *(x[:, 0] for x in inputs))]
         kind = first[0].device.type
@@ -72,13 +84,19 @@ class Loop:
         return [x.to(like.dtype) for x, like in zip(after, state, strict=True)]
 
     def _backward(self, *tensors: Tensor) -> list[Tensor]:
-        """Add what a step's gradient passes back to the gradient that its first state has."""
+        """Add what a step's gradient passes back to the gradient that its first state has.
+
+        The step's share of each weight's gradient follows.
+        """
         earlier, later = tensors[: self.size], tensors[self.size : 2 * self.size]
         state = [x.detach().requires_grad_() for x in tensors[2 * self.size : 3 * self.size]]
         with torch.enable_grad():
             after = self._forward(*state, *tensors[3 * self.size :])
-            passed = torch.autograd.grad(after, state, later, allow_unused=True)
-        return [own if x is None else own + x for own, x in zip(earlier, passed, strict=True)]
+            passed = torch.autograd.grad(after, [*state, *self.weights], later, allow_unused=True)
+        own = [*earlier, *map(torch.zeros_like, self.weights)]
+        totals = [x if more is None else x + more for x, more in zip(own, passed, strict=True)]
+        shares = [x.flatten() for x in totals[self.size :]]
+        return [*totals[: self.size], *([torch.cat(shares)] if shares else [])]
 
     def build(self, compile_flat: Callable) -> None:
         def examples(kinds: list) -> list[Tensor]:
@@ -136,6 +154,29 @@ def _loop_backward(
     return _stacked(totals)
 
 
+@torch.library.custom_op("trl_explore::loop_gradients", mutates_args=())
+def _loop_gradients(
+    number: int,
+    direct: Sequence[Tensor],
+    before: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    size: int,
+) -> list[Tensor]:
+    """Return the gradients of the first state, and the ``size`` of the weights, end to end."""
+    backward, steps = _loops[number].backward, _by_step([*before, *inputs])
+    *own, later = [[torch.zeros_like(x[0]) for x in direct], *_by_step(direct)]
+    shares = []
+    for earlier, now in zip(reversed(own), reversed(steps), strict=True):
+        *later, share = backward(*earlier, *later, *now)
+        shares.append(share)
+    return [*later, torch.stack(shares).sum(0)]
+
+
+@_loop_gradients.register_fake
+def _(number: int, direct: Tensors, before: Tensors, inputs: Tensors, size: int) -> list[Tensor]:
+    return [*(x.new_empty(x.shape[1:]) for x in direct), direct[0].new_empty(size)]
+
+
 _loop.register_fake(lambda _, first, inputs: [x.new_empty(len(inputs[0]), *x.shape) for x in first])
 _loop_backward.register_fake(lambda _, direct, *__: [x.new_empty(x.shape) for x in direct])
 
@@ -152,3 +193,20 @@ class _ThroughTime(torch.autograd.Function):
     def backward(ctx: Any, *direct: Tensor) -> tuple[Tensor | None, ...]:
         number, before, inputs = ctx.loop
         return None, None, None, *_loop_backward(number, direct, before, inputs)
+
+
+class _StepByStep(torch.autograd.Function):
+    """The states that a loop found, as a function of its first state and its weights."""
+
+    @staticmethod
+    def forward(ctx: Any, number: int, saved: Any, *sources: Tensor) -> Any:
+        *ctx.loop, states = (number, *saved)
+        ctx.shapes = [x.shape for x in sources[len(states) :]]
+        return tuple(x.clone() for x in states)
+
+    @staticmethod
+    def backward(ctx: Any, *direct: Tensor) -> tuple[Tensor | None, ...]:
+        (number, before, inputs), sizes = ctx.loop, [shape.numel() for shape in ctx.shapes]
+        direct = tuple(x.contiguous() for x in direct)
+        *first, joined = _loop_gradients(number, direct, before, inputs, sum(sizes))
+        return None, None, *first, *map(Tensor.view, joined.split(sizes), ctx.shapes)

@@ -182,7 +182,12 @@ class TimedModel(TensorDictModuleBase):
 
         truth, actions = observation.to(latent.dtype), self.actions(action).to(latent.dtype)
         told = (torch.zeros_like(gap, dtype=torch.bool) | is_told).unsqueeze(-1)
-        predictions, latents = scan(step, [truth[:, 0], latent], [truth, told, actions, gap])
+        # On a CPU, a solver's steps cost the same for each row in a batch of any size.
+        is_costly = latent.is_cpu and any(hasattr(part, "solver") for part in self.modules())
+        weights = list(self.parameters()) if is_costly else []
+        predictions, latents = scan(
+            step, [truth[:, 0], latent], [truth, told, actions, gap], weights
+        )
         return Unrolled(predictions, delay(latents, latent))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:

@@ -24,7 +24,8 @@ class IICLoss(EncoderLoss):
     Args:
         encoder: the trunk and its heads. ``from_env`` wraps any other encoder in one, and takes
             ``clusters``, ``heads`` and ``overclustering``.
-        select_after: the calls of :meth:`after_update` at which :meth:`select_head` follows.
+        select_after: the calls of :meth:`after_update` after which the head with the most
+            information of late becomes the encoder's output, for good.
         window: the latest updates that the choice rests on.
 
     Example:
@@ -77,13 +78,7 @@ class IICLoss(EncoderLoss):
         heads = self.heads
         heads.history.index_copy_(0, heads.updates % len(heads.history), heads.latest)
         heads.updates += 1
-        self._select((heads.updates >= self.select_after) & ~self.encoder.is_selected)
-
-    def select_head(self) -> None:
-        """Make the head with the most information of late the encoder's output, for good."""
-        self._select(torch.ones_like(self.encoder.is_selected))
-
-    def _select(self, now: Tensor) -> None:
+        now = (heads.updates >= self.select_after) & ~self.encoder.is_selected
         best = self.heads.history.sum(0).argmax()
         self.encoder.selected.copy_(best.where(now, self.encoder.selected))
         self.encoder.is_selected |= now

@@ -117,7 +117,8 @@ def _laid_out_as(weight: Tensor, gradient: Tensor | None) -> Tensor | None:
 def _step_adam(group: dict[str, Any], weights: list, gradients: list, states: list[dict]) -> None:
     """Call Adam's kernel. On a small network, ``Adam.step`` spends longer in reaching it."""
     counts, means, squares = ([x[key] for x in states] for key in ("step", "exp_avg", "exp_avg_sq"))
-    torch._foreach_add_(counts, 1)
+    # Given a Python 1, a CPU would make a tensor of it for each weight.
+    torch._foreach_add_(counts, [torch.ones_like(counts[0])] * len(counts))
     torch._fused_adam_(
         *(weights, gradients, means, squares, [], counts),
         lr=group["lr"],

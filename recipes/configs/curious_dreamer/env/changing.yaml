@@ -3,15 +3,15 @@ defaults:
   - /curious_dreamer/env/gym@_here_
   - _self_
 behaviour: random
-total_frames: 32768
-report_every: 256
+total_frames: 28672
+report_every: 128
 env: {num_envs: 8, change_at: 20480}
 eval: {episodes: 256}
 # A narrower or deeper model ignores the ball for many hundreds of updates, whatever it replays.
 model: {layers: 1, units: 256, variables: 16, classes: 16}
 replay: {count_weight: 1e4, unseen: 1e5}
 learner:
-  batch_size: 32
+  batch_size: 16
   length: 8
   train_ratio: 16
   horizon: 5

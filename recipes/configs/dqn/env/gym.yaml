@@ -4,7 +4,7 @@ report_every: 5000
 env: {num_envs: 16}
 eval: {epsilon: 0.0}
 actor: {epsilon_end: 0.03, decay_frames: 2e4, steps_per_turn: 8}
-replay: {capacity: 1e5, warmup_frames: 2000, batch_size: 64}
+replay: {capacity: 1e5, warmup_frames: 2000, batch_size: 64, draw_together: 4}
 learner:
   frames_per_update: 8
   # With a shorter view ahead, the cart drifts off the track after about 400 steps.

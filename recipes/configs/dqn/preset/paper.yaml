@@ -7,7 +7,7 @@ env: {num_envs: 4}
 eval: {epsilon: 0.001}
 network: {layers: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], hidden_sizes: [512], standardize: false}
 actor: {epsilon_start: 1.0, epsilon_end: 0.01, decay_frames: 1e6, steps_per_turn: 1}
-replay: {capacity: 1e6, warmup_frames: 5e4, batch_size: 32, alpha: 0.6, beta: 0.4}
+replay: {capacity: 1e6, warmup_frames: 5e4, batch_size: 32, alpha: 0.6, beta: 0.4, draw_together: 1}
 learner:
   frames_per_update: 4
   gamma: 0.99
