@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: install run test test-slow peers
+.PHONY: install run types test test-slow peers
 
 install: .venv/.installed
 
@@ -14,10 +14,15 @@ install: .venv/.installed
 run: install
 	$(BIN)/python recipes/r2d2_curiosity.py $(ARGS)
 
-test: install
+# mypy cannot tell that recipes/ is trl_explore.recipes, so it reads a copy laid out as installed.
+types: install
+	rm -rf build/typed && mkdir -p build/typed
+	cp -pR trl_explore benchmarks build/typed && cp -pR recipes build/typed/trl_explore
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache
+
+test: types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(PYTEST) $(ARGS)
 
 test-slow: install

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
+from benchmarks.racing import race
 from trl_explore.recipes.actor_parts import make_actors, with_envs_here
 from trl_explore.recipes.launch import load_config
 from trl_explore.recipes.parts import set_up
 from trl_explore.recipes.r2d2_parts import make_acting
-
-from benchmarks.racing import race
 from trl_explore.runs.actors.ray_session import ray_session
 from trl_explore.runs.actors.worker import pack_weights
 

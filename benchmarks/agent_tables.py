@@ -17,7 +17,7 @@ _PUBLISHED_SHARING = {
 }
 _PUBLISHED_TRANSFER = {"acrobot": -74.4, "transfer": -67.5, "transfer_frozen": -60.6}
 _TIMED_TASKS = {"hiv": "HIV", "windy": "windy", "acrobot": "acrobot"}
-_CHANGE_AT, _FRAMES_PER_UPDATE = 20_480, 16  # Of env=changing.
+_CHANGE_AT, _FRAMES_PER_UPDATE = 20_480, 8  # Of env=changing.
 
 
 def _interval(values: list[float], sign: str = "") -> str:

@@ -4,13 +4,13 @@ import functools
 from typing import Any
 
 import torch
+
+from benchmarks.micro import in_turns
+from benchmarks.racing import our_modes, race
 from trl_explore.recipes.bonus_parts import bonus_losses_and_rates, make_bonuses
 from trl_explore.recipes.configs.bonus import BONUSES
 from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import load_config
-
-from benchmarks.micro import in_turns
-from benchmarks.racing import our_modes, race
 from trl_explore.runs import Accelerator, Optimizer
 from trl_explore.transforms.starts import EpisodeStarts
 

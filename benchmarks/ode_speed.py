@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from trl_explore.recipes import load_agent
 
 from benchmarks import records
 from benchmarks.contenders.meter import now
 from trl_explore.data import Trajectories
 from trl_explore.modules import Flow
-from trl_explore.objectives import TimedModelLoss, open_loop
+from trl_explore.objectives import TimedModelLoss, timed_open_loop
+from trl_explore.recipes import load_agent
 from trl_explore.runs import Accelerator, Optimizer
 
 _WITHIN = 1e-3
@@ -57,7 +57,7 @@ def measure(device: str) -> dict[str, Any]:
 
     def predict(model: Any) -> Tensor:
         torch.manual_seed(0)
-        return open_loop(model, batch)[1]
+        return timed_open_loop(model, batch)[1]
 
     tight = predict(on(Flow, tolerance=1e-7))
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from torchrl.collectors import Collector
-from trl_explore.recipes.parts import set_up
 
+from trl_explore.recipes.parts import set_up
 from trl_explore.runs import Accelerator
 from trl_explore.runs.actors.engines import ProcessEngine, RayEngine
 from trl_explore.runs.actors.pool import ActorPool

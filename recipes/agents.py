@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from omegaconf import OmegaConf
+
 from trl_explore.recipes.catalog import recipe_module
 from trl_explore.recipes.configs.arguments import parsed, tidy
 from trl_explore.recipes.configs.mistakes import explained
 from trl_explore.recipes.configs.schema import from_values, literal
-
 from trl_explore.runs import Agent, SettingError
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config
@@ -53,4 +53,5 @@ def saved_config(run: str | Path, overrides: Sequence[str] = ()) -> tuple[str, A
                     f"{key} cannot apply to a trained agent: only env.* and eval.* can."
                 )
             OmegaConf.update(changed, key, value)
-        return recipe, from_values(schema, OmegaConf.to_container(changed, resolve=True))
+        resolved: Any = OmegaConf.to_container(changed, resolve=True)
+        return recipe, from_values(schema, resolved)

@@ -5,13 +5,13 @@ from typing import Any
 
 from torch import nn
 from torchrl.envs import EnvBase
-from trl_explore.recipes.configs.bonus import BonusConfig
-from trl_explore.recipes.configs.common import RunConfig
-from trl_explore.recipes.parts import blame
 
 from trl_explore import transforms
 from trl_explore.modules import FlatEncoder, default_encoder, learned_encoder
 from trl_explore.objectives import IntrinsicLoss, WMSELoss
+from trl_explore.recipes.configs.bonus import BonusConfig
+from trl_explore.recipes.configs.common import RunConfig
+from trl_explore.recipes.parts import blame
 from trl_explore.runs import Optimizer, SettingError, say
 from trl_explore.transforms import IntrinsicReward, MeanStdNormalizer, MixRewards, ReturnNormalizer
 

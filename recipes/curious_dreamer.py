@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from tensordict import TensorDict, TensorDictBase
+
+from trl_explore.envs import CrafterScore
+from trl_explore.modules import DreamerActor
+from trl_explore.objectives import EnsembleLoss
 from trl_explore.recipes import dreamer_parts as parts
 from trl_explore.recipes.bonus_parts import make_mix
 from trl_explore.recipes.configs.dreamer import DreamerConfig as Config
 from trl_explore.recipes.dreamer_parts import make_agent
 from trl_explore.recipes.launch import launch
 from trl_explore.recipes.parts import init_networks, set_up
-
-from trl_explore.envs import CrafterScore
-from trl_explore.modules import DreamerActor
-from trl_explore.objectives import EnsembleLoss
 from trl_explore.runs import Optimizer, Pace, Run
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.pacing import ramp
@@ -38,7 +38,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The env and the networks.
     env, keys = parts.make_dreamer_env(cfg, device)
     networks = parts.make_networks(cfg, env, keys)
-    if learner.standardize:
+    if cfg.model.standardize:
         parts.standardize_vectors(networks["world"], env)
     loaded, world = init_networks(cfg, networks), networks["world"]
     env = env.append_transform(AgentMemory(world.sizes.state))
@@ -96,7 +96,7 @@ def train(cfg: Config) -> dict[str, Any]:
         parts.make_buffer(cfg, env, keys),
         Pace(cfg.replay.warmup_frames, cfg.frames_per_update),
     )
-    collector = LeanCollector(env, act, learner.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, act, cfg.actor.steps_per_turn, cfg.total_frames)
     state: dict[str, Any] = {**optimizers, "replay": buffer, "loaded": loaded}
     if cfg.env.name == "crafter":
         state["achievements"] = CrafterScore(env.achievement_names)

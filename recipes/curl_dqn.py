@@ -16,18 +16,18 @@ import torch
 from tensordict import TensorDictBase
 from torch import nn
 from torchrl.envs import Compose, EnvBase
+
+from trl_explore.modules import QActor
+from trl_explore.modules.encoders import is_image
+from trl_explore.objectives import CURLLoss
+from trl_explore.objectives.curl import shift_and_brighten
 from trl_explore.recipes import dqn_parts as parts
 from trl_explore.recipes.bonus_parts import make_mix
 from trl_explore.recipes.configs.curl import VARIANTS
 from trl_explore.recipes.configs.curl import CURLConfig as Config
 from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, set_up
-
-from trl_explore.modules import QActor
-from trl_explore.modules.encoders import is_image
-from trl_explore.objectives import CURLLoss
-from trl_explore.objectives.curl import shift_and_brighten
+from trl_explore.recipes.parts import Networks, init_networks, set_up
 from trl_explore.runs import Agent, Pace, Run, SettingError
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.optimizer import Polyak
@@ -104,14 +104,14 @@ def train(cfg: Config) -> dict[str, Any]:
         return run.finish(make_agent(cfg, device, networks))
 
 
-def make_networks(cfg: Config, env: EnvBase, *, standardize: bool) -> tuple[nn.ModuleDict, Any]:
+def make_networks(cfg: Config, env: EnvBase, *, standardize: bool) -> tuple[Networks, Any]:
     """Return the networks, and the contrastive loss if the variant has one."""
     if not is_image(shape := env.full_observation_spec_unbatched["observation"].shape):
         raise SettingError(
-            f"env.id={cfg.env.id} observes {list(shape)}, but curl_dqn augments pictures of 36 "
+            f"{cfg.env.as_typed} observes {list(shape)}, but curl_dqn augments pictures of 36 "
             "pixels a side or more: use the dqn recipe."
         )
-    network = parts.make_q_network(cfg, env, standardize=standardize)
+    network: Any = parts.make_q_network(cfg, env, standardize=standardize)
     if not VARIANTS[cfg.variant][0]:
         return nn.ModuleDict({"q_network": network}), None
     loss = CURLLoss(

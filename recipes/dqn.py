@@ -15,6 +15,8 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import nn
 from torchrl.envs import EnvBase
+
+from trl_explore.modules import QActor
 from trl_explore.recipes import dqn_parts as parts
 from trl_explore.recipes.bonus_parts import (
     bonus_losses_and_rates,
@@ -26,9 +28,7 @@ from trl_explore.recipes.bonus_parts import (
 from trl_explore.recipes.configs.dqn import DQNConfig as Config
 from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, set_up
-
-from trl_explore.modules import QActor
+from trl_explore.recipes.parts import Networks, init_networks, set_up
 from trl_explore.runs import Agent, Optimizer, Pace, Run
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.optimizer import Polyak
@@ -108,7 +108,7 @@ def train(cfg: Config) -> dict[str, Any]:
         return run.finish(make_agent(cfg, device, networks))
 
 
-def make_networks(cfg: Config, env: EnvBase, *, standardize: bool) -> nn.ModuleDict:
+def make_networks(cfg: Config, env: EnvBase, *, standardize: bool) -> Networks:
     network = parts.make_q_network(cfg, env, standardize=standardize)
     bonuses = make_bonuses(cfg.bonus, env, cfg.encoder.layers, cfg.encoder.size)
     return nn.ModuleDict({"q_network": network, **bonuses})

@@ -7,13 +7,13 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
-from trl_explore.recipes.configs.dqn import QLearningConfig as Config
-from trl_explore.recipes.env_parts import num_actions
-from trl_explore.recipes.parts import blame, make_replay, standardize_on_random_play
 
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import QActor, QNetwork, default_encoder
 from trl_explore.objectives import NStepDQNLoss
+from trl_explore.recipes.configs.dqn import QLearningConfig as Config
+from trl_explore.recipes.env_parts import num_actions
+from trl_explore.recipes.parts import blame, make_replay, standardize_on_random_play
 from trl_explore.runs import Optimizer, Run
 from trl_explore.runs.pacing import ramp
 from trl_explore.transforms import IntrinsicReward
@@ -36,8 +36,8 @@ def make_q_network(cfg: Config, env: EnvBase, *, standardize: bool) -> QNetwork:
 
 def make_q_loss(cfg: Config, network: nn.Module, **options: Any) -> NStepDQNLoss:
     learner = cfg.learner
-    options = {"gamma": learner.gamma, "double": learner.double} | options
-    loss = NStepDQNLoss(network, distance=learner.distance, **options)
+    options = {x: getattr(learner, x) for x in ("gamma", "double", "distance")} | options
+    loss = NStepDQNLoss(network, **options)
     loss.set_keys(reward="total_reward")
     return loss.to(next(network.parameters()).device)
 
@@ -82,7 +82,7 @@ def explore(
 # Replay.
 
 
-def make_scorers(bonuses: Sequence[IntrinsicReward]) -> nn.ModuleList:
+def make_scorers(bonuses: Sequence[IntrinsicReward]) -> Any:
     """Return what follows the rollouts, to write the state and the factors that replay keeps.
 
     They share the bonuses' weights, and keep the envs' episodic memory out of ``weights.pt``.

@@ -1,7 +1,7 @@
 """The Dreamer recipe's env, networks, losses and reports, made from its config."""
 
 import math
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,6 @@ from tensordict import TensorDict, TensorDictBase
 from torch import nn
 from torchrl.envs import EnvBase
 from torchrl.modules import symexp
-from trl_explore.recipes.configs.dreamer import DreamerConfig as Config
-from trl_explore.recipes.env_parts import make_env
-from trl_explore.recipes.parts import blame, make_replay
 
 from trl_explore.data import CuriousSampler, SequenceReplayBuffer
 from trl_explore.envs import ChangingRoom
@@ -25,7 +22,10 @@ from trl_explore.modules import (
     LatentEnsemble,
 )
 from trl_explore.modules.dreamer_senses import VectorSense
-from trl_explore.objectives import DreamerBehaviourLoss, DreamerModelLoss, predict_open_loop
+from trl_explore.objectives import DreamerBehaviourLoss, DreamerModelLoss, dreamer_open_loop
+from trl_explore.recipes.configs.dreamer import DreamerConfig as Config
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.parts import Networks, blame, make_replay
 from trl_explore.runs import Agent
 from trl_explore.runs.dreams import save_dreams
 from trl_explore.runs.states import randomness_set_aside
@@ -44,9 +44,9 @@ def make_dreamer_env(
     return env.append_transform(apart), apart.keys
 
 
-def make_networks(cfg: Config, env: EnvBase, keys: list[str]) -> nn.ModuleDict:
+def make_networks(cfg: Config, env: EnvBase, keys: list[str]) -> Networks:
     """Return ``world`` and ``task``, and for Plan2Explore ``explorer`` and ``ensemble``."""
-    sizes = DreamerSizes(**{key: x for key, x in asdict(cfg.model).items() if key != "name"})
+    sizes = DreamerSizes(**{x.name: getattr(cfg.model, x.name) for x in fields(DreamerSizes)})
     with blame("env"):
         world = DreamerWorldModel.from_env(env, sizes, keys)
     networks = nn.ModuleDict({"world": world, "task": DreamerBehaviour(world)})
@@ -76,16 +76,8 @@ def make_model_loss(cfg: Config, networks: Any) -> DreamerModelLoss:
 
 def make_behaviour_losses(cfg: Config, networks: Any) -> dict[str, DreamerBehaviourLoss]:
     """Return each behaviour's loss, by the suffix of the figures that it logs."""
-    keys: tuple[str, ...] = (
-        "horizon",
-        "gamma",
-        "lmbda",
-        "entropy_coeff",
-        "slow_rate",
-        "gradient",
-        "continues",
-    )
-    keys += ("imagine_every",)
+    keys = ["horizon", "imagine_every", "gamma", "lmbda", "entropy_coeff", "tau"]
+    keys += ["gradient", "continues"]
     world, options = networks["world"], {key: getattr(cfg.learner, key) for key in keys}
     losses = {"": DreamerBehaviourLoss(world, networks["task"], **options)}
     if "explorer" in networks:
@@ -108,9 +100,9 @@ def make_buffer(cfg: Config, env: EnvBase, keys: list[str]) -> SequenceReplayBuf
     return make_replay(
         cfg,
         env,
-        burn_in=cfg.learner.length - 1,
+        burn_in=cfg.replay.length - 1,
         unroll=1,
-        batch_size=cfg.learner.batch_size,
+        batch_size=cfg.replay.batch_size,
         sampler=CuriousSampler(**cfg.replay.curiosity()),
         observation_keys=keys,
         step_keys=["action", ("next", "reward")],
@@ -132,7 +124,7 @@ def draw_dreams(world: DreamerWorldModel, buffer: SequenceReplayBuffer, folder: 
     """Draw the truth, the open-loop prediction and the error, for six windows of replay."""
     if len(buffer):
         windows = buffer[buffer.indices()[torch.linspace(0.5, 1, 6).mul(len(buffer) - 1).long()]]
-        drawn = predict_open_loop(world, windows.to(world.two_hot.bins.device), _CONTEXT)
+        drawn = dreamer_open_loop(world, windows.to(world.two_hot.bins.device), _CONTEXT)
         for key, (truth, prediction) in drawn.items():
             save_dreams(
                 folder / f"predictions{key.removeprefix('observation').removeprefix('pixels')}.gif",
@@ -150,7 +142,7 @@ def new_object_error(world: DreamerWorldModel) -> TensorDictBase:
     with randomness_set_aside():
         torch.manual_seed(2**62 + 1)  # No run has this seed.
         room = ChangingRoom(256, change_at=0, device=world.two_hot.bins.device)
-        truth, prediction = predict_open_loop(world, room.rollout(_CONTEXT + 1), _CONTEXT)[
+        truth, prediction = dreamer_open_loop(world, room.rollout(_CONTEXT + 1), _CONTEXT)[
             "observation"
         ]
     error = (symexp(prediction) - symexp(truth)) * world.senses["observation"].scale.std

@@ -6,8 +6,6 @@ from typing import Any
 from tensordict import TensorDictBase
 from torch import nn
 from torchrl.envs import EnvBase
-from trl_explore.recipes.configs.encoder import EncoderConfig
-from trl_explore.recipes.parts import blame
 
 from trl_explore import objectives
 from trl_explore.data import SequenceReplayBuffer
@@ -16,6 +14,8 @@ from trl_explore.modules.encoders import is_image
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.objectives import EncoderLoss
 from trl_explore.objectives.curl import shift_and_brighten
+from trl_explore.recipes.configs.encoder import EncoderConfig
+from trl_explore.recipes.parts import blame
 
 _LOSSES: dict[str, Any] = {
     "wmse": objectives.WMSELoss,

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torchrl.data import Categorical
 from torchrl.envs import CatFrames, EnvBase
-from trl_explore.recipes.configs.common import RunConfig
-from trl_explore.recipes.parts import blame
 
 from trl_explore import envs
+from trl_explore.recipes.configs.common import RunConfig
+from trl_explore.recipes.parts import blame
 from trl_explore.runs import SettingError
 
 _LONGEST_EPISODE = 27_000  # Half an hour of Atari.
@@ -46,12 +46,12 @@ def make_env(
     env: Any = cfg.env
     task, max_steps = getattr(env, "id", None), cfg.eval.max_steps if for_eval else env.max_steps
     most_at_once = env.num_envs if env.name in _SERIAL else 1024
-    options = {"num_envs": min(cfg.eval.episodes, most_at_once) if for_eval else env.num_envs}
-    options["device"] = device
+    count = min(cfg.eval.episodes, most_at_once) if for_eval else env.num_envs
+    options: dict[str, Any] = {"num_envs": count, "device": device}
     if max_steps is not None and env.name != "catch":
         options["max_steps"] = max_steps
 
-    with blame(f"env={env.name}" if task is None else f"env.id={task}"):
+    with blame(env.as_typed):
         if env.name in ("gym", "mujoco") or (env.name == "minigrid" and ":" in env.id):
             timed = timed or "ode" in getattr(getattr(cfg, "bonus", None), "scales", ())
             return (envs.TimedGymEnv if timed else envs.GymVectorEnv).from_id(
@@ -80,6 +80,6 @@ def stack_frames(env: EnvBase, frames: int) -> EnvBase:
 def num_actions(cfg: Any, env: EnvBase, agent: str) -> int:
     if not isinstance(env.action_spec_unbatched, Categorical):
         raise SettingError(
-            f"env.id={cfg.env.id} has continuous actions: {agent} needs an env with discrete ones."
+            f"{cfg.env.as_typed} has continuous actions: {agent} needs an env with discrete ones."
         )
     return env.action_spec_unbatched.n

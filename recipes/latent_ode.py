@@ -18,20 +18,20 @@ from tensordict import TensorDict
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
 from torchrl.envs import EnvBase
+
+from trl_explore.envs import ImaginedEnv
+from trl_explore.envs.timed import TimedEnv
+from trl_explore.modules import GapChooser
 from trl_explore.recipes import timed_parts as parts
 from trl_explore.recipes.configs.timed import LatentODEConfig as Config
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import blame, init_networks, set_up
+from trl_explore.recipes.parts import Networks, blame, init_networks, set_up
 from trl_explore.recipes.timed_policy import (
     PolicyLearning,
     make_actor,
     make_policy_networks,
     state_value,
 )
-
-from trl_explore.envs import ImaginedEnv
-from trl_explore.envs.timed import TimedEnv
-from trl_explore.modules import GapChooser
 from trl_explore.runs import Agent, Run
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import LatentTracker
@@ -65,7 +65,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The collector and the run's folder.
     at_random = TensorDictModule(env.action_spec.rand, in_keys=[], out_keys=["action"])
     actor = fast.policy(policy.actor) if model is None else at_random
-    collector = LeanCollector(env, actor, cfg.data.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, actor, cfg.actor.steps_per_turn, cfg.total_frames)
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started, has_stages=True)
 
     def standardize() -> None:
@@ -121,7 +121,7 @@ def train(cfg: Config) -> dict[str, Any]:
         return run.finish(make_agent(cfg, device, networks), assess)
 
 
-def make_networks(cfg: Config, env: EnvBase) -> nn.ModuleDict:
+def make_networks(cfg: Config, env: EnvBase) -> Networks:
     model = {"model": parts.make_model(cfg, env)} if cfg.has_model else {}
     return nn.ModuleDict(model | make_policy_networks(cfg, env)).to(env.device)
 

@@ -17,19 +17,19 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.envs import EnvBase
+
+from trl_explore.modules import ShootingPlanner
+from trl_explore.modules.planning import check_bounded
 from trl_explore.recipes import timed_parts as parts
 from trl_explore.recipes.configs.timed import MPCConfig as Config
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import blame, init_networks, set_up
+from trl_explore.recipes.parts import Networks, blame, init_networks, set_up
 from trl_explore.recipes.timed_policy import (
     PolicyLearning,
     make_actor,
     make_policy_networks,
     state_value,
 )
-
-from trl_explore.modules import ShootingPlanner
-from trl_explore.modules.planning import check_bounded
 from trl_explore.runs import Agent, Run
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import LatentTracker
@@ -60,7 +60,7 @@ def train(cfg: Config) -> dict[str, Any]:
     def act(step: TensorDictBase) -> TensorDictBase:
         return behaviour(step) if log.frames >= warmup or loaded else env.rand_action(step)
 
-    collector = LeanCollector(env, act, cfg.data.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, act, cfg.actor.steps_per_turn, cfg.total_frames)
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
     def fit() -> None:
@@ -91,8 +91,8 @@ def train(cfg: Config) -> dict[str, Any]:
         return run.finish(make_agent(cfg, device, networks), assess)
 
 
-def make_networks(cfg: Config, env: EnvBase) -> nn.ModuleDict:
-    with blame(f"env.id={cfg.env.id}"):
+def make_networks(cfg: Config, env: EnvBase) -> Networks:
+    with blame(cfg.env.as_typed):
         check_bounded(env.action_spec_unbatched)
     model = {"model": parts.make_model(cfg, env)} if cfg.has_model else {}
     policy = make_policy_networks(cfg, env) if cfg.has_policy else {}

@@ -11,6 +11,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
+
 from trl_explore.recipes import sweeps
 from trl_explore.recipes.catalog import RECIPES, recipe_module
 from trl_explore.recipes.configs.arguments import parsed, split_arguments, tidy
@@ -18,7 +19,6 @@ from trl_explore.recipes.configs.mistakes import explained
 from trl_explore.recipes.configs.resume import Resumed
 from trl_explore.recipes.configs.schema import describe, from_values, register
 from trl_explore.recipes.configs.user_files import reading_user_files
-
 from trl_explore.runs import RunError, SettingError, say
 
 _CONFIGS = "trl_explore.recipes.configs"

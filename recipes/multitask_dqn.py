@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 from torch import nn
+
 from trl_explore.recipes import dqn_parts as parts
 from trl_explore.recipes.bonus_parts import make_mix
 from trl_explore.recipes.configs.multitask import MultiTaskConfig as Config
@@ -28,7 +29,6 @@ from trl_explore.recipes.multitask_parts import (
     score_tasks,
 )
 from trl_explore.recipes.parts import init_networks, set_up
-
 from trl_explore.runs import Pace, Run
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.optimizer import Polyak

@@ -4,18 +4,18 @@ import copy
 import math
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from tensordict import TensorDict
 from torch import nn
 from torchrl.envs import EnvBase
-from trl_explore.recipes.configs.multitask import MultiTaskConfig as Config
-from trl_explore.recipes.env_parts import make_env, stack_frames
-from trl_explore.recipes.parts import blame, has_checkpoint
 
 from trl_explore.envs import TaskBatch
 from trl_explore.modules import MultiTaskQNetwork, QActor
+from trl_explore.recipes.configs.multitask import MultiTaskConfig as Config
+from trl_explore.recipes.env_parts import make_env, stack_frames
+from trl_explore.recipes.parts import Networks, blame, has_checkpoint
 from trl_explore.runs import Agent, evaluate, say
 from trl_explore.runs.files import as_path
 from trl_explore.runs.states import randomness_set_aside
@@ -38,7 +38,7 @@ def make_tasks(cfg: Config, device: torch.device, eval_episodes: int | None = No
         return stack_frames(TaskBatch(tasks), getattr(cfg.env, "frame_stack", 1))
 
 
-def make_networks(cfg: Config, env: EnvBase) -> nn.ModuleDict:
+def make_networks(cfg: Config, env: EnvBase) -> Networks:
     """Return ``q_network``, and if its middle is shared a place for the best one."""
     sizes, base = cfg.network, getattr(env, "base_env", env)
     envs = base.tasks.values() if env is base else [env] * cfg.num_tasks
@@ -48,7 +48,7 @@ def make_networks(cfg: Config, env: EnvBase) -> nn.ModuleDict:
             base.num_actions,
             input_size=sizes.input_size,
             shared_sizes=torch.tensor(sizes.shared_sizes).flatten().tolist(),
-            activation=sizes.activation,
+            activation=cast(Any, sizes.activation),
             layers=sizes.layers,
             share=sizes.share,
         )

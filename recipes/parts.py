@@ -5,7 +5,7 @@ import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -13,17 +13,19 @@ from gymnasium.error import Error as GymnasiumError
 from tensordict import TensorDictBase
 from torch import nn
 from torchrl.envs import EnvBase
-from trl_explore.recipes.configs.common import (
-    RunConfig,
-)
 
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import ConvEncoder
+from trl_explore.recipes.configs.common import (
+    RunConfig,
+)
 from trl_explore.runs import Accelerator, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.files import as_path
 from trl_explore.runs.resources import check_replay_fits, choose_device, keep_freed_memory
 from trl_explore.runs.weights import warm_start
+
+Networks: TypeAlias = Any  # An nn.ModuleDict, whose entries each have a class of their own.
 
 
 @contextmanager

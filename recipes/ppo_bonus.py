@@ -14,6 +14,9 @@ from typing import Any
 
 from tensordict import TensorDictBase
 from torch import nn
+
+from trl_explore.modules import PolicyActor
+from trl_explore.objectives import MultiHeadPPOLoss, StreamGAE
 from trl_explore.recipes.actor_parts import make_actors, with_envs_here
 from trl_explore.recipes.bonus_parts import (
     bonus_losses_and_rates,
@@ -32,9 +35,6 @@ from trl_explore.recipes.ppo_parts import (
     minibatches,
     with_memory,
 )
-
-from trl_explore.modules import PolicyActor
-from trl_explore.objectives import MultiHeadPPOLoss, StreamGAE
 from trl_explore.runs import Optimizer, Run
 from trl_explore.runs.actors.worker import Acting
 
@@ -55,7 +55,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     # The losses.
     mix, streams = make_rewards(cfg, bonuses)
-    mix, advantages = mix.to(device), StreamGAE(network, streams, lmbda=learner.gae_lambda)
+    mix, advantages = mix.to(device), StreamGAE(network, streams, lmbda=learner.lmbda)
     ppo_loss = MultiHeadPPOLoss(
         network,
         clip_epsilon=learner.clip_epsilon,
@@ -73,12 +73,12 @@ def train(cfg: Config) -> dict[str, Any]:
             losses.update(bonus_loss(share))
         return losses
 
-    optimizer = Optimizer(rates, eps=learner.adam_eps, max_grad_norm=learner.max_grad_norm)
+    optimizer = Optimizer(rates, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm)
     update = fast.update(objective, optimizer)
 
     # The collector and the run's folder.
     acting = Acting(with_memory(cfg, env), PolicyActor(network), network)
-    collector = make_actors(cfg, fast, acting, make_acting, learner.rollout_steps)
+    collector = make_actors(cfg, fast, acting, make_acting, cfg.actor.steps_per_turn)
     state = {"optimizer": optimizer, "episodic_memory": nn.ModuleList(scorers)}
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 

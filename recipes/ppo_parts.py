@@ -8,22 +8,22 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import nn
 from torchrl.envs import Compose, EnvBase, InitTracker
-from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses
-from trl_explore.recipes.configs.ppo import PPOConfig
-from trl_explore.recipes.env_parts import make_env
-from trl_explore.recipes.parts import blame, standardize_on_random_play
 
 from trl_explore.envs import Labyrinth
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, learned_encoder
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.objectives import RewardStream
+from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses
+from trl_explore.recipes.configs.ppo import PPOConfig
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.parts import Networks, blame, standardize_on_random_play
 from trl_explore.runs import Accelerator, Agent
 from trl_explore.runs.actors.worker import Acting
 from trl_explore.transforms import AgentMemory, IntrinsicReward, MixRewards
 from trl_explore.transforms.keys import gates_of
 
 
-def make_networks(cfg: PPOConfig, env: EnvBase, *, standardize: bool) -> nn.ModuleDict:
+def make_networks(cfg: PPOConfig, env: EnvBase, *, standardize: bool) -> Networks:
     """Return ``actor_critic``, and the bonuses."""
     sizes, spec = cfg.network, env.full_observation_spec_unbatched["observation"]
     with blame("network.layers"):

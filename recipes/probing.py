@@ -13,11 +13,11 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
+
+from trl_explore.envs import RAM_LABELS
 from trl_explore.recipes.configs.representations import RepresentationsConfig as Config
 from trl_explore.recipes.env_parts import make_env
 from trl_explore.recipes.parts import blame, seed_everything
-
-from trl_explore.envs import RAM_LABELS
 from trl_explore.runs import SettingError, linear_probe, say
 from trl_explore.runs.embedding_path import save_embedding_path
 from trl_explore.transforms.networks import embed_fixed

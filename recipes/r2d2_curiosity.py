@@ -10,11 +10,14 @@ python recipes/r2d2_curiosity.py collector=ray collector.actors=4
 import math
 import time
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
+
+from trl_explore.modules import RecurrentQActor
+from trl_explore.objectives import IntrinsicLoss, R2D2Loss
 from trl_explore.recipes.actor_parts import make_actors, with_envs_here
 from trl_explore.recipes.bonus_parts import (
     bonuses_in,
@@ -36,9 +39,6 @@ from trl_explore.recipes.r2d2_parts import (
     make_networks,
     with_agent_inputs,
 )
-
-from trl_explore.modules import RecurrentQActor
-from trl_explore.objectives import IntrinsicLoss, R2D2Loss
 from trl_explore.runs import Optimizer, Pace, Run, say
 from trl_explore.runs.actors.worker import Acting
 from trl_explore.runs.optimizer import Polyak
@@ -67,7 +67,7 @@ def train(cfg: Config) -> dict[str, Any]:
         gamma=learner.gamma,
         n_step=learner.n_step,
         burn_in=replay.burn_in,
-        start_state=learner.start_state,
+        start_state=cast(Any, learner.start_state),
         rescale=learner.rescale,
         max_truncations=env.max_steps and math.ceil(cfg.window / env.max_steps),
         skip_excess=True,  # A resume, or a new actor, truncates episodes too.
@@ -90,7 +90,7 @@ def train(cfg: Config) -> dict[str, Any]:
             return losses.set("priority", errors.mean((1, 2)))
         return losses.set("priority", batch["td_error"][:, 0])
 
-    optimizer = Optimizer(rates, eps=learner.adam_eps, max_grad_norm=learner.max_grad_norm)
+    optimizer = Optimizer(rates, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm)
     update = fast.update(objective, optimizer, after=Polyak(q_loss, learner.tau).step)
     if encoder_loss is not None:
         update_encoder = fast.update(encoder_loss, optimizer, after=encoder_loss.after_update)

@@ -2,12 +2,12 @@
 
 from torch import nn
 from torchrl.envs import EnvBase
+
+from trl_explore.objectives import EncoderLoss
 from trl_explore.recipes.bonus_parts import bonuses_in, learned_encoder_of_lwm
 from trl_explore.recipes.configs.r2d2 import R2D2Config
 from trl_explore.recipes.encoder_parts import heads_by_name, make_encoder_loss
 from trl_explore.recipes.parts import blame, has_checkpoint, standardize_on_random_play
-
-from trl_explore.objectives import EncoderLoss
 from trl_explore.runs import Optimizer, say
 from trl_explore.runs.files import as_path
 from trl_explore.runs.weights import load_weights, read_weights, renamed

@@ -6,11 +6,6 @@ from typing import Any
 import torch
 from torch import nn
 from torchrl.envs import EnvBase
-from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses, make_mix
-from trl_explore.recipes.configs.r2d2 import R2D2Config
-from trl_explore.recipes.encoder_parts import make_encoder
-from trl_explore.recipes.env_parts import make_env, num_actions
-from trl_explore.recipes.parts import blame, make_replay, standardize_on_random_play
 
 from trl_explore.data import CuriousSampler, SequenceReplayBuffer
 from trl_explore.modules import (
@@ -20,12 +15,17 @@ from trl_explore.modules import (
     default_encoder,
     epsilon_ladder,
 )
+from trl_explore.recipes.bonus_parts import bonuses_in, make_bonuses, make_mix
+from trl_explore.recipes.configs.r2d2 import R2D2Config
+from trl_explore.recipes.encoder_parts import make_encoder
+from trl_explore.recipes.env_parts import make_env, num_actions
+from trl_explore.recipes.parts import Networks, blame, make_replay, standardize_on_random_play
 from trl_explore.runs import Accelerator, Agent
 from trl_explore.runs.actors.worker import Acting
 from trl_explore.transforms import AgentMemory, IntrinsicReward
 
 
-def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> nn.ModuleDict:
+def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> Networks:
     """Return ``q_network``, and the bonuses."""
     network = _make_q_network(cfg, env, standardize=standardize)
     start_state = "stored" if cfg.learner.start_state == "stored" else "initial"
@@ -71,7 +71,7 @@ def with_agent_inputs(
 def make_acting(cfg: R2D2Config, fast: Accelerator) -> Acting:
     """Return a remote actor's parts. The learner sends their weights, statistics and epsilons."""
     env = make_env(cfg, fast.device)
-    networks: Any = make_networks(cfg, env, standardize=False)
+    networks = make_networks(cfg, env, standardize=False)
     actor, bonuses = RecurrentQActor(networks["q_network"], make_epsilon(cfg)), bonuses_in(networks)
     return Acting(
         with_agent_inputs(cfg, env, bonuses, fast), actor, nn.ModuleList([actor, *bonuses])

@@ -15,6 +15,7 @@ import torch
 from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.envs import EnvBase
+
 from trl_explore.recipes.configs.representations import RepresentationsConfig as Config
 from trl_explore.recipes.encoder_parts import (
     draw_batch,
@@ -31,7 +32,6 @@ from trl_explore.recipes.parts import (
     standardize_on_random_play,
 )
 from trl_explore.recipes.probing import assess, label_sources
-
 from trl_explore.runs import Agent, Optimizer, Pace, Run
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import CPCTransform, EmbeddingTransform
@@ -61,7 +61,7 @@ def train(cfg: Config) -> dict[str, Any]:
     if loss is not None:
         loss.restart()  # The encoder may have been loaded since.
         optimizer = Optimizer(
-            {loss: cfg.encoder.lr}, eps=learner.adam_eps, max_grad_norm=learner.max_grad_norm
+            {loss: cfg.encoder.lr}, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm
         )
         update = fast.update(loss, optimizer, after=loss.after_update)
         buffer = make_replay(cfg, env, unroll=1, alpha=0, step_keys=["action"])
@@ -69,7 +69,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     # The collector and the run's folder.
     env = env.append_transform(EpisodeStarts())  # Tells replay of episodes that a resume restarts.
-    collector = LeanCollector(env, random_policy(env), learner.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(env, random_policy(env), cfg.actor.steps_per_turn, cfg.total_frames)
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
     # The loop.

@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 from torchrl.envs import EnvBase
-from trl_explore.recipes.configs.timed import TimedConfig as Config
-from trl_explore.recipes.env_parts import make_env
-from trl_explore.recipes.parts import blame, has_checkpoint, seed_everything
 
 from trl_explore import modules
 from trl_explore.data import Trajectories
 from trl_explore.modules import TimedModel
 from trl_explore.modules.timed_models import FlowingModel
-from trl_explore.objectives import TimedModelLoss, open_loop
+from trl_explore.objectives import TimedModelLoss, timed_open_loop
+from trl_explore.recipes.configs.timed import TimedConfig as Config
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.parts import blame, has_checkpoint, seed_everything
 from trl_explore.runs import Accelerator, Fitting, SettingError, say
 from trl_explore.runs.files import as_path, replacing
 from trl_explore.runs.pictures import save_predictions
@@ -36,16 +36,14 @@ _SOLVERS_MAY_DIFFER_BY = 1e-2
 def make_timed_env(cfg: Config, device: torch.device, *, for_eval: bool = False) -> EnvBase:
     env = make_env(cfg, device, for_eval=for_eval, timed=True)
     if len(shape := env.full_observation_spec_unbatched["observation"].shape) != 1:
-        raise SettingError(
-            f"env.id={cfg.env.id} observes {list(shape)}: this recipe takes vectors."
-        )
+        raise SettingError(f"{cfg.env.as_typed} observes {list(shape)}: this recipe takes vectors.")
     return env
 
 
 def rules_of(cfg: Config, env: EnvBase, otherwise: str) -> modules.Rules:
     if env.rules is None:
         raise SettingError(
-            f"env.id={cfg.env.id} has no `rules` attribute, from which imagined steps take their "
+            f"{cfg.env.as_typed} has no `rules` attribute, from which imagined steps take their "
             f"reward: give it a trl_explore.modules.Rules, or use {otherwise}."
         )
     seen, action = env.observation_spec["observation"].zero(), env.action_spec.zero()
@@ -106,11 +104,11 @@ def split(cfg: Config, log: StepLog) -> tuple[Trajectories, Trajectories, Trajec
 
 
 def standardize(cfg: Config, networks: Any, loaded: list[str], log: StepLog) -> None:
-    """Apply ``model.normalize`` to each network that did not come from another run."""
+    """Apply ``model.standardize`` to each network that did not come from another run."""
     steps = episodes_in(log).steps
     seen, after = steps["observation"], steps["next", "observation"]
     for name, network in networks.items():
-        if cfg.model.normalize and name not in loaded:
+        if cfg.model.standardize and name not in loaded:
             if isinstance(network, TimedModel):
                 network.standardize_on(seen, after)
             else:
@@ -124,7 +122,7 @@ def assess(cfg: Config, model: TimedModel | None, log: StepLog, folder: Path) ->
     if model is None:
         return {}
     pieces = split(cfg, log)[2].pieces(cfg.fit.length).to(model.decoder.weight.device)
-    error, predictions = open_loop(model, pieces)
+    error, predictions = timed_open_loop(model, pieces)
     save_predictions(folder / "predictions.png", pieces, predictions)
     figures = {"model_test_mse": error.item()}
     say(f"The model's open-loop error on the test episodes is {error:.4g}.")
@@ -144,5 +142,5 @@ def solver_difference(model: FlowingModel, pieces: Any) -> float:
     tight.flow.solver, tight.flow.tolerance = "adaptive", 1e-6
     for twin in (model, tight):
         with torch.random.fork_rng():  # The same first latents for both.
-            paths.append(open_loop(twin, pieces)[1])
+            paths.append(timed_open_loop(twin, pieces)[1])
     return ((paths[0] - paths[1]) / model.seen.std)[pieces["collector", "mask"]].abs().max().item()

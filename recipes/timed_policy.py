@@ -7,8 +7,6 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.data import Categorical
 from torchrl.envs import EnvBase
-from trl_explore.recipes.configs.timed import TimedConfig as Config
-from trl_explore.recipes.parts import blame, make_replay
 
 from trl_explore.modules import (
     ActionCritic,
@@ -19,6 +17,8 @@ from trl_explore.modules import (
     StateEncoder,
 )
 from trl_explore.objectives import NStepDDPGLoss, NStepDQNLoss
+from trl_explore.recipes.configs.timed import TimedConfig as Config
+from trl_explore.recipes.parts import blame, make_replay
 from trl_explore.runs import Accelerator, Optimizer, Pace, Run
 from trl_explore.runs.optimizer import Polyak
 from trl_explore.runs.pacing import ramp
@@ -78,7 +78,7 @@ class PolicyLearning:
             loss = NStepDDPGLoss(networks["actor"], networks["critic"], **options)
             rates = {networks["actor"]: keys.actor_lr, networks["critic"]: keys.lr}
         loss.to(fast.device).set_keys(reward="total_reward")
-        clip = cfg.env.clip_reward and {"reward": cfg.env.clip_reward}
+        clip = {"reward": cfg.env.clip_reward} if cfg.env.clip_reward else None
         scale = MixRewards({"reward": keys.reward_scale}, clip_streams=clip).to(fast.device)
 
         def objective(batch: TensorDictBase) -> TensorDictBase:

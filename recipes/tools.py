@@ -6,10 +6,10 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from trl_explore.recipes.agents import load_agent, saved_config
-from trl_explore.recipes.parts import seed_everything
 
 from trl_explore import runs
+from trl_explore.recipes.agents import load_agent, saved_config
+from trl_explore.recipes.parts import seed_everything
 from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.pictures import save_episode
 from trl_explore.runs.report import estimate, write_report

@@ -5,12 +5,12 @@ import tempfile
 from typing import Any
 
 from torchrl.collectors import Collector
-from trl_explore.recipes.catalog import recipe_module
-from trl_explore.recipes.launch import load_config
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.data.window_sampler import CuriousWindowSampler
+from trl_explore.recipes.catalog import recipe_module
+from trl_explore.recipes.launch import load_config
 from trl_explore.runs import Accelerator, Run
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import IntrinsicReward

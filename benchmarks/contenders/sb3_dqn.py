@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium
 from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import DummyVecEnv
-from trl_explore.recipes.launch import load_config
 
 from benchmarks.contenders.meter import Meter
+from trl_explore.recipes.launch import load_config
 from trl_explore.runs.resources import keep_freed_memory
 
 

@@ -12,11 +12,11 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
-from trl_explore.recipes.launch import load_config
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.envs.minigrid import LARGEST_CODES
 from trl_explore.modules import GridEncoder
+from trl_explore.recipes.launch import load_config
 from trl_explore.runs.resources import keep_freed_memory
 
 
@@ -74,8 +74,8 @@ def main() -> None:
     model = RecurrentPPO(
         "MlpLstmPolicy",
         Grids(cfg.env.id, envs, cfg.env.max_steps),
-        n_steps=learner.rollout_steps,
-        batch_size=envs * learner.rollout_steps // learner.minibatches,
+        n_steps=cfg.actor.steps_per_turn,
+        batch_size=envs * cfg.actor.steps_per_turn // learner.minibatches,
         n_epochs=learner.epochs,
         learning_rate=learner.lr,
         ent_coef=learner.entropy_coeff,
@@ -89,7 +89,7 @@ def main() -> None:
             "enable_critic_lstm": False,
             "net_arch": {"pi": [sizes.head_size], "vf": [sizes.head_size]},
             "activation_fn": nn.ReLU,
-            "optimizer_kwargs": {"fused": True, "eps": learner.adam_eps},
+            "optimizer_kwargs": {"fused": True, "eps": learner.optimizer_eps},
         },
     )
     train = meter.timed("update", model.train)

@@ -11,9 +11,9 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from sheeprl.algos.dreamer_v3 import dreamer_v3
 from sheeprl.cli import run
-from trl_explore.recipes.launch import load_config
 
 from benchmarks.contenders.meter import Meter
+from trl_explore.recipes.launch import load_config
 from trl_explore.runs.resources import keep_freed_memory
 
 
@@ -24,7 +24,7 @@ def main() -> None:
         ConfigStore.instance().repo.pop(group)
     meter, sizes, learner = Meter(int(turns), untimed_turns=2), cfg.model, cfg.learner
     train, updates = meter.timed("update", dreamer_v3.train), 0
-    per_turn = round(cfg.env.num_envs * learner.steps_per_turn / cfg.frames_per_update)
+    per_turn = round(cfg.env.num_envs * cfg.actor.steps_per_turn / cfg.frames_per_update)
 
     def counted(*arguments: Any, **options: Any) -> None:
         nonlocal updates
@@ -46,8 +46,8 @@ def main() -> None:
         "mlp_layers": sizes.layers,
         "critic.bins": sizes.bins,
         "horizon": learner.horizon,
-        "per_rank_batch_size": learner.batch_size,
-        "per_rank_sequence_length": learner.length,
+        "per_rank_batch_size": cfg.replay.batch_size,
+        "per_rank_sequence_length": cfg.replay.length,
         "replay_ratio": 1 / cfg.frames_per_update,
         "learning_starts": cfg.replay.warmup_frames,
         "compile.enabled": compiles,

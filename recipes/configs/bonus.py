@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from omegaconf import MISSING
-from trl_explore.recipes.configs.settings import Count, count, setting
 
+from trl_explore.recipes.configs.settings import Count, count, setting
 from trl_explore.runs import SettingError
 
 BONUSES = (

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from trl_explore.recipes.configs.settings import free_setting
-
 from trl_explore.runs import SettingError
 
 COLLECTORS = ("local", "process", "ray")

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
-from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 
 from trl_explore.modules.encoders import NATURE_LAYERS
+from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 from trl_explore.runs import SettingError
 from trl_explore.runs.loggers import LOGGERS
 
@@ -19,6 +19,11 @@ class EnvConfig:
     num_envs: int = setting(16, "envs that step together", low=1)
     max_steps: int | None = setting(None, "time limit in training; null: the env's own", low=1)
     clip_reward: float | None = setting(None, "bound on the reward the learner sees", above=0)
+
+    @property
+    def as_typed(self) -> str:
+        """The override that chose this task, for messages."""
+        return f"env.id={self.id}" if hasattr(self, "id") else f"env={self.name}"
 
 
 @dataclass
@@ -106,6 +111,11 @@ class PrefetchingConfig(StorageConfig):
     prefetch: int = free_setting(
         0, "batches that threads draw ahead; runs then vary", low=0, high=64
     )
+
+
+@dataclass
+class TurnConfig:
+    steps_per_turn: int = setting(4, "steps of each env between rounds of updates", low=1)
 
 
 @dataclass

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 from trl_explore.recipes.configs.common import AtariConfig, CatchConfig, GymConfig, RunConfig
 from trl_explore.recipes.configs.dqn import QLearningConfig
 from trl_explore.recipes.configs.settings import setting
-
 from trl_explore.runs import SettingError
 
 # Whether each variant has the contrastive loss, and whether its Q-loss sees augmented frames.

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
+
 from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
 from trl_explore.recipes.configs.common import (
     NATURE_CNN,
@@ -12,9 +13,9 @@ from trl_explore.recipes.configs.common import (
     EpsilonEvalConfig,
     PrefetchingConfig,
     RunConfig,
+    TurnConfig,
 )
 from trl_explore.recipes.configs.settings import Count, count, setting
-
 from trl_explore.runs import SettingError
 from trl_explore.runs.optimizer import OPTIMIZERS
 
@@ -27,14 +28,13 @@ class NetworkConfig:
 
 
 @dataclass
-class ActorConfig:
+class ActorConfig(TurnConfig):
     exploration: str = setting("epsilon", "how it explores", choices=("epsilon", "boltzmann"))
     epsilon_start: float = setting(1.0, "chance of a random action at first", low=0, high=1)
     epsilon_end: float = setting(0.05, "and at last", low=0, high=1)
     temperature_start: float = setting(1.0, "boltzmann: divides the values at first", low=0)
     temperature_end: float = setting(0.1, "boltzmann: and at last", low=0)
     decay_frames: Count = count(20_000, "frames from first to last, after the warm-up")
-    steps_per_turn: int = setting(4, "steps of each env between rounds of updates", low=1)
 
 
 @dataclass

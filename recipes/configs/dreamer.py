@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
-from trl_explore.recipes.configs.common import CatchConfig, EnvConfig, RunConfig
-from trl_explore.recipes.configs.replay import CuriousReplayConfig
-from trl_explore.recipes.configs.settings import Count, count, setting
 
 from trl_explore.data.curious_sampler import MODES
+from trl_explore.recipes.configs.common import CatchConfig, EnvConfig, RunConfig, TurnConfig
+from trl_explore.recipes.configs.replay import CuriousReplayConfig
+from trl_explore.recipes.configs.settings import Count, count, setting
 from trl_explore.runs import SettingError
 
 
@@ -26,7 +26,7 @@ class ChangingConfig(EnvConfig):
 
 
 @dataclass
-class SizeConfig:
+class ModelConfig:
     name: str = MISSING
     belief: int = setting(128, "width of the deterministic state", low=1)
     units: int = setting(64, "width of every hidden layer", low=1)
@@ -36,18 +36,22 @@ class SizeConfig:
     classes: int = setting(8, "classes of each", low=2)
     blocks: int = setting(1, "blocks of the recurrent weights; it divides belief", low=1)
     bins: int = setting(63, "outputs of the reward and value heads", low=2)
+    standardize: bool = setting(False, "scale each entry of a vector by its spread in random play")
 
 
-def _published(name: str, belief: int, units: int, layers: int, depth: int) -> SizeConfig:
-    return SizeConfig(name, belief, units, layers, depth, 32, 32, 8, 255)
+def _published(name: str, belief: int, units: int, layers: int, depth: int) -> ModelConfig:
+    return ModelConfig(name, belief, units, layers, depth, 32, 32, 8, 255)
+
+
+@dataclass
+class ReplayConfig(CuriousReplayConfig):
+    batch_size: int = setting(16, "windows in a batch", low=1)
+    length: int = setting(64, "steps in a window", low=2)
 
 
 @dataclass
 class LearnerConfig:
-    batch_size: int = setting(16, "windows in a batch", low=1)
-    length: int = setting(64, "steps in a window", low=2)
     train_ratio: float = setting(32, "steps replayed for each step collected", above=0)
-    steps_per_turn: int = setting(1, "steps of each env between rounds of updates", low=1)
     model_lr: float = setting(1e-4, "the world model's learning rate", low=0)
     actor_lr: float = setting(3e-5, "the actors' learning rate", low=0)
     critic_lr: float = setting(3e-5, "the critics' learning rate", low=0)
@@ -61,8 +65,7 @@ class LearnerConfig:
     gamma: float = setting(1 - 1 / 333, "the discount", low=0, high=1)
     lmbda: float = setting(0.95, "the lambda of the returns", low=0, high=1)
     entropy_coeff: float = setting(3e-4, "the weight of an actor's entropy", low=0)
-    slow_rate: float = setting(0.02, "how far a slow critic moves", above=0, high=1)
-    standardize: bool = setting(False, "scale each entry of a vector by its spread in random play")
+    tau: float = setting(0.02, "how far a slow critic moves", above=0, high=1)
     continues: str = setting("mode", "how an imagined step ends", choices=("mode", "probability"))
     gradient: str = setting(
         "auto", "auto: dynamics for continuous actions", choices=("auto", "reinforce", "dynamics")
@@ -89,9 +92,9 @@ class DreamerConfig(RunConfig):
         "env": RunConfig.GROUPS["env"]
         | {"dmc": DMControlConfig(), "crafter": EnvConfig("crafter")}
         | {"changing": ChangingConfig(), "catch": CatchConfig()},
-        "replay": {name: CuriousReplayConfig(name=name) for name in MODES},
+        "replay": {name: ReplayConfig(name=name) for name in MODES},
         "model": {
-            "cpu": SizeConfig("cpu"),
+            "cpu": ModelConfig("cpu"),
             "s": _published("s", 512, 512, 2, 32),
             "m": _published("m", 1024, 640, 3, 48),
             "l": _published("l", 2048, 768, 4, 64),
@@ -102,18 +105,19 @@ class DreamerConfig(RunConfig):
     behaviour: str = setting(
         "greedy", "what acts while it explores", choices=("greedy", "random", "plan2explore")
     )
-    model: SizeConfig = MISSING
-    replay: CuriousReplayConfig = MISSING
+    model: ModelConfig = MISSING
+    replay: ReplayConfig = MISSING
+    actor: TurnConfig = field(default_factory=lambda: TurnConfig(1))
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     explore: ExploreConfig = field(default_factory=ExploreConfig)
 
     @property
     def frames_per_update(self) -> float:
-        return self.learner.batch_size * self.learner.length / self.learner.train_ratio
+        return self.replay.batch_size * self.replay.length / self.learner.train_ratio
 
     def check_together(self) -> None:
         super().check_together()
-        self.replay.check_holds(self.learner.length, "learner.length", self.env.num_envs)
+        self.replay.check_holds(self.replay.length, "replay.length", self.env.num_envs)
         self.replay.check_warms_up(self.total_frames)
         if self.model.belief % self.model.blocks:
             raise SettingError(

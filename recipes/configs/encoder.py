@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from omegaconf import MISSING
+
 from trl_explore.recipes.configs.common import NATURE_CNN
 from trl_explore.recipes.configs.settings import setting
-
 from trl_explore.runs import SettingError
 
 ENCODERS = ("wmse", "cpc", "idf", "stdim", "iic", "curl", "random")

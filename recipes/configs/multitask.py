@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 from trl_explore.recipes.configs import common, dqn
 from trl_explore.recipes.configs.settings import Count, count, setting, walk
-
 from trl_explore.runs import SettingError
 
 _CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
@@ -72,7 +71,7 @@ class MultiTaskConfig(dqn.QLearningConfig):
         "env": {"gym": GymTasksConfig(), "atari": AtariTasksConfig()}
     }
 
-    network: NetworkConfig = field(default_factory=NetworkConfig)
+    network: NetworkConfig = field(default_factory=NetworkConfig)  # type: ignore[assignment]
     actor: ActorConfig = field(default_factory=ActorConfig)
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     shared: SharedConfig = field(default_factory=SharedConfig)
@@ -80,7 +79,8 @@ class MultiTaskConfig(dqn.QLearningConfig):
 
     @property
     def task_ids(self) -> list[str]:
-        return self.env.id if isinstance(self.env.id, list) else [self.env.id]
+        ids = vars(self.env)["id"]
+        return ids if isinstance(ids, list) else [ids]
 
     @property
     def num_tasks(self) -> int:
@@ -93,8 +93,7 @@ class MultiTaskConfig(dqn.QLearningConfig):
         """Return this config as that of one task alone."""
         env = replace(self.env, **self._own(self.env, place, "id", "max_steps"))
         actor = self._own(self.actor, place, "epsilon_start", "epsilon_end", "decay_frames")
-        changes = {"env": env, "actor": replace(self.actor, **actor)}
-        return replace(self, **changes)
+        return replace(self, env=env, actor=replace(self.actor, **actor))
 
     def _own(self, holder: Any, place: int, *names: str) -> dict[str, Any]:
         return {name: self.for_each_task(getattr(holder, name))[place] for name in names}
@@ -102,7 +101,7 @@ class MultiTaskConfig(dqn.QLearningConfig):
     def check_together(self) -> None:
         super().check_together()
         if len(set(self.task_ids)) < self.num_tasks:
-            raise SettingError(f"env.id={self.env.id} names a task twice.")
+            raise SettingError(f"{self.env.as_typed} names a task twice.")
         for key, holder, entry in walk(self):
             value = getattr(holder, entry.name)
             is_per_task = entry.metadata["each"] and key != "network.shared_sizes"

@@ -4,11 +4,17 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
+
 from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
 from trl_explore.recipes.configs.collector import COLLECTORS, CollectorConfig
-from trl_explore.recipes.configs.common import NATURE_CNN, EnvConfig, EvalConfig, RunConfig
+from trl_explore.recipes.configs.common import (
+    NATURE_CNN,
+    EnvConfig,
+    EvalConfig,
+    RunConfig,
+    TurnConfig,
+)
 from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
-
 from trl_explore.runs import SettingError
 
 
@@ -34,7 +40,6 @@ class ImageEncoderConfig:
 
 @dataclass
 class LearnerConfig:
-    rollout_steps: int = setting(64, "steps of each env between rounds of updates", low=1)
     chunk_steps: int = setting(16, "steps that gradients flow back through", low=1)
     minibatches: int = setting(4, "updates in an epoch", low=1)
     epochs: int = setting(4, "passes over each rollout", low=1)
@@ -42,7 +47,7 @@ class LearnerConfig:
         0.25, "share of a minibatch that the bonus trains on", above=0, high=1
     )
     gamma: float = setting(0.99, "the discount", low=0, high=1)
-    gae_lambda: float = setting(0.95, "GAE's lambda", low=0, high=1)
+    lmbda: float = setting(0.95, "GAE's lambda", low=0, high=1)
     extrinsic_weight: float = setting(1.0, "of the task's reward; 0: learn from the bonus alone")
     clip_total: float | None = setting(
         None, "with one value head: bound on the summed reward", above=0
@@ -58,7 +63,7 @@ class LearnerConfig:
     lr: float = setting(1e-3, "the policy's learning rate", low=0)
     final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
     lr_decay_frames: Count = count(0, "the frames that this takes; 0: total_frames", low=0)
-    adam_eps: float = setting(1e-5, "Adam's epsilon", above=0)
+    optimizer_eps: float = setting(1e-5, "Adam's epsilon", above=0)
     max_grad_norm: float = setting(0.5, "cap on each network's gradient norm", above=0)
 
 
@@ -78,6 +83,7 @@ class PPOConfig(RunConfig):
     eval: PPOEvalConfig = field(default_factory=PPOEvalConfig)
     collector: CollectorConfig = field(default_factory=CollectorConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
+    actor: TurnConfig = field(default_factory=lambda: TurnConfig(64))
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     bonus: BonusConfig = MISSING
     encoder: ImageEncoderConfig = field(default_factory=ImageEncoderConfig)
@@ -86,16 +92,16 @@ class PPOConfig(RunConfig):
         super().check_together()
         self.collector.check_with(self.env.num_envs)
         self.bonus.check_plus(list(self.GROUPS["bonus"]))
-        learner, envs = self.learner, self.env.num_envs
-        if learner.rollout_steps % learner.chunk_steps:
+        learner, envs, steps = self.learner, self.env.num_envs, self.actor.steps_per_turn
+        if steps % learner.chunk_steps:
             raise SettingError(
                 f"learner.chunk_steps={learner.chunk_steps} must divide "
-                f"learner.rollout_steps={learner.rollout_steps}."
+                f"actor.steps_per_turn={steps}."
             )
-        if (chunks := envs * learner.rollout_steps // learner.chunk_steps) % learner.minibatches:
+        if (chunks := envs * steps // learner.chunk_steps) % learner.minibatches:
             raise SettingError(
                 f"learner.minibatches={learner.minibatches} must divide a rollout's {chunks} "
-                "chunks (env.num_envs * learner.rollout_steps / learner.chunk_steps)."
+                "chunks (env.num_envs * actor.steps_per_turn / learner.chunk_steps)."
             )
         if learner.extrinsic_weight == 0 and not self.bonus.scales:
             raise SettingError(

@@ -4,17 +4,18 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
+
 from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
 from trl_explore.recipes.configs.collector import COLLECTORS, OffPolicyCollectorConfig
 from trl_explore.recipes.configs.common import (
     NATURE_CNN,
     EpsilonEvalConfig,
     RunConfig,
+    TurnConfig,
 )
 from trl_explore.recipes.configs.encoder import ENCODERS, EncoderConfig
 from trl_explore.recipes.configs.replay import CuriousReplayConfig
 from trl_explore.recipes.configs.settings import Count, count, setting
-
 from trl_explore.runs.errors import RunError, SettingError
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config
@@ -32,11 +33,10 @@ class NetworkConfig:
 
 
 @dataclass
-class ActorConfig:
+class ActorConfig(TurnConfig):
     epsilon: float | None = setting(None, "one epsilon for all; null: the ladder", low=0, high=1)
     ladder_base: float = setting(0.4, "the first env's epsilon", low=0, high=1)
     ladder_spread: float = setting(7.0, "the last env's is base^(1 + spread)", low=0)
-    steps_per_turn: int = setting(4, "steps of each env between rounds of updates", low=1)
 
 
 @dataclass
@@ -60,7 +60,7 @@ class LearnerConfig:
     tau: float = setting(0.05, "the target network's Polyak rate", above=0, high=1)
     lr: float = setting(1e-3, "the Q-network's learning rate", low=0)
     final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
-    adam_eps: float = setting(1e-5, "Adam's epsilon", above=0)
+    optimizer_eps: float = setting(1e-5, "Adam's epsilon", above=0)
     max_grad_norm: float = setting(40.0, "cap on each network's gradient norm", above=0)
 
 

@@ -1,8 +1,10 @@
 """The keys of Curious Replay."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from omegaconf import MISSING
+
 from trl_explore.recipes.configs.common import PrefetchingConfig
 from trl_explore.recipes.configs.settings import setting
 
@@ -20,7 +22,7 @@ class CuriousReplayConfig(PrefetchingConfig):
     loss_eps: float = setting(0.01, "is added to that loss", above=0)
     unseen: float = setting(1e5, "the priority before the first visit", above=0)
 
-    def curiosity(self) -> dict[str, float | str]:
+    def curiosity(self) -> dict[str, Any]:
         """Return the arguments of a ``CuriousSampler``."""
         counts = {"c": self.count_weight, "beta": self.count_decay, "new": self.unseen}
         return {"mode": self.name, "alpha": self.loss_exponent, "eps": self.loss_eps, **counts}

@@ -4,18 +4,18 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
-from trl_explore.recipes.configs.common import RunConfig, StorageConfig
+
+from trl_explore.recipes.configs.common import RunConfig, StorageConfig, TurnConfig
 from trl_explore.recipes.configs.encoder import ENCODERS, EncoderConfig
 from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 
 
 @dataclass
 class LearnerConfig:
-    steps_per_turn: int = setting(16, "steps of each env between rounds of updates", low=1)
     frames_per_update: float = setting(32, "steps collected for each update", above=0)
     final_lr_factor: float = setting(0.0, "the rate falls linearly to this share", low=0, high=1)
     select_at: float = setting(0.15, "iic: share of the updates before it picks", low=0, high=1)
-    adam_eps: float = setting(1e-8, "Adam's epsilon", above=0)
+    optimizer_eps: float = setting(1e-8, "Adam's epsilon", above=0)
     max_grad_norm: float = setting(40.0, "cap on the gradient's norm", above=0)
 
 
@@ -38,6 +38,7 @@ class RepresentationsConfig(RunConfig):
 
     encoder: EncoderConfig = MISSING
     replay: StorageConfig = field(default_factory=StorageConfig)
+    actor: TurnConfig = field(default_factory=lambda: TurnConfig(16))
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     probe: ProbeConfig = field(default_factory=ProbeConfig)
 

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
+
 from trl_explore.recipes.configs.arguments import parsed
 from trl_explore.recipes.configs.schema import from_values, literal
 from trl_explore.recipes.configs.settings import walk
-
 from trl_explore.runs import SettingError
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config

@@ -6,9 +6,9 @@ from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
+
 from trl_explore.recipes.configs.mistakes import explained, unknown_choice
 from trl_explore.recipes.configs.settings import check, walk
-
 from trl_explore.runs import SettingError
 
 _HELP = """{name}: {purpose}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from omegaconf import MISSING
+
 from trl_explore.recipes.configs.common import (
     TIMED_ENVS,
     EvalConfig,
@@ -11,9 +12,9 @@ from trl_explore.recipes.configs.common import (
     MuJoCoConfig,
     RunConfig,
     StorageConfig,
+    TurnConfig,
 )
 from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
-
 from trl_explore.runs import SettingError
 
 MODELS = ("latent_ode", "ode_rnn", "vae_rnn", "decay_rnn", "dt_rnn", "rnn", "none")
@@ -30,7 +31,7 @@ class ModelConfig:
     head_size: int = setting(20, "width of the layer after that GRU", low=1)
     timer: str = setting("learned", "the model of the gap", choices=("learned", "uniform"))
     predict: str = setting("state", "what the decoder gives", choices=("state", "change"))
-    normalize: bool = setting(False, "standardise observations, by the first data")
+    standardize: bool = setting(False, "standardise observations, by the first data")
     solver: str = setting("adaptive", "torchode, or RK4", choices=("adaptive", "fixed"))
     tolerance: float = setting(1e-3, "adaptive: the relative tolerance", above=0)
     max_steps: int = free_setting(1000, "adaptive: the most steps in a gap", low=1)
@@ -39,7 +40,6 @@ class ModelConfig:
 
 @dataclass
 class DataConfig:
-    steps_per_turn: int = setting(10, "steps of each env in a turn of collecting", low=1)
     hold_out_every: int = setting(12, "of this many episodes, one validates and one tests", low=3)
     load: str | None = setting(None, "a trajectories.pt, or its run, to fit to as well")
 
@@ -93,6 +93,7 @@ class ReplayConfig(StorageConfig):
 @dataclass
 class TimedConfig(RunConfig):
     model: ModelConfig = MISSING
+    actor: TurnConfig = field(default_factory=lambda: TurnConfig(10))
     data: DataConfig = field(default_factory=DataConfig)
     fit: FitConfig = field(default_factory=FitConfig)
     policy: PolicyConfig = field(default_factory=PolicyConfig)

@@ -13,9 +13,9 @@ from hydra._internal.sources_registry import SourcesRegistry
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf._utils import get_yaml_loader
+
 from trl_explore.recipes.configs.arguments import PATH_KEY
 from trl_explore.recipes.configs.mistakes import unknown_choice
-
 from trl_explore.runs import SettingError
 from trl_explore.runs.folder import check_format
 

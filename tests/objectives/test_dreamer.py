@@ -23,7 +23,7 @@ from trl_explore.objectives import (
     DreamerBehaviourLoss,
     DreamerModelLoss,
     EnsembleLoss,
-    predict_open_loop,
+    dreamer_open_loop,
 )
 from trl_explore.objectives.moments import as_moments
 from trl_explore.runs import Accelerator, Optimizer
@@ -243,7 +243,7 @@ def test_the_ensemble_is_not_trained_across_a_reset():
 def test_open_loop_predictions_take_actions_in_line_with_training_and_no_later_observation():
     world, batch = counters()
     world, batch = with_fixed_noise(world), batch[2:].clone()
-    predict = lambda x: predict_open_loop(world, x, context=2)["observation"][1][0]  # noqa: E731
+    predict = lambda x: dreamer_open_loop(world, x, context=2)["observation"][1][0]  # noqa: E731
     first, other = predict(batch), batch.clone()
     other["next", "observation"][:, 2:] = 99
     other["action"][:, 5] = 1 - other["action"][:, 5]

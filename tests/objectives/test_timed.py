@@ -8,7 +8,7 @@ from tests.modules.test_timed_models import MODELS
 from trl_explore.data import Trajectories
 from trl_explore.envs import TimedGymEnv, WindyGrid
 from trl_explore.modules import ActionCritic, DeterministicPolicy, GapRNN, LatentODE, StateEncoder
-from trl_explore.objectives import NStepDDPGLoss, TimedModelLoss, open_loop
+from trl_explore.objectives import NStepDDPGLoss, TimedModelLoss, timed_open_loop
 from trl_explore.runs import Fitting
 
 MASK = ("collector", "mask")
@@ -34,7 +34,7 @@ def test_scheduled_sampling_goes_from_true_inputs_to_its_own_with_their_gradient
         assert_close(ours, plain)
         assert_close(*(torch.autograd.grad(x, model.decoder.bias) for x in (ours, plain)))
         loss.after_update(), loss.after_update()
-    assert_close(open_loop(model, batch)[0], plain)
+    assert_close(timed_open_loop(model, batch)[0], plain)
 
 
 def test_the_kl_is_averaged_over_the_latents_entries():
@@ -84,7 +84,10 @@ def test_early_stopping_goes_back_to_a_copy_of_the_best_weights():
             model.decoder.bias.data += 100
         errors.append(fitting.step()["model_validation_mse"])
     fitting.end()
-    assert len(errors) == 7 and open_loop(model, validation.pieces(5))[0] == errors[3] < errors[-1]
+    assert (
+        len(errors) == 7
+        and timed_open_loop(model, validation.pieces(5))[0] == errors[3] < errors[-1]
+    )
 
 
 def test_a_model_that_knows_the_gap_beats_one_that_does_not():

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
+
 from trl_explore.recipes import parts
 from trl_explore.recipes.catalog import recipe_module
 from trl_explore.recipes.launch import load_config
-
 from trl_explore.runs import Accelerator, Run
 
 R2D2 = "r2d2_curiosity"

@@ -12,11 +12,11 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+
+from tests.recipes.driving import R2D2, after_each_turn, resume, rows, run, same_weights, wait_for
 from trl_explore.recipes import r2d2_parts
 from trl_explore.recipes.bonus_parts import bonuses_in
 from trl_explore.recipes.launch import load_config
-
-from tests.recipes.driving import R2D2, after_each_turn, resume, rows, run, same_weights, wait_for
 from trl_explore.runs import Accelerator, Run, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 from PIL import Image
 from torchrl.envs import GymWrapper
-from trl_explore.recipes import load_agent
 
 from tests.recipes.driving import killed_at, resume, run, weights
 from tests.toy_envs import Recall
+from trl_explore.recipes import load_agent
 from trl_explore.runs import RunError
 from trl_explore.runs.checkpoints import Checkpoints
 

@@ -4,10 +4,10 @@ import sys
 import pytest
 import torch
 import yaml
-from trl_explore.recipes import r2d2_curiosity
-from trl_explore.recipes.catalog import RECIPES
 
 from tests.recipes.driving import R2D2, command, same_weights
+from trl_explore.recipes import r2d2_curiosity
+from trl_explore.recipes.catalog import RECIPES
 
 MINE = "# Größe\ntotal_frames: 1e6\nenv:\n  name: atari\n  id: Pong\n  max_steps: 1_000\n"
 

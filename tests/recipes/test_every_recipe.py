@@ -4,12 +4,12 @@ import json
 
 import pytest
 import torch
+
+from tests.recipes.driving import killed_at, resume, rows, run, same_weights, weights
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.catalog import RECIPES, recipe_module
 from trl_explore.recipes.configs.settings import walk
 from trl_explore.recipes.launch import load_config
-
-from tests.recipes.driving import killed_at, resume, rows, run, same_weights, weights
 
 OFTEN = ("checkpoint_every=48", "report_every=80")
 PIXELS = "env=gym env.id=tests.toy_envs:Pixels-v0"

@@ -2,9 +2,6 @@ import functools
 
 import pytest
 import torch
-from trl_explore.recipes import load_agent, ppo_bonus
-from trl_explore.recipes.configs.bonus import BONUSES
-from trl_explore.recipes.launch import load_config
 
 from tests.recipes import driving
 from tests.recipes.driving import (
@@ -16,6 +13,9 @@ from tests.recipes.driving import (
     same_weights,
     weights,
 )
+from trl_explore.recipes import load_agent, ppo_bonus
+from trl_explore.recipes.configs.bonus import BONUSES
+from trl_explore.recipes.launch import load_config
 from trl_explore.runs import Optimizer, SettingError
 
 run = functools.partial(driving.run, recipe="ppo_bonus")

@@ -8,11 +8,11 @@ import pytest
 import torch
 import yaml
 from PIL import Image
-from trl_explore.recipes.launch import load_config
-from trl_explore.recipes.r2d2_curiosity import NAME
 
 from tests.recipes.driving import compiled_run, run, weights
 from trl_explore.objectives import R2D2Loss
+from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.r2d2_curiosity import NAME
 from trl_explore.runs import SettingError
 
 SCRIPT = Path(__file__).parents[2] / "recipes" / f"{NAME}.py"

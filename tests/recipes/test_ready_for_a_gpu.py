@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
-from trl_explore.recipes.catalog import RECIPES
 
 from tests.recipes.driving import compiled_run, run, weights
+from trl_explore.recipes.catalog import RECIPES
 from trl_explore.runs import tracing
 
 DRIFT = "env=gym env.id=tests.toy_envs:Drift-v0"

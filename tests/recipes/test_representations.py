@@ -3,13 +3,13 @@ import json
 import shutil
 
 import pytest
-from trl_explore.recipes import load_agent
-from trl_explore.recipes.configs.encoder import ENCODERS
-from trl_explore.recipes.launch import load_config
 
 from tests.recipes import driving
 from tests.recipes.driving import compiled_run, killed_at, resume, rows, same_weights, weights
 from trl_explore.envs import RAM_LABELS
+from trl_explore.recipes import load_agent
+from trl_explore.recipes.configs.encoder import ENCODERS
+from trl_explore.recipes.launch import load_config
 from trl_explore.runs import SettingError
 
 run = functools.partial(driving.run, recipe="representations")

@@ -4,7 +4,6 @@ import shutil
 import pytest
 import torch
 import yaml
-from trl_explore.recipes import load_agent
 
 from tests.recipes.driving import (
     ROOT,
@@ -17,6 +16,7 @@ from tests.recipes.driving import (
     same_weights,
     weights,
 )
+from trl_explore.recipes import load_agent
 from trl_explore.runs import RunError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.folder import read_config

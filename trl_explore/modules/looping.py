@@ -200,7 +200,8 @@ class _StepByStep(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, number: int, saved: Any, *sources: Tensor) -> Any:
-        *ctx.loop, states = (number, *saved)
+        before, inputs, states = saved
+        ctx.loop = (number, before, inputs)
         ctx.shapes = [x.shape for x in sources[len(states) :]]
         return tuple(x.clone() for x in states)
 

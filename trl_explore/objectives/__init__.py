@@ -6,7 +6,7 @@ from trl_explore.objectives.curl import CURLLoss
 from trl_explore.objectives.ddpg import NStepDDPGLoss
 from trl_explore.objectives.dqn import NStepDQNLoss
 from trl_explore.objectives.dreamer_behaviour import DreamerBehaviourLoss, EnsembleLoss
-from trl_explore.objectives.dreamer_model import DreamerModelLoss, predict_open_loop
+from trl_explore.objectives.dreamer_model import DreamerModelLoss, dreamer_open_loop
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.objectives.iic import IICLoss
 from trl_explore.objectives.intrinsic import IntrinsicLoss
@@ -14,7 +14,7 @@ from trl_explore.objectives.inverse_dynamics import InverseDynamicsLoss
 from trl_explore.objectives.ppo import MultiHeadPPOLoss
 from trl_explore.objectives.r2d2 import R2D2Loss
 from trl_explore.objectives.stdim import STDIMLoss
-from trl_explore.objectives.timed_model import TimedModelLoss, open_loop
+from trl_explore.objectives.timed_model import TimedModelLoss, timed_open_loop
 from trl_explore.objectives.wmse import WMSELoss
 
 __all__ = [
@@ -36,6 +36,6 @@ __all__ = [
     "StreamGAE",
     "TimedModelLoss",
     "WMSELoss",
-    "open_loop",
-    "predict_open_loop",
+    "dreamer_open_loop",
+    "timed_open_loop",
 ]

@@ -38,7 +38,7 @@ class DreamerBehaviourLoss(ReducingLoss):
         gamma: the discount.
         lmbda: the lambda of the returns.
         entropy_coeff: the weight of the actor's entropy.
-        slow_rate: the share of the way that a slow critic moves at each update.
+        tau: the share of the way that a slow critic moves at each update.
         gradient: ``"reinforce"``, or through the ``"dynamics"``. ``"auto"`` is the paper's choice:
             the first for discrete actions, and the second for continuous ones.
         continues: whether an imagined step goes on by the continue head's ``"mode"``, as in 2023,
@@ -57,7 +57,7 @@ class DreamerBehaviourLoss(ReducingLoss):
         gamma: float = 1 - 1 / 333,
         lmbda: float = 0.95,
         entropy_coeff: float = 3e-4,
-        slow_rate: float = 0.02,
+        tau: float = 0.02,
         gradient: Literal["auto", "reinforce", "dynamics"] = "auto",
         continues: Literal["mode", "probability"] = "mode",
     ) -> None:
@@ -78,7 +78,7 @@ class DreamerBehaviourLoss(ReducingLoss):
         super().__init__("mean")
         self.behaviour, self.horizon, self.gamma, self.lmbda = behaviour, horizon, gamma, lmbda
         self.shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-        self.entropy_coeff, self.slow_rate, self.continues = entropy_coeff, slow_rate, continues
+        self.entropy_coeff, self.tau, self.continues = entropy_coeff, tau, continues
         self.reinforces = gradient == "reinforce" or (gradient == "auto" and world.is_discrete)
         self.imagine_every = imagine_every
         self.fixed: Any
@@ -89,7 +89,7 @@ class DreamerBehaviourLoss(ReducingLoss):
     def after_update(self) -> None:
         for critic in self.behaviour.critics.values():
             slow, online = list(critic.slow.parameters()), list(critic.online.parameters())
-            torch._foreach_lerp_(slow, online, self.slow_rate)
+            torch._foreach_lerp_(slow, online, self.tau)
 
     def imagine(self, first: Tensor) -> tuple[Tensor, Tensor]:
         """Return ``[N, horizon + 1]`` states, from ``first`` on, and the actions between them."""

@@ -160,7 +160,7 @@ def _mean(term: Tensor, valid: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def predict_open_loop(
+def dreamer_open_loop(
     world: DreamerWorldModel, batch: TensorDictBase, context: int = 5
 ) -> dict[str, tuple[Tensor, Tensor]]:
     """Observe ``context`` steps of each window, and predict the rest from the actions alone.

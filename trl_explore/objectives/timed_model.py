@@ -95,7 +95,7 @@ class TimedModelLoss(ReducingLoss):
 
 
 @torch.no_grad()
-def open_loop(model: TimedModel, batch: TensorDictBase) -> tuple[Tensor, Tensor]:
+def timed_open_loop(model: TimedModel, batch: TensorDictBase) -> tuple[Tensor, Tensor]:
     """Predict ``[B, T]`` sequences from their first observations, actions and gaps alone.
 
     The first latent comes from the prior. Returns the mean squared error over the valid steps, in

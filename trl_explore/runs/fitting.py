@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from torchrl.data import Unbounded
 
 from trl_explore.data import Trajectories
-from trl_explore.objectives import TimedModelLoss, open_loop
+from trl_explore.objectives import TimedModelLoss, timed_open_loop
 from trl_explore.runs.compiling import Accelerator
 from trl_explore.runs.optimizer import Optimizer
 from trl_explore.runs.pacing import ramp
@@ -93,7 +93,9 @@ class Fitting:
         rows = torch.randint(len(self._train), (self.batch_size,), device=self._train.device)
         results, self.done = self._update(self._train[rows]), self.done + 1
         if self.done % self.validate_every == 0 or self.done == self.updates:
-            results["model_validation_mse"] = error = open_loop(self.model, self._validation)[0]
+            results["model_validation_mse"] = error = timed_open_loop(self.model, self._validation)[
+                0
+            ]
             self.stale += 1
             if error < self.best_error:
                 self.best_error, self.stale = error.item(), 0
@@ -114,7 +116,7 @@ class Fitting:
                     f"The loss became {losses['loss_state']} at update {self.done}."
                 )
         self.end()
-        return open_loop(self.model, self._validation)[0].item()
+        return timed_open_loop(self.model, self._validation)[0].item()
 
     def state_dict(self) -> dict[str, Any]:
         progress = {name: getattr(self, name) for name in _PROGRESS}

@@ -49,7 +49,8 @@ def keep_freed_memory() -> None:
 def family_of(pid: int) -> list[psutil.Process]:
     """Return a process and all that descend from it, or nothing if it has ended."""
     try:
-        return [process := psutil.Process(pid), *process.children(recursive=True)]
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
     except psutil.Error:
         return []
 

@@ -7,7 +7,7 @@ eval: {episodes: 128, epsilon: 0.001}
 actor: {steps_per_turn: 1}
 network: {input_size: 512, hidden_size: 512, head_size: 512, standardize: false}
 replay: {capacity: 1e6, warmup_frames: 4e5, burn_in: 40, unroll: 80, batch_size: 16}
-learner: {frames_per_update: 128, gamma: 0.99, n_step: 5, tau: 0.005, lr: 1e-4, adam_eps: 1e-3}
+learner: {frames_per_update: 128, gamma: 0.99, n_step: 5, tau: 0.005, lr: 1e-4, optimizer_eps: 1e-3}
 bonus:
   clip: 10
   momentum: 0.999

@@ -12,7 +12,7 @@ learner:
   start_state: zero
   tau: 0.05
   lr: 5e-4
-  adam_eps: 1e-3
+  optimizer_eps: 1e-3
 bonus:
   momentum: 0.99
   lr: 5e-4

@@ -3,5 +3,5 @@ defaults:
   - /curious_dreamer/env/gym@_here_
   - _self_
 eval: {episodes: 256}
-learner: {observation_weight: 1, length: 16, train_ratio: 16}
-replay: {count_weight: 1e4, unseen: 1e5}
+learner: {observation_weight: 1, train_ratio: 16}
+replay: {count_weight: 1e4, unseen: 1e5, length: 16}

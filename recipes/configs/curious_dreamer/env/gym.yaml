@@ -4,19 +4,17 @@ report_every: 2000
 checkpoint_every: 2e4
 env: {num_envs: 8}
 # The count weighs less than published, so that rare endings, whose loss is high, are drawn again.
-replay: {capacity: 1e6, warmup_frames: 1024, count_weight: 30, unseen: 100}
+replay: {capacity: 1e6, warmup_frames: 1024, count_weight: 30, unseen: 100, batch_size: 16, length: 32}
+model: {standardize: true}
+actor: {steps_per_turn: 4}
 learner:
-  batch_size: 16
-  length: 32
   train_ratio: 32
-  steps_per_turn: 4
   model_lr: 2e-3
   actor_lr: 3e-4
   critic_lr: 1e-3
   final_lr_factor: 0.1
   gamma: 0.99
-  slow_rate: 0.1
+  tau: 0.1
   observation_weight: 10
-  standardize: true
   continues: probability
 explore: {lr: 1e-3}

@@ -3,4 +3,5 @@ defaults:
   - /curious_dreamer/env/gym@_here_
   - _self_
 env: {max_steps: 100}
-learner: {standardize: false, observation_weight: 10}
+model: {standardize: false}
+learner: {observation_weight: 10}

@@ -3,12 +3,11 @@ total_frames: 1e6
 report_every: 1e4
 checkpoint_every: 1e5
 env: {num_envs: 1}
-replay: {capacity: 1e6, warmup_frames: 1088, count_weight: 1e4, unseen: 1e5}
+replay: {capacity: 1e6, warmup_frames: 1088, count_weight: 1e4, unseen: 1e5, batch_size: 16, length: 64}
+model: {standardize: false}
+actor: {steps_per_turn: 1}
 learner:
-  batch_size: 16
-  length: 64
   train_ratio: "${by:${env.name},{atari:64,crafter:512,dmc:512},32}"
-  steps_per_turn: 1
   model_lr: 1e-4
   actor_lr: 3e-5
   critic_lr: 3e-5
@@ -16,10 +15,9 @@ learner:
   horizon: 15
   imagine_every: 1
   gamma: 0.996997
-  slow_rate: 0.02
+  tau: 0.02
   entropy_coeff: 3e-4
   gradient: auto
-  standardize: false
   continues: mode
   observation_weight: 1
 explore: {lr: 1e-4}

@@ -3,7 +3,7 @@ defaults:
   - _self_
 total_frames: 6e4
 env: {num_envs: 50}
-model: {normalize: true}
+model: {standardize: true}
 # It is chaotic, so no model can follow it for long.
 fit: {length: 10}
 policy: {reward_scale: 0.1}

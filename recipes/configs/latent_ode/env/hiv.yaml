@@ -4,6 +4,6 @@ defaults:
 # 1,200 episodes of 50 decisions. A step of this simulator costs about the same for any number of envs.
 total_frames: 6e4
 env: {num_envs: "${by:${model.name},{none:100},1200}", max_steps: 50}
-data: {steps_per_turn: 5}
+actor: {steps_per_turn: 5}
 eval: {max_steps: "${env.max_steps}"}
 policy: {gamma: 0.995, reward_scale: 1e-5}

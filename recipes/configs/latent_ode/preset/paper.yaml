@@ -1,5 +1,5 @@
 # The published HIV run of Du et al. 2020. The other small tasks' settings were not published with it.
-model: {solver: adaptive, tolerance: 1e-3, latent_size: 10, field_size: 20, encoder_size: null, normalize: false}
+model: {solver: adaptive, tolerance: 1e-3, latent_size: 10, field_size: 20, encoder_size: null, standardize: false}
 fit:
   updates: 12000
   length: 50

@@ -4,7 +4,7 @@ report_every: 2500
 checkpoint_every: 1e4
 env: {num_envs: 10, max_steps: 1000}
 eval: {episodes: 10, max_steps: 1000}
-model: {solver: fixed, steps: 8, latent_size: 40, field_size: 40, encoder_size: 16, predict: change, normalize: true}
+model: {solver: fixed, steps: 8, latent_size: 40, field_size: 40, encoder_size: 16, predict: change, standardize: true}
 fit:
   updates: 1000
   length: 10

@@ -5,8 +5,8 @@ checkpoint_every: 5e5
 env: {num_envs: 128}
 eval: {episodes: 256}
 network: {input_size: 64, hidden_size: 64}
+actor: {steps_per_turn: 32}
 learner:
-  rollout_steps: 32
   epochs: 3
   entropy_coeff: "${by:${bonus.name},{count:0.02},0.03}"
 bonus:

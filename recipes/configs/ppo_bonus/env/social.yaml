@@ -4,7 +4,8 @@ checkpoint_every: 5e5
 env: {num_envs: 256}
 eval: {episodes: 512}
 network: {input_size: 64, hidden_size: 64}
-learner: {rollout_steps: 40, chunk_steps: 20, entropy_coeff: 0.05}
+actor: {steps_per_turn: 40}
+learner: {chunk_steps: 20, entropy_coeff: 0.05}
 bonus:
   # From 0.1 up, the agent learns to farm its influence and leaves the task undone.
   scale: "${by:${bonus.name},{count:0.5,influence:0.03},0.002}"

@@ -3,13 +3,13 @@ total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6
 env: {num_envs: 64}
+actor: {steps_per_turn: 40}
 learner:
-  rollout_steps: 40
   chunk_steps: 5
   minibatches: 4
   epochs: 4
   gamma: 0.99
-  gae_lambda: 0.99
+  lmbda: 0.99
   value_heads: 1
   clip_epsilon: 0.2
   clip_value: 0.2

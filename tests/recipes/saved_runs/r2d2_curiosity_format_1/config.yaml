@@ -65,7 +65,7 @@ learner:
   tau: 0.05
   lr: 0.001
   final_lr_factor: 0.5
-  adam_eps: 1.0e-05
+  optimizer_eps: 1.0e-05
   max_grad_norm: 40.0
 bonus:
   name: lwm
