@@ -1,5 +1,6 @@
 """The tables of `docs/speed.md`."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -202,3 +203,18 @@ def actors_served(device: str = "cpu") -> str:
     ):
         rows.append([f"estimated actors for {label}", f"**{actor / (cost + sending):.1f}**"])
     return markdown(["for one turn of 64 frames", ""], rows)
+
+
+def long_run(device: str = "cpu") -> str:
+    readings = records.load(f"speed_{device}/long_run")["readings"]
+    costs = [
+        1e6 * (now["cpu"] - then["cpu"]) / (now["frames"] - then["frames"])
+        for then, now in itertools.pairwise(readings)
+    ]
+    return markdown(
+        ["up to frame", *(f"{x['frames'] / 1e6:.2f}M" for x in readings[1:])],
+        [
+            ["CPU µs a frame", *(f"{x:.0f}" for x in costs)],
+            ["resident MB", *(f"{x['mb']:.0f}" for x in readings[1:])],
+        ],
+    )

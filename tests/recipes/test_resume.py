@@ -166,7 +166,8 @@ def test_a_run_of_each_format_still_loads_and_resumes(saved, tmp_path):
     recipe, before = read_config(folder)[0], rows(folder)
     loaded = load_agent(folder).networks.state_dict()
     assert all(value.equal(loaded[name]) for name, value in weights(folder).items())
-    assert resume(folder, "total_frames=512", recipe=recipe)["frames"] == 512
+    frames = json.loads((folder / "summary.json").read_text())["frames"] + 96
+    assert resume(folder, f"total_frames={frames}", recipe=recipe)["frames"] == frames
     assert rows(folder)[: len(before)] == before
 
 
