@@ -1,5 +1,7 @@
 import pytest
 import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 
 from trl_explore.runs.tracing import compile_flat
 
@@ -24,3 +26,15 @@ def test_a_branch_on_a_tensors_value_is_an_error_and_not_fixed_silently():
     for step in (lambda x: [x + 1 if x.sum() > 0 else x], lambda x: [x + 1 if held > 0 else x]):
         with pytest.raises(Exception, match=r"data-dependent|DataDependent"):
             compile_flat(step, [torch.ones(3)], "aot_eager")
+
+
+def test_the_back_end_gets_numbers_for_sizes_and_no_symbols():
+    sizes = []
+
+    def note_sizes(graph, examples):
+        sizes.extend(size for x in examples for size in x.shape)
+        return make_boxed_func(graph)
+
+    weight = torch.ones(5, 7)
+    compile_flat(lambda x: [x @ weight], [torch.ones(3, 5)], aot_autograd(fw_compiler=note_sizes))
+    assert [type(size) for size in sizes] == [int] * 4
