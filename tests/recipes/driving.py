@@ -91,8 +91,11 @@ def killed_at(frames):
         yield
 
 
-def compiled_run(folder, *overrides, backend="aot_eager", **options):
-    """Return a compiled run's summary, and the number of graphs that it took."""
+def compiled_run(folder, *overrides, backend="eager", **options):
+    """Return a compiled run's summary, and the number of graphs that it took.
+
+    By default the graphs run as recorded. The parts' own tests put them through `aot_eager`.
+    """
     made = []
 
     def accelerator(*arguments, **settings):

@@ -76,6 +76,7 @@ def test_r2d2_outlives_a_killed_actor_at_the_local_pace(tmp_path, reference, col
     assert max(float(x["episode_length"] or 0) for x in ours) == 30
 
 
+@pytest.mark.slow
 def test_ppo_stops_with_a_checkpoint_when_restarts_are_used_up_and_resumes(tmp_path, capsys):
     settings = ("collector=process", "collector.max_restarts=0", "checkpoint_every=1e6")
     with (
@@ -96,6 +97,7 @@ def test_ppo_stops_with_a_checkpoint_when_restarts_are_used_up_and_resumes(tmp_p
         pytest.param("env=atari bonus.plus={noveld:1} encoder=curl", marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_actors_score_with_the_learners_weights_statistics_and_ladder(tmp_path, monkeypatch, task):
     settings = [*task.split(), "collector=process", "collector.queue=0", "actor.ladder_base=1e-9"]
     cfg, collected, errors = load_config(R2D2, ["preset=smoke", *settings]), Run.collected, []
@@ -154,6 +156,7 @@ def test_a_frozen_actor_is_replaced(tmp_path, collector, capsys):
         *(pytest.param(x, signal.SIGKILL, marks=slow) for x in ("process", "ray")),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_leaves_no_process_behind(tmp_path, collector, sent):
     words = [Path(sys.executable).with_name("trl-explore"), R2D2, "preset=smoke", f"out={tmp_path}"]
     words += [f"collector={collector}", "total_frames=1e6", "device=cpu"]

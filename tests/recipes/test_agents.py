@@ -49,6 +49,7 @@ def test_an_unfinished_run_gives_its_newest_networks_without_the_replay_files(fi
     assert loaded[name].equal(newest[name]) and not loaded[name].equal(earlier[name])
 
 
+@pytest.mark.slow
 def test_a_loaded_agent_has_its_skill_in_a_stock_torchrl_env(tmp_path, cli):
     task = "env=gym env.id=tests.toy_envs:Recall-v0 env.num_envs=16 eval.epsilon=0"
     budget = "total_frames=6000 replay.capacity=3000 replay.warmup_frames=500 learner.lr=1e-2"

@@ -146,6 +146,7 @@ def test_the_real_command_shows_no_traceback(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["my runs/première, 実験 (it's a=1)", "007"])
+@pytest.mark.slow_after(1)
 def test_paths_may_hold_anything(cli, tmp_path, name):
     assert cli(R2D2, "preset=smoke", f"out={name}")[0] == 0
     assert cli(R2D2, f"resume={name}", "total_frames=480")[0] == 0

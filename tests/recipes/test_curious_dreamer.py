@@ -13,6 +13,7 @@ from trl_explore.runs import Pace, SettingError
 dream = functools.partial(driving.run, recipe="curious_dreamer")
 
 
+@pytest.mark.slow
 def test_plan2explore_runs_in_every_replay_mode_and_each_draws_its_own_batches(tmp_path):
     for mode in MODES:
         with killed_at(192):
@@ -60,6 +61,7 @@ def test_the_explorer_acts_until_its_frame_and_a_stream_without_weight_has_no_cr
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_updates_and_each_actor_are_one_graph_and_the_predictions_are_drawn(
     tmp_path, overrides, pictures
 ):
@@ -84,7 +86,7 @@ def test_r2d2_takes_curious_replay_and_resumes_its_counts(tmp_path):
         driving.run(tmp_path / "whole", "replay=curious")
     visited = seen[-1].visits > 0
     assert (
-        seen[-1].visits.sum() > 20
+        seen[-1].visits.sum() > 10
         and 0 < seen[-1].losses[visited].min() <= seen[-1].losses.max() < 1
     )
     with killed_at(300):

@@ -19,6 +19,7 @@ dqn, curl, multitask = (
 STEADY = "tests.toy_envs:Steady-v0"
 
 
+@pytest.mark.slow
 def test_each_option_changes_what_is_learned(tmp_path):
     options = [
         *(f"learner.optimizer={name}" for name in OPTIMIZERS),
@@ -43,6 +44,7 @@ def test_each_option_changes_what_is_learned(tmp_path):
 @pytest.mark.parametrize(
     "option", ["learner.optimizer=rmsprop_centered", "bonus=ride", "bonus=lwm"]
 )
+@pytest.mark.slow_after(1)
 def test_optimisers_and_bonuses_resume_exactly(tmp_path, option):
     dqn(tmp_path / "whole", "env=catch", option)
     with killed_at(300):
@@ -51,6 +53,7 @@ def test_optimisers_and_bonuses_resume_exactly(tmp_path, option):
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
 
 
+@pytest.mark.slow
 def test_every_bonus_changes_the_values_unless_its_scale_is_zero(tmp_path):
     def values(name, *options):
         with killed_at(384):
@@ -79,6 +82,7 @@ def test_exploration_and_the_importance_exponent_follow_their_schedules(tmp_path
     assert seen == pytest.approx([1, 1, 1, 0.25, 0.55, 0.4, 0.1, 0.375, 0.1, 0.1, 0.1, 1])
 
 
+@pytest.mark.slow
 def test_each_task_reaches_its_own_fixed_point_through_time_limits(tmp_path):
     tasks = [f"env.id=[{STEADY},Steady-v0]", "env.max_steps=5", "learner.gamma=[0.9,0.5]"]
     pace = ["total_frames=1600", "learner.frames_per_update=1", "learner.final_lr_factor=0"]
@@ -182,6 +186,7 @@ def test_the_papers_preset_is_on_atari_unless_told_otherwise():
         ("multitask_dqn", "replay.alpha=0", 1),
     ],
 )
+@pytest.mark.slow
 def test_each_update_is_one_graph_that_never_recompiles(tmp_path, recipe, overrides, graphs):
     summary, count = driving.compiled_run(tmp_path, *overrides.split(), recipe=recipe)
     assert count == graphs + 1 and summary["updates"] > 10
@@ -195,6 +200,7 @@ def test_each_update_is_one_graph_that_never_recompiles(tmp_path, recipe, overri
         ("multitask_dqn", "env=atari env.id=[Pong,Freeway] score.every=1e4"),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_a_simulator_that_cannot_be_saved_restarts_its_episodes(
     tmp_path, recipe, overrides, capsys
 ):

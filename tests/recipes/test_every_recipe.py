@@ -22,7 +22,11 @@ ENVS["curious_dreamer"] = ["env=changing env.change_at=96 behaviour=plan2explore
 
 @pytest.mark.parametrize(
     ("recipe", "env"),
-    [(x, env) for x in RECIPES for env in ENVS.get(x, ["env=labyrinth", "env=gym", PIXELS])],
+    [
+        pytest.param(x, env, marks=[pytest.mark.slow] * bool(place))
+        for x in RECIPES
+        for place, env in enumerate(ENVS.get(x, ["env=labyrinth", "env=gym", PIXELS]))
+    ],
 )
 def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, recipe, env, capsys):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
@@ -42,6 +46,7 @@ def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, recipe, env, 
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.slow_after(2)
 def test_its_agent_loads_is_scored_starts_another_run_and_is_reported(tmp_path, recipe, cli):
     first, second = tmp_path / "first", tmp_path / "second"
     run(first, recipe=recipe)
@@ -62,6 +67,7 @@ def test_its_agent_loads_is_scored_starts_another_run_and_is_reported(tmp_path, 
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.slow_after(1)
 def test_help_explains_every_key(recipe, cli, tmp_path):
     for env in recipe_module(recipe).Config.GROUPS["env"]:
         status, said = cli(recipe, "--help", f"env={env}")

@@ -16,6 +16,7 @@ DRIFT = ("env=gym", "env.id=tests.toy_envs:Drift-v0")
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow_after(1)
 def test_each_model_is_fitted_and_learned_in_as_one_graph_each(tmp_path, model):
     options = ["env=windy", f"model={model}", f"policy.use_latent={model != 'none'}"]
     summary, graphs = driving.compiled_run(tmp_path, *options, recipe="latent_ode")
@@ -48,6 +49,7 @@ def test_a_run_stopped_at_any_step_of_a_stage_ends_bit_identical(tmp_path, monke
     assert rows(tmp_path / "whole") == rows(tmp_path / "broken")
 
 
+@pytest.mark.slow
 def test_more_frames_mean_another_fit_and_saved_episodes_feed_another_run(tmp_path):
     first = ode(tmp_path / "a", "env=windy")
     longer = driving.resume(tmp_path / "a", "total_frames=288", recipe="latent_ode")
@@ -103,6 +105,7 @@ def test_a_saved_agent_can_choose_its_own_gaps(tmp_path, chooser):
         ("hybrid", {"model", "actor", "critic"}),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_each_mode_trains_its_own_networks(tmp_path, mode, networks):
     _, graphs = driving.compiled_run(tmp_path, *DRIFT, f"mode={mode}", recipe="latent_ode_mpc")
     assert {name.split(".")[0] for name in weights(tmp_path)} == networks

@@ -20,6 +20,7 @@ def test_tensorboard_shows_each_row_once_across_a_resume(tmp_path, reference):
     assert same_weights(tmp_path, reference)
 
 
+@pytest.mark.slow
 def test_wandb_logs_offline_and_keeps_its_id_across_a_resume(tmp_path, reference, monkeypatch):
     settings = {"MODE": "offline", "ERROR_REPORTING": "false"}
     settings |= {f"{kind}_DIR": str(tmp_path / "home") for kind in ("CONFIG", "CACHE", "DATA")}

@@ -24,6 +24,7 @@ QUIETLY = ("report_every=1e6", "checkpoint_every=1e6")
 
 @pytest.mark.parametrize("recipe", ["ppo_bonus", "r2d2_curiosity"])
 @pytest.mark.parametrize("env", ["gym", "minigrid", pytest.param("atari", marks=pytest.mark.slow)])
+@pytest.mark.slow_after(2)
 def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixels(
     tmp_path, recipe, env
 ):
@@ -56,6 +57,7 @@ def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixel
         ),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_episodic_memory_survives_a_resume(tmp_path, recipe, overrides, capsys):
     driving.run(tmp_path / "whole", *overrides.split(), recipe=recipe)
     assert capsys.readouterr().err.count("networks anew") == 1
@@ -76,6 +78,7 @@ def test_episodic_memory_survives_a_resume(tmp_path, recipe, overrides, capsys):
         "env=atari env.id=Pong bonus=rnd bonus.normalizer=return bonus.plus={lwm:1} bf16=true",
     ],
 )
+@pytest.mark.slow_after(1)
 def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
     summary, graphs = compiled_run(tmp_path, *overrides.split(), recipe="ppo_bonus")
     assert (summary["updates"], graphs) == (48, 2)
@@ -120,6 +123,7 @@ def test_the_learning_rate_falls_with_frames_and_not_with_updates(tmp_path, monk
     assert factors == [1, 0.875, 0.75, 0.625, 0.5, 0.5]
 
 
+@pytest.mark.slow
 def test_a_time_limit_is_not_an_end_for_the_value(tmp_path):
     task = (
         "env=gym env.id=tests.toy_envs:Steady-v0 env.max_steps=5 bonus=none network.recurrent=false"

@@ -20,6 +20,7 @@ SCRIPT = Path(__file__).parents[2] / "recipes" / f"{NAME}.py"
 
 def test_the_script_leaves_every_file(tmp_path):
     command = [sys.executable, SCRIPT, "preset=smoke", "total_frames=4.8e2"]
+    command.append("eval.epsilon=0.5")  # An agent that stands still would leave a still picture.
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "over 4 fresh episodes" in result.stdout and "\r" not in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
@@ -67,6 +68,7 @@ def test_the_script_leaves_every_file(tmp_path):
         "env=gym env.id=tests.toy_envs:Recall-v0",
     ],
 )
+@pytest.mark.slow_after(2)
 def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
     summary, graphs = compiled_run(tmp_path, *overrides.split())
     trains_encoder = "loss_wmse" in (tmp_path / "metrics.csv").read_text()
@@ -78,6 +80,7 @@ def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
 
 
 @pytest.mark.parametrize("env", ["labyrinth", "atari", "gym"])
+@pytest.mark.slow_after(1)
 def test_one_seed_gives_one_result_wherever_replay_lives_and_however_often_it_reports(
     tmp_path, env
 ):

@@ -46,7 +46,7 @@ def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
 
     monkeypatch.setattr(tracing, "record", with_another_default_device)
     settings = [*overrides.split(), "threads=1"]
-    compiled_run(tmp_path / "graphs", *settings, recipe=recipe, backend="eager")
+    compiled_run(tmp_path / "graphs", *settings, recipe=recipe)
     assert graphs
     for node in (node for graph in graphs for node in graph.graph.nodes):
         assert not any(f"aten.{name}" in str(node.target) for name in READS_BACK)
@@ -61,6 +61,7 @@ def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
 
 
 @pytest.mark.parametrize("recipe", ["r2d2_curiosity", "dqn", "curious_dreamer"])
+@pytest.mark.slow_after(1)
 def test_prefetched_batches_pay_for_the_same_updates_and_are_saved_around(tmp_path, recipe):
     plain = run(tmp_path / "plain", recipe=recipe)
     ahead = run(tmp_path / "ahead", "replay.on_cpu=true", "replay.prefetch=2", recipe=recipe)

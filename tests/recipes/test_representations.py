@@ -29,6 +29,7 @@ def pretrained(tmp_path_factory):
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.slow_after(1)
 def test_each_encoder_is_one_graph_resumes_exactly_and_loads(tmp_path, monkeypatch, encoder):
     options = (*PIXELS, f"encoder={encoder}")
     run(tmp_path / "whole", *options)
@@ -50,6 +51,7 @@ def test_each_encoder_is_one_graph_resumes_exactly_and_loads(tmp_path, monkeypat
 @pytest.mark.parametrize(
     "game", ["Pong env.full_size=true", "Boxing env.frame_stack=2", *list(RAM_LABELS)[2:]]
 )
+@pytest.mark.slow_after(1)
 def test_the_five_games_are_probed(tmp_path, game):
     briefly = ("env.num_envs=1", "eval.episodes=1", "total_frames=128", "probe.drop_repeats=false")
     run(tmp_path, *f"env.id={game}".split(), "encoder=random", *briefly)
@@ -59,6 +61,7 @@ def test_the_five_games_are_probed(tmp_path, game):
     assert summary["probe_f1"] == pytest.approx(sum(scores) / len(scores))
 
 
+@pytest.mark.slow
 def test_another_game_has_no_probe_until_it_is_given_labels(tmp_path):
     assert "probe_f1" not in run(tmp_path, "env.id=Seaquest", "env.num_envs=2")
     labels = ("probe.labels={sub:{at:[70,97]}}", "probe.min_entropy=0", "probe.drop_repeats=false")
@@ -66,6 +69,7 @@ def test_another_game_has_no_probe_until_it_is_given_labels(tmp_path):
     assert list(summary["probe_variables"]["sub"]) == ["at_0", "at_1"]
 
 
+@pytest.mark.slow
 def test_a_users_labels_line_up_with_their_frames_and_lead_the_report(tmp_path, cli):
     budget = ("probe.frames=4000", "probe.max_epochs=20", "probe.drop_repeats=false")
     assert run(tmp_path / "run", *DIAL, *budget)["standardized_probe_f1_dial"] > 0.95
@@ -99,6 +103,7 @@ def test_a_mistake_is_refused_by_name_before_anything_is_written(tmp_path, overr
 
 @pytest.mark.parametrize("encoder", ENCODERS)
 @pytest.mark.parametrize("env", [PIXELS, ("env=labyrinth",)], ids=["pixels", "vectors"])
+@pytest.mark.slow_after(1)
 def test_the_world_model_runs_on_each_encoder(tmp_path, encoder, env):
     anew = ["bonus.reinit_at=300"] if encoder == "curl" else []
     with killed_at(1):
@@ -110,6 +115,7 @@ def test_the_world_model_runs_on_each_encoder(tmp_path, encoder, env):
 
 
 @pytest.mark.parametrize("frozen", [True, False])
+@pytest.mark.slow_after(1)
 def test_r2d2_begins_from_a_pretrained_encoder_and_then_needs_it_no_more(
     tmp_path, pretrained, frozen
 ):
@@ -125,6 +131,7 @@ def test_r2d2_begins_from_a_pretrained_encoder_and_then_needs_it_no_more(
     assert load_agent(folder).networks["bonus"].encoder.out_features == 6
 
 
+@pytest.mark.slow
 def test_a_loaded_encoder_wins_over_init_from_and_is_never_passed_over(tmp_path, pretrained):
     other, folder = tmp_path / "other", tmp_path / "run"
     driving.run(other, *PIXELS, "encoder.size=6")

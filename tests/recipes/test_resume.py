@@ -65,6 +65,7 @@ def test_without_replay_it_refills_and_makes_no_catch_up_updates(tmp_path, capsy
 @pytest.mark.parametrize(
     "env", ["env=atari env.frame_stack=2", "env=gym env.id=tests.toy_envs:Forgetful-v0"]
 )
+@pytest.mark.slow
 def test_a_simulator_that_cannot_be_saved_restarts_its_episodes_and_says_so(tmp_path, env, capsys):
     with killed_at(208):
         run(tmp_path, *env.split(), "report_every=16")

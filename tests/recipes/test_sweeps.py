@@ -52,6 +52,7 @@ def test_a_sweep_whose_runs_were_all_refused_leaves_its_folder_usable(cli):
     ("send", "sent"),
     [(os.killpg, signal.SIGINT), pytest.param(os.kill, signal.SIGTERM, marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_runs_go_side_by_side_and_a_signal_saves_them_and_starts_no_more(tmp_path, send, sent):
     endless = ("total_frames=1e7", "checkpoint_every=1e7", "hydra.launcher.n_jobs=2")
     with started("seed=0,1,2,3", *endless, f"out={tmp_path}") as main:
@@ -62,6 +63,7 @@ def test_runs_go_side_by_side_and_a_signal_saves_them_and_starts_no_more(tmp_pat
     assert [bool(Checkpoints(tmp_path / job).paths()) for job in "0123"] == [1, 1, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_preempted_job_saves_is_requeued_and_ends_as_if_nothing_had_happened(tmp_path):
     sweep, longer = tmp_path / "sweep", ("total_frames=3000", "checkpoint_every=1e6", "threads=1")
     with started("hydra/launcher=submitit_local", "seed=1", *longer, f"out={sweep}") as main:

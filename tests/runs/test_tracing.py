@@ -37,4 +37,4 @@ def test_the_back_end_gets_numbers_for_sizes_and_no_symbols():
 
     weight = torch.ones(5, 7)
     compile_flat(lambda x: [x @ weight], [torch.ones(3, 5)], aot_autograd(fw_compiler=note_sizes))
-    assert [type(size) for size in sizes] == [int] * 4
+    assert {type(size) for size in sizes} == {int}

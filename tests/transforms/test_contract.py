@@ -364,6 +364,7 @@ def test_a_state_dict_restores_it(kind):
     assert torch.equal(rescored(restored, rollout)[BONUS], rescored(bonus, rollout)[BONUS])
 
 
+@pytest.mark.slow_after(4)
 def test_scoring_and_training_compile_as_one_graph(kind):
     env, bonus = attach(kind, update_stats=True)
     rollouts = [play(env, 8).contiguous() for _ in range(2)]
@@ -409,6 +410,7 @@ def test_following_rollouts_gives_what_the_env_did_and_survives_a_state_dict(kin
         scorer.follow(rollout[:2])
 
 
+@pytest.mark.slow_after(4)
 def test_an_env_step_compiles_as_one_graph(kind):
     rollouts = []
     for compiled in (False, True):

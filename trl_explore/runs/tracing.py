@@ -57,11 +57,13 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
     used = _drop_unused_arguments(graph)
     held = _lift_constants(graph)
     # Inductor's caches are keyed through a tracing context, and without one are passed over.
-    # Its sizes would be symbols by default, which are slower both to compile and to run.
-    context = TracingContext(FakeTensorMode(shape_env=ShapeEnv(assume_static_by_default=True)))
+    context = TracingContext(mode := FakeTensorMode(shape_env=ShapeEnv()))
+    # Real tensors would get symbols for sizes, which are slower both to compile and to run.
+    inputs = [*(examples[i] for i in used), *held]
+    inputs = [mode.from_tensor(x, static_shapes=True) for x in inputs]
     # Checking each intermediate tensor's size would take a sixth of a small step.
     with torch.no_grad(), tracing(context), config.patch(size_asserts=False), bundled_kernels():
-        compiled = lookup_backend(backend)(graph, [*(examples[i] for i in used), *held])
+        compiled = lookup_backend(backend)(graph, inputs)
 
     def call(*tensors: Tensor) -> Sequence[Tensor]:
         with torch.no_grad():
