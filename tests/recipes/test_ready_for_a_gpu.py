@@ -20,7 +20,8 @@ SETTINGS = {
     "multitask_dqn": [""],
     "latent_ode": ["env=windy", "env=windy model=none"],
     "latent_ode_mpc": [DRIFT],
-    "curious_dreamer": ["", f"{DRIFT} behaviour=plan2explore replay=td"],
+    # The outer two-hot bins magnify rounding, and Adam makes that a whole step of the actor.
+    "curious_dreamer": ["", f"{DRIFT} behaviour=plan2explore replay=td learner.actor_lr=1e-5"],
 }
 READS_BACK = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "equal")
 
