@@ -112,6 +112,11 @@ class RayEngine(Engine):
         )
 
     def kill(self, collector: Any) -> None:
+        import ray
+
+        # A start waits for its actor, and for ever where the cluster has no CPU for it.
+        for actor in list(getattr(collector, "_remote_collectors", ())):
+            ray.kill(actor)
         if hasattr(collector, "_weight_sync_initialized"):  # Its start has got far enough.
             collector.shutdown()
 
