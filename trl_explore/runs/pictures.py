@@ -90,7 +90,10 @@ def save_gif(path: Path, pictures: list[np.ndarray]) -> None:
     """Save an episode. A short one plays slowly, and each pauses on its last picture."""
     from PIL import Image
 
-    first, *others = map(Image.fromarray, pictures)
+    # Pillow's own choice, the median cut, takes several times as long.
+    first, *others = (
+        Image.fromarray(x).quantize(method=Image.Quantize.FASTOCTREE) for x in pictures
+    )
     milliseconds = 200 if len(pictures) < 100 else 50
     durations = [milliseconds] * len(others) + [1000]
     with replacing(path) as file:
