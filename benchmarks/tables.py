@@ -15,7 +15,6 @@ DOCS = records.ROOT / "docs"
 PAGES = {
     DOCS / "results.md": vars(learning_tables) | vars(agent_tables),
     DOCS / "speed.md": vars(speed_tables),
-    DOCS / "scaling.md": vars(speed_tables),
 }
 
 
