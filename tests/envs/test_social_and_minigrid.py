@@ -49,6 +49,7 @@ def test_the_peer_answers_once_and_only_from_beside_the_agent():
     assert (rollout["next", "utterance"] > 0).equal(near & (near.cumsum(1) == 1))
 
 
+@pytest.mark.slow
 def test_random_play_succeeds_under_once_in_a_hundred():
     env = SocialRoom(5000)
     assert 0 < evaluate(env, env.rand_action, 10_000).returns.mean() < 0.01

@@ -251,6 +251,7 @@ def test_open_loop_predictions_take_actions_in_line_with_training_and_no_later_o
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_compiled_updates_agree_with_eager_on_fixed_noise(backend):
     weights = []
     for compiles in (False, True):

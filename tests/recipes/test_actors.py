@@ -51,7 +51,8 @@ def addresses(processes):
     return {str(getattr(ip, "ipv4_mapped", None) or ip) for ip in found}
 
 
-@pytest.mark.parametrize("collector", ["ray", pytest.param("process", marks=slow)])
+@pytest.mark.parametrize("collector", ["ray", "process"])
+@slow
 def test_r2d2_outlives_a_killed_actor_at_the_local_pace(tmp_path, reference, collector, capsys):
     seen = []
 

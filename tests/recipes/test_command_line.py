@@ -71,6 +71,7 @@ def test_a_file_can_hold_a_sweep(composed):
     assert (last.learner.lr, last.out) == (0.2, "study/1")
 
 
+@pytest.mark.slow_after(1)
 def test_a_runs_own_config_repeats_it(reference, cli, tmp_path):
     assert cli(R2D2, "--config-dir", reference, "--config-name", "config", "out=again")[0] == 0
     assert same_weights(reference, tmp_path / "again")

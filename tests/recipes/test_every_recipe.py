@@ -28,6 +28,7 @@ ENVS["curious_dreamer"] = ["env=changing env.change_at=96 behaviour=plan2explore
         for place, env in enumerate(ENVS.get(x, ["env=labyrinth", "env=gym", PIXELS]))
     ],
 )
+@pytest.mark.slow_after(4)
 def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, recipe, env, capsys):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     expected = run(whole, *env.split(), "report_every=80", recipe=recipe)

@@ -26,6 +26,7 @@ def test_each_model_is_fitted_and_learned_in_as_one_graph_each(tmp_path, model):
     assert ("solver_difference" in summary) == (model in ("latent_ode", "ode_rnn"))
 
 
+@pytest.mark.slow
 def test_a_run_stopped_at_any_step_of_a_stage_ends_bit_identical(tmp_path, monkeypatch):
     options = ["env=windy", "fit.patience=2", "model.solver=adaptive", "replay.alpha=0.6"]
     ode(tmp_path / "whole", *options)

@@ -108,6 +108,7 @@ def test_first_and_later_priorities_both_come_from_a_freshly_scored_bonus(tmp_pa
 
 
 @pytest.mark.parametrize("remembers", [True, False])
+@pytest.mark.slow
 def test_only_an_agent_with_memory_recalls_a_cue(tmp_path, monkeypatch, remembers):
     if not remembers:
         from trl_explore.modules import RecurrentQNetwork, ResetGRU

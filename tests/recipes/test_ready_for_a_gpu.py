@@ -34,6 +34,7 @@ READS_BACK = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "equa
         for place, overrides in enumerate(SETTINGS[recipe])
     ],
 )
+@pytest.mark.slow_after(3)
 def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
     tmp_path, monkeypatch, recipe, overrides
 ):

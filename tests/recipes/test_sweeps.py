@@ -28,6 +28,7 @@ def started(*arguments):
                 os.killpg(main.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_a_failed_run_and_feeds_the_report(cli, tmp_path):
     (tmp_path / "mine.yaml").write_text("out: a swéep\n", encoding="utf-8-sig")
     sweep = (*SWEEP, "env.size=1,3", "bonus=rnd,ride", "--config-dir=.", "--config-name=mine")
