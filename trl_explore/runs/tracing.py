@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from trl_explore.modules.looping import collecting_loops
-from trl_explore.runs.bundling import bundled_kernels
+from trl_explore.runs.inductor import garbage_left_alone, plain_products, tuned_for
 
 Flat = Callable[..., Sequence[Tensor]]
 Named = Callable[..., dict[Any, Tensor]]
@@ -38,6 +38,7 @@ def compile_named(function: Named, examples: Sequence[Tensor], backend: str) -> 
     return lambda *tensors: dict(zip(names, compiled(*tensors), strict=True))
 
 
+@garbage_left_alone()
 def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Flat:
     """Return ``function`` compiled, without running it.
 
@@ -47,7 +48,6 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
     """
     from torch._dynamo import lookup_backend
     from torch._guards import TracingContext, tracing
-    from torch._inductor import config
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     with collecting_loops() as loops:
@@ -61,8 +61,7 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
     # Real tensors would get symbols for sizes, which are slower both to compile and to run.
     inputs = [*(examples[i] for i in used), *held]
     inputs = [mode.from_tensor(x, static_shapes=True) for x in inputs]
-    # Checking each intermediate tensor's size would take a sixth of a small step.
-    with torch.no_grad(), tracing(context), config.patch(size_asserts=False), bundled_kernels():
+    with torch.no_grad(), tracing(context), tuned_for(examples[0].device):
         compiled = lookup_backend(backend)(graph, inputs)
 
     def call(*tensors: Tensor) -> Sequence[Tensor]:
@@ -82,7 +81,7 @@ def record(function: Flat, examples: Sequence[Tensor]) -> fx.GraphModule:
             return list(function(*tensors))
 
     with _as_compiling():
-        return make_fx(traced, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+        return make_fx(traced, plain_products(), "fake", _allow_non_fake_inputs=True)(*examples)
 
 
 class _StandIns(TorchDispatchMode):

@@ -1,0 +1,57 @@
+"""How Inductor is set up for steps that are made of many small operators."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trl_explore.runs.bundling import bundled_kernels
+
+
+@contextmanager
+def tuned_for(device: torch.device) -> Iterator[None]:
+    from torch._inductor import config
+
+    # Checking each intermediate tensor would take a sixth of a small step.
+    options: dict[str, Any] = {"size_asserts": False, "alignment_asserts": False}
+    if device.type == "cpu":
+        # The patterns are slow to load, and would undo `plain_products`.
+        options |= {"pattern_matcher": False, "cpp.use_decompose_tanh": True}
+    if sys.platform == "linux":
+        # Or it builds a test program for each vector width that the CPU says it has.
+        options["cpp.vec_isa_ok"] = True
+    with config.patch(options), bundled_kernels():
+        yield
+
+
+@contextmanager
+def garbage_left_alone() -> Iterator[None]:
+    """Compiling makes so many objects that Python would search all of torch again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def plain_products() -> dict[Any, Callable]:
+    """Return decompositions into ``mm``, the product that a CPU reaches soonest.
+
+    A bias then joins the kernel that follows, where ``addmm`` would first copy it to every row.
+    """
+
+    def addmm(bias: Tensor, left: Tensor, right: Tensor, **factors: float) -> Any:
+        is_plain = left.is_cpu and left.dtype == torch.float32 and set(factors.values()) <= {1}
+        return left.mm(right) + bias if is_plain else NotImplemented
+
+    def bmm(left: Tensor, right: Tensor) -> Any:
+        is_single = left.is_cpu and len(left) == 1
+        return left.squeeze(0).mm(right.squeeze(0)).unsqueeze(0) if is_single else NotImplemented
+
+    return {torch.ops.aten.addmm.default: addmm, torch.ops.aten.bmm.default: bmm}
