@@ -49,6 +49,8 @@ def test_the_two_hot_loss_is_torchrls():
     two_hot, logits = SymExpTwoHot(21), torch.randn(9, 21)
     value = torch.tensor([0, 0.3, -0.3, 7, -1e3, 1e12, -1e12, *two_hot.bins[[3, 12]]])
     assert_close(two_hot_loss(logits, value, two_hot.bins), two_hot.loss(logits, value))
+    both = two_hot_loss(logits, torch.stack([value, 1 - value]), two_hot.bins)
+    assert_close(both, two_hot.loss(logits, value) + two_hot.loss(logits, 1 - value))
 
 
 def test_moments_hold_each_episodes_first_and_last_observation_with_the_action_that_led_to_each():

@@ -69,11 +69,8 @@ def with_unimix(logits: Tensor, share: float = 0.01) -> Tensor:
 
 def draw_one_hot(probabilities: Tensor, noise: Tensor) -> Tensor:
     """Sample by uniform ``noise``, one number a variable. The gradient goes straight through."""
-    below = (
-        (probabilities.detach().cumsum(-1)[..., :-1] < noise.unsqueeze(-1))
-        .float()
-        .sum(-1, keepdim=True)
-    )
+    passed = (probabilities.detach().cumsum(-1) < noise.unsqueeze(-1)).float()
+    below = passed.sum(-1, keepdim=True).clamp(max=probabilities.shape[-1] - 1)
     classes = torch.arange(probabilities.shape[-1], device=noise.device, dtype=torch.float32)
     return (1 - (below - classes).abs()).clamp(min=0) + (probabilities - probabilities.detach())
 

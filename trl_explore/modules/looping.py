@@ -128,7 +128,7 @@ def collecting_loops() -> Iterator[list[Loop]]:
 
 
 def _by_step(sequences: Tensors) -> list[tuple[Tensor, ...]]:
-    return list(zip(*(x.unbind() for x in sequences), strict=True))
+    return list(zip(*(x.contiguous().unbind() for x in sequences), strict=True))
 
 
 def _stacked(steps: Sequence[Tensors]) -> list[Tensor]:
@@ -208,6 +208,5 @@ class _StepByStep(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *direct: Tensor) -> tuple[Tensor | None, ...]:
         (number, before, inputs), sizes = ctx.loop, [shape.numel() for shape in ctx.shapes]
-        direct = tuple(x.contiguous() for x in direct)
         *first, joined = _loop_gradients(number, direct, before, inputs, sum(sizes))
         return None, None, *first, *map(Tensor.view, joined.split(sizes), ctx.shapes)

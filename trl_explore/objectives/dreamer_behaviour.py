@@ -102,7 +102,8 @@ class DreamerBehaviourLoss(ReducingLoss):
         shape = (len(first), self.horizon)
         start = [first, first.new_zeros(len(first), behaviour.action_size)]
         states, actions = scan(step, start, [behaviour.noise(*shape), world.noise(*shape)])
-        return torch.cat([first.unsqueeze(1), states], dim=1), actions
+        # In memory time comes first, so that `_rows` of any span of steps is a view.
+        return torch.cat([first.unsqueeze(0), states.transpose(0, 1)]).transpose(0, 1), actions
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         world, fixed, every = self.fixed.world, self.fixed, self.imagine_every
@@ -113,10 +114,10 @@ class DreamerBehaviourLoss(ReducingLoss):
         }
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.reinforces):
             states, actions = self.imagine(posterior["state"].flatten(0, 1))
-            rows = states.flatten(0, 1)
             rewards = {name: fixed.run(self._reward, name, states, actions) for name in self.shares}
+        count, acted_in = len(states), _rows(states[:, :-1]).detach()
         with torch.no_grad():
-            logit = world.continue_head(rows).view(len(states), -1)[:, 1:].float()
+            logit = _by_rollout(world.continue_head(_rows(states[:, 1:])).float(), count)
             goes_on = (logit > 0).float() if self.continues == "mode" else logit.sigmoid()
             is_live = (posterior["valid"] & ~posterior["terminated"]).flatten().float().unsqueeze(1)
             discount = self.gamma * goes_on
@@ -125,30 +126,25 @@ class DreamerBehaviourLoss(ReducingLoss):
 
         results, advantage = {}, torch.zeros_like(weight)
         for name, critic in self.behaviour.critics.items():
-            logits = critic.online(rows.detach()).float()
-            seen = logits.detach() if self.reinforces else fixed.run(critic.online, rows).float()
-            value = world.two_hot.decode(seen).view(len(states), -1)
+            logits = critic.online(_rows(states).detach()).float()
+            seen = logits.detach() if self.reinforces else fixed.run(critic.online, _rows(states))
+            value = _by_rollout(world.two_hot.decode(seen.float()), count)
             returns = lambda_returns(rewards[name], value[:, 1:], discount, lmbda=self.lmbda)
             critic.spread.update(returns.unsqueeze(-1))
-            advantage = (
-                advantage + self.shares[name] * (returns - value[:, :-1]) / critic.spread.scale()
-            )
+            gain = (returns - value[:, :-1]) / critic.spread.scale()
+            advantage = advantage + self.shares[name] * gain
             with torch.no_grad():
-                slow = world.two_hot.decode(critic.slow(rows).float())
-                # The last state has no return, and no weight.
-                aim, own_weight = (
-                    nn.functional.pad(x, (0, 1)).flatten() for x in (returns, weight)
-                )
-                results[f"imagined_{name}"], results[f"value_{name}"] = (
-                    rewards[name].mean(),
-                    value.mean(),
-                )
-            errors = (two_hot_loss(logits, target, world.two_hot.bins) for target in (aim, slow))
-            results[f"loss_critic_{name}"] = (own_weight * sum(errors)).sum()
+                slow = world.two_hot.decode(critic.slow(acted_in).float())
+                aims = torch.stack([_rows(returns), slow])
+                results[f"imagined_{name}"] = rewards[name].mean()
+                results[f"value_{name}"] = value.mean()
+            # The last state has no return.
+            errors = two_hot_loss(logits[: len(acted_in)], aims, world.two_hot.bins)
+            results[f"loss_critic_{name}"] = (_rows(weight) * errors).sum()
 
-        acted = (x.detach().flatten(0, 1) for x in (states[:, :-1], actions))
         log_probability, entropy = (
-            x.view_as(weight) for x in self.behaviour.log_probability_and_entropy(*acted)
+            _by_rollout(x, count)
+            for x in self.behaviour.log_probability_and_entropy(acted_in, _rows(actions).detach())
         )
         gain = log_probability * advantage.detach() if self.reinforces else advantage
         results["loss_actor"] = -(weight * (gain + self.entropy_coeff * entropy)).sum()
@@ -157,10 +153,21 @@ class DreamerBehaviourLoss(ReducingLoss):
     def _reward(self, stream: str, states: Tensor, actions: Tensor) -> Tensor:
         if stream == "reward":
             world = self.fixed.world
-            reward = world.two_hot.decode(world.reward_head(states.flatten(0, 1)).float())
-            return reward.view(len(states), -1)[:, 1:]
-        taken = (x.flatten(0, 1) for x in (states[:, :-1], actions.clamp(-1, 1)))
-        return self.fixed.ensemble.disagreement(*taken).view(len(states), -1)
+            paid = world.two_hot.decode(world.reward_head(_rows(states[:, 1:])).float())
+        else:
+            taken = (_rows(x) for x in (states[:, :-1], actions.clamp(-1, 1)))
+            paid = self.fixed.ensemble.disagreement(*taken)
+        return _by_rollout(paid, len(states))
+
+
+def _rows(steps: Tensor) -> Tensor:
+    """Flatten ``[N, T, ...]``, with time first."""
+    return steps.transpose(0, 1).flatten(0, 1)
+
+
+def _by_rollout(values: Tensor, count: int) -> Tensor:
+    """Turn a number for each of :func:`_rows` into ``[count, T]``."""
+    return values.view(-1, count).T
 
 
 class _Fixed(nn.Module):
