@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torch import nn
+from torch import Tensor, nn
 from torchrl.envs import Compose, EnvBase
 
 from trl_explore.modules import QActor
@@ -78,15 +78,15 @@ def train(cfg: Config) -> dict[str, Any]:
     state |= {"replay": buffer, "loaded": loaded}
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
-    def learn(batch: TensorDictBase) -> None:
+    def learn(batch: TensorDictBase) -> Tensor:
         if curl_loss is not None:
             run.log(update_encoder(batch))
         results = update(batch)
         run.log(results)
-        parts.reprioritize(cfg, [buffer], batch, results["td_error"])
         run.updates += 1
         if run.updates % learner.target_every == 0:
             target.step()
+        return results["td_error"]
 
     # The loop.
     with run:
@@ -96,8 +96,7 @@ def train(cfg: Config) -> dict[str, Any]:
             parts.remember(cfg, run, [buffer], rollout, objective)
             optimizer.decay(parts.lr_factor(cfg, run.frames))
             due = pace.updates_due(buffer.write_count, rollout.numel())
-            for batch in parts.batches(cfg, [buffer], due):
-                learn(batch)
+            parts.replay_batches(cfg, [buffer], due, learn)
             parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
             run.tick()
         collector.shutdown()

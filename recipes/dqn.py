@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import nn
+from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
 from trl_explore.modules import QActor
@@ -78,15 +78,15 @@ def train(cfg: Config) -> dict[str, Any]:
     state |= {"replay": buffer, "episodic_memory": scorers, "loaded": loaded}
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
 
-    def learn(batch: TensorDictBase) -> None:
+    def learn(batch: TensorDictBase) -> Tensor:
         if bonus_rates and run.updates % cfg.bonus.update_every == 0:
             run.log(update_bonuses(buffer.sample_sequences(cfg.bonus.batch_size, cfg.bonus.length)))
         results = update(batch)
         run.log(results)
-        parts.reprioritize(cfg, [buffer], batch, results["td_error"])
         run.updates += 1
         if run.updates % learner.target_every == 0:
             target.step()
+        return results["td_error"]
 
     # The loop.
     with run:
@@ -100,8 +100,7 @@ def train(cfg: Config) -> dict[str, Any]:
             parts.remember(cfg, run, [buffer], rollout, objective)
             optimizer.decay(parts.lr_factor(cfg, run.frames))
             due = pace.updates_due(buffer.write_count, rollout.numel())
-            for batch in parts.batches(cfg, [buffer], due):
-                learn(batch)
+            parts.replay_batches(cfg, [buffer], due, learn)
             parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
             run.tick()
         collector.shutdown()

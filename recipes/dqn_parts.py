@@ -1,6 +1,6 @@
 """What the three DQN recipes make from the keys that they share."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -143,10 +143,13 @@ def _in_turn(batches: list[TensorDictBase]) -> TensorDictBase:
     return torch.stack(batches, dim=1).flatten(0, 1) if len(batches) > 1 else batches[0]
 
 
-def batches(cfg: Config, buffers: Buffers, count: int) -> Iterator[TensorDictBase]:
-    """Draw ``count`` batches, whose rows come from the buffers in turn.
+def replay_batches(
+    cfg: Config, buffers: Buffers, count: int, learn: Callable[[TensorDictBase], Tensor]
+) -> None:
+    """Pass ``count`` batches to ``learn``, and the TD errors that it returns to replay.
 
-    Uniform draws do not depend on the updates between them, so many are made at once.
+    A batch's rows come from the buffers in turn. Uniform draws do not depend on the updates
+    between them, so many are made at once.
     """
     size, together = cfg.replay.batch_size, 1 if cfg.replay.prefetch else cfg.replay.draw_together
     if not (cfg.replay.alpha or cfg.replay.prefetch):
@@ -154,7 +157,8 @@ def batches(cfg: Config, buffers: Buffers, count: int) -> Iterator[TensorDictBas
         together = max(1, _MOST_BYTES_AT_ONCE // (size * window_bytes))
     for done in range(0, count, together):
         rows = _in_turn([buffer.sample(size * min(together, count - done)) for buffer in buffers])
-        yield from rows.split(size * len(buffers)) if together > 1 else [rows]
+        errors = [learn(x) for x in (rows.split(size * len(buffers)) if together > 1 else [rows])]
+        reprioritize(cfg, buffers, rows, torch.cat(errors))
 
 
 def reprioritize(cfg: Config, buffers: Buffers, batch: TensorDictBase, td_error: Tensor) -> None:

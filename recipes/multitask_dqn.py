@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torch import nn
+from torch import Tensor, nn
 
 from trl_explore.recipes import dqn_parts as parts
 from trl_explore.recipes.bonus_parts import make_mix
@@ -80,13 +80,13 @@ def train(cfg: Config) -> dict[str, Any]:
                 task, actor, run.frames // count, is_trained="q_network" in loaded, envs=own
             )
 
-    def learn(batch: TensorDictBase) -> None:
+    def learn(batch: TensorDictBase) -> Tensor:
         results = update(batch)
         run.log(results)
-        parts.reprioritize(cfg, buffers, batch, results["td_error"])
         run.updates += 1
         if run.updates % learner.target_every == 0:
             target.step()
+        return results["td_error"]
 
     def score() -> None:
         scores = score_tasks(cfg, device, networks)
@@ -109,8 +109,7 @@ def train(cfg: Config) -> dict[str, Any]:
             frozen = network.shared if is_frozen else None
             optimizer.decay(parts.lr_factor(cfg, run.frames), frozen=frozen)
             due = pace.updates_due(buffers[0].write_count, rollout.numel() // count)
-            for batch in parts.batches(cfg, buffers, due):
-                learn(batch)
+            parts.replay_batches(cfg, buffers, due, learn)
             if run.just_passed_every(cfg.score.every) or run.fraction_done == 1:
                 score()
             elif best_score == -torch.inf:  # Until the first score, the newest is the best.

@@ -94,13 +94,17 @@ def test_each_task_reaches_its_own_fixed_point_through_time_limits(tmp_path):
 def test_each_tasks_buffer_takes_only_its_own_errors():
     from trl_explore.envs import Labyrinth
 
-    cfg = load_config("multitask_dqn", ["preset=smoke", "replay.batch_size=64"])
+    keys = ["preset=smoke", "replay.batch_size=64", "replay.draw_together=2"]
+    cfg = load_config("multitask_dqn", keys)
     buffers = [SequenceReplayBuffer(10, unroll=1, alpha=1, step_keys=["task"]) for _ in range(3)]
     for task, buffer in enumerate(buffers):
         buffer.extend(Labyrinth().rollout(2).set("task", torch.full((1, 2), task)))
-    (batch,) = dqn_parts.batches(cfg, buffers, 1)
-    assert batch["task"][:6, 0].tolist() == [0, 1, 2, 0, 1, 2]
-    dqn_parts.reprioritize(cfg, buffers, batch, 10 * batch["task"][:, 0] + batch["index"][:, 0])
+
+    def learn(batch):
+        assert batch["task"][:, 0].tolist() == 64 * [0, 1, 2]
+        return 10 * batch["task"][:, 0] + batch["index"][:, 0]
+
+    dqn_parts.replay_batches(cfg, buffers, 3, learn)
     masses = torch.stack([buffer.sampler.table.mass[:2] for buffer in buffers])
     assert masses.round().tolist() == [[0, 1], [10, 11], [20, 21]]
 

@@ -23,6 +23,8 @@ class LeanCollector(Collector):
             policy,
             frames_per_batch=frames,
             total_frames=-1 if total_frames is None else math.ceil(total_frames / frames) * frames,
+            # Told no device, it would move each step to the env's. On CUDA, one adds waits.
+            device=env.device if env.device.type == "cpu" else None,
             trust_policy=True,
             track_traj_ids=False,
             use_buffers=False,
