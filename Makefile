@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
+# The install compiles no bytecode, so without a cache each new process would parse all of torch.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install run types test test-slow peers
 
 install: .venv/.installed

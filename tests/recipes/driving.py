@@ -107,3 +107,9 @@ def compiled_run(folder, *overrides, backend="eager", **options):
         summary = run(folder, "compile=true", *overrides, **options)
     assert made[0].recompiles == 0
     return summary, made[0].graphs
+
+
+def firsts_first(cases):
+    """List each recipe's first case, and then the rest, so that `slow_after` keeps a variety."""
+    firsts = [(recipe, own[0]) for recipe, own in cases.items()]
+    return firsts + [(recipe, case) for recipe, own in cases.items() for case in own[1:]]

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from tests.recipes.driving import killed_at, resume, rows, run, same_weights, weights
+from tests.recipes.driving import firsts_first, killed_at, resume, rows, run, same_weights, weights
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.catalog import RECIPES, recipe_module
 from trl_explore.recipes.configs.settings import walk
@@ -22,13 +22,9 @@ ENVS["curious_dreamer"] = ["env=changing env.change_at=96 behaviour=plan2explore
 
 @pytest.mark.parametrize(
     ("recipe", "env"),
-    [
-        pytest.param(x, env, marks=[pytest.mark.slow] * bool(place))
-        for x in RECIPES
-        for place, env in enumerate(ENVS.get(x, ["env=labyrinth", "env=gym", PIXELS]))
-    ],
+    firsts_first({x: ENVS.get(x, ["env=labyrinth", "env=gym", PIXELS]) for x in RECIPES}),
 )
-@pytest.mark.slow_after(4)
+@pytest.mark.slow_after(2)
 def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, recipe, env, capsys):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     expected = run(whole, *env.split(), "report_every=80", recipe=recipe)

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
-from tests.recipes.driving import compiled_run, run, weights
+from tests.recipes.driving import compiled_run, firsts_first, run, weights
 from trl_explore.recipes.catalog import RECIPES
 from trl_explore.runs import tracing
 
@@ -26,15 +26,8 @@ SETTINGS = {
 READS_BACK = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "equal")
 
 
-@pytest.mark.parametrize(
-    ("recipe", "overrides"),
-    [
-        pytest.param(recipe, overrides, marks=[pytest.mark.slow] * bool(place))
-        for recipe in RECIPES
-        for place, overrides in enumerate(SETTINGS[recipe])
-    ],
-)
-@pytest.mark.slow_after(3)
+@pytest.mark.parametrize(("recipe", "overrides"), firsts_first({x: SETTINGS[x] for x in RECIPES}))
+@pytest.mark.slow_after(2)
 def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
     tmp_path, monkeypatch, recipe, overrides
 ):
