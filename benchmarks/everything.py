@@ -1,6 +1,7 @@
 """Every recipe's default run, and every bonus: eager, compiled and, on CUDA, graphed."""
 
 import functools
+import os
 from typing import Any
 
 import torch
@@ -29,14 +30,20 @@ RECIPES = {
 
 
 def recipes(device: str, quick: bool = False) -> dict[str, Any]:
-    bursts = 3 if quick else 7
-    return {
-        "quick": quick,
-        "recipes": {
-            name: race(our_modes(turns, device, name, keys.split()), bursts, "compiled", quick)
-            for name, (turns, keys) in RECIPES.items()
-        },
-    }
+    """Most compiling takes one core, so ``quick`` has several recipes compile at once."""
+    names, at_once = list(RECIPES), max(2, (os.cpu_count() or 1) // 3) if quick else 1
+    figures: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for first in range(0, len(names), at_once):
+        contenders = {}
+        for name in names[first : first + at_once]:
+            turns, keys = RECIPES[name]
+            modes = our_modes(turns, device, name, keys.split())
+            contenders |= {f"{name} {mode}": command for mode, command in modes.items()}
+        compiled = [label for label in contenders if label.endswith("compiled")]
+        for label, measured in race(contenders, 3 if quick else 7, compiled, quick).items():
+            name, mode = label.split()
+            figures[name][mode] = measured
+    return {"quick": quick, "recipes": figures}
 
 
 def every_bonus(device: str, quick: bool = False) -> dict[str, Any]:

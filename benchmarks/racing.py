@@ -4,6 +4,7 @@ import json
 import statistics
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from benchmarks import records
@@ -20,13 +21,13 @@ def our_modes(turns: int, device: str, recipe: str, overrides: list[str]) -> dic
 def race(
     contenders: dict[str, list[str]],
     bursts: int,
-    limit_of: str | None = None,
+    limits_of: Sequence[str] = (),
     together: bool = False,
 ) -> dict[str, Any]:
     """Start each contender in turn, then let them take turns. Return each one's median burst.
 
-    The contender ``limit_of`` takes one more, in which its arithmetic alone is timed. With
-    ``together`` they all start at once, which saves time and adds a little to the compiling.
+    Those in ``limits_of`` take one more, in which their arithmetic alone is timed. With
+    ``together`` they all start at once, which saves time and adds to each one's compiling.
     """
 
     def next_burst(name: str, process: subprocess.Popen) -> dict[str, Any]:
@@ -51,10 +52,9 @@ def race(
             for name, process in processes.items():
                 print(file=process.stdin, flush=True)
                 reports[name].append(next_burst(name, process))
-        if limit_of is not None:
-            print("profile", file=processes[limit_of].stdin, flush=True)
-            profiled = next_burst(limit_of, processes[limit_of])
-            reports[limit_of][-1]["arithmetic_ms"] = profiled["arithmetic_ms"]
+        for name in limits_of:
+            print("profile", file=processes[name].stdin, flush=True)
+            reports[name][-1]["arithmetic_ms"] = next_burst(name, processes[name])["arithmetic_ms"]
     finally:
         for process in processes.values():
             process.communicate()

@@ -83,8 +83,8 @@ def dqn(device: str) -> dict[str, Any]:
 
 
 def dreamer(device: str) -> dict[str, Any]:
-    """One turn is the Dreamer recipe's default: 32 frames of CartPole and their two updates."""
-    ours = ["ours", "8", "curious_dreamer", f"device={device}"]
+    """One turn is 32 frames of CartPole and their two updates, imagining from every state."""
+    ours = ["ours", "8", "curious_dreamer", f"device={device}", "learner.imagine_every=1"]
     contenders = {
         "eager": [*ours, "compile=false"],
         "compiled": ours,

@@ -19,6 +19,8 @@ from trl_explore.runs.resources import keep_freed_memory
 
 def main() -> None:
     keep_freed_memory()
+    # Its unrolled loops take a quarter of an hour to compile, so it keeps the usual cache.
+    os.environ.pop("TORCHINDUCTOR_CACHE_DIR", None)
     cfg, (turns, device, compiles) = load_config("curious_dreamer"), sys.argv[1:]
     for group in cfg.GROUPS:  # Hydra has one store, and its groups have the same names.
         ConfigStore.instance().repo.pop(group)
