@@ -9,6 +9,7 @@ model: {standardize: true}
 actor: {steps_per_turn: 4}
 learner:
   train_ratio: 32
+  imagine_every: 2
   model_lr: 2e-3
   actor_lr: 3e-4
   critic_lr: 1e-3
