@@ -4,63 +4,113 @@ Inductor runs the compiler once for each CPU kernel. Reading the headers takes m
 time, and a graph may have a hundred kernels. This file holds our uses of its private build names.
 """
 
+import contextvars
 import importlib.util
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 from unittest import mock
 
 _INCLUDE = re.compile(r"^\s*#include <.*>$", re.MULTILINE)
 _FEWEST_IN_A_BUNDLE = 8
+_is_bundling = contextvars.ContextVar("is_bundling", default=False)
+# How another torch's private code would refuse us. Its own way of building then does the work.
+_REFUSALS = (AttributeError, ImportError, KeyError, RuntimeError, TypeError)
+
+
+class _Kernel(NamedTuple):
+    argtypes: tuple[str, ...]
+    source: str
 
 
 @contextmanager
 def bundled_kernels() -> Iterator[None]:
-    """Inside, Inductor gets the same kernels from a few compiler runs, one for each core."""
+    """Inside, Inductor gets the same kernels from a few compiler runs, one for each core.
+
+    Those go on beside the rest of its work, so no graph can run until the outermost block ends.
+    """
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import LambdaFuture
 
-    stock, waiting, built = AsyncCompile.cpp_pybinding, [], {}
+    if _is_bundling.get():
+        yield
+        return
+    build_alone, stock_wait, started = AsyncCompile.cpp_pybinding, AsyncCompile.wait, []
 
-    def defer(compiler: Any, argtypes: list[str], source: str) -> Any:
-        waiting.append(kernel := (tuple(argtypes), source))
+    def defer(compiler: Any, argtypes: list[str], source: str) -> _Kernel:
+        return _Kernel(tuple(argtypes), source)
 
-        def result() -> Callable:
-            if waiting:
-                built.update(_try_bundles(compiler, list(dict.fromkeys(waiting))))
-                waiting.clear()
-            alone = built.get(kernel) or stock(compiler, argtypes, source)
-            return alone.result() if isinstance(alone, LambdaFuture) else alone
+    def start(compiler: Any, scope: dict[str, Any]) -> None:
+        """A graph's module calls this with its globals, once it has named its kernels."""
+        if kernels := {name: x for name, x in scope.items() if isinstance(x, _Kernel)}:
+            finish = _start_bundles(compiler, list(dict.fromkeys(kernels.values())))
+            started.append((compiler, scope, kernels, finish))
+        stock_wait(compiler, scope)
 
-        return LambdaFuture(result)
+    token = _is_bundling.set(True)
+    try:
+        with (
+            _headers_meanwhile(),
+            mock.patch.multiple(AsyncCompile, cpp_pybinding=defer, wait=start),
+        ):
+            yield
+    finally:
+        _is_bundling.reset(token)
+        # After an error too, since Inductor keeps these modules for later graphs.
+        for compiler, scope, kernels, finish in started:
+            built = finish()
+            for name, kernel in kernels.items():
+                found = built.get(kernel) or build_alone(
+                    compiler, [*kernel.argtypes], kernel.source
+                )
+                scope[name] = found.result() if isinstance(found, LambdaFuture) else found
 
-    with mock.patch.object(AsyncCompile, "cpp_pybinding", defer):
+
+@contextmanager
+def _headers_meanwhile() -> Iterator[None]:
+    """Have the headers precompiled, which asking for any kernel does, while a graph is traced."""
+    from torch._inductor.codecache import CppPythonBindingsCodeCache as Cache
+
+    def ask() -> None:
+        with suppress(*_REFUSALS):
+            Cache.load_pybinding_async([], _source([], Cache))
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(contextvars.copy_context().run, ask)  # Inductor's settings are in the context.
         yield
 
 
-def _try_bundles(compiler: Any, kernels: list[tuple[tuple[str, ...], str]]) -> dict:
-    """Return nothing where this torch's code does not bundle. Its own way then does the work."""
+def _start_bundles(compiler: Any, kernels: list[_Kernel]) -> Callable[[], dict[_Kernel, Callable]]:
+    """Return what waits for the kernels. It gives none where this torch's code does not bundle."""
     from torch._inductor.codecache import CppPythonBindingsCodeCache as Cache
 
     count = max(1, min(os.cpu_count() or 1, len(kernels) // _FEWEST_IN_A_BUNDLE))
     bundles = [kernels[place::count] for place in range(count)]
-    submit = compiler.submit if count > 1 else None
     try:
         builds = [
-            Cache.load_pybinding_async([], _source(x, Cache), submit_fn=submit) for x in bundles
+            Cache.load_pybinding_async([], _source(x, Cache), submit_fn=compiler.submit)
+            for x in bundles
         ]
-        return {
-            kernel: _load(build().__self__, f"kernel_{place}")
-            for bundle, build in zip(bundles, builds, strict=True)
-            for place, kernel in enumerate(bundle)
-        }
-    except (AttributeError, ImportError, KeyError, RuntimeError, TypeError):
-        return {}
+    except _REFUSALS:
+        return dict
+
+    def finish() -> dict[_Kernel, Callable]:
+        try:
+            return {
+                kernel: _load(build().__self__, f"kernel_{place}")
+                for bundle, build in zip(bundles, builds, strict=True)
+                for place, kernel in enumerate(bundle)
+            }
+        except _REFUSALS:
+            return {}
+
+    return finish
 
 
-def _source(kernels: Sequence[tuple[tuple[str, ...], str]], cache: Any) -> str:
+def _source(kernels: Sequence[_Kernel], cache: Any) -> str:
     """Give each kernel a namespace, and Inductor's own Python module around it."""
     parts = []
     for place, (argtypes, source) in enumerate(kernels):

@@ -14,13 +14,19 @@ from trl_explore.runs.bundling import bundled_kernels
 
 @contextmanager
 def tuned_for(device: torch.device) -> Iterator[None]:
-    from torch._inductor import config
+    """What is compiled inside can run only once the outermost block has ended."""
+    # Loaded whole before `bundled_kernels` starts a thread that needs parts of it.
+    from torch._inductor import compile_fx, config  # noqa: F401
 
     # Checking each intermediate tensor would take a sixth of a small step.
     options: dict[str, Any] = {"size_asserts": False, "alignment_asserts": False}
-    if device.type == "cpu":
-        # The patterns are slow to load, and would undo `plain_products`.
-        options |= {"pattern_matcher": False, "cpp.use_decompose_tanh": True}
+    if device.type != "cpu":
+        with config.patch(options):
+            yield
+        return
+    # The patterns are slow to load, and would undo `plain_products`.
+    options |= {"pattern_matcher": False, "cpp.use_decompose_tanh": True}
+    options["aot_inductor.enable_line_tables"] = False  # For debuggers. They slow every build.
     if sys.platform == "linux":
         # Or it builds a test program for each vector width that the CPU says it has.
         options["cpp.vec_isa_ok"] = True

@@ -8,7 +8,7 @@ tracing names.
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -50,19 +50,20 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
     from torch._guards import TracingContext, tracing
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-    with collecting_loops() as loops:
-        graph = record(function, examples)
-    for loop in loops:
-        loop.build(functools.partial(compile_flat, backend=backend))
-    used = _drop_unused_arguments(graph)
-    held = _lift_constants(graph)
-    # Inductor's caches are keyed through a tracing context, and without one are passed over.
-    context = TracingContext(mode := FakeTensorMode(shape_env=ShapeEnv()))
-    # Real tensors would get symbols for sizes, which are slower both to compile and to run.
-    inputs = [*(examples[i] for i in used), *held]
-    inputs = [mode.from_tensor(x, static_shapes=True) for x in inputs]
-    with torch.no_grad(), tracing(context), tuned_for(examples[0].device):
-        compiled = lookup_backend(backend)(graph, inputs)
+    with tuned_for(examples[0].device) if backend == "inductor" else nullcontext():
+        with collecting_loops() as loops:
+            graph = record(function, examples)
+        for loop in loops:
+            loop.build(functools.partial(compile_flat, backend=backend))
+        used = _drop_unused_arguments(graph)
+        held = _lift_constants(graph)
+        # Inductor's caches are keyed through a tracing context, and without one are passed over.
+        context = TracingContext(mode := FakeTensorMode(shape_env=ShapeEnv()))
+        # Real tensors would get symbols for sizes, which are slower both to compile and to run.
+        inputs = [*(examples[i] for i in used), *held]
+        inputs = [mode.from_tensor(x, static_shapes=True) for x in inputs]
+        with torch.no_grad(), tracing(context):
+            compiled = lookup_backend(backend)(graph, inputs)
 
     def call(*tensors: Tensor) -> Sequence[Tensor]:
         with torch.no_grad():
