@@ -54,6 +54,8 @@ def every_bonus(device: str, quick: bool = False) -> dict[str, Any]:
         env = make_env(cfg, torch.device(device), joint_actions=False)
         (bonus,) = make_bonuses(cfg.bonus, env, cfg.encoder.layers, 32).values()
         rollout = env.append_transform(EpisodeStarts()).rollout(32, break_when_any_done=False)
+        if name == "influence":  # It reads the policy's logits, and this policy is uniform.
+            rollout["logits"] = torch.zeros(*rollout.shape, bonus.heads.in_features, device=device)
         calls = {"score": functools.partial(bonus.clone().follow, rollout)}
         batch, (losses, rates) = calls["score"]()[:8], bonus_losses_and_rates([bonus], 1e-4)
         modes = {"eager": (False, False), "compiled": (True, False)}

@@ -15,6 +15,7 @@ DOCS = records.ROOT / "docs"
 PAGES = {
     DOCS / "results.md": vars(learning_tables) | vars(agent_tables),
     DOCS / "speed.md": vars(speed_tables),
+    DOCS / "scaling.md": vars(speed_tables),
 }
 
 

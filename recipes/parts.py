@@ -2,7 +2,6 @@
 
 import math
 import random
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -49,8 +48,6 @@ def set_up(cfg: RunConfig) -> Accelerator:
     """Seed the run, and choose its device."""
     seed_everything(cfg.seed)
     keep_freed_memory()
-    # Inductor warns of its own code when it compiles `diagonal`.
-    warnings.filterwarnings("ignore", "`torch._prims_common.check`", FutureWarning)
     if cfg.threads is not None:
         torch.set_num_threads(cfg.threads)
     device = choose_device(cfg.device)

@@ -76,8 +76,10 @@ class VariableGaps(gymnasium.Wrapper):
         parts = [data.qpos[1:], data.qvel.clip(-fastest, fastest), data.qpos[:1]]
         return np.concatenate(parts, dtype=np.float32)
 
-    def reset(self, **options: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        self.env.reset(**options)
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        self.env.reset(seed=seed, options=options)
         self._time = 0
         return self._observe(), {}
 

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,8 @@ def tuned_for(device: torch.device) -> Iterator[None]:
     # Loaded whole before `bundled_kernels` starts a thread that needs parts of it.
     from torch._inductor import compile_fx, config  # noqa: F401
 
+    # Inductor warns of its own code when it compiles `diagonal`.
+    warnings.filterwarnings("ignore", "`torch._prims_common.check`", FutureWarning)
     # Checking each intermediate tensor would take a sixth of a small step.
     options: dict[str, Any] = {"size_asserts": False, "alignment_asserts": False}
     if device.type != "cpu":
