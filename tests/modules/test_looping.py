@@ -46,3 +46,16 @@ def test_its_graph_does_not_grow_with_its_length():
             return len(record(loop, [torch.ones(2, steps)]).graph.nodes)
 
     assert nodes(4) == nodes(64)
+
+
+@pytest.mark.parametrize(("is_small", "threads"), [(True, 1), (False, 2)])
+def test_only_a_small_loop_runs_on_one_thread_and_it_gives_the_others_back(is_small, threads):
+    def products(x):
+        return scan(lambda a, b: [a[0] * b[0]], [x[:, 0]], [x], is_small=is_small)
+
+    torch.set_num_threads(2)
+    compiled, seen = compile_flat(products, [torch.ones(1, 3)], "aot_eager"), []
+    step = compiled.loops[0].forward
+    compiled.loops[0].forward = lambda *x: (seen.append(torch.get_num_threads()), step(*x))[1]
+    assert compiled(torch.tensor([[1.0, 2, 3]]))[0].tolist() == [[1, 2, 6]]
+    assert seen == 3 * [threads] and torch.get_num_threads() == 2

@@ -217,4 +217,5 @@ class DreamerWorldModel(nn.Module):
             .float()
             .unsqueeze(-1)
         )
-        return scan(step, first, [goes_on, action * goes_on, evidence, self.noise(*starts.shape)])
+        inputs = [goes_on, action * goes_on, evidence, self.noise(*starts.shape)]
+        return scan(step, first, inputs, is_small=first[0].numel() <= 4096)
