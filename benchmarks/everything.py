@@ -34,7 +34,7 @@ def recipes(device: str, quick: bool = False) -> dict[str, Any]:
     names, at_once = list(RECIPES), max(2, (os.cpu_count() or 1) // 3) if quick else 1
     figures: dict[str, dict[str, Any]] = {name: {} for name in names}
     for first in range(0, len(names), at_once):
-        contenders = {}
+        contenders: dict[str, list[str]] = {}
         for name in names[first : first + at_once]:
             turns, keys = RECIPES[name]
             modes = our_modes(turns, device, name, keys.split())
