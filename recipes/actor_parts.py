@@ -53,6 +53,7 @@ def _build(
 ) -> Acting:
     cfg = dataclasses.replace(_with_envs(cfg, envs), seed=seed, device="cpu", threads=1)
     acting = make_acting(cfg, fast := set_up(cfg))
+    fast.end_warm_up()  # An actor has no update to wait for.
     return acting._replace(policy=fast.policy(acting.policy))
 
 

@@ -51,7 +51,8 @@ def set_up(cfg: RunConfig) -> Accelerator:
     if cfg.threads is not None:
         torch.set_num_threads(cfg.threads)
     device = choose_device(cfg.device)
-    return Accelerator(device, compile=cfg.compile, cuda_graphs=cfg.cuda_graphs, bf16=cfg.bf16)
+    options = {"compile": cfg.compile, "cuda_graphs": cfg.cuda_graphs, "bf16": cfg.bf16}
+    return Accelerator(device, warm_up=True, **options)
 
 
 def standardize_on_random_play(encoder: nn.Module, env: EnvBase) -> None:

@@ -9,24 +9,25 @@ _BELOW_ONE = 1 - 1e-15
 
 
 class PriorityTable:
-    """Non-negative masses in a square float64 table, with each row's sum beside it.
+    """Non-negative masses in a float64 table, with each row's sum beside it.
 
     A draw picks a row and then a slot in it, so draws and updates cost ``O(sqrt(size))``. It stands
     in for TorchRL's C++ segment trees, which load on one torch version only and stay on the CPU.
     """
 
     def __init__(self, size: int, device: torch.device) -> None:
-        self.width = math.isqrt(size - 1) + 1
-        self.mass = torch.zeros(self.width**2, dtype=torch.float64, device=device)
-        self.row_sums = self.mass.new_zeros(self.width)
+        # A batch reads every row's sum once, and one row for each draw. This suits 64 draws.
+        self.width = math.isqrt(size // 64) + 1
+        self.row_sums = torch.zeros(-(-size // self.width), dtype=torch.float64, device=device)
+        self.mass = self.row_sums.new_zeros(len(self.row_sums) * self.width)
 
     def set(self, slots: Tensor, mass: Tensor) -> None:
         self.mass[slots] = mass
         rows = slots // self.width
-        if len(rows) > self.width:
+        if len(rows) > len(self.row_sums):
             rows = rows.unique()
         # Summed afresh, so that no rounding error builds up and an empty row is exactly zero.
-        self.row_sums[rows] = self.mass.view(self.width, -1).index_select(0, rows).sum(1)
+        self.row_sums[rows] = self.mass.view(-1, self.width).index_select(0, rows).sum(1)
 
     def draw(
         self, count: int, generator: torch.Generator | None, *, stratified: bool = False
@@ -46,6 +47,6 @@ class PriorityTable:
         if stratified:
             above = (totals[rows] - for_row * totals[-1]) / self.row_sums[rows]
             for_slot = (1 - above).clamp(0, _BELOW_ONE)
-        totals = self.mass.view(self.width, -1).index_select(0, rows).cumsum(1)
+        totals = self.mass.view(-1, self.width).index_select(0, rows).cumsum(1)
         columns = torch.searchsorted(totals, for_slot.unsqueeze(1) * totals[:, -1:], right=True)
         return rows * self.width + columns.squeeze(1)

@@ -81,14 +81,14 @@ class WindowSampler(SavedAsStateDict, Sampler):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "mass": self.table.mass.clone(),
+            "mass": self.table.mass[: self.size].clone(),
             "max_mass": self.max_mass,
             "live": [self.live.start, self.live.stop],
             "exponents": [self.alpha, self.beta],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        mass = state["mass"].to(self.device)
+        mass = state["mass"][: self.size].to(self.device)
         self.table.set(torch.arange(len(mass), device=self.device), mass)
         self.max_mass, self.live = state["max_mass"].to(self.device), range(*state["live"])
         self.alpha, self.beta = state["exponents"]

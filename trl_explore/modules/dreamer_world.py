@@ -70,6 +70,7 @@ def with_unimix(logits: Tensor, share: float = 0.01) -> Tensor:
 def draw_one_hot(probabilities: Tensor, noise: Tensor) -> Tensor:
     """Sample by uniform ``noise``, one number a variable. The gradient goes straight through."""
     passed = (probabilities.detach().cumsum(-1) < noise.unsqueeze(-1)).float()
+    # Clamped, since with the last class sliced off Inductor would unroll the sum.
     below = passed.sum(-1, keepdim=True).clamp(max=probabilities.shape[-1] - 1)
     classes = torch.arange(probabilities.shape[-1], device=noise.device, dtype=torch.float32)
     return (1 - (below - classes).abs()).clamp(min=0) + (probabilities - probabilities.detach())
@@ -218,4 +219,4 @@ class DreamerWorldModel(nn.Module):
             .unsqueeze(-1)
         )
         inputs = [goes_on, action * goes_on, evidence, self.noise(*starts.shape)]
-        return scan(step, first, inputs, is_small=first[0].numel() <= 4096)
+        return scan(step, first, inputs)

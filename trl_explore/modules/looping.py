@@ -10,7 +10,7 @@ would not pay, the loop sums the weights' gradients itself.
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,9 +21,7 @@ Tensors = Sequence[Tensor]
 Step = Callable[[Tensors, Tensors], Tensors]
 
 
-def scan(
-    step: Step, first: Tensors, inputs: Tensors, weights: Tensors = (), *, is_small: bool = False
-) -> list[Tensor]:
+def scan(step: Step, first: Tensors, inputs: Tensors, weights: Tensors = ()) -> list[Tensor]:
     """Return the state after each step, as ``[B, T, ...]`` tensors.
 
     Args:
@@ -33,7 +31,6 @@ def scan(
         inputs: each ``[B, T, ...]``.
         weights: for a costly step, all the weights that it may read. Their gradients are then
             summed step by step, unless an input needs one too.
-        is_small: whether a step is too little work to share between a CPU's threads.
     """
     if (found := _loops_found.get()) is None:
         states = [first]
@@ -44,7 +41,7 @@ def scan(
     weights = (
         [] if any(x.requires_grad for x in inputs) else [x for x in weights if x.requires_grad]
     )
-    found.append(loop := Loop(step, first, inputs, weights, is_small))
+    found.append(loop := Loop(step, first, inputs, weights))
     inputs = [x.transpose(0, 1).contiguous() for x in inputs]
     fixed = [x.detach() for x in inputs]
     states = torch.ops.trl_explore.loop(loop.number, [x.detach() for x in first], fixed)
@@ -66,11 +63,8 @@ def scan(
 class Loop:
     """One :func:`scan` that was met while a graph was recorded. The graph's owner keeps it."""
 
-    def __init__(
-        self, step: Step, first: Tensors, inputs: Tensors, weights: Tensors, is_small: bool
-    ) -> None:
+    def __init__(self, step: Step, first: Tensors, inputs: Tensors, weights: Tensors) -> None:
         self.weights = weights
-        self.threads = _one_thread if is_small and first[0].is_cpu else nullcontext
         self.step, self.size, self.has_gradient = step, len(first), torch.is_grad_enabled()
         self.kinds = [(x.shape, x.dtype, x.device) for x in (*first, *(x[:, 0] for x in inputs))]
         kind = first[0].device.type
@@ -110,22 +104,11 @@ class Loop:
                 torch.zeros(shape, dtype=dtype, device=device) for shape, dtype, device in kinds
             ]
 
-        with self.threads():
-            with torch.no_grad():
-                self.forward = compile_flat(self._forward, examples(self.kinds))
-            if self.has_gradient:
-                kinds = 2 * self.kinds[: self.size] + self.kinds
-                self.backward = compile_flat(self._backward, examples(kinds))
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+        with torch.no_grad():
+            self.forward = compile_flat(self._forward, examples(self.kinds))
+        if self.has_gradient:
+            kinds = 2 * self.kinds[: self.size] + self.kinds
+            self.backward = compile_flat(self._backward, examples(kinds))
 
 
 _numbers = itertools.count()
@@ -144,7 +127,7 @@ def collecting_loops() -> Iterator[list[Loop]]:
 
 
 def _by_step(sequences: Tensors) -> list[tuple[Tensor, ...]]:
-    return list(zip(*(x.contiguous().unbind() for x in sequences), strict=True))
+    return list(zip(*(x.unbind() for x in sequences), strict=True))
 
 
 def _stacked(steps: Sequence[Tensors]) -> list[Tensor]:
@@ -154,9 +137,8 @@ def _stacked(steps: Sequence[Tensors]) -> list[Tensor]:
 @torch.library.custom_op("trl_explore::loop", mutates_args=())
 def _loop(number: int, first: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
     forward, states = _loops[number].forward, [first]
-    with _loops[number].threads():
-        for now in _by_step(inputs):
-            states.append(forward(*states[-1], *now))
+    for now in _by_step(inputs):
+        states.append(forward(*states[-1], *now))
     return _stacked(states[1:])
 
 
@@ -166,9 +148,8 @@ def _loop_backward(
 ) -> list[Tensor]:
     backward, steps = _loops[number].backward, _by_step([*before, *inputs])
     totals: list[Tensors] = [*_by_step(direct)]
-    with _loops[number].threads():
-        for t in range(len(totals) - 1, 0, -1):
-            totals[t - 1] = backward(*totals[t - 1], *totals[t], *steps[t])
+    for t in range(len(totals) - 1, 0, -1):
+        totals[t - 1] = backward(*totals[t - 1], *totals[t], *steps[t])
     return _stacked(totals)
 
 

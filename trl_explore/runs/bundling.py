@@ -16,7 +16,6 @@ from unittest import mock
 
 _INCLUDE = re.compile(r"^\s*#include <.*>$", re.MULTILINE)
 _FEWEST_IN_A_BUNDLE = 8
-_is_bundling = contextvars.ContextVar("is_bundling", default=False)
 # How another torch's private code would refuse us. Its own way of building then does the work.
 _REFUSALS = (AttributeError, ImportError, KeyError, RuntimeError, TypeError)
 
@@ -30,14 +29,11 @@ class _Kernel(NamedTuple):
 def bundled_kernels() -> Iterator[None]:
     """Inside, Inductor gets the same kernels from a few compiler runs, one for each core.
 
-    Those go on beside the rest of its work, so no graph can run until the outermost block ends.
+    Those go on beside the rest of its work, so no graph can run until the block ends.
     """
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import LambdaFuture
 
-    if _is_bundling.get():
-        yield
-        return
     build_alone, stock_wait, started = AsyncCompile.cpp_pybinding, AsyncCompile.wait, []
 
     def defer(compiler: Any, argtypes: list[str], source: str) -> _Kernel:
@@ -50,7 +46,6 @@ def bundled_kernels() -> Iterator[None]:
             started.append((compiler, scope, kernels, finish))
         stock_wait(compiler, scope)
 
-    token = _is_bundling.set(True)
     try:
         with (
             _headers_meanwhile(),
@@ -58,7 +53,6 @@ def bundled_kernels() -> Iterator[None]:
         ):
             yield
     finally:
-        _is_bundling.reset(token)
         # After an error too, since Inductor keeps these modules for later graphs.
         for compiler, scope, kernels, finish in started:
             built = finish()
@@ -74,6 +68,9 @@ def _headers_meanwhile() -> Iterator[None]:
     """Have the headers precompiled, which asking for any kernel does, while a graph is traced."""
     from torch._inductor.codecache import CppPythonBindingsCodeCache as Cache
 
+    # It loads setuptools, which edits `sys.meta_path`. In the thread, that fails others' imports.
+    importlib.import_module("torch.utils.cpp_extension")
+
     def ask() -> None:
         with suppress(*_REFUSALS):
             Cache.load_pybinding_async([], _source([], Cache))
@@ -88,7 +85,9 @@ def _start_bundles(compiler: Any, kernels: list[_Kernel]) -> Callable[[], dict[_
     from torch._inductor.codecache import CppPythonBindingsCodeCache as Cache
 
     count = max(1, min(os.cpu_count() or 1, len(kernels) // _FEWEST_IN_A_BUNDLE))
-    bundles = [kernels[place::count] for place in range(count)]
+    bundles: list[list[_Kernel]] = [[] for _ in range(count)]
+    for kernel in sorted(kernels, key=lambda x: -len(x.source)):  # So that all end together.
+        min(bundles, key=lambda bundle: sum(len(x.source) for x in bundle)).append(kernel)
     try:
         builds = [
             Cache.load_pybinding_async([], _source(x, Cache), submit_fn=compiler.submit)

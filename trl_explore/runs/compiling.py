@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import CudaGraphModule, TensorDictModuleBase
 from torch import Tensor
 
+from trl_explore.runs.inductor import tuned_for
 from trl_explore.runs.optimizer import Gradients, Optimizer
 from trl_explore.runs.tracing import Named, compile_named
 
@@ -35,10 +37,13 @@ class Accelerator:
         cuda_graphs: whether to capture steps on CUDA. By default, whenever ``compile`` is set.
         bf16: whether updates run under bfloat16 autocast.
         backend: ``torch.compile``'s back end.
+        warm_up: whether, on a CPU, policies and functions run uncompiled until the first update.
+            They are then compiled with it, and none waits alone for the C++ headers.
 
     Attributes:
         graphs: how many have been compiled.
         recompiles: how many of those were for a step that already had one.
+        is_warming_up: whether they still wait.
     """
 
     def __init__(
@@ -49,6 +54,7 @@ class Accelerator:
         cuda_graphs: bool | None = None,
         bf16: bool = False,
         backend: str = "inductor",
+        warm_up: bool = False,
     ) -> None:
         self.device, self.bf16, self.backend = device, bf16, backend
         self.cuda_graphs = device.type == "cuda" and (
@@ -60,6 +66,8 @@ class Accelerator:
         self.compiles = compile and not missing
         self.compile_seconds, self.graphs, self.recompiles = 0.0, 0, 0
         self._slow_calls = _CALLS_BEFORE_CAPTURE if self.cuda_graphs else int(self.compiles)
+        self.is_warming_up = warm_up and device.type == "cpu"
+        self._waiting: list[tuple[dict, Hashable, Named, list[Tensor]]] = []
 
     def update(
         self, objective: Step, optimizer: Optimizer, after: Callable[[], None] | None = None
@@ -85,6 +93,7 @@ class Accelerator:
         compiled, weights = self._graphs_of_batches(flat), sum(map(len, optimizer.groups))
 
         def step(batch: TensorDictBase) -> TensorDictBase:
+            self.is_warming_up = False
             if self.compiles:
                 outputs = compiled(batch, _leaves(batch))
                 gradients = [outputs.pop(place, None) for place in range(weights)]
@@ -142,6 +151,12 @@ class Accelerator:
 
         return self._timed(call, slow_calls=1)
 
+    def end_warm_up(self) -> None:
+        """Compile what has waited, without an update."""
+        self.is_warming_up = False
+        if self._waiting:
+            self._timed(self._compile_waiting, slow_calls=1)()
+
     def _graphs_of_batches(self, function: Callable[[TensorDictBase], dict]) -> Callable:
         """Return a function of a batch and its tensors, compiled for each kind that it meets."""
         graphs: dict[Hashable, Named] = {}
@@ -166,7 +181,21 @@ class Accelerator:
         self, graphs: dict, kind: Hashable, function: Named, examples: Sequence[Tensor]
     ) -> None:
         self.graphs, self.recompiles = self.graphs + 1, self.recompiles + bool(graphs)
-        graphs[kind] = compile_named(function, examples, self.backend)
+        # Copies, since two arguments may be one tensor in this call and not in the next.
+        copies = [x.detach().contiguous().clone() for x in examples]
+        self._waiting.append((graphs, kind, function, copies))
+        if self.is_warming_up:
+            graphs[kind] = function
+        else:
+            self._compile_waiting()
+
+    def _compile_waiting(self) -> None:
+        """The newest is the update. Its long tracing goes first, while the headers are built."""
+        waiting, self._waiting = self._waiting[::-1], []
+        with tuned_for(self.device) if self.backend == "inductor" else nullcontext():
+            compiled = [compile_named(*job[2:], self.backend) for job in waiting]
+        for (graphs, kind, *_), graph in zip(waiting, compiled, strict=True):
+            graphs[kind] = graph
 
     def _here(self, batch: TensorDictBase) -> TensorDictBase:
         return batch if batch.device == self.device else batch.to(self.device, non_blocking=True)

@@ -15,7 +15,7 @@ from trl_explore.runs.bundling import bundled_kernels
 
 @contextmanager
 def tuned_for(device: torch.device) -> Iterator[None]:
-    """What is compiled inside can run only once the outermost block has ended."""
+    """What is compiled inside can run only once the block has ended."""
     # Loaded whole before `bundled_kernels` starts a thread that needs parts of it.
     from torch._inductor import compile_fx, config  # noqa: F401
 

@@ -2,11 +2,14 @@
 
 import copy
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torchrl.objectives import LossModule, SoftUpdate
+
+from trl_explore.runs.resources import one_thread
 
 Gradients = list[Tensor | None]
 
@@ -46,6 +49,9 @@ class Optimizer:
         options = {"eps": eps, "weight_decay": weight_decay, "capturable": device.type == "cuda"}
         self.inner = _make(kind, groups, options)
         self.groups = [[w for w in group["params"] if w.requires_grad] for group in groups]
+        # Adam's kernel wakes the other threads for each weight, however small.
+        is_small = all(w.is_cpu and w.numel() <= 2**16 for group in self.groups for w in group)
+        self._threads = one_thread if is_small else nullcontext
 
     def decay(self, factor: float, *, frozen: nn.Module | None = None) -> None:
         """Set each learning rate to ``factor`` times its first value, and ``frozen``'s to zero."""
@@ -77,9 +83,10 @@ class Optimizer:
         given, state = iter(gradients), self.inner.state
         steps = [{w: x for w in group if (x := next(given)) is not None} for group in self.groups]
         if isinstance(self.inner, torch.optim.Adam) and all(w in state for x in steps for w in x):
-            for group, step in zip(self.inner.param_groups, steps, strict=True):
-                if step:
-                    _step_adam(group, [*step], [*step.values()], [state[w] for w in step])
+            with self._threads():
+                for group, step in zip(self.inner.param_groups, steps, strict=True):
+                    if step:
+                        _step_adam(group, [*step], [*step.values()], [state[w] for w in step])
             return
         for weights, step in zip(self.groups, steps, strict=True):
             for weight in weights:

@@ -261,12 +261,15 @@ class Run:
 
     def state_dict(self) -> dict[str, Any]:
         state = {"frames": self.frames, "updates": self.updates, "reported_at": self._reported_at}
-        return state | {"stages": self._stages, "stage_steps": self._stage_steps}
+        state |= {"stage_steps": self._stage_steps, "warming_up": self.accelerator.is_warming_up}
+        return state | {"stages": self._stages}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames = self._saved_at = state["frames"]
         self.updates, self._reported_at = state["updates"], state["reported_at"]
         self._stages, self._stage_steps = state.get("stages", {}), state.get("stage_steps", 0)
+        if not state.get("warming_up"):  # The policy must draw and round as it would have.
+            self.accelerator.end_warm_up()
 
     def finish(
         self, agent: Agent, assess: Callable[[Path], dict[str, Any]] | None = None

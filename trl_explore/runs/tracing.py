@@ -18,14 +18,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from trl_explore.modules.looping import collecting_loops
-from trl_explore.runs.inductor import garbage_left_alone, plain_products, tuned_for
+from trl_explore.runs import graphs
+from trl_explore.runs.inductor import garbage_left_alone, plain_products
+from trl_explore.runs.resources import one_thread
 
 Flat = Callable[..., Sequence[Tensor]]
 Named = Callable[..., dict[Any, Tensor]]
 
 
 def compile_named(function: Named, examples: Sequence[Tensor], backend: str) -> Named:
-    """As :func:`compile_flat`, for a function that names its outputs, on any examples."""
+    """As :func:`compile_flat`, for a function that names its outputs."""
     names: list[Any] = []
 
     def flat(*tensors: Tensor) -> list[Tensor]:
@@ -33,8 +35,7 @@ def compile_named(function: Named, examples: Sequence[Tensor], backend: str) -> 
         names[:] = outputs
         return list(outputs.values())
 
-    # Copies, since two arguments may be one tensor in this call and not in the next.
-    compiled = compile_flat(flat, [x.detach().contiguous().clone() for x in examples], backend)
+    compiled = compile_flat(flat, examples, backend)
     return lambda *tensors: dict(zip(names, compiled(*tensors), strict=True))
 
 
@@ -46,31 +47,35 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
     As in a CUDA graph, Python values and branches are fixed from now on, and every other tensor
     that it touches is read or changed in place at each call. Reading a tensor's value is an error.
     """
-    from torch._dynamo import lookup_backend
-    from torch._guards import TracingContext, tracing
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
-    with tuned_for(examples[0].device) if backend == "inductor" else nullcontext():
-        with collecting_loops() as loops:
-            graph = record(function, examples)
-        for loop in loops:
-            loop.build(functools.partial(compile_flat, backend=backend))
-        used = _drop_unused_arguments(graph)
-        held = _lift_constants(graph)
-        # Inductor's caches are keyed through a tracing context, and without one are passed over.
-        context = TracingContext(mode := FakeTensorMode(shape_env=ShapeEnv()))
-        # Real tensors would get symbols for sizes, which are slower both to compile and to run.
-        inputs = [*(examples[i] for i in used), *held]
-        inputs = [mode.from_tensor(x, static_shapes=True) for x in inputs]
-        with torch.no_grad(), tracing(context):
-            compiled = lookup_backend(backend)(graph, inputs)
+    with collecting_loops() as loops:
+        graph = record(function, examples)
+    for loop in loops:
+        loop.build(functools.partial(compile_flat, backend=backend))
+    graphs.tidy(graph)
+    threads = one_thread if examples[0].is_cpu and graphs.is_small(graph) else nullcontext
+    used, held = graphs.drop_unused_arguments(graph), graphs.lift_constants(graph)
+    with threads():  # Inductor writes the number of threads into its kernels.
+        compiled = _through(backend, graph, [*(examples[i] for i in used), *held])
 
     def call(*tensors: Tensor) -> Sequence[Tensor]:
-        with torch.no_grad():
+        with torch.no_grad(), threads():
             return compiled(*[tensors[i].contiguous() for i in used], *held)
 
     call.loops = loops  # type: ignore[attr-defined]
     return call
+
+
+def _through(backend: Any, graph: fx.GraphModule, inputs: list[Tensor]) -> Flat:
+    from torch._dynamo import lookup_backend
+    from torch._guards import TracingContext, tracing
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    # Inductor's caches are keyed through a tracing context, and without one are passed over.
+    context = TracingContext(mode := FakeTensorMode(shape_env=ShapeEnv()))
+    # Real tensors would get symbols for sizes, which are slower both to compile and to run.
+    inputs = [mode.from_tensor(x, static_shapes=True) for x in inputs]
+    with torch.no_grad(), tracing(context):
+        return lookup_backend(backend)(graph, inputs)
 
 
 def record(function: Flat, examples: Sequence[Tensor]) -> fx.GraphModule:
@@ -105,38 +110,3 @@ def _as_compiling() -> Iterator[None]:
         yield
     finally:
         torch.compiler._is_compiling_flag = before
-
-
-def _drop_unused_arguments(module: fx.GraphModule) -> list[int]:
-    """Return the places of those that remain."""
-    arguments = [node for node in module.graph.nodes if node.op == "placeholder"]
-    used = [place for place, node in enumerate(arguments) if node.users]
-    for node in arguments:
-        if not node.users:
-            module.graph.erase_node(node)
-    return used
-
-
-def _lift_constants(module: fx.GraphModule) -> list[Tensor]:
-    """Turn the weights and buffers into arguments, or the compiler would fold their values in."""
-    graph, arguments, held = module.graph, {}, list[Tensor]()
-    first = next(node for node in graph.nodes if node.op != "placeholder")
-    for node in [node for node in graph.nodes if node.op == "get_attr"]:
-        value: Any = getattr(module, str(node.target))
-        is_literal = all(
-            user.target is torch.ops.aten.lift_fresh_copy.default for user in node.users
-        )
-        if not isinstance(value, Tensor) or is_literal:
-            continue
-        # `weight` and `weight.data` are two objects, and must become one argument.
-        place = (value.data_ptr(), value.dtype, value.shape, value.stride())
-        if place not in arguments:
-            with graph.inserting_before(first):
-                arguments[place] = graph.placeholder(f"held_{len(held)}")
-            held.append(value.detach())
-        node.replace_all_uses_with(arguments[place])
-    for node in [node for node in graph.nodes if node.op == "get_attr" and not node.users]:
-        graph.erase_node(node)
-    graph.set_codegen(fx.graph.CodeGen())
-    module.recompile()
-    return held
