@@ -1,19 +1,10 @@
 """Every recipe's default run, and every bonus: eager, compiled and, on CUDA, graphed."""
 
-import functools
 import os
 from typing import Any
 
-import torch
-
-from benchmarks.micro import in_turns
 from benchmarks.racing import our_modes, race
-from trl_explore.recipes.bonus_parts import bonus_losses_and_rates, make_bonuses
 from trl_explore.recipes.configs.bonus import BONUSES
-from trl_explore.recipes.env_parts import make_env
-from trl_explore.recipes.launch import load_config
-from trl_explore.runs import Accelerator, Optimizer
-from trl_explore.transforms.starts import EpisodeStarts
 
 # The turns in a burst, and overrides that only shorten the way to the first update.
 RECIPES = {
@@ -29,41 +20,42 @@ RECIPES = {
 }
 
 
+# A group is in memory together. The slowest to compile begin, so that no core idles at the end.
+_GROUPS = (
+    ("curious_dreamer", "r2d2_curiosity", "curl_dqn", "dqn", "representations"),
+    ("latent_ode_mpc", "latent_ode", "ppo_bonus", "multitask_dqn"),
+)
+
+
+def _at_once(quick: bool) -> int:
+    """Most compiling takes one core, so ``quick`` has several processes compile at once."""
+    return max(2, (os.cpu_count() or 1) // 2) if quick else 1
+
+
 def recipes(device: str, quick: bool = False) -> dict[str, Any]:
-    """Most compiling takes one core, so ``quick`` has several recipes compile at once."""
-    names, at_once = list(RECIPES), max(2, (os.cpu_count() or 1) // 3) if quick else 1
-    figures: dict[str, dict[str, Any]] = {name: {} for name in names}
-    for first in range(0, len(names), at_once):
+    figures: dict[str, dict[str, Any]] = {name: {} for name in RECIPES}
+    for group in _GROUPS:
         contenders: dict[str, list[str]] = {}
-        for name in names[first : first + at_once]:
+        for name in group:
             turns, keys = RECIPES[name]
             modes = our_modes(turns, device, name, keys.split())
             contenders |= {f"{name} {mode}": command for mode, command in modes.items()}
         compiled = [label for label in contenders if label.endswith("compiled")]
-        for label, measured in race(contenders, 3 if quick else 7, compiled, quick).items():
+        for label, measured in race(
+            contenders, 3 if quick else 7, compiled, _at_once(quick)
+        ).items():
             name, mode = label.split()
             figures[name][mode] = measured
     return {"quick": quick, "recipes": figures}
 
 
 def every_bonus(device: str, quick: bool = False) -> dict[str, Any]:
-    """Score 32 steps of 64 social rooms, and take one update on 256 of those steps."""
-    figures: dict[str, Any] = {}
-    for name in BONUSES:
-        cfg = load_config("ppo_bonus", ["env=social", "env.num_envs=64", f"bonus={name}"])
-        env = make_env(cfg, torch.device(device), joint_actions=False)
-        (bonus,) = make_bonuses(cfg.bonus, env, cfg.encoder.layers, 32).values()
-        rollout = env.append_transform(EpisodeStarts()).rollout(32, break_when_any_done=False)
-        if name == "influence":  # It reads the policy's logits, and this policy is uniform.
-            rollout["logits"] = torch.zeros(*rollout.shape, bonus.heads.in_features, device=device)
-        calls = {"score": functools.partial(bonus.clone().follow, rollout)}
-        batch, (losses, rates) = calls["score"]()[:8], bonus_losses_and_rates([bonus], 1e-4)
-        modes = {"eager": (False, False), "compiled": (True, False)}
-        modes |= {"graphed": (True, True)} if device == "cuda" else {}
-        for mode, (compiles, graphs) in modes.items() if rates else ():
-            fast = Accelerator(torch.device(device), compile=compiles, cuda_graphs=graphs)
-            update = fast.update(losses[0], Optimizer(rates, eps=1e-8, max_grad_norm=40))
-            calls[mode] = functools.partial(update, batch)
-        figures[name] = {"ms": in_turns(dict(calls), repeats=3, bursts=3 if quick else 9)}
-        figures[name] |= {"compile_seconds": fast.compile_seconds} if rates else {}
+    count = min(_at_once(quick), len(BONUSES))
+    shares = {str(i): ["bonuses", device, *list(BONUSES)[i::count]] for i in range(count)}
+    figures: dict[str, Any] = {name: {"ms": {}} for name in BONUSES}
+    for measured in race(shares, 3 if quick else 9, at_once=count).values():
+        del measured["ms"]["turn"]
+        for label, ms in measured["ms"].items():
+            name, mode = label.split()
+            figures[name]["ms"][mode], figures[name]["compile_seconds"] = ms, measured[name]
     return {"bonuses": figures}

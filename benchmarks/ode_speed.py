@@ -1,11 +1,13 @@
-"""One training iteration of a trained latent ODE on each solver, after `learning.py ode_hiv`."""
+"""One training iteration of a trained latent ODE on each solver."""
 
 import copy
 import functools
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -44,11 +46,19 @@ class TorchdiffeqFlow(nn.Module):
         )[-1]
 
 
+def trained_run() -> Path:
+    """Return the default HIV run. The first time, it is trained, which takes some minutes."""
+    folder = records.ROOT / "runs" / "benchmarks" / "ode_speed"
+    if not (folder / "summary.json").exists():
+        place = f"{'resume' if folder.exists() else 'out'}='{folder}'"
+        recipe = [sys.executable, "-m", "trl_explore.recipes.latent_ode"]
+        subprocess.run([*recipe, place, *([] if folder.exists() else ["seed=3"])], check=True)
+    return folder
+
+
 def measure(device: str) -> dict[str, Any]:
-    if not (runs := sorted((records.ROOT / "runs" / "benchmarks").glob("ode_hiv_seed3_*"))):
-        sys.exit("Run `benchmarks/learning.py ode_hiv` first.")
-    trained = load_agent(runs[-1], device=device).networks["model"]
-    batch = Trajectories.load(runs[-1] / "trajectories.pt").pieces(50)[:32].to(device)
+    trained = load_agent(folder := trained_run(), device=device).networks["model"]
+    batch = Trajectories.load(folder / "trajectories.pt").pieces(50)[:32].to(device)
 
     def on(flow: Callable[..., nn.Module], **options: Any) -> Any:
         model = copy.deepcopy(trained)

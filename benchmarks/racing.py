@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from benchmarks import records
@@ -22,12 +23,12 @@ def race(
     contenders: dict[str, list[str]],
     bursts: int,
     limits_of: Sequence[str] = (),
-    together: bool = False,
+    at_once: int = 1,
 ) -> dict[str, Any]:
     """Start each contender in turn, then let them take turns. Return each one's median burst.
 
-    Those in ``limits_of`` take one more, in which their arithmetic alone is timed. With
-    ``together`` they all start at once, which saves time and adds to each one's compiling.
+    Those in ``limits_of`` take one more, in which their arithmetic alone is timed. Starting
+    several ``at_once`` saves time, and adds a little to each one's compiling.
     """
 
     def next_burst(name: str, process: subprocess.Popen) -> dict[str, Any]:
@@ -36,22 +37,24 @@ def race(
                 return json.loads(line.removeprefix("burst "))
         raise RuntimeError(f"The contender {name!r} ended early, with status {process.wait()}.")
 
-    processes = {}
+    processes: dict[str, subprocess.Popen] = {}
     reports: dict[str, list[dict[str, Any]]] = {name: [] for name in contenders}
+
+    def start(name: str) -> None:
+        module, *arguments = contenders[name]
+        command = [sys.executable, "-m", f"benchmarks.contenders.{module}", *arguments]
+        processes[name] = subprocess.Popen(
+            command, cwd=records.ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        next_burst(name, processes[name])
+
     try:
-        for name, (module, *arguments) in contenders.items():
-            command = [sys.executable, "-m", f"benchmarks.contenders.{module}", *arguments]
-            processes[name] = subprocess.Popen(
-                command, cwd=records.ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-            )
-            if not together:
-                next_burst(name, processes[name])
-        for name in processes if together else ():
-            next_burst(name, processes[name])
+        with ThreadPoolExecutor(at_once) as pool:
+            list(pool.map(start, contenders))
         for _ in range(bursts):
-            for name, process in processes.items():
-                print(file=process.stdin, flush=True)
-                reports[name].append(next_burst(name, process))
+            for name in contenders:
+                print(file=processes[name].stdin, flush=True)
+                reports[name].append(next_burst(name, processes[name]))
         for name in limits_of:
             print("profile", file=processes[name].stdin, flush=True)
             reports[name][-1]["arithmetic_ms"] = next_burst(name, processes[name])["arithmetic_ms"]

@@ -207,14 +207,14 @@ def actors_served(device: str = "cpu") -> str:
 
 def long_run(device: str = "cpu") -> str:
     readings = records.load(f"speed_{device}/long_run")["readings"]
-    costs = [
-        1e6 * (now["cpu"] - then["cpu"]) / (now["frames"] - then["frames"])
-        for then, now in itertools.pairwise(readings)
+    spans = [
+        {key: now[key] - then[key] for key in now} for then, now in itertools.pairwise(readings)
     ]
     return markdown(
         ["up to frame", *(f"{x['frames'] / 1e6:.2f}M" for x in readings[1:])],
         [
-            ["CPU µs a frame", *(f"{x:.0f}" for x in costs)],
+            ["CPU µs a frame", *(f"{1e6 * x['cpu'] / x['frames']:.0f}" for x in spans)],
+            ["over the yardstick's", *(f"{x['cpu'] / x['yardsticks']:.1f}" for x in spans)],
             ["resident MB", *(f"{x['mb']:.0f}" for x in readings[1:])],
         ],
     )

@@ -51,8 +51,9 @@ def set_up(cfg: RunConfig) -> Accelerator:
     if cfg.threads is not None:
         torch.set_num_threads(cfg.threads)
     device = choose_device(cfg.device)
-    options = {"compile": cfg.compile, "cuda_graphs": cfg.cuda_graphs, "bf16": cfg.bf16}
-    return Accelerator(device, warm_up=True, **options)
+    return Accelerator(
+        device, compile=cfg.compile, cuda_graphs=cfg.cuda_graphs, bf16=cfg.bf16, warm_up=True
+    )
 
 
 def standardize_on_random_play(encoder: nn.Module, env: EnvBase) -> None:

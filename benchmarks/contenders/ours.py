@@ -4,6 +4,7 @@ import sys
 import tempfile
 from typing import Any
 
+import torch
 from torchrl.collectors import Collector
 
 from benchmarks.contenders.meter import Meter
@@ -57,6 +58,22 @@ def count_turns(meter: Meter) -> None:
     Run.tick, Run.stage = tick, stage  # type: ignore[method-assign,assignment]
 
 
+def warm_up_on_one_thread() -> None:
+    """Others may be starting too, and threads that share a core spin while they wait."""
+
+    def make_update(*arguments: Any, **options: Any) -> Any:
+        update = stock(*arguments, **options)
+
+        def with_all_threads(batch: Any) -> Any:
+            torch.set_num_threads(threads)
+            return update(batch)
+
+        return with_all_threads
+
+    threads, stock, Accelerator.update = torch.get_num_threads(), Accelerator.update, make_update  # type: ignore[method-assign]
+    torch.set_num_threads(1)
+
+
 def main() -> None:
     turns, recipe, *overrides = sys.argv[1:]
     meter = Meter(int(turns), untimed_turns=2)
@@ -67,6 +84,7 @@ def main() -> None:
     meter.time_product(Accelerator, "update", "update")
     time_simulators(meter)
     count_turns(meter)
+    warm_up_on_one_thread()
     with tempfile.TemporaryDirectory() as folder:
         keys = [f"out={folder}", "checkpoint_every=1e8", *overrides]
         recipe_module(recipe).train(load_config(recipe, keys))

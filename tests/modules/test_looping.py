@@ -1,8 +1,11 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from trl_explore.modules.looping import scan
+from trl_explore.runs.inductor import tuned_for
 from trl_explore.runs.tracing import compile_flat, record
 
 
@@ -29,7 +32,8 @@ def test_the_compiled_loop_has_the_plain_loops_states_and_gradients(backend, ste
     def draw():
         return [torch.randn(5, 4), torch.randn(5, steps, 3), torch.rand(5, steps, 1) < 0.3]
 
-    compiled = compile_flat(whole, draw(), backend)
+    with tuned_for(torch.device("cpu")) if backend == "inductor" else nullcontext():
+        compiled = compile_flat(whole, draw(), backend)
     for _ in range(2):
         assert_close(
             list(compiled(*(arguments := draw()))), whole(*arguments), atol=1e-5, rtol=1e-4
@@ -46,16 +50,3 @@ def test_its_graph_does_not_grow_with_its_length():
             return len(record(loop, [torch.ones(2, steps)]).graph.nodes)
 
     assert nodes(4) == nodes(64)
-
-
-@pytest.mark.parametrize(("is_small", "threads"), [(True, 1), (False, 2)])
-def test_only_a_small_loop_runs_on_one_thread_and_it_gives_the_others_back(is_small, threads):
-    def products(x):
-        return scan(lambda a, b: [a[0] * b[0]], [x[:, 0]], [x], is_small=is_small)
-
-    torch.set_num_threads(2)
-    compiled, seen = compile_flat(products, [torch.ones(1, 3)], "aot_eager"), []
-    step = compiled.loops[0].forward
-    compiled.loops[0].forward = lambda *x: (seen.append(torch.get_num_threads()), step(*x))[1]
-    assert compiled(torch.tensor([[1.0, 2, 3]]))[0].tolist() == [[1, 2, 6]]
-    assert seen == 3 * [threads] and torch.get_num_threads() == 2

@@ -5,7 +5,9 @@ import contextlib
 import pytest
 import torch
 from tensordict import TensorDict
+from tensordict.nn import TensorDictModule
 from torch.testing import assert_close
+from torchrl.envs import ExplorationType, exploration_type, set_exploration_type
 from torchrl.objectives import SoftUpdate
 
 from trl_explore.data import SequenceReplayBuffer
@@ -92,6 +94,33 @@ def test_the_update_agrees_with_eager_never_recompiles_and_sees_later_changes(de
     fast.optimizer.decay(0.0)
     fast.update(batch)
     assert torch.equal(fast.network.gru.weight_hh, before)
+
+
+@pytest.mark.parametrize("ends_by", ["update", "request"])
+def test_a_policy_that_warms_up_is_compiled_only_once_that_ends(ends_by):
+    built = []
+    agent = Agent("cpu", backend=lambda graph, _: (built.append(graph), graph)[1], warm_up=True)
+    policy = agent.fast.policy(actor := RecurrentQActor(agent.network, 0.0))
+    start = agent.env.reset()
+    expected = actor(start.clone())["next", "recurrent_state"].detach()
+    assert_close(policy(start.clone())["next", "recurrent_state"], expected)
+    assert not built
+
+    agent.update(agent.batches[0]) if ends_by == "update" else agent.fast.end_warm_up()
+    assert len(built) == agent.fast.graphs == (2 if ends_by == "update" else 1)
+    expected = actor(start.clone())["next", "recurrent_state"].detach()
+    actor.forward = None  # Only its graph can act now.
+    assert_close(policy(start.clone())["next", "recurrent_state"], expected)
+
+
+def test_a_policy_that_is_compiled_after_its_warm_up_still_explores():
+    fast = Accelerator(torch.device("cpu"), backend="eager", warm_up=True)
+    scale = lambda x: x * (exploration_type() == ExplorationType.RANDOM)  # noqa: E731
+    policy = fast.policy(TensorDictModule(scale, ["observation"], ["action"]))
+    with set_exploration_type(ExplorationType.RANDOM):
+        policy(TensorDict(observation=torch.ones(2)))
+    fast.end_warm_up()
+    assert policy(TensorDict(observation=torch.ones(2)))["action"].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])

@@ -59,3 +59,35 @@ def test_garbage_is_collected_again_after_a_step_fails_to_compile():
     with pytest.raises(ZeroDivisionError):
         compile_flat(lambda x: [x + 1 / 0], [torch.ones(3)], "aot_eager")
     assert gc.isenabled()
+
+
+@pytest.mark.parametrize(("rows", "threads"), [(64, 1), (1024, 2)])
+def test_only_a_small_graph_is_built_and_run_on_one_thread_and_gives_the_others_back(rows, threads):
+    seen, weight = [], torch.ones(128, 128)
+
+    def note_threads(graph, examples):
+        seen.append(torch.get_num_threads())
+        return lambda *tensors: (seen.append(torch.get_num_threads()), graph(*tensors))[1]
+
+    torch.set_num_threads(2)
+    compiled = compile_flat(lambda x: [x @ weight.T], [torch.ones(rows, 128)], note_threads)
+    assert compiled(torch.ones(rows, 128))[0].eq(128).all()
+    assert seen == 2 * [threads] and torch.get_num_threads() == 2
+
+
+def test_tidying_keeps_changes_in_place_checks_and_unused_draws():
+    count = torch.zeros(1)
+
+    def step(x):
+        count.detach().add_(1)
+        torch.rand(3), x.exp()
+        torch._assert_async((x > 0).all(), "not positive")
+        return [torch.rand(3) * count]
+
+    compiled = compile_flat(step, [torch.ones(3)], "eager")
+    torch.manual_seed(0)
+    expected = 2 * step(torch.ones(3))[0]
+    torch.manual_seed(0)
+    assert compiled(torch.ones(3))[0].equal(expected)
+    with pytest.raises(RuntimeError, match="not positive"):
+        compiled(torch.zeros(3))

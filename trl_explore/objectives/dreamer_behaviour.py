@@ -131,8 +131,8 @@ class DreamerBehaviourLoss(ReducingLoss):
             value = _by_rollout(world.two_hot.decode(seen.float()), count)
             returns = lambda_returns(rewards[name], value[:, 1:], discount, lmbda=self.lmbda)
             critic.spread.update(returns.unsqueeze(-1))
-            gain = (returns - value[:, :-1]) / critic.spread.scale()
-            advantage = advantage + self.shares[name] * gain
+            own_advantage = (returns - value[:, :-1]) / critic.spread.scale()
+            advantage = advantage + self.shares[name] * own_advantage
             with torch.no_grad():
                 slow = world.two_hot.decode(critic.slow(acted_in).float())
                 aims = torch.stack([_rows(returns), slow])

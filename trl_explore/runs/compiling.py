@@ -12,7 +12,8 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from tensordict.nn import CudaGraphModule, TensorDictModuleBase
+from tensordict.nn import CudaGraphModule, TensorDictModuleBase, set_interaction_type
+from tensordict.nn.probabilistic import interaction_type
 from torch import Tensor
 
 from trl_explore.runs.inductor import tuned_for
@@ -183,7 +184,9 @@ class Accelerator:
         self.graphs, self.recompiles = self.graphs + 1, self.recompiles + bool(graphs)
         # Copies, since two arguments may be one tensor in this call and not in the next.
         copies = [x.detach().contiguous().clone() for x in examples]
-        self._waiting.append((graphs, kind, function, copies))
+        # A policy may be recorded later, outside the collector that told it to explore.
+        as_now = set_interaction_type(interaction_type())(function)
+        self._waiting.append((graphs, kind, as_now, copies))
         if self.is_warming_up:
             graphs[kind] = function
         else:

@@ -1,0 +1,59 @@
+"""Bonuses on their own. Arguments: device, names.
+
+Each scores 32 steps of 64 social rooms, and takes one update on 256 of those steps.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+
+import torch
+
+from benchmarks.contenders.meter import Meter
+from trl_explore.recipes.bonus_parts import bonus_losses_and_rates, make_bonuses
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.launch import load_config
+from trl_explore.runs import Accelerator, Optimizer
+from trl_explore.runs.resources import keep_freed_memory, one_thread
+from trl_explore.transforms.starts import EpisodeStarts
+
+
+def prepare(name: str, device: torch.device) -> tuple[dict[str, Callable], float]:
+    """Return the calls to time, each made often enough to be compiled and captured."""
+    cfg = load_config("ppo_bonus", ["env=social", "env.num_envs=64", f"bonus={name}"])
+    with one_thread():  # Others may be starting too.
+        env = make_env(cfg, device, joint_actions=False)
+        (bonus,) = make_bonuses(cfg.bonus, env, cfg.encoder.layers, 32).values()
+        rollout = env.append_transform(EpisodeStarts()).rollout(32, break_when_any_done=False)
+        if name == "influence":  # It reads the policy's logits, and this policy is uniform.
+            rollout["logits"] = torch.zeros(*rollout.shape, bonus.heads.in_features, device=device)
+        calls: dict[str, Callable] = {"score": functools.partial(bonus.clone().follow, rollout)}
+        batch, (losses, rates) = calls["score"]()[:8], bonus_losses_and_rates([bonus], 1e-4)
+    modes = {"eager": (False, False), "compiled": (True, False)}
+    modes |= {"graphed": (True, True)} if device.type == "cuda" else {}
+    compile_seconds = 0.0
+    for mode, (compiles, graphs) in modes.items() if rates else ():
+        fast = Accelerator(device, compile=compiles, cuda_graphs=graphs)
+        update = fast.update(losses[0], Optimizer(rates, eps=1e-8, max_grad_norm=40))
+        calls[mode] = functools.partial(update, batch)
+        for _ in range(4 if graphs else 1):
+            calls[mode]()
+        compile_seconds = fast.compile_seconds if mode == "compiled" else compile_seconds
+    return calls, compile_seconds
+
+
+def main() -> None:
+    keep_freed_memory()
+    device, *names = sys.argv[1:]
+    meter, calls, seconds = Meter(3, untimed_turns=1), [], {}
+    for name in names:
+        own, seconds[name] = prepare(name, torch.device(device))
+        calls += [meter.timed(f"{name} {mode}", call) for mode, call in own.items()]
+    while True:
+        meter.turn_done(**seconds)
+        for call in calls:
+            call()
+
+
+if __name__ == "__main__":
+    main()
