@@ -122,8 +122,8 @@ def _lwm_encoder(
 
 def make_mix(cfg: RunConfig, bonuses: list[IntrinsicReward]) -> MixRewards:
     """Return what sums the task's reward and the bonuses into ``"total_reward"``."""
-    streams, clip = ["reward", *(bonus.out_key for bonus in bonuses)], cfg.env.clip_reward
-    return MixRewards(streams, clip_streams=None if clip is None else {"reward": clip})
+    streams = ["reward", *(bonus.out_key for bonus in bonuses)]
+    return MixRewards(streams, clip_streams=cfg.env.clip_streams)
 
 
 def bonuses_in(networks: nn.ModuleDict) -> list[IntrinsicReward]:

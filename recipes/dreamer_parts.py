@@ -1,6 +1,5 @@
 """The Dreamer recipe's env, networks, losses and reports, made from its config."""
 
-import math
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,7 @@ from trl_explore.modules.dreamer_senses import VectorSense
 from trl_explore.objectives import DreamerBehaviourLoss, DreamerModelLoss, dreamer_open_loop
 from trl_explore.recipes.configs.dreamer import DreamerConfig as Config
 from trl_explore.recipes.env_parts import make_env
-from trl_explore.recipes.parts import Networks, blame, make_replay
+from trl_explore.recipes.parts import Networks, blame, make_replay, random_play
 from trl_explore.runs import Agent
 from trl_explore.runs.dreams import save_dreams
 from trl_explore.runs.states import randomness_set_aside
@@ -59,7 +58,7 @@ def make_networks(cfg: Config, env: EnvBase, keys: list[str]) -> Networks:
 def standardize_vectors(world: DreamerWorldModel, env: EnvBase) -> None:
     vectors = {key: sense for key, sense in world.senses.items() if isinstance(sense, VectorSense)}
     if vectors:
-        play = env.rollout(math.ceil(1024 / env.batch_size[0]), break_when_any_done=False)
+        play = random_play(env)
         for key, sense in vectors.items():
             sense.standardize_on(play[key])
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict
-from tensordict.nn import TensorDictModule, TensorDictSequential
+from tensordict.nn import TensorDictSequential
 from torch import nn
 from torchrl.envs import EnvBase
 
@@ -25,7 +25,7 @@ from trl_explore.modules import GapChooser
 from trl_explore.recipes import timed_parts as parts
 from trl_explore.recipes.configs.timed import LatentODEConfig as Config
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import Networks, blame, init_networks, set_up
+from trl_explore.recipes.parts import Networks, blame, init_networks, random_policy, set_up
 from trl_explore.recipes.timed_policy import (
     PolicyLearning,
     make_actor,
@@ -63,8 +63,7 @@ def train(cfg: Config) -> dict[str, Any]:
         state |= policy.state
 
     # The collector and the run's folder.
-    at_random = TensorDictModule(env.action_spec.rand, in_keys=[], out_keys=["action"])
-    actor = fast.policy(policy.actor) if model is None else at_random
+    actor = fast.policy(policy.actor) if model is None else random_policy(env)
     collector = LeanCollector(env, actor, cfg.actor.steps_per_turn, cfg.total_frames)
     run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started, has_stages=True)
 

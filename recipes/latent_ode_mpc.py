@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.envs import EnvBase
 
@@ -23,7 +22,7 @@ from trl_explore.modules.planning import check_bounded
 from trl_explore.recipes import timed_parts as parts
 from trl_explore.recipes.configs.timed import MPCConfig as Config
 from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import Networks, blame, init_networks, set_up
+from trl_explore.recipes.parts import Networks, blame, init_networks, random_policy, set_up
 from trl_explore.recipes.timed_policy import (
     PolicyLearning,
     make_actor,
@@ -49,6 +48,7 @@ def train(cfg: Config) -> dict[str, Any]:
     log = parts.make_log(cfg, env)
     state: dict[str, Any] = {"steps": log, "loaded": loaded}
     behaviour = make_behaviour(cfg, env, networks, noise=cfg.policy.noise, plan=True)
+    behaviour = fast.policy(behaviour) if cfg.compiles_behaviour(device.type) else behaviour
     env = with_latent(model, env).append_transform(EpisodeStarts())
     if model is not None:
         state["fitting"] = fitting = parts.make_fitting(cfg, model, fast)
@@ -106,7 +106,7 @@ def with_latent(model: Any, env: EnvBase) -> EnvBase:
 def make_behaviour(cfg: Config, env: EnvBase, networks: Any, *, noise: float, plan: bool) -> Any:
     """Return the policy of ``mode``."""
     if cfg.mode == "random":
-        return TensorDictModule(env.action_spec.rand, in_keys=[], out_keys=["action"])
+        return random_policy(env)
     if cfg.mode == "model_free" or (cfg.mode == "hybrid" and not plan):
         return make_actor(cfg, networks, 0.0, noise)
     options = {key: getattr(cfg.planner, key) for key in ("horizon", "candidates", "elites")}

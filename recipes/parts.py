@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from gymnasium.error import Error as GymnasiumError
 from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.envs import EnvBase
 
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import ConvEncoder
-from trl_explore.recipes.configs.common import (
-    RunConfig,
-)
+from trl_explore.recipes.configs.common import RunConfig
 from trl_explore.runs import Accelerator, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.files import as_path
@@ -56,11 +55,19 @@ def set_up(cfg: RunConfig) -> Accelerator:
     )
 
 
+def random_policy(env: EnvBase) -> TensorDictModule:
+    return TensorDictModule(env.action_spec.rand, in_keys=[], out_keys=["action"])
+
+
+def random_play(env: EnvBase) -> TensorDictBase:
+    """Return enough steps to take the mean and spread of observations from."""
+    return env.rollout(math.ceil(1024 / env.batch_size[0]), break_when_any_done=False)
+
+
 def standardize_on_random_play(encoder: nn.Module, env: EnvBase) -> None:
     encoder = getattr(encoder, "trunk", encoder)
     if isinstance(encoder, ConvEncoder):
-        play = env.rollout(math.ceil(1024 / env.batch_size[0]), break_when_any_done=False)
-        encoder.standardize_on(play["observation"])
+        encoder.standardize_on(random_play(env)["observation"])
 
 
 def has_checkpoint(cfg: RunConfig) -> bool:

@@ -37,6 +37,7 @@ from trl_explore.recipes.ppo_parts import (
 )
 from trl_explore.runs import Optimizer, Run
 from trl_explore.runs.actors.worker import Acting
+from trl_explore.runs.pacing import ramp
 
 NAME = "ppo_bonus"
 
@@ -85,8 +86,8 @@ def train(cfg: Config) -> dict[str, Any]:
     # The loop.
     with run:
         for rollout in collector:
-            progress = min(1.0, run.frames / (learner.lr_decay_frames or cfg.total_frames))
-            optimizer.decay(1 - (1 - learner.final_lr_factor) * progress)
+            progress = run.frames / (learner.lr_decay_frames or cfg.total_frames)
+            optimizer.decay(ramp(1, learner.final_lr_factor, progress))
             for scorer in scorers:
                 scorer.follow(rollout)
             run.collected(rollout)

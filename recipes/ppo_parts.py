@@ -42,7 +42,7 @@ def make_networks(cfg: PPOConfig, env: EnvBase, *, standardize: bool) -> Network
         head_size=sizes.head_size,
         num_values=cfg.learner.value_heads if cfg.bonus.scales else 1,
     )
-    bonuses = make_bonuses(cfg.bonus, env, cfg.encoder.layers, cfg.bonus.embedding_size)
+    bonuses = make_bonuses(cfg.bonus, env, cfg.encoder.layers, cfg.encoder.size)
     return nn.ModuleDict({"actor_critic": network.to(env.device), **bonuses})
 
 
@@ -77,7 +77,7 @@ def make_rewards(
 ) -> tuple[Compose, list[RewardStream]]:
     """Return what writes each value head's reward into a rollout, and those streams."""
     learner, bonus_keys = cfg.learner, [bonus.out_key for bonus in bonuses]
-    clip = None if cfg.env.clip_reward is None else {"reward": cfg.env.clip_reward}
+    clip = cfg.env.clip_streams
     if learner.value_heads == 1 or not bonuses:
         weights = {"reward": learner.extrinsic_weight} | dict.fromkeys(bonus_keys, 1.0)
         mix = MixRewards(weights, clip_streams=clip, clip=learner.clip_total)

@@ -42,6 +42,7 @@ from trl_explore.recipes.r2d2_parts import (
 from trl_explore.runs import Optimizer, Pace, Run, say
 from trl_explore.runs.actors.worker import Acting
 from trl_explore.runs.optimizer import Polyak
+from trl_explore.runs.pacing import ramp
 
 NAME = "r2d2_curiosity"
 
@@ -156,7 +157,7 @@ def train(cfg: Config) -> dict[str, Any]:
                     actor.epsilon.copy_(make_epsilon(cfg))
                 was_warm = stored - rollout.numel() >= replay.warmup_frames
                 prioritize(new_windows if was_warm else buffer.indices())
-                optimizer.decay(1 - (1 - learner.final_lr_factor) * run.fraction_done)
+                optimizer.decay(ramp(1, learner.final_lr_factor, run.fraction_done))
                 for _ in range(pace.updates_due(stored, rollout.numel())):
                     learn()
             run.tick()

@@ -28,8 +28,7 @@ from trl_explore.transforms import AgentMemory, IntrinsicReward
 def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> Networks:
     """Return ``q_network``, and the bonuses."""
     network = _make_q_network(cfg, env, standardize=standardize)
-    start_state = "stored" if cfg.learner.start_state == "stored" else "initial"
-    sizes = cfg.encoder
+    start_state, sizes = cfg.learner.start_state, cfg.encoder
     encoder = None if sizes.name == "auto" else make_encoder(sizes, env)
     bonuses = make_bonuses(
         cfg.bonus, env, sizes.layers, sizes.size, encoder, start_state=start_state

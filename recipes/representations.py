@@ -12,7 +12,6 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
-from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.envs import EnvBase
 
@@ -28,12 +27,14 @@ from trl_explore.recipes.launch import launch
 from trl_explore.recipes.parts import (
     init_networks,
     make_replay,
+    random_policy,
     set_up,
     standardize_on_random_play,
 )
 from trl_explore.recipes.probing import assess, label_sources
 from trl_explore.runs import Agent, Optimizer, Pace, Run
 from trl_explore.runs.collecting import LeanCollector
+from trl_explore.runs.pacing import ramp
 from trl_explore.transforms import CPCTransform, EmbeddingTransform
 from trl_explore.transforms.starts import EpisodeStarts
 
@@ -78,7 +79,7 @@ def train(cfg: Config) -> dict[str, Any]:
             run.collected(rollout)
             if loss is not None:
                 buffer.extend(rollout)
-                optimizer.decay(1 - (1 - learner.final_lr_factor) * run.fraction_done)
+                optimizer.decay(ramp(1, learner.final_lr_factor, run.fraction_done))
                 for _ in range(pace.updates_due(buffer.write_count, rollout.numel())):
                     run.log(update(draw_batch(cfg.encoder, buffer)))
                     run.updates += 1
@@ -86,10 +87,6 @@ def train(cfg: Config) -> dict[str, Any]:
         collector.shutdown()
         probe = functools.partial(assess, cfg, labels, encoder, device)
         return run.finish(make_agent(cfg, device, networks), probe)
-
-
-def random_policy(env: EnvBase) -> TensorDictModule:
-    return TensorDictModule(env.action_spec.rand, in_keys=[], out_keys=["action"])
 
 
 def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent:

@@ -112,7 +112,7 @@ def standardize(cfg: Config, networks: Any, loaded: list[str], log: StepLog) -> 
             if isinstance(network, TimedModel):
                 network.standardize_on(seen, after)
             else:
-                network.encoder.fit(seen)
+                network.encoder.standardize_on(seen)
 
 
 def assess(cfg: Config, model: TimedModel | None, log: StepLog, folder: Path) -> dict[str, float]:

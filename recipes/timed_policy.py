@@ -78,7 +78,7 @@ class PolicyLearning:
             loss = NStepDDPGLoss(networks["actor"], networks["critic"], **options)
             rates = {networks["actor"]: keys.actor_lr, networks["critic"]: keys.lr}
         loss.to(fast.device).set_keys(reward="total_reward")
-        clip = {"reward": cfg.env.clip_reward} if cfg.env.clip_reward else None
+        clip = cfg.env.clip_streams
         scale = MixRewards({"reward": keys.reward_scale}, clip_streams=clip).to(fast.device)
 
         def objective(batch: TensorDictBase) -> TensorDictBase:
@@ -107,7 +107,7 @@ class PolicyLearning:
         keys = self.cfg.policy
         self.optimizer.decay(ramp(1, keys.final_lr_factor, progress))
         if isinstance(self.actor, QActor):
-            self.actor.epsilon.fill_(ramp(1, keys.epsilon, progress / keys.epsilon_share))
+            self.actor.epsilon.fill_(ramp(1, keys.epsilon_end, progress / keys.epsilon_share))
 
     @torch.enable_grad()
     def learn_from(self, run: Run, rollout: TensorDictBase) -> None:

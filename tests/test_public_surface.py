@@ -21,6 +21,16 @@ def arguments(function):
     return [x.name for x in named if x.name != "self"]
 
 
+def constructor_arguments(kind):
+    """With those that it passes on to our base classes as `**options`."""
+    names = []
+    for base in (x for x in kind.__mro__ if "__init__" in vars(x) and "trl_" in x.__module__):
+        names += arguments(base.__init__)
+        if not inspect.getfullargspec(base.__init__).varkw:
+            break
+    return list(dict.fromkeys(names))
+
+
 def callables_of(name, thing):
     if inspect.isfunction(thing):
         yield name, thing
@@ -40,6 +50,8 @@ def surface():
         for name in module.__all__:
             for path, function in callables_of(f"{package}.{name}", getattr(module, name)):
                 found[path] = arguments(function)
+            if (path := f"{package}.{name}.__init__") in found:
+                found[path] = constructor_arguments(getattr(module, name))
     for recipe in RECIPES:
         groups = recipe_module(recipe).Config.GROUPS
         found[recipe] = [key for key, _, _ in walk(load_config(recipe, []))]

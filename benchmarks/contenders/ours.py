@@ -65,7 +65,8 @@ def warm_up_on_one_thread() -> None:
         update = stock(*arguments, **options)
 
         def with_all_threads(batch: Any) -> Any:
-            torch.set_num_threads(threads)
+            if torch.get_num_threads() < threads:
+                torch.set_num_threads(threads)
             return update(batch)
 
         return with_all_threads
@@ -84,7 +85,8 @@ def main() -> None:
     meter.time_product(Accelerator, "update", "update")
     time_simulators(meter)
     count_turns(meter)
-    warm_up_on_one_thread()
+    if not any(key.startswith("threads=") for key in overrides):
+        warm_up_on_one_thread()
     with tempfile.TemporaryDirectory() as folder:
         keys = [f"out={folder}", "checkpoint_every=1e8", *overrides]
         recipe_module(recipe).train(load_config(recipe, keys))

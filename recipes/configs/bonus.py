@@ -6,6 +6,7 @@ from typing import Any
 
 from omegaconf import MISSING
 
+from trl_explore.recipes.configs.common import NATURE_CNN
 from trl_explore.recipes.configs.settings import Count, count, setting
 from trl_explore.runs import SettingError
 
@@ -40,7 +41,7 @@ class BonusConfig:
     clip: float | None = setting(None, "bound on the normalised bonus", above=0)
     lr: float = setting(5e-4, "the bonus's learning rate", low=0)
     hidden_size: int = setting(128, "width of its hidden layers", low=1)
-    embedding_size: int = setting(64, "width of its learned embedding", low=1)
+    embedding_size: int = setting(64, "width of its embedding; lwm has encoder.size", low=1)
     reinit_at: Count = count(0, "the frame at which its networks are drawn anew; 0: never", low=0)
     input_size: int = setting(32, "lwm: width of the predictor's input layer", low=1)
     prediction: str = setting(
@@ -82,3 +83,9 @@ class BonusConfig:
                 f"bonus.plus={self.plus} is not allowed: beside a bonus=, it gives scales to any "
                 f"of {', '.join(others)}, as in bonus.plus={{{others[0]}:0.01}}."
             )
+
+
+@dataclass
+class BonusLayersConfig:
+    size: int = setting(32, "lwm on images: width of its embedding", low=1)
+    layers: list[list[int]] = setting(NATURE_CNN, "a bonus on images: channels, kernel and stride")

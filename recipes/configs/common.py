@@ -21,6 +21,11 @@ class EnvConfig:
     clip_reward: float | None = setting(None, "bound on the reward the learner sees", above=0)
 
     @property
+    def clip_streams(self) -> Any:
+        """``clip_reward``, as ``MixRewards`` takes it."""
+        return None if self.clip_reward is None else {"reward": self.clip_reward}
+
+    @property
     def as_typed(self) -> str:
         """The override that chose this task, for messages."""
         return f"env.id={self.id}" if hasattr(self, "id") else f"env={self.name}"
@@ -162,7 +167,7 @@ class RunConfig:
     report_every: Count = count(10_000, "frames between rows of metrics.csv", resumable=True)
     checkpoint_every: Count = count(100_000, "frames between checkpoints", resumable=True)
     checkpoint_keep: int = free_setting(2, "checkpoints kept", low=1)
-    checkpoint_replay: bool = free_setting(True, "save replay too, which an exact resume needs")
+    checkpoint_replay: bool = free_setting(True, "save any replay too, for an exact resume")
     logger: str = free_setting("csv", "where figures go, besides metrics.csv", choices=LOGGERS)
     env: EnvConfig = MISSING
     eval: EvalConfig = field(default_factory=EvalConfig)

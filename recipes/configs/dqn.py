@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from omegaconf import MISSING
 
-from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
+from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig, BonusLayersConfig
 from trl_explore.recipes.configs.common import (
     NATURE_CNN,
     TIMED_ENVS,
@@ -92,12 +92,6 @@ class ReplayedBonusConfig(BonusConfig):
     batch_size: int = setting(16, "sequences in a batch that trains it", low=1)
     length: int = setting(8, "steps in each", low=1)
     update_every: int = setting(4, "learner updates for each of its own", low=1)
-
-
-@dataclass
-class BonusLayersConfig:
-    size: int = setting(32, "lwm on images: width of its embedding", low=1)
-    layers: list[list[int]] = setting(NATURE_CNN, "a bonus on images: channels, kernel and stride")
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from omegaconf import MISSING
 
-from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig
+from trl_explore.recipes.configs.bonus import BONUSES, BonusConfig, BonusLayersConfig
 from trl_explore.recipes.configs.collector import COLLECTORS, CollectorConfig
 from trl_explore.recipes.configs.common import (
     NATURE_CNN,
@@ -34,11 +34,6 @@ class NetworkConfig:
 
 
 @dataclass
-class ImageEncoderConfig:
-    layers: list[list[int]] = setting(NATURE_CNN, "the bonus's convolutions, for images")
-
-
-@dataclass
 class LearnerConfig:
     chunk_steps: int = setting(16, "steps that gradients flow back through", low=1)
     minibatches: int = setting(4, "updates in an epoch", low=1)
@@ -62,9 +57,9 @@ class LearnerConfig:
     normalize_advantage: bool = setting(True, "standardise each minibatch's advantages")
     lr: float = setting(1e-3, "the policy's learning rate", low=0)
     final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
-    lr_decay_frames: Count = count(0, "the frames that this takes; 0: total_frames", low=0)
+    lr_decay_frames: Count | None = count(None, "frames that it takes; null: total_frames")
     optimizer_eps: float = setting(1e-5, "Adam's epsilon", above=0)
-    max_grad_norm: float = setting(0.5, "cap on each network's gradient norm", above=0)
+    max_grad_norm: float | None = setting(0.5, "cap on each network's gradient norm", above=0)
 
 
 @dataclass
@@ -86,7 +81,7 @@ class PPOConfig(RunConfig):
     actor: TurnConfig = field(default_factory=lambda: TurnConfig(64))
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     bonus: BonusConfig = MISSING
-    encoder: ImageEncoderConfig = field(default_factory=ImageEncoderConfig)
+    encoder: BonusLayersConfig = field(default_factory=BonusLayersConfig)
 
     def check_together(self) -> None:
         super().check_together()

@@ -54,14 +54,14 @@ class LearnerConfig:
     gamma: float = setting(0.99, "the discount", low=0, high=1)
     n_step: int = setting(3, "rewards in a target", low=1)
     start_state: str = setting(
-        "stored", "where a window's memory begins", choices=("stored", "zero")
+        "stored", "where a window's memory begins", choices=("stored", "initial")
     )
     rescale: bool = setting(True, "learn values through R2D2's rescaling")
     tau: float = setting(0.05, "the target network's Polyak rate", above=0, high=1)
     lr: float = setting(1e-3, "the Q-network's learning rate", low=0)
     final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
     optimizer_eps: float = setting(1e-5, "Adam's epsilon", above=0)
-    max_grad_norm: float = setting(40.0, "cap on each network's gradient norm", above=0)
+    max_grad_norm: float | None = setting(40.0, "cap on each network's gradient norm", above=0)
 
 
 @dataclass

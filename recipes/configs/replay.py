@@ -24,5 +24,5 @@ class CuriousReplayConfig(PrefetchingConfig):
 
     def curiosity(self) -> dict[str, Any]:
         """Return the arguments of a ``CuriousSampler``."""
-        counts = {"c": self.count_weight, "beta": self.count_decay, "new": self.unseen}
-        return {"mode": self.name, "alpha": self.loss_exponent, "eps": self.loss_eps, **counts}
+        keys = ("count_weight", "count_decay", "loss_exponent", "loss_eps", "unseen")
+        return {"mode": self.name} | {key: getattr(self, key) for key in keys}

@@ -16,7 +16,7 @@ class LearnerConfig:
     final_lr_factor: float = setting(0.0, "the rate falls linearly to this share", low=0, high=1)
     select_at: float = setting(0.15, "iic: share of the updates before it picks", low=0, high=1)
     optimizer_eps: float = setting(1e-8, "Adam's epsilon", above=0)
-    max_grad_norm: float = setting(40.0, "cap on the gradient's norm", above=0)
+    max_grad_norm: float | None = setting(40.0, "cap on the gradient's norm", above=0)
 
 
 @dataclass

@@ -78,7 +78,7 @@ class PolicyConfig:
     tau: float = setting(0.002, "the target networks' Polyak rate", above=0, high=1)
     max_grad_norm: float | None = setting(10.0, "cap on each network's gradient norm", above=0)
     double: bool = setting(False, "DQN: whether the online network picks the next action")
-    epsilon: float = setting(0.05, "DQN: the last chance of a random action", low=0, high=1)
+    epsilon_end: float = setting(0.05, "DQN: the last chance of a random action", low=0, high=1)
     epsilon_share: float = setting(0.2, "DQN: share of learning in which it falls from 1", above=0)
     actor_lr: float = setting(1e-4, "DDPG: the actor's learning rate", low=0)
     noise: float = setting(0.1, "DDPG: exploring noise, as a share of half the range", low=0)
@@ -155,6 +155,7 @@ class PlannerConfig:
     elites: int = setting(50, "the best plans, whose first actions are averaged", low=1)
     noise: float = setting(0.1, "hybrid: spread of plans around the actor", low=0)
     refit_every: Count = count(5000, "frames between fits of the model")
+    compile: bool | None = setting(None, "one graph too, rules and all; null: only on CUDA")
 
 
 @dataclass
@@ -182,6 +183,13 @@ class MPCConfig(TimedConfig):
     @property
     def has_policy(self) -> bool:
         return self.mode in ("model_free", "hybrid")
+
+    def compiles_behaviour(self, device_type: str) -> bool:
+        """On a CPU, most of a plan's time is in its products, and its long graph builds slowly."""
+        if self.mode in ("random", "model_free"):
+            return self.mode == "model_free"
+        wanted = device_type == "cuda" if self.planner.compile is None else self.planner.compile
+        return wanted and self.model.solver == "fixed"
 
     def check_together(self) -> None:
         if self.model.name == "none" and self.mode == "hybrid":

@@ -22,7 +22,9 @@ from trl_explore.envs import Labyrinth
 def test_draws_follow_each_modes_priority_and_a_repeated_step_counts_twice(
     mode, priorities, storage
 ):
-    sampler = CuriousSampler(mode, c=8, beta=0.5, alpha=0.5, eps=1, new=20)
+    sampler = CuriousSampler(
+        mode, count_weight=8, count_decay=0.5, loss_exponent=0.5, loss_eps=1, unseen=20
+    )
     buffer = ReplayBuffer(storage=storage(10), sampler=sampler)
     buffer.extend(torch.arange(3))
     buffer.update_priority(torch.tensor([2, 1, 2]), torch.tensor([6.0, 3, 10]))

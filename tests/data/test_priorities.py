@@ -7,6 +7,7 @@ import torch
 from torchrl.data import TensorDictPrioritizedReplayBuffer
 
 from tests.data.test_sequence_buffer import filled, tagged_stream
+from trl_explore.data.priority_table import PriorityTable
 
 STREAM = tagged_stream([[5], [9]], 200)
 
@@ -21,6 +22,7 @@ def test_it_builds_and_follows_priorities_without_torchrls_extension():
 import sys
 sys.modules["torchrl._torchrl"] = None
 import torch
+from trl_explore.data.priority_table import PriorityTable
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.envs import Labyrinth
 buffer = SequenceReplayBuffer(100, unroll=4, alpha=1.0)
@@ -96,11 +98,17 @@ def test_torchrls_private_hooks_still_carry_the_generator_and_the_transforms():
 
 
 def test_stratified_draws_take_each_slot_within_one_or_two_of_its_share():
-    from trl_explore.data.priority_table import PriorityTable
-
     table = PriorityTable(50, torch.device("cpu"))
     table.set(torch.arange(50), (torch.rand(50, dtype=torch.float64) - 0.4).relu())
     for _ in range(20):
         counts = table.draw(500, None, stratified=True).bincount(minlength=len(table.mass))
         assert (counts - 500 * table.mass / table.mass.sum()).abs().max() < 2
         assert counts[table.mass == 0].sum() == 0
+
+
+def test_a_slot_that_is_listed_many_times_keeps_its_last_mass():
+    table = PriorityTable(1000, torch.device("cpu"))
+    torch.set_num_threads(2)
+    table.set(torch.arange(100_000) % 1000, torch.arange(100_000, dtype=torch.float64))
+    assert table.mass[:1000].tolist() == list(range(99_000, 100_000))
+    assert table.row_sums.sum() == table.mass.sum()

@@ -62,7 +62,7 @@ def test_an_odometer_is_predicted_and_never_read():
 
 def test_standardising_one_sample_gives_no_nan_and_leaves_it_as_it_was():
     sample = torch.tensor([[3.0, -1.0]])
-    encoder = StateEncoder(2, latent_size=1).fit(sample)
+    encoder = StateEncoder(2, latent_size=1).standardize_on(sample)
     assert encoder(sample + 2, torch.ones(1, 1)).tolist() == [[2, 2, 1]]
     assert sample.tolist() == [[3, -1]]
 

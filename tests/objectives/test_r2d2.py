@@ -80,8 +80,8 @@ def replay_row(network, row, zero_state):
 
 
 def reference_errors(loss, target, row):
-    now, after = replay_row(loss.network, row, loss.start_state == "zero")
-    _, target_after = replay_row(target, row, loss.start_state == "zero")
+    now, after = replay_row(loss.network, row, loss.start_state == "initial")
+    _, target_after = replay_row(target, row, loss.start_state == "initial")
     errors = []
     for t in range(loss.burn_in, STEPS - loss.n_step + 1):
         total = 0.0
@@ -106,7 +106,7 @@ def assert_matches_reference(**options):
 
 
 @pytest.mark.parametrize("burn_in", [0, 4])
-@pytest.mark.parametrize("start_state", ["stored", "zero"])
+@pytest.mark.parametrize("start_state", ["stored", "initial"])
 @pytest.mark.parametrize("n_step", [1, 5])
 @pytest.mark.parametrize("max_truncations", [None, 3])
 def test_it_matches_a_scalar_reference(burn_in, start_state, n_step, max_truncations):

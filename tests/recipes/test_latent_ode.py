@@ -110,7 +110,7 @@ def test_a_saved_agent_can_choose_its_own_gaps(tmp_path, chooser):
 def test_each_mode_trains_its_own_networks(tmp_path, mode, networks):
     _, graphs = driving.compiled_run(tmp_path, *DRIFT, f"mode={mode}", recipe="latent_ode_mpc")
     assert {name.split(".")[0] for name in weights(tmp_path)} == networks
-    assert graphs == ("model" in networks) + ("actor" in networks)
+    assert graphs == ("model" in networks) + ("actor" in networks) + (mode == "model_free")
 
 
 def test_planning_solves_a_users_own_env(tmp_path):

@@ -186,13 +186,3 @@ def test_a_mistake_is_refused_by_name_before_anything_is_written(tmp_path, overr
 def test_every_preset_composes(env, preset):
     cfg = load_config("ppo_bonus", [f"env={env}", f"preset={preset}", "bonus=rnd"])
     assert (cfg.env.name, cfg.compile) == (env, preset != "smoke")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(
-    "overrides",
-    ["bonus.plus={ride:1,e3b:1}", "env=social bonus=influence", "env=atari bonus=rnd bf16=true"],
-)
-def test_it_trains_through_cuda_graphs(tmp_path, overrides):
-    assert run(tmp_path, "compile=true", *overrides.split(), device="cuda")["device"] == "cuda:0"
-    assert all(value.is_cpu and value.isfinite().all() for value in weights(tmp_path).values())

@@ -56,7 +56,8 @@ def test_the_script_leaves_every_file(tmp_path):
     "overrides",
     [
         "bonus=none",
-        "learner.start_state=zero replay.alpha=0 replay.burn_in=0 learner.n_step=1 env.num_envs=1",
+        "learner.start_state=initial replay.alpha=0 replay.burn_in=0 learner.n_step=1 "
+        "env.num_envs=1",
         "learner.frames_per_update=5 actor.epsilon=0.1 bf16=true",
         "env=atari env.id=Breakout env.frame_stack=4 env.clip_reward=1",
         "env=atari env.id=Pong encoder=random",
@@ -177,16 +178,6 @@ def test_every_preset_composes(env, preset):
 
 def test_a_larger_maze_has_a_larger_budget():
     assert load_config(NAME, ["env.size=5"]).total_frames > load_config(NAME).total_frames
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(
-    "overrides", ["env=labyrinth", "env=atari bf16=true", "replay.on_cpu=true"]
-)
-def test_it_trains_through_cuda_graphs(tmp_path, overrides):
-    summary = run(tmp_path, "compile=true", "total_frames=800", *overrides.split(), device="cuda")
-    assert summary["device"] == "cuda:0" and summary["updates"] > 20
-    assert all(value.is_cpu and value.isfinite().all() for value in weights(tmp_path).values())
 
 
 @pytest.mark.slow

@@ -1,13 +1,14 @@
-"""What a CUDA graph needs of every recipe's updates and policy, checked on the CPU."""
+"""What a CUDA graph needs of every recipe's updates and policy, checked on a CPU and any GPU."""
 
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.recipes.driving import compiled_run, firsts_first, run, weights
 from trl_explore.recipes.catalog import RECIPES
-from trl_explore.runs import tracing
+from trl_explore.runs import Accelerator, optimizer, tracing
 
 DRIFT = "env=gym env.id=tests.toy_envs:Drift-v0"
 # Each recipe, with the schedules and further updates that it has.
@@ -19,11 +20,39 @@ SETTINGS = {
     "curl_dqn": [""],
     "multitask_dqn": [""],
     "latent_ode": ["env=windy", "env=windy model=none"],
-    "latent_ode_mpc": [DRIFT],
+    "latent_ode_mpc": [f"{DRIFT} planner.compile=true", f"{DRIFT} mode=model_free"],
     # The outer two-hot bins magnify rounding, and Adam makes that a whole step of the actor.
     "curious_dreamer": ["", f"{DRIFT} behaviour=plan2explore replay=td learner.actor_lr=1e-5"],
 }
 READS_BACK = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "equal")
+ON_CUDA_TOO = {
+    "r2d2_curiosity": ["env=atari bf16=true", "replay.on_cpu=true replay.prefetch=2"],
+    "ppo_bonus": ["bonus.plus={ride:1,e3b:1}", "env=atari bonus=rnd bf16=true"],
+}
+
+
+class ReadingNothingBack(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        assert not any(f"aten.{name}" in str(op) for name in READS_BACK), op
+        return op(*args, **(kwargs or {}))
+
+
+def watch_what_follows_each_graph(monkeypatch):
+    """A CUDA graph also holds Adam's step, from the second on, and the update's `after`."""
+
+    def watched(function):
+        def call(*arguments):
+            with ReadingNothingBack():
+                return function(*arguments)
+
+        return function and call
+
+    def update(self, objective, optimizer, after=None):
+        return stock(self, objective, optimizer, watched(after))
+
+    stock = Accelerator.update
+    monkeypatch.setattr(Accelerator, "update", update)
+    monkeypatch.setattr(optimizer, "_step_adam", watched(optimizer._step_adam))
 
 
 @pytest.mark.parametrize(("recipe", "overrides"), firsts_first({x: SETTINGS[x] for x in RECIPES}))
@@ -40,6 +69,7 @@ def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
         return graphs[-1]
 
     monkeypatch.setattr(tracing, "record", with_another_default_device)
+    watch_what_follows_each_graph(monkeypatch)
     settings = [*overrides.split(), "threads=1"]
     compiled_run(tmp_path / "graphs", *settings, recipe=recipe)
     assert graphs
@@ -66,3 +96,14 @@ def test_prefetched_batches_pay_for_the_same_updates_and_are_saved_around(tmp_pa
     ahead = run(tmp_path / "ahead", "replay.on_cpu=true", "replay.prefetch=2", recipe=recipe)
     assert ahead["updates"] == plain["updates"]
     assert weights(tmp_path / "ahead").keys() == weights(tmp_path / "plain").keys()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    ("recipe", "overrides"),
+    firsts_first({x: [*SETTINGS[x], *ON_CUDA_TOO.get(x, ())] for x in RECIPES}),
+)
+def test_it_trains_through_cuda_graphs(tmp_path, recipe, overrides):
+    summary = run(tmp_path, "compile=true", *overrides.split(), recipe=recipe, device="cuda")
+    assert summary["device"] == "cuda:0" and summary["updates"] > 0
+    assert all(value.is_cpu and value.isfinite().all() for value in weights(tmp_path).values())

@@ -17,7 +17,7 @@ from tests.recipes.driving import (
     weights,
 )
 from trl_explore.recipes import load_agent
-from trl_explore.runs import RunError
+from trl_explore.runs import Run, RunError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.folder import read_config
 
@@ -37,6 +37,23 @@ def test_resuming_a_finished_run_trains_no_more(finished, reference, capsys):
     resume(finished, "preset=smoke", "seed=0", f"out={finished}")
     assert "None are left" in capsys.readouterr().err
     assert same_weights(finished, reference) and rows(finished) == rows(reference)
+
+
+@pytest.mark.parametrize(("frame", "waits"), [(100, True), (300, False)])
+def test_a_resumed_policy_waits_to_be_compiled_only_if_it_did_before(
+    tmp_path, monkeypatch, frame, waits
+):
+    with killed_at(frame):
+        run(tmp_path, "checkpoint_every=48")
+    collected, waited = Run.collected, []
+
+    def note(self, rollout):
+        waited.append(self.accelerator.is_warming_up)
+        collected(self, rollout)
+
+    monkeypatch.setattr(Run, "collected", note)
+    resume(tmp_path)
+    assert waited[0] == waits and not waited[-1]
 
 
 @pytest.mark.slow

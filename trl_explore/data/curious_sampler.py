@@ -20,14 +20,14 @@ class Curiosity:
     """How a step's visits ``v`` and latest loss ``L`` give its priority (arXiv:2306.15934).
 
     Attributes:
-        mode: ``"curious"`` is ``c beta^v + (L + eps)^alpha``, and ``"count"`` is
-            ``c beta^v + eps``. ``"adversarial"`` is ``(L + eps)^alpha``, and so is ``"td"``, whose
-            ``L`` is an absolute TD error. ``"uniform"`` is 1, for new steps too.
-        c: the weight of the count. The default was tuned beside a loss summed over 12,288 pixels.
-        beta: what each visit multiplies the count's term by.
-        alpha: the loss's exponent.
-        eps: keeps every priority above zero.
-        new: the priority of a step that has had no visit.
+        mode: ``"curious"`` is ``count_weight count_decay^v + (L + loss_eps)^loss_exponent``.
+            ``"count"`` is the first term and ``loss_eps``. ``"adversarial"`` is the second, and so
+            is ``"td"``, whose ``L`` is an absolute TD error. ``"uniform"`` is 1, for new steps too.
+        count_weight: the paper's ``c``, which was tuned beside a loss summed over 12,288 pixels.
+        count_decay: its ``beta``: what each visit multiplies the count's term by.
+        loss_exponent: its ``alpha``.
+        loss_eps: keeps every priority above zero.
+        unseen: the priority of a step that has had no visit.
 
     Example:
         >>> Curiosity().priority(torch.tensor([0, 1, 99]), torch.tensor([0.0, 0.99, 0.99])).round()
@@ -35,27 +35,30 @@ class Curiosity:
     """
 
     mode: Literal["curious", "count", "adversarial", "td", "uniform"] = "curious"
-    c: float = 1e4
-    beta: float = 0.7
-    alpha: float = 0.7
-    eps: float = 0.01
-    new: float = 1e5
+    count_weight: float = 1e4
+    count_decay: float = 0.7
+    loss_exponent: float = 0.7
+    loss_eps: float = 0.01
+    unseen: float = 1e5
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, got {self.mode!r}.")
-        sizes = (self.c, self.alpha, self.eps, self.new)
-        if not (
-            all(0 <= x < math.inf for x in sizes) and self.eps and self.new and 0 <= self.beta <= 1
-        ):
-            raise ValueError(f"Need c and alpha >= 0, eps and new > 0, and beta in [0, 1]: {self}.")
+        sizes = (self.count_weight, self.loss_exponent, self.loss_eps, self.unseen)
+        if not (all(0 <= x < math.inf for x in sizes) and self.loss_eps and self.unseen):
+            raise ValueError(
+                f"Need count_weight and loss_exponent >= 0, and loss_eps and unseen > 0: {self}."
+            )
+        if not 0 <= self.count_decay <= 1:
+            raise ValueError(f"count_decay must lie between 0 and 1, got {self.count_decay}.")
 
     def priority(self, visits: Tensor, loss: Tensor) -> Tensor:
         if self.mode == "uniform":
             return torch.ones_like(loss, dtype=torch.float64)
-        count = self.c * self.beta ** visits.double() if self.mode in ("curious", "count") else 0
-        error = self.eps if self.mode == "count" else (loss.double() + self.eps) ** self.alpha
-        return torch.where(visits > 0, count + error, self.new)
+        counts, eps = self.mode in ("curious", "count"), self.loss_eps
+        count = self.count_weight * self.count_decay ** visits.double() if counts else 0
+        error = eps if self.mode == "count" else (loss.double() + eps) ** self.loss_exponent
+        return torch.where(visits > 0, count + error, self.unseen)
 
 
 class CuriousSampler(SavedAsStateDict, Sampler):

@@ -22,7 +22,8 @@ class PriorityTable:
         self.mass = self.row_sums.new_zeros(len(self.row_sums) * self.width)
 
     def set(self, slots: Tensor, mass: Tensor) -> None:
-        self.mass[slots] = mass
+        # Of a slot listed twice, a CPU's scatter keeps the last value. Indexing may keep either.
+        self.mass.scatter_(0, slots, mass.to(self.mass.dtype).expand(len(slots)))
         rows = slots // self.width
         if len(rows) > len(self.row_sums):
             rows = rows.unique()

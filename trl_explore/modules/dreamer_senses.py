@@ -66,4 +66,4 @@ class VectorSense(Sense):
 
     def standardize_on(self, observation: Tensor) -> None:
         """From now on, give each entry zero mean and unit spread on these, before the symlog."""
-        self.scale.fit(self.flatten(observation).flatten(0, -2))
+        self.scale.standardize_on(self.flatten(observation).flatten(0, -2))

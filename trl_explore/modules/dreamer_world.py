@@ -62,9 +62,9 @@ class DreamerSizes:
         return DreamerV3MLP(self.state, outputs, self.layers, self.units, scale)
 
 
-def with_unimix(logits: Tensor, share: float = 0.01) -> Tensor:
-    """Return probabilities along the last dimension, mixed with a uniform ``share``."""
-    return (1 - share) * logits.float().softmax(-1) + share / logits.shape[-1]
+def with_unimix(logits: Tensor) -> Tensor:
+    """Return probabilities along the last dimension, mixed with 1% of uniform."""
+    return 0.99 * logits.float().softmax(-1) + 0.01 / logits.shape[-1]
 
 
 def draw_one_hot(probabilities: Tensor, noise: Tensor) -> Tensor:

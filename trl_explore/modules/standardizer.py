@@ -7,14 +7,14 @@ from torch import Tensor, nn
 
 
 class Standardizer(nn.Module):
-    """``(x - mean) / std``, which is the identity until :meth:`fit`. Calling it changes nothing.
+    """``(x - mean) / std``, which is the identity until :meth:`standardize_on`.
 
     Args:
         size: the width of a vector.
         hidden: entries that always come out as zero.
 
     Example:
-        >>> Standardizer(1).fit(torch.tensor([[1.0], [5.0]]))(torch.tensor([7.0]))
+        >>> Standardizer(1).standardize_on(torch.tensor([[1.0], [5.0]]))(torch.tensor([7.0]))
         tensor([2.])
     """
 
@@ -31,7 +31,7 @@ class Standardizer(nn.Module):
         self.register_buffer("shown", shown, persistent=False)
 
     @torch.no_grad()
-    def fit(self, values: Tensor) -> "Standardizer":
+    def standardize_on(self, values: Tensor) -> "Standardizer":
         """Take the mean and population spread of ``[N, size]`` values. A constant is unscaled."""
         std, mean = torch.std_mean(values.double(), dim=0, correction=0)
         self.mean.copy_(mean)
@@ -45,8 +45,8 @@ class Standardizer(nn.Module):
 class StateEncoder(Standardizer):
     """A :class:`Standardizer` of the observation, with any latent appended as it is."""
 
-    def __init__(self, size: int, latent_size: int = 0, hidden: Sequence[int] = ()) -> None:
-        super().__init__(size, hidden)
+    def __init__(self, size: int, latent_size: int = 0, odometers: Sequence[int] = ()) -> None:
+        super().__init__(size, hidden=odometers)
         self.reads_latent, self.out_features = latent_size > 0, size + latent_size
 
     def forward(self, value: Tensor, latent: Tensor | None = None) -> Tensor:

@@ -119,8 +119,8 @@ class TimedModel(TensorDictModuleBase):
 
     def standardize_on(self, observation: Tensor, next_observation: Tensor) -> None:
         """Scale what it reads and predicts by these ``[N, D]`` real steps, from now on."""
-        self.seen.fit(observation)
-        self.predicted.fit(
+        self.seen.standardize_on(observation)
+        self.predicted.standardize_on(
             next_observation - observation if self.predict == "change" else observation
         )
 

@@ -39,7 +39,7 @@ class R2D2Loss(ReducingLoss):
         gamma: the discount.
         n_step: the most rewards in a target.
         burn_in: the leading steps that only warm the state up.
-        start_state: whether a window begins from the ``"stored"`` state or from ``"zero"``.
+        start_state: whether a window begins from the ``"stored"`` state or the ``"initial"`` zero.
         rescale: whether values are learned through ``h``.
         priority_max_weight: a priority is this share of the largest absolute TD error, and the rest
             of their mean.
@@ -87,15 +87,15 @@ class R2D2Loss(ReducingLoss):
         gamma: float = 0.99,
         n_step: int = 5,
         burn_in: int = 0,
-        start_state: Literal["stored", "zero"] = "stored",
+        start_state: Literal["stored", "initial"] = "stored",
         rescale: bool = True,
         priority_max_weight: float = 0.9,
         max_truncations: int | None = None,
         skip_excess: bool = False,
         reduction: Reduction = "mean",
     ) -> None:
-        if start_state not in ("stored", "zero"):
-            raise ValueError(f"start_state must be 'stored' or 'zero', got {start_state!r}.")
+        if start_state not in ("stored", "initial"):
+            raise ValueError(f"start_state must be 'stored' or 'initial', got {start_state!r}.")
         if n_step < 1 or burn_in < 0:
             raise ValueError(f"Need n_step >= 1 and burn_in >= 0, got {n_step} and {burn_in}.")
         super().__init__(reduction)
@@ -188,7 +188,7 @@ class R2D2Loss(ReducingLoss):
         key, reward = self.tensor_keys.observation, reward.unsqueeze(-1).float()
         state, first_action, first_reward = (
             reward.new_zeros(len(reward), self.network.gru.hidden_size)
-            if name == "recurrent_state" and self.start_state == "zero"
+            if name == "recurrent_state" and self.start_state == "initial"
             else blank(
                 require(batch, name, self)[:, 0].detach(), None if mask is None else mask[:, 0]
             )

@@ -5,6 +5,7 @@ time, and a graph may have a hundred kernels. This file holds our uses of its pr
 """
 
 import contextvars
+import functools
 import importlib.util
 import os
 import re
@@ -39,6 +40,16 @@ def bundled_kernels() -> Iterator[None]:
     def defer(compiler: Any, argtypes: list[str], source: str) -> _Kernel:
         return _Kernel(tuple(argtypes), source)
 
+    def on_first_call(compiler: Any, kernel: _Kernel) -> Callable:
+        """A bundle also fails at Ctrl-C, which must not have to wait for each of its kernels."""
+
+        @functools.cache
+        def built() -> Callable:
+            found = build_alone(compiler, [*kernel.argtypes], kernel.source)
+            return found.result() if isinstance(found, LambdaFuture) else found
+
+        return lambda *arguments: built()(*arguments)
+
     def start(compiler: Any, scope: dict[str, Any]) -> None:
         """A graph's module calls this with its globals, once it has named its kernels."""
         if kernels := {name: x for name, x in scope.items() if isinstance(x, _Kernel)}:
@@ -57,10 +68,7 @@ def bundled_kernels() -> Iterator[None]:
         for compiler, scope, kernels, finish in started:
             built = finish()
             for name, kernel in kernels.items():
-                found = built.get(kernel) or build_alone(
-                    compiler, [*kernel.argtypes], kernel.source
-                )
-                scope[name] = found.result() if isinstance(found, LambdaFuture) else found
+                scope[name] = built.get(kernel) or on_first_call(compiler, kernel)
 
 
 @contextmanager

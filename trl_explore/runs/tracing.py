@@ -52,10 +52,12 @@ def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Fl
     for loop in loops:
         loop.build(functools.partial(compile_flat, backend=backend))
     graphs.tidy(graph)
-    threads = one_thread if examples[0].is_cpu and graphs.is_small(graph) else nullcontext
+    is_small = graphs.is_small(graph)
     used, held = graphs.drop_unused_arguments(graph), graphs.lift_constants(graph)
+    inputs = [*(examples[i] for i in used), *held]
+    threads = one_thread if is_small and all(x.is_cpu for x in inputs) else nullcontext
     with threads():  # Inductor writes the number of threads into its kernels.
-        compiled = _through(backend, graph, [*(examples[i] for i in used), *held])
+        compiled = _through(backend, graph, inputs)
 
     def call(*tensors: Tensor) -> Sequence[Tensor]:
         with torch.no_grad(), threads():

@@ -74,9 +74,10 @@ class LearnsDynamics(IntrinsicReward):
 class ICMReward(LearnsDynamics):
     """The intrinsic curiosity module (Pathak et al. 2017, arXiv:1705.05363).
 
-    The raw bonus is the forward model's mean squared error. ``loss_icm_forward`` is ``beta`` times
-    that, and trains only the forward model, so the space is shaped by ``loss_icm_inverse`` alone:
-    ``1 - beta`` times the inverse model's error. It has no state.
+    The raw bonus is the forward model's mean squared error. ``loss_icm_forward`` is
+    ``forward_weight`` times that, and trains only the forward model, so the space is shaped by
+    ``loss_icm_inverse`` alone: ``inverse_weight`` times the inverse model's error. The paper calls
+    the two ``beta`` and ``1 - beta``. It has no state.
 
     Example:
         >>> from trl_explore.envs import Labyrinth
@@ -85,17 +86,24 @@ class ICMReward(LearnsDynamics):
         torch.Size([2, 5, 1])
     """
 
-    def __init__(self, *networks: Any, beta: float = 0.2, **options: Any) -> None:
+    def __init__(
+        self,
+        *networks: Any,
+        forward_weight: float = 0.2,
+        inverse_weight: float = 0.8,
+        **options: Any,
+    ) -> None:
         super().__init__(*networks, **options)
-        self.beta = beta
+        self.forward_weight, self.inverse_weight = forward_weight, inverse_weight
 
     def step(self, inputs: State, state: State) -> BonusStep:
         prediction = self.forward_model(inputs["before"].detach(), inputs["action"])
         error = (prediction - inputs["after"].detach()).square().mean(-1)
-        inverse = (1 - self.beta) * self._inverse_error(inputs)
-        return BonusStep(
-            error, {"loss_icm_forward": self.beta * error, "loss_icm_inverse": inverse}, state
-        )
+        losses = {
+            "loss_icm_forward": self.forward_weight * error,
+            "loss_icm_inverse": self.inverse_weight * self._inverse_error(inputs),
+        }
+        return BonusStep(error, losses, state)
 
 
 class RIDEReward(LearnsDynamics, CountsVisits):

@@ -9,7 +9,7 @@ learner:
   frames_per_update: 32
   gamma: 0.99
   n_step: 1
-  start_state: zero
+  start_state: initial
   tau: 0.05
   lr: 5e-4
   optimizer_eps: 1e-3

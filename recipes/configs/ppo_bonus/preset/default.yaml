@@ -1,2 +1,2 @@
 # Each env's own values, from ../env.
-{}
+encoder: {size: "${bonus.embedding_size}"}

@@ -28,3 +28,4 @@ bonus:
   exponent: 50
   coefficient: "${by:${bonus.counted},{utterance:0.25},0.05}"
   tanh: 0.6
+encoder: {size: 128}

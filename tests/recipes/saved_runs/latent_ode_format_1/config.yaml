@@ -73,7 +73,7 @@ policy:
   tau: 0.01
   max_grad_norm: 10.0
   double: true
-  epsilon: 0.05
+  epsilon_end: 0.05
   epsilon_share: 0.2
   actor_lr: 0.0001
   noise: 0.1

@@ -73,7 +73,7 @@ policy:
   tau: 0.005
   max_grad_norm: 10.0
   double: false
-  epsilon: 0.05
+  epsilon_end: 0.05
   epsilon_share: 0.2
   actor_lr: 0.0003
   noise: 0.2

@@ -68,7 +68,7 @@ learner:
   normalize_advantage: true
   lr: 0.001
   final_lr_factor: 0.5
-  lr_decay_frames: 0
+  lr_decay_frames: null
   optimizer_eps: 1.0e-05
   max_grad_norm: 0.5
 bonus:
