@@ -210,11 +210,12 @@ def long_run(device: str = "cpu") -> str:
     spans = [
         {key: now[key] - then[key] for key in now} for then, now in itertools.pairwise(readings)
     ]
+    costs = [x["cpu"] / x["yardsticks"] for x in spans]
     return markdown(
         ["up to frame", *(f"{x['frames'] / 1e6:.2f}M" for x in readings[1:])],
         [
             ["CPU µs a frame", *(f"{1e6 * x['cpu'] / x['frames']:.0f}" for x in spans)],
-            ["over the yardstick's", *(f"{x['cpu'] / x['yardsticks']:.1f}" for x in spans)],
+            ["by the yardstick", *(f"{x / costs[0]:.2f}x" for x in costs)],
             ["resident MB", *(f"{x['mb']:.0f}" for x in readings[1:])],
         ],
     )
