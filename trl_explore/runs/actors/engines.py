@@ -3,6 +3,7 @@
 Each actor has a collector to itself, since TorchRL's stop all of their workers when one dies.
 """
 
+import multiprocessing
 import signal
 import warnings
 from collections.abc import Iterator
@@ -49,6 +50,9 @@ class ProcessEngine(Engine):
     def session(self, actors: int) -> Iterator[None]:
         if hasattr(signal, "pthread_sigmask"):
             resource_tracker.ensure_running()  # Its start would undo the mask below.
+        if multiprocessing.get_start_method(allow_none=True) == "loky":
+            # A sweep's worker has joblib's method, which cannot pass TorchRL's shared memory on.
+            multiprocessing.set_start_method("spawn", force=True)
         self._threads = torch.get_num_threads()
         yield
 
