@@ -42,7 +42,8 @@ def scan(device: str) -> dict[str, Any]:
     }
     start = time.perf_counter()
     calls["compiled"]()
-    return {"compile_seconds": time.perf_counter() - start, "ms": in_turns(calls, repeats=10)}
+    seconds = time.perf_counter() - start
+    return {"compile_seconds": seconds, "ms": in_turns(calls, repeats=10, bursts=41)}
 
 
 def replay(device: str) -> dict[str, Any]:

@@ -67,7 +67,7 @@ def ppo(device: str) -> dict[str, Any]:
         "compiled, 20-step episodes": [*ours, "bonus=none", "env.max_steps=20"],
         "sb3-contrib, 20-step episodes": ["sb3_ppo", "4", device, "env.max_steps=20"],
     }
-    return {"frames_per_turn": 4096, "contenders": race(contenders, bursts=7)}
+    return {"frames_per_turn": 4096, "contenders": race(contenders, bursts=21)}
 
 
 def dqn(device: str) -> dict[str, Any]:

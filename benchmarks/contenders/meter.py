@@ -14,7 +14,7 @@ import torch
 
 # Matrix products and convolutions, and our C++ loops, which are made of them.
 _ARITHMETIC = re.compile(
-    r"aten::(add|badd)?b?mm|(aten|mkldnn)::.*(conv|linear).*|trl_explore::(gru_scan|flow|rk4).*"
+    r"aten::(add|badd)?b?mm|(aten|mkldnn)::.*(conv|linear).*|trl_explore::(gru_scan|flow|rk4|onednn).*"
 )
 
 

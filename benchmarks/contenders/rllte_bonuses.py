@@ -108,5 +108,5 @@ def measure(device: str) -> dict[str, Any]:
     grids = MiniGrid("MiniGrid-DoorKey-8x8-v0", 64, device=device)
     return {
         "grids": _race(grids, 64, 9),
-        "pixels": _race(Atari("Freeway", 8, device=device), 128, 3),
+        "pixels": _race(Atari("Freeway", 8, device=device), 128, 9),
     }

@@ -5,7 +5,7 @@ import torch
 from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 
-from trl_explore.runs.tracing import compile_flat, record
+from trl_explore.runs.tracing import compile_flat
 
 
 def test_compiling_runs_nothing_and_each_call_reads_and_changes_the_tensors_it_holds():
@@ -40,19 +40,6 @@ def test_the_back_end_gets_numbers_for_sizes_and_no_symbols():
     weight = torch.ones(5, 7)
     compile_flat(lambda x: [x @ weight], [torch.ones(3, 5)], aot_autograd(fw_compiler=note_sizes))
     assert {type(size) for size in sizes} == {int}
-
-
-def test_products_on_a_cpu_are_recorded_as_mm_and_keep_their_values():
-    layer, block = torch.nn.Linear(5, 4), torch.randn(1, 4, 2)
-
-    def step(x):
-        scaled = torch.addmm(layer.bias, x, layer.weight.T, alpha=3)
-        return [layer(x)[None].bmm(block), scaled, x.expand(2, 3, 5).bmm(x.T.expand(2, 5, 3))]
-
-    x = torch.randn(3, 5)
-    names = [str(node.target) for node in record(step, [x]).graph.nodes]
-    assert [names.count(f"aten.{name}.default") for name in ("mm", "addmm", "bmm")] == [2, 1, 1]
-    torch.testing.assert_close(compile_flat(step, [x], "aot_eager")(x), step(x))
 
 
 def test_garbage_is_collected_again_after_a_step_fails_to_compile():

@@ -4,12 +4,11 @@ import functools
 import gc
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from trl_explore.runs.bundling import bundled_kernels
 
@@ -52,20 +51,3 @@ def garbage_left_alone() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
-
-
-def plain_products() -> dict[Any, Callable]:
-    """Return decompositions into ``mm``, the product that a CPU reaches soonest.
-
-    A bias then joins the kernel that follows, where ``addmm`` would first copy it to every row.
-    """
-
-    def addmm(bias: Tensor, left: Tensor, right: Tensor, **factors: float) -> Any:
-        is_plain = left.is_cpu and left.dtype == torch.float32 and set(factors.values()) <= {1}
-        return left.mm(right) + bias if is_plain else NotImplemented
-
-    def bmm(left: Tensor, right: Tensor) -> Any:
-        is_single = left.is_cpu and len(left) == 1
-        return left.squeeze(0).mm(right.squeeze(0)).unsqueeze(0) if is_single else NotImplemented
-
-    return {torch.ops.aten.addmm.default: addmm, torch.ops.aten.bmm.default: bmm}

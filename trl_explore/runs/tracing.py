@@ -19,7 +19,8 @@ from torch.utils._pytree import tree_map_only
 
 from trl_explore.modules.looping import collecting_loops
 from trl_explore.runs import graphs
-from trl_explore.runs.inductor import garbage_left_alone, plain_products
+from trl_explore.runs.inductor import garbage_left_alone
+from trl_explore.runs.products import plain_products
 from trl_explore.runs.resources import one_thread
 
 Flat = Callable[..., Sequence[Tensor]]
