@@ -26,10 +26,10 @@ def plain_products() -> dict[Any, Callable]:
         return left.squeeze(0).mm(right.squeeze(0)).unsqueeze(0) if is_single else NotImplemented
 
     aten = torch.ops.aten
-    plain = {aten.addmm.default: addmm, aten.bmm.default: bmm}
-    return (
-        plain | {aten.mm.default: _mm} if torch.backends.mkldnn.enabled and _mkl_lags() else plain
-    )
+    products: dict[Any, Callable] = {aten.addmm.default: addmm, aten.bmm.default: bmm}
+    if torch.backends.mkldnn.enabled and _mkl_lags():
+        products[aten.mm.default] = _mm
+    return products
 
 
 @functools.cache
@@ -38,7 +38,7 @@ def _mkl_lags() -> bool:
 
     This asks what the CPU is, and times nothing, so that a seed gives the same weights each run.
     """
-    cpu = getattr(torch.cpu, "get_capabilities", dict)()
+    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return has_both and "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
 
