@@ -154,7 +154,7 @@ def test_only_an_agent_with_memory_recalls_a_cue(tmp_path, monkeypatch, remember
         ("total_frames=1000.5", "total_frames=1000.5 is not allowed: it must be a whole number"),
         ("env.size=1", "env.size=1 is not allowed: it must be at least 2"),
         ("learner.gamma=nan", "learner.gamma=nan is not allowed"),
-        ("learner.start_state=last", "must be one of stored, zero"),
+        ("learner.start_state=last", "must be one of stored, initial"),
         ("env=atari network.layers=[[8,90,1]]", "network.layers: Images .* are too small"),
         ("env=atari encoder.layers=[[8,6,0]]", "encoder.layers: Each layer needs a positive"),
         ("env=gym env.id=Ant-v3", "env.id=Ant-v3: "),
