@@ -79,7 +79,7 @@ def dqn(device: str) -> dict[str, Any]:
         "compiled, prioritized": ours,
         "stable-baselines3": ["sb3_dqn", "30", device],
     }
-    return {"frames_per_turn": 128, "contenders": race(contenders, bursts=7)}
+    return {"frames_per_turn": 128, "contenders": race(contenders, bursts=21)}
 
 
 def dreamer(device: str) -> dict[str, Any]:
