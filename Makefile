@@ -5,7 +5,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 # The install compiles no bytecode, so without a cache each new process would parse all of torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run types test test-slow peers
+.PHONY: install run types test test-slow test-torch gpu-check peers
 
 install: .venv/.installed
 
@@ -30,6 +30,21 @@ test: types
 
 test-slow: install
 	$(PYTEST) -m slow $(ARGS)
+
+# The tests on another torch, in an environment of their own. VERSION is 2.11, say, or newest.
+OTHER := build/torch-$(VERSION)
+test-torch:
+	@test -n "$(VERSION)" || { echo "Give a version: make test-torch VERSION=2.11, or VERSION=newest"; exit 2; }
+	$(PYTHON) -m venv $(OTHER)
+	$(OTHER)/bin/python -m pip install --quiet uv
+	$(OTHER)/bin/uv pip install --system-certs --python $(OTHER)/bin/python --upgrade-package torch \
+		"torch$(if $(filter newest,$(VERSION)),,==$(VERSION).*)" --editable ".[dev]"
+	$(OTHER)/bin/python -c "import torch; print('Testing on torch', torch.__version__)"
+	$(subst $(BIN),$(OTHER)/bin,$(PYTEST)) $(ARGS)
+
+# It installs nothing, so that it works offline: in .venv if there is one, and else in PYTHON.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(ARGS)
 
 # What the benchmarks compare with. Their own pins would replace torch, and are not needed here.
 peers: install

@@ -12,9 +12,15 @@ from benchmarks import records
 
 
 def our_modes(turns: int, device: str, recipe: str, overrides: list[str]) -> dict[str, list[str]]:
-    modes = {"eager": ["compile=false"], "compiled": ["cuda_graphs=false"]}
+    """The compiled mode is what ``compiler=auto`` takes, named so that it cannot step down."""
+    modes = {"eager": ["compile=false"]}
     if device == "cuda":
-        modes["graphed"] = []
+        modes |= {
+            "compiled": ["compiler=torch", "cuda_graphs=false"],
+            "graphed": ["compiler=torch"],
+        }
+    else:
+        modes |= {"torch.compile": ["compiler=torch"], "compiled": ["compiler=traced"]}
     shared = ["ours", str(turns), recipe, f"device={device}", *overrides]
     return {name: [*shared, *mode] for name, mode in modes.items()}
 

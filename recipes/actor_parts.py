@@ -34,6 +34,8 @@ def make_actors(
     if name == "local":
         return LeanCollector(acting.env, fast.policy(acting.policy), steps, cfg.total_frames)
     acting.env.close()
+    if not fast.compiles:  # Or each actor would find out why, and say so again.
+        cfg = dataclasses.replace(cfg, compile=False, compiler="auto")
     return ActorPool(
         RayEngine(address) if name == "ray" else ProcessEngine(),
         functools.partial(_build, make_acting, cfg),

@@ -12,9 +12,9 @@ from trl_explore.recipes.configs.arguments import parsed, tidy
 from trl_explore.recipes.configs.mistakes import explained
 from trl_explore.recipes.configs.schema import from_values, literal
 from trl_explore.runs import Agent, SettingError
+from trl_explore.runs.devices import choose_device
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config
-from trl_explore.runs.resources import choose_device
 from trl_explore.runs.weights import load_weights, read_weights
 
 
@@ -32,7 +32,8 @@ def load_agent(run: str | Path, *overrides: str, device: str = "cpu") -> Agent:
     recipe, config = saved_config(run, overrides)
     weights = read_weights(as_path(run))
     with torch.no_grad():
-        agent = recipe_module(recipe).make_agent(config, choose_device(device))
+        chosen = choose_device(device, slower_on_a_gpu=config.SLOWER_ON_A_GPU)
+        agent = recipe_module(recipe).make_agent(config, chosen)
     # A count has no weights.
     names = [name for name, network in agent.networks.items() if network.state_dict()]
     load_weights(agent.networks, weights, names)

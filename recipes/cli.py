@@ -3,6 +3,7 @@
 import importlib
 import sys
 
+from trl_explore.recipes import before_torch  # noqa: F401
 from trl_explore.recipes.catalog import RECIPES, recipe_module
 
 _TOOLS = {

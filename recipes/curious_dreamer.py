@@ -7,6 +7,8 @@ python recipes/curious_dreamer.py env=dmc behaviour=plan2explore explore.until=2
 python recipes/curious_dreamer.py preset=paper                     # Crafter, for a GPU
 """
 
+from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+
 import time
 from dataclasses import asdict
 from pathlib import Path

@@ -7,6 +7,8 @@ python recipes/curl_dqn.py variant=reference       # CURL, and a Q-loss on plain
 python recipes/curl_dqn.py preset=paper env.id=Pong
 """
 
+from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+
 import functools
 import time
 from dataclasses import asdict

@@ -7,6 +7,8 @@ python recipes/dqn.py env.id=MountainCar-v0 bonus=rnd
 python recipes/dqn.py env=atari env.id=Pong
 """
 
+from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+
 import time
 from dataclasses import asdict
 from typing import Any

@@ -7,6 +7,8 @@ python recipes/latent_ode.py env.partial=true policy.use_latent=true
 python recipes/latent_ode.py imagine.frames=0 model.solver=adaptive   # only fit, on torchode
 """
 
+from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+
 import functools
 import math
 import time

@@ -7,6 +7,8 @@ python recipes/latent_ode_mpc.py mode=random
 python recipes/latent_ode_mpc.py env.id=HalfCheetah preset=paper
 """
 
+from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+
 import functools
 import time
 from dataclasses import asdict

@@ -8,6 +8,8 @@ python recipes/multitask_dqn.py "env.id=[CartPole-v1,MountainCar-v0]" out=runs/t
 python recipes/multitask_dqn.py env.id=Acrobot-v1 shared.load=runs/two shared.frozen_until=1e4
 """
 
+from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+
 import time
 from dataclasses import asdict
 from typing import Any

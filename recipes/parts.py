@@ -17,10 +17,11 @@ from torchrl.envs import EnvBase
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import ConvEncoder
 from trl_explore.recipes.configs.common import RunConfig
-from trl_explore.runs import Accelerator, RunError, SettingError
+from trl_explore.runs import Accelerator, RunError, SettingError, say
 from trl_explore.runs.checkpoints import Checkpoints
+from trl_explore.runs.devices import allow_tf32, choose_device
 from trl_explore.runs.files import as_path
-from trl_explore.runs.resources import check_replay_fits, choose_device, keep_freed_memory
+from trl_explore.runs.resources import check_replay_fits, keep_freed_memory
 from trl_explore.runs.weights import warm_start
 
 Networks: TypeAlias = Any  # An nn.ModuleDict, whose entries each have a class of their own.
@@ -44,15 +45,32 @@ def seed_everything(seed: int) -> None:
 
 
 def set_up(cfg: RunConfig) -> Accelerator:
-    """Seed the run, and choose its device."""
+    """Seed the run, and choose its device and its compiler."""
     seed_everything(cfg.seed)
     keep_freed_memory()
     if cfg.threads is not None:
         torch.set_num_threads(cfg.threads)
-    device = choose_device(cfg.device)
-    return Accelerator(
-        device, compile=cfg.compile, cuda_graphs=cfg.cuda_graphs, bf16=cfg.bf16, warm_up=True
+    device = choose_device(cfg.device, slower_on_a_gpu=cfg.SLOWER_ON_A_GPU)
+    if device.type == "cuda":
+        allow_tf32(cfg.tf32)
+    if cfg.compiler != "auto" and not cfg.compile:
+        say(f"compiler={cfg.compiler} has no effect, since compile=false. Add compile=true.")
+    accelerator = Accelerator(
+        device,
+        compile=cfg.compile,
+        compiler=cfg.compiler,
+        cuda_graphs=cfg.cuda_graphs,
+        bf16=cfg.bf16,
+        warm_up=True,
     )
+    if accelerator.cuda_graphs and (
+        prefetch := getattr(getattr(cfg, "replay", None), "prefetch", 0)
+    ):
+        raise SettingError(
+            f"replay.prefetch={prefetch} cannot be used with CUDA graphs, since a thread that "
+            "calls CUDA during a capture breaks it: set replay.prefetch=0, or cuda_graphs=false."
+        )
+    return accelerator
 
 
 def random_policy(env: EnvBase) -> TensorDictModule:

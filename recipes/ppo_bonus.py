@@ -7,6 +7,8 @@ python recipes/ppo_bonus.py env=social bonus=influence
 python recipes/ppo_bonus.py env=gym env.id=MountainCarContinuous-v0 bonus=rnd
 """
 
+from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+
 import math
 import time
 from dataclasses import asdict

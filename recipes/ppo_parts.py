@@ -99,8 +99,9 @@ def minibatches(cfg: PPOConfig, rollout: TensorDictBase) -> Iterator[TensorDictB
     chunks = rollout.reshape(-1, cfg.learner.chunk_steps)
     # A reset changes the order of a rollout's keys, and the update would be compiled again.
     columns = {key: chunks.get(key) for key in sorted(chunks.keys(True, True), key=str)}
+    device = chunks["action"].device  # A rollout from a GPU names no device of its own.
     for _ in range(cfg.learner.epochs):
-        order = torch.randperm(len(chunks), device=chunks.device)
+        order = torch.randperm(len(chunks), device=device)
         for rows in order.chunk(cfg.learner.minibatches):
             values = {key: column.index_select(0, rows) for key, column in columns.items()}
-            yield TensorDict(values, [len(rows), chunks.shape[1]], chunks.device)
+            yield TensorDict(values, [len(rows), chunks.shape[1]], device)

@@ -7,6 +7,8 @@ python recipes/r2d2_curiosity.py env=gym env.id=CartPole-v1
 python recipes/r2d2_curiosity.py collector=ray collector.actors=4
 """
 
+from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+
 import math
 import time
 from dataclasses import asdict

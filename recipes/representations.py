@@ -6,6 +6,8 @@ python recipes/representations.py env.id=Boxing encoder=cpc
 python recipes/representations.py env.full_size=true              # 210x160 frames
 """
 
+from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+
 import functools
 import time
 from dataclasses import asdict

@@ -9,6 +9,8 @@ import torch
 def pytest_collection_modifyitems(items):
     cases = collections.Counter()
     for item in items:
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
         if marker := item.get_closest_marker("slow_after"):
             cases[item.function] += 1
             if cases[item.function] > marker.args[0]:

@@ -1,1 +1,7 @@
 """Exploration bonuses, self-supervised encoders and world models as TorchRL parts."""
+
+import sys
+
+from trl_explore._moved import MovedModules
+
+sys.meta_path.append(MovedModules())

@@ -8,6 +8,7 @@ from omegaconf import MISSING
 from trl_explore.modules.encoders import NATURE_LAYERS
 from trl_explore.recipes.configs.settings import Count, count, free_setting, setting
 from trl_explore.runs import SettingError
+from trl_explore.runs.compile.compilers import COMPILERS
 from trl_explore.runs.loggers import LOGGERS
 
 NATURE_CNN = [list(layer) for layer in NATURE_LAYERS]
@@ -152,13 +153,20 @@ class RunConfig:
         },
     }
 
+    # Why `device=auto` keeps this recipe on the CPU, if it does.
+    SLOWER_ON_A_GPU: ClassVar[str | None] = None
+
     preset: PresetConfig = field(default_factory=PresetConfig)
     total_frames: Count = count(100_000, "agent steps, summed over envs", resumable=True)
     seed: int = setting(0, "fixes the whole run", low=0, high=2**62)
     device: str = free_setting("auto", "auto, cpu, cuda or cuda:N")
     compile: bool = free_setting(True, "compile the update; on CUDA, also use CUDA graphs")
+    compiler: str = free_setting(
+        "auto", "torch.compile, our tracer, or the faster that works", choices=COMPILERS
+    )
     cuda_graphs: bool | None = free_setting(None, "null: as compile says")
     bf16: bool = free_setting(False, "run updates under bfloat16 autocast")
+    tf32: bool = free_setting(True, "on CUDA, let float32 products and convolutions use TF32")
     threads: int | None = free_setting(None, "CPU threads; null: torch's choice", low=1, high=4096)
     out: str | None = setting(None, "the run folder; null: a new one under runs/")
     resume: str | None = setting(None, "a run folder to continue, with its saved config")

@@ -92,6 +92,10 @@ class ReplayConfig(StorageConfig):
 
 @dataclass
 class TimedConfig(RunConfig):
+    SLOWER_ON_A_GPU: ClassVar[str | None] = (
+        "this recipe takes many tiny steps in sequence, which a GPU runs more slowly"
+    )
+
     model: ModelConfig = MISSING
     actor: TurnConfig = field(default_factory=lambda: TurnConfig(10))
     data: DataConfig = field(default_factory=DataConfig)
@@ -185,7 +189,7 @@ class MPCConfig(TimedConfig):
         return self.mode in ("model_free", "hybrid")
 
     def compiles_behaviour(self, device_type: str) -> bool:
-        """On a CPU, most of a plan's time is in its products, and its long graph builds slowly."""
+        """On a CPU, most of a plan's time is in its products, so compiling gains little."""
         if self.mode in ("random", "model_free"):
             return self.mode == "model_free"
         wanted = device_type == "cuda" if self.planner.compile is None else self.planner.compile

@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from trl_explore.modules import ResetGRU, native, scan_kernel
-from trl_explore.runs.compiling import missing_build_tool
+from trl_explore.runs.compile.accelerator import missing_build_tool
 
 
 def problem(rows=4, steps=9, dtype=torch.float64, size=5):
@@ -67,8 +67,9 @@ def test_without_a_compiler_the_plain_loops_take_over(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setattr(native, "library", native.library.__wrapped__)
     gru, inputs, state, starts = problem(dtype=torch.float32, size=16)
-    assert not scan_kernel.serves(state)
-    assert_close(gru.scan(inputs, state, starts), stepwise(gru, inputs, state, starts))
+    with pytest.warns(RuntimeWarning, match="no-such-compiler was not found"):
+        assert not scan_kernel.serves(state)
+        assert_close(gru.scan(inputs, state, starts), stepwise(gru, inputs, state, starts))
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])

@@ -236,7 +236,7 @@ def test_curls_cosine_score_against_literal_numbers():
 
 
 @every_loss
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 def test_it_trains_through_a_cuda_graph(kind):
     from trl_explore.runs import Accelerator, Optimizer
 

@@ -105,7 +105,7 @@ def compiled_run(folder, *overrides, backend="eager", **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parts, "Accelerator", accelerator)
         summary = run(folder, "compile=true", *overrides, **options)
-    assert made[0].recompiles == 0
+    assert made[0].recompiles == 0 and made[0].compiler.attempts == made[0].graphs  # None failed.
     return summary, made[0].graphs
 
 

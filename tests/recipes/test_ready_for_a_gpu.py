@@ -5,10 +5,14 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torchrl.collectors import Collector
 
 from tests.recipes.driving import compiled_run, firsts_first, run, weights
+from tests.recipes.host_tensors import HostTensors
 from trl_explore.recipes.catalog import RECIPES
-from trl_explore.runs import Accelerator, optimizer, tracing
+from trl_explore.recipes.configs.bonus import BONUSES
+from trl_explore.runs import Accelerator, optimizer
+from trl_explore.runs.compile._traced import tracing
 
 DRIFT = "env=gym env.id=tests.toy_envs:Drift-v0"
 # Each recipe, with the schedules and further updates that it has.
@@ -26,8 +30,8 @@ SETTINGS = {
 }
 READS_BACK = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "equal")
 ON_CUDA_TOO = {
-    "r2d2_curiosity": ["env=atari bf16=true", "replay.on_cpu=true replay.prefetch=2"],
-    "ppo_bonus": ["bonus.plus={ride:1,e3b:1}", "env=atari bonus=rnd bf16=true"],
+    "r2d2_curiosity": ["env=atari bf16=true", "replay.on_cpu=true"],
+    "ppo_bonus": ["env=labyrinth bonus.plus={ride:1,e3b:1}", "env=atari bonus=rnd bf16=true"],
 }
 
 
@@ -52,7 +56,7 @@ def watch_what_follows_each_graph(monkeypatch):
 
     stock = Accelerator.update
     monkeypatch.setattr(Accelerator, "update", update)
-    monkeypatch.setattr(optimizer, "_step_adam", watched(optimizer._step_adam))
+    monkeypatch.setattr(optimizer, "step_adam", watched(optimizer.step_adam))
 
 
 @pytest.mark.parametrize(("recipe", "overrides"), firsts_first({x: SETTINGS[x] for x in RECIPES}))
@@ -71,7 +75,7 @@ def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
     monkeypatch.setattr(tracing, "record", with_another_default_device)
     watch_what_follows_each_graph(monkeypatch)
     settings = [*overrides.split(), "threads=1"]
-    compiled_run(tmp_path / "graphs", *settings, recipe=recipe)
+    compiled_run(tmp_path / "graphs", "compiler=traced", *settings, recipe=recipe)
     assert graphs
     for node in (node for graph in graphs for node in graph.graph.nodes):
         assert not any(f"aten.{name}" in str(node.target) for name in READS_BACK)
@@ -82,11 +86,58 @@ def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
 
     # A graph fixes Python values, so a schedule that is kept in one would make the runs differ.
     run(tmp_path / "plain", *settings, recipe=recipe)
-    graphed, plain = weights(tmp_path / "graphs"), weights(tmp_path / "plain")
+    assert_same_training(weights(tmp_path / "graphs"), weights(tmp_path / "plain"))
+
+
+def assert_same_training(graphed, plain):
     # Dreamer's early returns are rounding times bins of 5e8. Moving an eager run's first weights
     # by their last bit moves those percentiles by 0.07.
     plain = {name: x for name, x in plain.items() if ".spread." not in name}
     assert_close({name: graphed[name] for name in plain}, plain, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("recipe", "overrides"), firsts_first({x: SETTINGS[x] for x in RECIPES}))
+@pytest.mark.slow_after(len(RECIPES))
+def test_torch_compile_trains_it_as_eager_does_with_no_break_or_recompile(
+    tmp_path, recipe, overrides
+):
+    settings = [*overrides.split(), "threads=1"]
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        summary, graphs = compiled_run(
+            tmp_path / "graphs", "compiler=torch", *settings, recipe=recipe
+        )
+    assert summary["compiler"] == "torch" and graphs
+    run(tmp_path / "plain", *settings, recipe=recipe)
+    assert_same_training(weights(tmp_path / "graphs"), weights(tmp_path / "plain"))
+
+
+EVERY_BONUS = [
+    (recipe, f"env={'social' if recipe == 'ppo_bonus' else 'labyrinth'} bonus={bonus}")
+    for recipe in ("ppo_bonus", "r2d2_curiosity", "dqn")
+    for bonus in BONUSES
+    if bonus != "influence"
+]
+
+
+@pytest.mark.parametrize(("recipe", "overrides"), [*firsts_first(SETTINGS), *EVERY_BONUS])
+@pytest.mark.slow_after(len(RECIPES))
+def test_the_whole_loop_leaves_no_tensor_on_the_host(tmp_path, monkeypatch, recipe, overrides):
+    def as_on_a_gpu(*arguments, **options):
+        """There, the collector is told no device, and so its rollouts name none."""
+        stock(*arguments, **options | {"device": None, "return_same_td": False})
+
+    stock = Collector.__init__
+    monkeypatch.setattr(Collector, "__init__", as_on_a_gpu)
+    with HostTensors():
+        assert run(tmp_path, *overrides.split(), recipe=recipe)["updates"] > 0
+
+
+def test_that_check_finds_an_index_that_was_left_on_the_host():
+    with HostTensors():
+        values, order = torch.ones(3, device="cpu"), torch.randperm(3).chunk(1)[0]
+        assert values.index_select(0, order.to(values.device)).equal(values[order])
+        with pytest.raises(AssertionError, match="index_select would mix devices"):
+            values.index_select(0, order)
 
 
 @pytest.mark.parametrize("recipe", ["r2d2_curiosity", "dqn", "curious_dreamer"])
@@ -98,12 +149,12 @@ def test_prefetched_batches_pay_for_the_same_updates_and_are_saved_around(tmp_pa
     assert weights(tmp_path / "ahead").keys() == weights(tmp_path / "plain").keys()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 @pytest.mark.parametrize(
     ("recipe", "overrides"),
     firsts_first({x: [*SETTINGS[x], *ON_CUDA_TOO.get(x, ())] for x in RECIPES}),
 )
 def test_it_trains_through_cuda_graphs(tmp_path, recipe, overrides):
-    summary = run(tmp_path, "compile=true", *overrides.split(), recipe=recipe, device="cuda")
+    summary, _ = compiled_run(tmp_path, *overrides.split(), recipe=recipe, device="cuda")
     assert summary["device"] == "cuda:0" and summary["updates"] > 0
     assert all(value.is_cpu and value.isfinite().all() for value in weights(tmp_path).values())

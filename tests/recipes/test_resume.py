@@ -168,7 +168,7 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
     assert "already holds files" in refusals[0] and "in use by another run" in refusals[1]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 def test_a_run_moves_between_a_gpu_and_a_cpu(tmp_path):
     run(tmp_path, "compile=true", device="cuda")
     assert resume(tmp_path, "total_frames=600", "device=cpu", "compile=false")["device"] == "cpu"

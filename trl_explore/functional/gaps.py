@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from trl_explore.functional.masks import check_same_shape
+from trl_explore.functional.private_ops import assert_on_device
 
 
 def check_gaps(gaps: Tensor) -> None:
@@ -15,7 +16,7 @@ def check_gaps(gaps: Tensor) -> None:
     """
     if torch.compiler.is_compiling() or not gaps.is_cpu:
         is_fine = ((gaps >= 0) & (gaps < math.inf)).all()
-        return torch._assert_async(is_fine, "A gap is negative or not finite.")
+        return assert_on_device(is_fine, "A gap is negative or not finite.")
     if not gaps.numel():
         return
     least, most = gaps.aminmax()

@@ -204,10 +204,6 @@ class DreamerWorldModel(nn.Module):
 
         At ``starts``, and at each row's first step, the state and the action before are zero.
         """
-
-        def step(before: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
-            return self.observe(before[0] * now[0], *now[1:])
-
         sizes, zeros = self.sizes, action.new_zeros
         first = [
             zeros(len(action), sizes.state),
@@ -219,4 +215,7 @@ class DreamerWorldModel(nn.Module):
             .unsqueeze(-1)
         )
         inputs = [goes_on, action * goes_on, evidence, self.noise(*starts.shape)]
-        return scan(step, first, inputs)
+        return scan(self._observe_step, first, inputs)
+
+    def _observe_step(self, before: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
+        return self.observe(before[0] * now[0], *now[1:])

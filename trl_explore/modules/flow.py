@@ -8,7 +8,13 @@ from torch import Tensor, nn
 
 from trl_explore.functional.gaps import check_gaps
 from trl_explore.functional.precision import full_precision
-from trl_explore.modules.flow_loops import TanhSteps, activations, layers_of, take_steps
+from trl_explore.modules.flow_loops import (
+    TanhSteps,
+    activations,
+    count_weights,
+    layers_of,
+    take_steps,
+)
 
 
 class TanhField(nn.Module):
@@ -20,7 +26,7 @@ class TanhField(nn.Module):
     def __init__(self, size: int, hidden_size: int) -> None:
         super().__init__()
         self.size, self.hidden_size = size, hidden_size
-        self.weights = nn.Parameter(torch.empty(hidden_size * (2 * size + hidden_size + 2) + size))
+        self.weights = nn.Parameter(torch.empty(count_weights(size, hidden_size)))
         self.reset_parameters()
 
     @torch.no_grad()
@@ -50,7 +56,8 @@ class Flow(nn.Module):
 
     Args:
         field: maps ``[N, D]`` states to their slopes. A :class:`TanhField` is several times faster
-            than any other, since the gradient of all its steps is one fused operator.
+            than any other, since the gradient of all its steps is one fused operator. That operator
+            has no second derivative.
         solver: ``"adaptive"`` is torchode's Dormand-Prince 5(4). If any row fails it raises
             :class:`SolverError`, and it cannot be one compiled graph. ``"fixed"`` is RK4, which
             compiles, but cannot know its own error: compare a trained model with ``"adaptive"``.
@@ -90,6 +97,10 @@ class Flow(nn.Module):
             )
         check_gaps(gap)
         field = self.field if type(self.field) is TanhField else None
+        if field is not None and state.shape[1] != field.size:
+            raise ValueError(
+                f"The field takes states of width {field.size}, but got {state.shape[1]}."
+            )
         state = state if field is None else state.to(field.weights.dtype)
         gap, end, method = gap.detach().to(state.dtype), None, "rk4"
         with full_precision(state.device):

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from trl_explore.modules import native
+from trl_explore.modules.native import Array
 
 # Row s weights the earlier slopes to give stage s's point, and the last row gives the step's end.
 TABLEAUS = {
@@ -28,6 +29,10 @@ TABLEAUS = {
         (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
     ),
 }
+
+
+def count_weights(size: int, hidden: int) -> int:
+    return hidden * (2 * size + hidden + 2) + size
 
 
 def layers_of(weights: Tensor, size: int, hidden: int) -> list[tuple[Tensor, Tensor]]:
@@ -78,8 +83,17 @@ def _square(method: str) -> Tensor:
     )
 
 
-def _sizes(start: Tensor, step_sizes: Tensor, hidden: int, method: str) -> tuple[int, ...]:
-    return (*start.shape, hidden, len(step_sizes), len(TABLEAUS[method]) - 1)
+def _kernel_inputs(
+    start: Tensor, step_sizes: Tensor, weights: Tensor, hidden: int, method: str
+) -> tuple[tuple[int, ...], dict[str, Array]]:
+    """Return the sizes and the arrays that both of the kernel's passes take."""
+    (rows, size), steps, stages = start.shape, len(step_sizes), len(TABLEAUS[method]) - 1
+    return (rows, size, hidden, steps, stages), {
+        "start": Array(start, (rows, size)),
+        "step_sizes": Array(step_sizes, (steps, rows)),
+        "weights": Array(weights, (count_weights(size, hidden),)),
+        "tableau": Array(_square(method), (stages + 1, stages)),
+    }
 
 
 def _forward(
@@ -89,8 +103,8 @@ def _forward(
         layers = layers_of(weights, start.shape[1], hidden)
         return take_steps(lambda x: activations(layers, x)[-1], start, step_sizes, method)
     end = start.new_empty(start.shape)
-    arrays = (start, step_sizes, weights, _square(method), end)
-    native.call("flow_kernel", "forward", _sizes(start, step_sizes, hidden, method), arrays)
+    sizes, inputs = _kernel_inputs(start, step_sizes, weights, hidden, method)
+    native.call("flow_kernel", "forward", sizes, **inputs, end=Array(end, start.shape))
     return end
 
 
@@ -102,8 +116,11 @@ def _backward(
         return _backward_in_torch(grad, start, step_sizes, weights, hidden, method)
     grad_start = start.new_empty(start.shape)
     shares = weights.new_zeros(math.ceil(len(start) / 8), len(weights))
-    arrays = (grad, start, step_sizes, weights, _square(method), grad_start, shares)
-    native.call("flow_kernel", "backward", _sizes(start, step_sizes, hidden, method), arrays)
+    sizes, inputs = _kernel_inputs(start, step_sizes, weights, hidden, method)
+    outputs = {"grad_start": Array(grad_start, start.shape), "shares": Array(shares, shares.shape)}
+    native.call(
+        "flow_kernel", "backward", sizes, grad=Array(grad, start.shape), **inputs, **outputs
+    )
     return grad_start, shares.sum(0)
 
 
@@ -173,5 +190,22 @@ class TanhSteps(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         backward = torch.ops.trl_explore.flow_backward.default
+        if torch.is_grad_enabled():  # As it is under `create_graph=True`.
+            backward = _FirstDerivative.apply
         grad_start, grad_weights = backward(grad, *ctx.saved_tensors, *ctx.options)
         return grad_start, None, grad_weights, None, None, None
+
+
+class _FirstDerivative(torch.autograd.Function):
+    """The backward pass, as a node that fails if it is differentiated in its turn."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        return torch.ops.trl_explore.flow_backward.default(*arguments)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> None:
+        raise NotImplementedError(
+            "The fused flow of a TanhField has no second derivative. To get one, give Flow the "
+            "field as a plain function: Flow(lambda z: field(z))."
+        )

@@ -1,6 +1,6 @@
 """Using a world model while acting: to choose the action, or the time to look again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from tensordict import TensorDictBase
@@ -10,6 +10,8 @@ from torchrl.data import Bounded
 
 from trl_explore.functional.gaps import best_gap
 from trl_explore.functional.masks import delay
+from trl_explore.functional.private_ops import assert_on_device
+from trl_explore.modules.looping import scan
 from trl_explore.modules.rules import Rules
 from trl_explore.modules.timed_model import TimedModel
 from trl_explore.modules.timed_models import LatentODE
@@ -90,17 +92,33 @@ class ShootingPlanner(TensorDictModuleBase):
 
     def score_plans(self, observation: Tensor, latent: Tensor) -> tuple[Tensor, Tensor]:
         """Imagine one plan from each row. Return its score and its first action."""
-        score, weight, actions = latent.new_zeros(len(latent)), latent.new_ones(len(latent)), []
-        for _ in range(self.horizon):
-            actions.append(self._propose(observation, latent))
-            after, latent, gap = self.model.step(observation, actions[-1], latent)
-            reward = self.rules.reward(observation, actions[-1], after, gap)
-            score = score + torch.where(weight > 0, weight * reward, 0.0)
-            weight = weight * self.gamma**gap * ~self.rules.terminal(after)
-            observation = after
+        rows, zeros = len(latent), latent.new_zeros
+        first = [
+            observation,
+            latent,
+            zeros(rows),
+            latent.new_ones(rows),
+            zeros(rows, len(self.low)),
+        ]
+        *states, actions = scan(self._plan_step, first, [zeros(rows, self.horizon)])
+        observation, latent, score, weight = (x[:, -1] for x in states)
         if self.value is not None:
             score = score + torch.where(weight > 0, weight * self.value(observation, latent), 0.0)
-        return score, actions[0]
+        return score, actions[:, 0]
+
+    def _plan_step(self, state: Sequence[Tensor], _: Sequence[Tensor]) -> list[Tensor]:
+        observation, latent, score, weight = state[:4]
+        action = self._propose(observation, latent)
+        after, latent, gap = self.model.step(observation, action, latent)
+        reward = self.rules.reward(observation, action, after, gap)
+        score = score + torch.where(weight > 0, weight * reward, 0.0)
+        return [
+            after,
+            latent,
+            score,
+            weight * self.gamma**gap * ~self.rules.terminal(after),
+            action,
+        ]
 
     @torch.no_grad()
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -111,7 +129,7 @@ class ShootingPlanner(TensorDictModuleBase):
             raise FloatingPointError(
                 "A plan's score is not finite, so the model or a rule is broken."
             )
-        torch._assert_async(score.isfinite().all(), "A plan's score is not finite.")
+        assert_on_device(score.isfinite().all(), "A plan's score is not finite.")
         best = score.topk(self.elites, dim=1).indices
         action = first.take_along_dim(best.unsqueeze(-1), dim=1).mean(1)
         return tensordict.set("action", action.view(*tensordict.batch_size, -1))

@@ -137,3 +137,12 @@ def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
 
 
 _scan.register_autograd(_gradients, setup_context=_save_for_backward)
+
+
+def _refuse_second_derivative(*_: Any) -> None:
+    raise NotImplementedError(
+        "ResetGRU.scan has no second derivative. Call the GRU one step at a time to get one."
+    )
+
+
+_scan_backward.register_autograd(_refuse_second_derivative)

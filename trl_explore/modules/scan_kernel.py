@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from trl_explore.modules import native
+from trl_explore.modules.native import Array
 
 
 def serves(state: Tensor) -> bool:
@@ -24,9 +25,21 @@ def forward(
     gates: Tensor,
 ) -> None:
     """As :func:`scan_loops.forward`."""
-    rows, steps, size = states.shape
-    arrays = (inputs, state, starts, weight_ih, weight_hh, bias_ih, bias_hh, states, gates)
-    native.call("scan_kernel", "forward", (rows, steps, size, inputs.shape[-1]), arrays)
+    (rows, steps, size), width = states.shape, inputs.shape[-1]
+    native.call(
+        "scan_kernel",
+        "forward",
+        (rows, steps, size, width),
+        inputs=Array(inputs, (rows, steps, width)),
+        state=Array(state, (rows, size)),
+        starts=Array(starts, (rows, steps), torch.bool),
+        weight_ih=Array(weight_ih, (3 * size, width)),
+        weight_hh=Array(weight_hh, (3 * size, size)),
+        bias_ih=Array(bias_ih, (3 * size,)),
+        bias_hh=Array(bias_hh, (3 * size,)),
+        states=Array(states, (rows, steps, size)),
+        gates=Array(gates, (rows, steps, 4 * size if gates.numel() else 0)),
+    )
 
 
 def backward(
@@ -39,10 +52,17 @@ def backward(
     grad_gates: Tensor,
 ) -> None:
     """As :func:`scan_loops.backward`."""
+    rows, steps, size = grad.shape
     weight = weight_hh.unflatten(1, (-1, 16)).transpose(0, 1)
     native.call(
         "scan_kernel",
         "backward",
-        grad.shape,
-        (grad, previous, starts, gates, weight, grad_state, grad_gates),
+        (rows, steps, size),
+        grad=Array(grad, (rows, steps, size)),
+        previous=Array(previous, (rows, steps, size)),
+        starts=Array(starts, (rows, steps), torch.bool),
+        gates=Array(gates, (rows, steps, 4 * size)),
+        weight_hh=Array(weight, (size // 16, 3 * size, 16)),
+        grad_state=Array(grad_state, (rows, size)),
+        grad_gates=Array(grad_gates, (rows, steps, 4 * size)),
     )

@@ -173,22 +173,21 @@ class TimedModel(TensorDictModuleBase):
         The first step reads the true observation. A later one reads it where ``is_told``
         (``[B, T]``, or one answer for all), and otherwise the model's own last prediction.
         """
-
-        def step(state: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
-            (predicted, before), (truth, told, encoded, elapsed) = state, now
-            current = torch.where(told, truth, predicted)
-            after = self.advance(torch.cat([self.seen(current), encoded], dim=-1), before, elapsed)
-            return [self.decode(after, current), after]
-
         truth, actions = observation.to(latent.dtype), self.actions(action).to(latent.dtype)
         told = (torch.zeros_like(gap, dtype=torch.bool) | is_told).unsqueeze(-1)
         # On a CPU, a solver's steps cost the same for each row in a batch of any size.
         is_costly = latent.is_cpu and any(hasattr(part, "solver") for part in self.modules())
         weights = list(self.parameters()) if is_costly else []
         predictions, latents = scan(
-            step, [truth[:, 0], latent], [truth, told, actions, gap], weights
+            self._unroll_step, [truth[:, 0], latent], [truth, told, actions, gap], weights
         )
         return Unrolled(predictions, delay(latents, latent))
+
+    def _unroll_step(self, state: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
+        (predicted, before), (truth, told, encoded, elapsed) = state, now
+        current = torch.where(told, truth, predicted)
+        after = self.advance(torch.cat([self.seen(current), encoded], dim=-1), before, elapsed)
+        return [self.decode(after, current), after]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         rows, dims = tensordict.batch_size.numel(), tensordict.ndim

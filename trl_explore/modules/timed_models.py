@@ -1,5 +1,6 @@
 """The six world models of Du et al. 2020. ``x`` is the observation and action, ``d`` the gap."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from torchrl.data import TensorSpec
 
 from trl_explore.modules.flow import Flow, TanhField
+from trl_explore.modules.looping import scan
 from trl_explore.modules.timed_model import TimedModel
 
 
@@ -116,5 +118,8 @@ class LatentODE(FlowingModel):
     def path(self, observation: Tensor, action: Tensor, latent: Tensor, ticks: int) -> Tensor:
         """Return ``[N, ticks, D]``: what would be seen after each tick of holding ``action``."""
         latent = self.jump(torch.cat([self.encode(observation, action), latent], dim=1))
-        latents = [latent := self.flow(latent, latent.new_ones(len(latent))) for _ in range(ticks)]
-        return self.decode(torch.stack(latents, dim=1), observation.unsqueeze(1))
+        (latents,) = scan(self._flow_step, [latent], [latent.new_ones(len(latent), ticks)])
+        return self.decode(latents, observation.unsqueeze(1))
+
+    def _flow_step(self, state: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
+        return [self.flow(state[0], now[0])]

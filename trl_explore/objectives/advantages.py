@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
-from torchrl.objectives.value.functional import generalized_advantage_estimate
 
+from trl_explore.functional.masks import select
+from trl_explore.functional.returns import running_returns
 from trl_explore.modules import ActorCritic
 from trl_explore.transforms.keys import next_key, require
 
@@ -70,11 +71,10 @@ class StreamGAE(nn.Module):
                 after = _across_resets(following[..., own], after, done)
                 ends = (torch.zeros_like(done), torch.zeros_like(done))
             reward = require(rollout, next_key(stream.key), self).float()
-            advantage, target = generalized_advantage_estimate(
-                stream.gamma, self.lmbda, value[..., own], after, reward, *ends
-            )
+            error = reward + stream.gamma * after * ~ends[1] - value[..., own]
+            advantage = _sum_ahead(error, ends[0], stream.gamma * self.lmbda)
             advantages.append(stream.weight * advantage)
-            targets.append(target)
+            targets.append(advantage + value[..., own])
         return rollout.set("advantage", sum(advantages)).set("value_target", torch.cat(targets, -1))
 
     def _bootstrapped(
@@ -82,8 +82,19 @@ class StreamGAE(nn.Module):
     ) -> Tensor:
         needed = truncated.clone()
         needed[:, -1] = True
-        inputs = [value[needed] for value in self.network.inputs(rollout.get("next"))]
+        inputs = self.network.inputs(rollout.get("next"))
+        if torch.compiler.is_compiling():  # A graph's shapes are fixed, so it values every step.
+            values = self.network.value(self.network.step(*inputs)[0])
+            return select(needed, values, following)
+        inputs = [value[needed] for value in inputs]
         return following.index_put((needed,), self.network.value(self.network.step(*inputs)[0]))
+
+
+def _sum_ahead(error: Tensor, done: Tensor, decay: float) -> Tensor:
+    """Sum ``[B, T, 1]`` errors to each episode's end. TorchRL's loop would compile step by step."""
+    error, done = (x.squeeze(-1).flip(1) for x in (error, done))
+    sums = running_returns(error, done, torch.zeros_like(error[:, 0]), gamma=decay)
+    return sums.flip(1).unsqueeze(-1)
 
 
 def _across_resets(following: Tensor, next_value: Tensor, done: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from trl_explore.functional import info_nce, random_intensity, random_shift
+from trl_explore.functional.private_ops import lerp_all_
 from trl_explore.modules.encoders import is_image, map_images
 from trl_explore.objectives.common import Reduction
 from trl_explore.objectives.encoder import EncoderLoss
@@ -92,7 +93,7 @@ class CURLLoss(EncoderLoss):
     def after_update(self) -> None:
         """Move the key encoder's weights towards the encoder's, and copy its buffers."""
         key, online = self.heads.key_encoder, self.encoder
-        torch._foreach_lerp_([*key.parameters()], [*online.parameters()], self.key_update_rate)
+        lerp_all_([*key.parameters()], [*online.parameters()], self.key_update_rate)
         for theirs, ours in zip(key.buffers(), online.buffers(), strict=True):
             theirs.copy_(ours)
 

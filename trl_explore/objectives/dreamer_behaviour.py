@@ -8,6 +8,7 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
 from trl_explore.functional.masks import blank
+from trl_explore.functional.private_ops import lerp_all_
 from trl_explore.functional.returns import lambda_returns
 from trl_explore.functional.two_hot import two_hot_loss
 from trl_explore.modules import DreamerBehaviour, DreamerWorldModel, LatentEnsemble
@@ -89,21 +90,21 @@ class DreamerBehaviourLoss(ReducingLoss):
     def after_update(self) -> None:
         for critic in self.behaviour.critics.values():
             slow, online = list(critic.slow.parameters()), list(critic.online.parameters())
-            torch._foreach_lerp_(slow, online, self.tau)
+            lerp_all_(slow, online, self.tau)
 
     def imagine(self, first: Tensor) -> tuple[Tensor, Tensor]:
         """Return ``[N, horizon + 1]`` states, from ``first`` on, and the actions between them."""
         behaviour, world = self.behaviour, self.fixed.world
-
-        def step(before: Sequence[Tensor], noise: Sequence[Tensor]) -> list[Tensor]:
-            action = behaviour.draw(before[0].detach(), noise[0])
-            return [self.fixed.run(world.imagine, before[0], action, noise[1]), action]
-
         shape = (len(first), self.horizon)
         start = [first, first.new_zeros(len(first), behaviour.action_size)]
-        states, actions = scan(step, start, [behaviour.noise(*shape), world.noise(*shape)])
+        noise = [behaviour.noise(*shape), world.noise(*shape)]
+        states, actions = scan(self._imagine_step, start, noise)
         # In memory time comes first, so that `_rows` of any span of steps is a view.
         return torch.cat([first.unsqueeze(0), states.transpose(0, 1)]).transpose(0, 1), actions
+
+    def _imagine_step(self, before: Sequence[Tensor], noise: Sequence[Tensor]) -> list[Tensor]:
+        action = self.behaviour.draw(before[0].detach(), noise[0])
+        return [self.fixed.run(self.fixed.world.imagine, before[0], action, noise[1]), action]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         world, fixed, every = self.fixed.world, self.fixed, self.imagine_every

@@ -50,7 +50,9 @@ class IntrinsicLoss(ReducingLoss):
         self.bonus, self.burn_in, self.rescore = bonus, burn_in, rescore
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        terms = self.bonus.score(batch, burn_in=self.burn_in, write=self.rescore)
+        terms = self.bonus.score(
+            batch, burn_in=self.burn_in, write=self.rescore, any_shape=self.reduction != "none"
+        )
         shape = self.bonus.sequence_shape(batch)
         weight, valid = (
             None if flag is None else flag.reshape(shape)[:, self.burn_in :]

@@ -10,6 +10,7 @@ from torchrl.modules.functional import signed_hyperbolic, signed_parabolic
 
 from trl_explore.functional import n_step_returns, sequence_priority
 from trl_explore.functional.masks import blank, blank_input, delay, episode_starts
+from trl_explore.functional.private_ops import assert_on_device
 from trl_explore.modules import RecurrentQNetwork
 from trl_explore.modules.actors import MEMORY_KEYS
 from trl_explore.objectives.common import ReducingLoss, Reduction
@@ -164,7 +165,7 @@ class R2D2Loss(ReducingLoss):
         most = cuts.shape[1] if self.max_truncations is None else self.max_truncations + 1
         fits = cuts.sum(1, keepdim=True) <= most
         if not self.skip_excess:
-            torch._assert_async(
+            assert_on_device(
                 fits.all(),
                 "A window has more truncated steps than the max_truncations given to R2D2Loss.",
             )

@@ -1,7 +1,7 @@
 """What every training run needs, and no algorithm."""
 
 from trl_explore.runs.agent import Agent
-from trl_explore.runs.compiling import Accelerator
+from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.episodes import Evaluation, evaluate
 from trl_explore.runs.errors import Interrupted, RunError, SettingError
 from trl_explore.runs.fitting import Fitting

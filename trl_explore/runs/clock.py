@@ -2,7 +2,7 @@
 
 import time
 
-from trl_explore.runs.compiling import Accelerator
+from trl_explore.runs.compile.accelerator import Accelerator
 
 
 class Clock:

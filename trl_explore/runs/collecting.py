@@ -5,7 +5,7 @@ import math
 from torchrl.collectors import Collector
 from torchrl.envs import EnvBase
 
-from trl_explore.runs.compiling import Step
+from trl_explore.runs.compile.accelerator import Step
 
 
 class LeanCollector(Collector):

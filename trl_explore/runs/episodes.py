@@ -12,7 +12,7 @@ from torchrl.envs import EnvBase
 from trl_explore.envs import Labyrinth, TaskBatch
 from trl_explore.functional import running_returns
 from trl_explore.functional.masks import delay
-from trl_explore.runs.compiling import Step
+from trl_explore.runs.compile.accelerator import Step
 from trl_explore.transforms.keys import ELAPSED_KEY, next_key
 
 _MOST_STEPS_DRAWN = 1000

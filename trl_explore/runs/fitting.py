@@ -9,7 +9,7 @@ from torchrl.data import Unbounded
 
 from trl_explore.data import Trajectories
 from trl_explore.objectives import TimedModelLoss, timed_open_loop
-from trl_explore.runs.compiling import Accelerator
+from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.optimizer import Optimizer
 from trl_explore.runs.pacing import ramp
 

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torchrl.objectives import LossModule, SoftUpdate
 
+from trl_explore.functional import private_ops
+from trl_explore.runs.compile._traced.adam import step_adam
 from trl_explore.runs.resources import one_thread
 
 Gradients = list[Tensor | None]
@@ -72,7 +74,7 @@ class Optimizer:
             own = [_laid_out_as(weight, next(found)) for weight in group]
             present = [gradient for gradient in own if gradient is not None]
             if present and self.max_grad_norm is not None:
-                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(present)))
+                norm = nn.utils.get_total_norm(present, foreach=True)
                 factor = (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
                 own = [None if gradient is None else gradient * factor for gradient in own]
             gradients += own
@@ -82,11 +84,12 @@ class Optimizer:
         """Take one step along what :meth:`gradients` returned."""
         given, state = iter(gradients), self.inner.state
         steps = [{w: x for w in group if (x := next(given)) is not None} for group in self.groups]
-        if isinstance(self.inner, torch.optim.Adam) and all(w in state for x in steps for w in x):
+        has_shortcut = private_ops.IS_TESTED_TORCH and isinstance(self.inner, torch.optim.Adam)
+        if has_shortcut and all(w in state for x in steps for w in x):
             with self._threads():
                 for group, step in zip(self.inner.param_groups, steps, strict=True):
                     if step:
-                        _step_adam(group, [*step], [*step.values()], [state[w] for w in step])
+                        step_adam(group, [*step], [*step.values()], [state[w] for w in step])
             return
         for weights, step in zip(self.groups, steps, strict=True):
             for weight in weights:
@@ -120,24 +123,6 @@ def _laid_out_as(weight: Tensor, gradient: Tensor | None) -> Tensor | None:
     return torch.empty_like(weight).copy_(gradient)
 
 
-@torch.no_grad()
-def _step_adam(group: dict[str, Any], weights: list, gradients: list, states: list[dict]) -> None:
-    """Call Adam's kernel. On a small network, ``Adam.step`` spends longer in reaching it."""
-    counts, means, squares = ([x[key] for x in states] for key in ("step", "exp_avg", "exp_avg_sq"))
-    # Given a Python 1, a CPU would make a tensor of it for each weight.
-    torch._foreach_add_(counts, [torch.ones_like(counts[0])] * len(counts))
-    torch._fused_adam_(
-        *(weights, gradients, means, squares, [], counts),
-        lr=group["lr"],
-        beta1=group["betas"][0],
-        beta2=group["betas"][1],
-        weight_decay=group["weight_decay"],
-        eps=group["eps"],
-        amsgrad=False,
-        maximize=False,
-    )
-
-
 def _make(kind: str, groups: list[dict[str, Any]], options: Any) -> torch.optim.Optimizer:
     if kind == "adam":
         return torch.optim.Adam(groups, fused=True, **options)
@@ -167,4 +152,4 @@ class Polyak(SoftUpdate):
                     self.sources.append(online[key].data)
 
     def step(self) -> None:
-        torch._foreach_lerp_(self.targets, self.sources, 1 - self.eps)
+        private_ops.lerp_all_(self.targets, self.sources, 1 - self.eps)

@@ -1,4 +1,4 @@
-"""The machine's devices, memory and processes."""
+"""The machine's threads, memory and processes."""
 
 import ctypes
 import os
@@ -11,27 +11,9 @@ from pathlib import Path
 import psutil
 import torch
 
+from trl_explore.runs.devices import choose_device as choose_device  # Its released path.
 from trl_explore.runs.errors import SettingError
 from trl_explore.runs.files import as_path
-
-
-def choose_device(name: str) -> torch.device:
-    """Return the device that ``device=`` names. ``"auto"`` is CUDA where there is one."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise SettingError(f"device={name} is not supported: use auto, cpu, cuda or cuda:N.")
-    if device.type == "cpu":
-        return torch.device("cpu")
-    if (device.index or 0) >= torch.cuda.device_count():
-        raise SettingError(f"device={name} names a GPU that torch cannot see: use device=cpu.")
-    device = torch.device("cuda", device.index or 0)
-    torch.cuda.set_device(device)
-    return device
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from trl_explore.runs.actors.pool import ActorPool
 from trl_explore.runs.agent import Agent
 from trl_explore.runs.checkpoints import Checkpoints, Stateful
 from trl_explore.runs.clock import Clock
-from trl_explore.runs.compiling import Accelerator
+from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.episodes import evaluate
 from trl_explore.runs.errors import ActorsFailed, Interrupted, RunError
 from trl_explore.runs.files import as_path, writing
@@ -77,6 +77,7 @@ class Run:
         self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
         self._metrics, self._logger = Metrics(), Logger(config["logger"])
         self._stop = StopOnSignal(on_request=_acknowledge)
+        accelerator.compiler.is_stopping = lambda: self._stop.requested
         self._parts: dict[str, Any] = {
             name: TensorState(part) if isinstance(part, Tensor | TensorDictBase) else part
             for name, part in state.items()

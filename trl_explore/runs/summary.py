@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from trl_explore.runs.compiling import Accelerator
+from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.files import replacing
 from trl_explore.runs.folder import FORMAT_VERSION
 
@@ -21,6 +21,7 @@ def write_summary(folder: Path, figures: dict[str, Any], fast: Accelerator) -> d
         **figures,
         "device": str(fast.device),
         "compiled": fast.compiles,
+        "compiler": fast.compiler.name,
         "threads": torch.get_num_threads(),
         "versions": {package: version(package) for package in _PACKAGES},
     }

@@ -9,7 +9,7 @@ from torchrl.data import Composite, Unbounded
 
 from trl_explore.functional.masks import blank, blank_input, delay
 from trl_explore.modules import CPCPredictor
-from trl_explore.transforms.batches import as_rows, begins_with_episodes, sequence_shape
+from trl_explore.transforms.batches import Rows, check_begin_episodes, on_rows
 from trl_explore.transforms.keys import next_key, require
 from trl_explore.transforms.networks import embed_fixed
 from trl_explore.transforms.placement import ReadsTransitions
@@ -127,18 +127,22 @@ class CPCTransform(EmbeddingTransform):
 
     @torch.no_grad()
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        shape = sequence_shape(batch, self.observation_key, self.done_key, self)
-        rows = as_rows(super().forward(batch), shape, self.done_key, self)
+        keys = [self.context_key, next_key(self.context_key)]
+        on_rows(self._write_contexts, super().forward(batch), self, writes=keys)
+        return batch
+
+    def _write_contexts(self, batch: TensorDictBase, rows: Rows) -> dict[str, Tensor]:
         stored = None if self.start_state == "initial" else rows.steps.get(self.context_key, None)
         if stored is not None:
             first = blank(stored[:, 0], None if rows.valid is None else rows.valid[:, 0])
-        elif self.start_state == "initial" or begins_with_episodes(rows.steps):
-            first = self._zeros(shape[0])
         else:
-            raise KeyError(
+            first = self._zeros(len(rows.done))
+        if stored is None and self.start_state != "initial":
+            check_begin_episodes(
+                rows,
                 f"CPCTransform needs {self.context_key!r} for a batch that may begin in "
                 "mid-episode. Collect with it on the env and keep its `state_keys`, or pass "
-                "start_state='initial' to begin each row afresh."
+                "start_state='initial' to begin each row afresh.",
             )
         embedding, action = (
             blank_input(require(rows.steps, key, self), rows.valid)
@@ -147,7 +151,8 @@ class CPCTransform(EmbeddingTransform):
         after = self.predictor.gru.scan(self.predictor.embed(embedding, action), first, rows.starts)
         before = blank(delay(after, first), ~rows.starts)
         batch.set(self.context_key, before.reshape(*batch.batch_size, -1))
-        return batch.set(next_key(self.context_key), after.reshape(*batch.batch_size, -1))
+        batch.set(next_key(self.context_key), after.reshape(*batch.batch_size, -1))
+        return {}
 
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.masks import select
+from trl_explore.modules.loop_operator import scan_as_one_node
 from trl_explore.transforms.keys import (
     next_key,
     sibling_key,
@@ -17,6 +18,10 @@ from trl_explore.transforms.networks import redraw
 from trl_explore.transforms.normalizers import RewardNormalizer, State
 from trl_explore.transforms.on_batches import BonusStep, ScoresBatches
 from trl_explore.transforms.on_env import ScoresSteps
+
+Names = tuple[str, ...]
+
+_MOST_STEPS_UNROLLED = 3  # Up to here, unrolling compiles sooner than a loop does.
 
 
 class IntrinsicReward(ScoresSteps, ScoresBatches):
@@ -110,14 +115,15 @@ class IntrinsicReward(ScoresSteps, ScoresBatches):
             flat = self.step({name: value.flatten(0, 1) for name, value in inputs.items()}, {})
             losses = {name: loss.reshape(starts.shape) for name, loss in flat.losses.items()}
             return BonusStep(flat.reward.reshape(starts.shape), losses, {})
-        steps = []
-        for t in range(starts.shape[1]):
-            state = {
-                name: select(starts[:, t], first.expand_as(state[name]), state[name])
-                for name, first in initial.items()
-            }
-            steps.append(self.step({name: value[:, t] for name, value in inputs.items()}, state))
-            state = steps[-1].state
+
+        def step_at(t: int, state: State) -> BonusStep:
+            return self._restart_and_step({x: inputs[x][:, t] for x in inputs}, state, starts[:, t])
+
+        steps = [step_at(0, state)]
+        if torch.compiler.is_dynamo_compiling() and starts.shape[1] > _MOST_STEPS_UNROLLED:
+            return self._scan_on(steps[0], inputs, starts)
+        for t in range(1, starts.shape[1]):
+            steps.append(step_at(t, steps[-1].state))
         return BonusStep(
             torch.stack([step.reward for step in steps], dim=1),
             _stack_in_time([step.losses for step in steps]),
@@ -178,6 +184,27 @@ class IntrinsicReward(ScoresSteps, ScoresBatches):
 
     # How it is done.
 
+    def _restart_and_step(self, inputs: State, state: State, starts: Tensor) -> BonusStep:
+        restarted = {
+            name: select(starts, first.expand_as(state[name]), state[name])
+            for name, first in self.initial_state().items()
+        }
+        return self.step(inputs, restarted)
+
+    def _scan_on(self, first: BonusStep, inputs: State, starts: Tensor) -> BonusStep:
+        """Take all steps after the first as one node of a ``torch.compile`` graph."""
+        names, firsts = (tuple(inputs), tuple(first.losses), tuple(first.state)), _flat(first)
+        later = [x[:, 1:] for x in (starts, *inputs.values())]
+        rest = scan_as_one_node(self, "_flat_step", firsts, later, names)
+        joined = [torch.cat([x.unsqueeze(1), y], dim=1) for x, y in zip(firsts, rest, strict=True)]
+        return _named(joined, *names[1:])
+
+    def _flat_step(
+        self, inputs: Names, losses: Names, state: Names, before: list[Tensor], now: list[Tensor]
+    ) -> list[Tensor]:
+        named = dict(zip(inputs, now[1:], strict=True))
+        return _flat(self._restart_and_step(named, _named(before, losses, state).state, now[0]))
+
     def _step_outputs(self, result: BonusStep, named: State) -> dict[NestedKey, Tensor]:
         raw = result.reward.float().unsqueeze(1)
         # `_reset` has already restarted the rows that needed it.
@@ -219,3 +246,16 @@ class IntrinsicReward(ScoresSteps, ScoresBatches):
 
 def _stack_in_time(steps: list[State]) -> State:
     return {name: torch.stack([step[name] for step in steps], dim=1) for name in steps[0]}
+
+
+def _flat(step: BonusStep) -> list[Tensor]:
+    return [step.reward, *step.losses.values(), *step.state.values()]
+
+
+def _named(flat: list[Tensor], losses: Names, state: Names) -> BonusStep:
+    split = 1 + len(losses)
+    return BonusStep(
+        flat[0],
+        dict(zip(losses, flat[1:split], strict=True)),
+        dict(zip(state, flat[split:], strict=True)),
+    )

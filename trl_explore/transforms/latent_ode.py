@@ -1,5 +1,6 @@
 """World models with irregular gaps, as transforms: a tracked latent, and a bonus."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -8,7 +9,9 @@ from torch import Tensor, nn
 from torchrl.data import Composite, Unbounded
 from torchrl.envs import EnvBase, Transform
 
+from trl_explore.functional.masks import blank
 from trl_explore.modules import ActionEncoder, Flow, TanhField, TimedModel, default_encoder
+from trl_explore.modules.looping import scan
 from trl_explore.transforms.intrinsic import BonusStep, IntrinsicReward
 from trl_explore.transforms.keys import ELAPSED_KEY, next_key, require, specs_of
 from trl_explore.transforms.networks import embed_fixed, over_std, size_networks
@@ -141,8 +144,21 @@ class LatentODEReward(IntrinsicReward):
         }
 
     def step(self, inputs: State, state: State) -> BonusStep:
+        latent = self._advance(state["latent"], inputs["jump"], inputs["gap"])
+        return self._compare(latent, inputs["change"])
+
+    def scan(self, inputs: State, state: State, starts: Tensor) -> BonusStep:
+        steps = [starts, inputs["jump"], inputs["gap"]]
+        (latents,) = scan(self._latent_step, [state["latent"]], steps)
+        return self._compare(latents, inputs["change"])
+
+    def _latent_step(self, state: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
+        return [self._advance(blank(state[0], ~now[0]), *now[1:])]
+
+    def _advance(self, latent: Tensor, jump: Tensor, gap: Tensor) -> Tensor:
         # Through a tanh, so that no episode is long enough for the latent to run away.
-        start = inputs["jump"] + self.carry_over(state["latent"].tanh())
-        latent = self.flow(start, inputs["gap"])
-        error = (self.decoder(latent) - inputs["change"]).square().mean(-1)
+        return self.flow(jump + self.carry_over(latent.tanh()), gap)
+
+    def _compare(self, latent: Tensor, change: Tensor) -> BonusStep:
+        error = (self.decoder(latent) - change).square().mean(-1)
         return BonusStep(error, {"loss_ode": error}, {"latent": latent})

@@ -59,7 +59,7 @@ class RunningMoments(nn.Module):
         added = (self.count.new_ones(len(values)) if valid is None else valid.double()).sum()
         mean = blank(values, valid).sum(0) / added.clamp(min=1)
         variance = blank(values - mean, valid).square().sum(0) / added.clamp(min=1)
-        count = self.momentum * self.count + added
+        count = torch.where(added > 0, self.momentum * self.count + added, self.count)
         share, shift = added / count.clamp(min=1), mean - self.mean
         self.variance.copy_((1 - share) * (self.variance + share * shift**2) + share * variance)
         self.mean.add_(share * shift)

@@ -1,5 +1,6 @@
 """A bonus's work on stored steps: scoring batches, and following rollouts."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -7,7 +8,13 @@ from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
 from trl_explore.functional.masks import blank, blank_input, delay, select
-from trl_explore.transforms.batches import Rows, as_rows, begins_with_episodes, sequence_shape
+from trl_explore.transforms.batches import (
+    Rows,
+    as_rows,
+    check_begin_episodes,
+    on_rows,
+    sequence_shape,
+)
 from trl_explore.transforms.carried import CarriesState
 from trl_explore.transforms.keys import (
     next_key,
@@ -34,14 +41,23 @@ class ScoresBatches(CarriesState):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Score a batch in place, without gradients."""
-        rows = as_rows(tensordict, self.sequence_shape(tensordict), self.done_key, self)
-        with torch.no_grad():
+
+        def work(batch: TensorDictBase, rows: Rows) -> dict[str, Tensor]:
             first = self._first_state(rows, self._whole_initial_state())
-            self._score_rows(tensordict, rows, first, 0, write=True, terms=False)
+            self._score_rows(batch, rows, first, 0, write=True, terms=False)
+            return {}
+
+        with torch.no_grad():
+            self._on_rows(work, tensordict, write=True, must_be_a_rollout=False)
         return tensordict
 
     def score(
-        self, batch: TensorDictBase, *, burn_in: int = 0, write: bool = True
+        self,
+        batch: TensorDictBase,
+        *,
+        burn_in: int = 0,
+        write: bool = True,
+        any_shape: bool = False,
     ) -> dict[str, Tensor]:
         """Score a batch and return its unreduced terms, ``[B, T - burn_in]``, zero in padding.
 
@@ -52,18 +68,23 @@ class ScoresBatches(CarriesState):
             batch: the transitions.
             burn_in: the leading steps that are scored without gradient, and yield no terms.
             write: whether to write the bonus into the batch, and let the statistics move.
+            any_shape: whether the terms of a shuffled minibatch may come as ``[1, N]``, in place of
+                ``[N, 1]``. Compiled, they can come no other way, and are otherwise refused.
         """
-        rows = as_rows(batch, self.sequence_shape(batch), self.done_key, self)
-        if not 0 <= burn_in < rows.done.shape[1]:
-            raise ValueError(
-                f"burn_in is {burn_in}, but the sequences have {rows.done.shape[1]} steps."
+
+        def work(batch: TensorDictBase, rows: Rows) -> dict[str, Tensor]:
+            if not 0 <= burn_in < rows.done.shape[1]:
+                raise ValueError(
+                    f"burn_in is {burn_in}, but the sequences have {rows.done.shape[1]} steps."
+                )
+            first = self._first_state(
+                rows, self._whole_initial_state() if write else self.initial_state()
             )
-        first = self._first_state(
-            rows, self._whole_initial_state() if write else self.initial_state()
-        )
-        terms = self._score_rows(batch, rows, first, burn_in, write=write, terms=True).losses
-        learned = None if rows.valid is None else rows.valid[:, burn_in:]
-        return {name: blank(term, learned) for name, term in terms.items()}
+            terms = self._score_rows(batch, rows, first, burn_in, write=write, terms=True).losses
+            learned = None if rows.valid is None else rows.valid[:, burn_in:]
+            return {name: blank(term, learned) for name, term in terms.items()}
+
+        return self._on_rows(work, batch, write, must_be_a_rollout=burn_in > 0 or not any_shape)
 
     @torch.no_grad()
     def follow(self, rollout: TensorDictBase) -> TensorDictBase:
@@ -96,6 +117,23 @@ class ScoresBatches(CarriesState):
     def sequence_shape(self, batch: TensorDictBase) -> torch.Size:
         """Return the ``[B, T]`` that a batch is scored as."""
         return sequence_shape(batch, self.observation_key, self.done_key, self)
+
+    def _on_rows(
+        self, work: Callable, batch: TensorDictBase, write: bool, must_be_a_rollout: bool
+    ) -> dict[str, Tensor]:
+        state = self._whole_initial_state() if write else self.initial_state()
+        # An episodic factor that was not stored is found by going through the steps in order.
+        lacks_inputs = write and any(
+            batch.get(x, None) is None for x in self.reward_inputs.values()
+        )
+        return on_rows(
+            work,
+            batch,
+            self,
+            writes=[next_key(key) for key in self.out_keys if write],
+            order_matters=bool(state) or lacks_inputs,
+            must_be_a_rollout=must_be_a_rollout,
+        )
 
     def _read(self, rows: Rows, key: NestedKey) -> Tensor:
         return blank_input(require(rows.steps, key, self), rows.valid)
@@ -158,12 +196,13 @@ class ScoresBatches(CarriesState):
         return state
 
     def _check_may_start_afresh(self, rows: Rows, missing: NestedKey) -> None:
-        if self.start_state != "initial" and not begins_with_episodes(rows.steps):
-            raise KeyError(
+        if self.start_state != "initial":
+            check_begin_episodes(
+                rows,
                 f"{type(self).__name__} needs its state {missing!r} to score a batch that may "
                 "begin in mid-episode. Collect with the bonus on the env, or pass each rollout to "
                 "`follow`, and keep its `state_keys` and `step_keys`. Or pass "
-                "start_state='initial' to begin each row afresh."
+                "start_state='initial' to begin each row afresh.",
             )
 
     def _restarted(self, rows: Rows) -> Tensor:

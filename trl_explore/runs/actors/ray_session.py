@@ -14,6 +14,8 @@ import psutil
 from trl_explore.runs.errors import RunError, SettingError
 from trl_explore.runs.resources import family_of, kill_all
 
+TESTED_RAY = ("2.61",)  # The `ray` extra allows just these.
+
 _LOOPBACK = "127.0.0.1"
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -23,7 +25,9 @@ _PRIVATE = {
 
 def require_ray() -> None:
     if importlib.util.find_spec("ray") is None:
-        raise SettingError("collector=ray needs the ray extra: run `pip install ray`.")
+        raise SettingError(
+            f"collector=ray needs the ray extra: run `pip install 'ray=={TESTED_RAY[-1]}.*'`."
+        )
 
 
 @contextmanager
@@ -50,6 +54,14 @@ def ray_session(address: str | None, cpus: int) -> Iterator[None]:
 
 def _start_private(cpus: int) -> None:
     import ray
+
+    if ".".join(ray.__version__.split(".")[:2]) not in TESTED_RAY:
+        # `ray.init` alone would listen on every interface, and so is no substitute.
+        raise RunError(
+            f"collector=ray can start a private Ray {' or '.join(TESTED_RAY)}, but this is Ray "
+            f"{ray.__version__}. Install that version, or run `ray start --head` yourself and set "
+            "collector.address=auto."
+        )
     from ray._private import node, ray_constants
 
     # Even with the dashboard and usage reports off, Ray starts the dashboard's process, which asks

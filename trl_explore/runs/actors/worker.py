@@ -16,7 +16,7 @@ from torch import nn
 from torchrl.envs import EnvBase
 
 from trl_explore.runs.collecting import LeanCollector
-from trl_explore.runs.compiling import Step
+from trl_explore.runs.compile.accelerator import Step
 from trl_explore.transforms.placement import ReadsTransitions
 
 

@@ -15,6 +15,8 @@ from trl_explore.runs.progress import say
 
 # Runs that differ only in these are repeats of one experiment.
 _BOOKKEEPING = ("seed", "out", "resume", "logger", "report_every", "replay.memmap_dir")
+# What a run has that was saved before these keys existed.
+_ADDED = {"compiler": "auto", "tf32": True}
 # Scores under different values of these cannot share an axis.
 _TASK_KEYS = ("env.name", "env.id", "env.size")
 
@@ -80,7 +82,7 @@ def _read(folder: Path) -> SavedRun:
     recipe, config = read_config(folder)
     settings = {
         key: value
-        for key, value in _flat({"recipe": recipe, **config})
+        for key, value in _flat({"recipe": recipe, **_ADDED, **config})
         if key not in _BOOKKEEPING and not key.startswith("checkpoint_")
     }
     rows = read_rows(folder / "metrics.csv")

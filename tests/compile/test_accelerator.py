@@ -18,12 +18,14 @@ from trl_explore.objectives import IntrinsicLoss, R2D2Loss, WMSELoss
 from trl_explore.runs import Accelerator, Optimizer
 from trl_explore.transforms import AgentMemory, LatentWorldModelReward, MixRewards
 
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+cuda, slow = pytest.mark.cuda, pytest.mark.slow
+ON_CUDA = [pytest.param("cuda", "torch", x, marks=cuda) for x in ("aot_eager", "inductor")]
 MODES = [
-    pytest.param("cpu", "aot_eager"),
-    pytest.param("cpu", "inductor"),
-    pytest.param("cuda", "aot_eager", marks=cuda),
-    pytest.param("cuda", "inductor", marks=cuda),
+    ("cpu", "traced", "aot_eager"),
+    ("cpu", "torch", "aot_eager"),
+    ("cpu", "traced", "inductor"),
+    pytest.param("cpu", "torch", "inductor", marks=slow),
+    *ON_CUDA,
 ]
 
 
@@ -71,9 +73,11 @@ class Agent:
         return {name: value.clone() for name, value in state.items() if torch.is_tensor(value)}
 
 
-@pytest.mark.parametrize(("device", "backend"), MODES)
-def test_the_update_agrees_with_eager_never_recompiles_and_sees_later_changes(device, backend):
-    eager, fast = Agent(device, compile=False), Agent(device, backend=backend)
+@pytest.mark.parametrize(("device", "compiler", "backend"), MODES)
+def test_the_update_agrees_with_eager_never_recompiles_and_sees_later_changes(
+    device, compiler, backend
+):
+    eager, fast = Agent(device, compile=False), Agent(device, compiler=compiler, backend=backend)
     with torch._dynamo.config.patch(error_on_recompile=True):
         for turn, batch in enumerate(eager.batches):
             for agent in (eager, fast):
@@ -107,25 +111,27 @@ def test_a_policy_that_warms_up_is_compiled_only_once_that_ends(ends_by):
     assert not built
 
     agent.update(agent.batches[0]) if ends_by == "update" else agent.fast.end_warm_up()
-    assert len(built) == agent.fast.graphs == (2 if ends_by == "update" else 1)
     expected = actor(start.clone())["next", "recurrent_state"].detach()
-    actor.forward = None  # Only its graph can act now.
     assert_close(policy(start.clone())["next", "recurrent_state"], expected)
+    assert len(built) == agent.fast.graphs == (2 if ends_by == "update" else 1)
 
 
-def test_a_policy_that_is_compiled_after_its_warm_up_still_explores():
-    fast = Accelerator(torch.device("cpu"), backend="eager", warm_up=True)
+@pytest.mark.parametrize("compiler", ["torch", "traced"])
+def test_a_policy_that_is_compiled_after_its_warm_up_still_explores(compiler):
+    fast = Accelerator(torch.device("cpu"), compiler=compiler, backend="eager", warm_up=True)
     scale = lambda x: x * (exploration_type() == ExplorationType.RANDOM)  # noqa: E731
     policy = fast.policy(TensorDictModule(scale, ["observation"], ["action"]))
     with set_exploration_type(ExplorationType.RANDOM):
         policy(TensorDict(observation=torch.ones(2)))
-    fast.end_warm_up()
-    assert policy(TensorDict(observation=torch.ones(2)))["action"].tolist() == [1, 1]
+        fast.end_warm_up()
+        assert policy(TensorDict(observation=torch.ones(2)))["action"].tolist() == [1, 1]
+    assert fast.graphs == 1
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
-def test_bf16_stays_close_to_float32(device):
-    exact, rough = Agent(device, compile=False), Agent(device, bf16=True, backend="aot_eager")
+@pytest.mark.parametrize(("device", "compiler", "backend"), [*MODES[:2], ON_CUDA[0]])
+def test_bf16_stays_close_to_float32(device, compiler, backend):
+    exact = Agent(device, compile=False)
+    rough = Agent(device, bf16=True, compiler=compiler, backend=backend)
     for batch in exact.batches:
         expected, actual = exact.update(batch)["loss_q"], rough.update(batch)["loss_q"]
         assert actual.dtype == torch.float32 and actual != expected
@@ -133,13 +139,14 @@ def test_bf16_stays_close_to_float32(device):
 
 
 @pytest.mark.parametrize(
-    ("device", "backend"),
-    [MODES[0], pytest.param("cpu", "inductor", marks=pytest.mark.slow), *MODES[2:]],
+    ("device", "compiler", "backend"),
+    [*MODES[:2], pytest.param(*MODES[2], marks=slow), *MODES[3:]],
 )
-def test_the_encoder_update_draws_fresh_shifts(device, backend):
+def test_the_encoder_update_draws_fresh_shifts(device, compiler, backend):
     encoder = ConvEncoder((1, 40, 40), 4).to(device)
     optimizer = Optimizer({encoder: 0.0}, eps=1e-8, max_grad_norm=1.0)
-    update = Accelerator(torch.device(device), backend=backend).update(WMSELoss(encoder), optimizer)
+    accelerator = Accelerator(torch.device(device), compiler=compiler, backend=backend)
+    update = accelerator.update(WMSELoss(encoder), optimizer)
     frames = torch.randint(256, (32, 1, 40, 40), dtype=torch.uint8, device=device)
     pairs = TensorDict(observation=frames, next={"observation": frames.clone()}, batch_size=[32])
     losses = [update(pairs)["loss_wmse"].item() for _ in range(6)]

@@ -2,14 +2,14 @@
 
 ``torch.compile`` on a loss leaves autograd and Dynamo's guards to run at every call, which on a
 small network takes several times as long as the arithmetic. Here the step is recorded once, as
-operators, and the graph goes to the same back end. This file holds our uses of torch's private
-tracing names.
+operators, and the graph goes to the same back end.
 """
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, fx
@@ -17,18 +17,21 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from trl_explore.modules.looping import collecting_loops
-from trl_explore.runs import graphs
-from trl_explore.runs.inductor import garbage_left_alone
-from trl_explore.runs.products import plain_products
+from trl_explore.runs.compile._traced import graphs
+from trl_explore.runs.compile._traced.loops import collecting_loops
+from trl_explore.runs.compile._traced.products import plain_products
 from trl_explore.runs.resources import one_thread
 
 Flat = Callable[..., Sequence[Tensor]]
 Named = Callable[..., dict[Any, Tensor]]
 
 
-def compile_named(function: Named, examples: Sequence[Tensor], backend: str) -> Named:
-    """As :func:`compile_flat`, for a function that names its outputs."""
+def compile_named(
+    function: Named, examples: Sequence[Tensor], backend: str, options: dict[str, Any]
+) -> Named:
+    """As :func:`compile_flat`, with Inductor's options, for a function that names its outputs."""
+    from torch._inductor import config
+
     names: list[Any] = []
 
     def flat(*tensors: Tensor) -> list[Tensor]:
@@ -36,11 +39,11 @@ def compile_named(function: Named, examples: Sequence[Tensor], backend: str) -> 
         names[:] = outputs
         return list(outputs.values())
 
-    compiled = compile_flat(flat, examples, backend)
+    with config.patch(options):
+        compiled = compile_flat(flat, examples, backend)
     return lambda *tensors: dict(zip(names, compiled(*tensors), strict=True))
 
 
-@garbage_left_alone()
 def compile_flat(function: Flat, examples: Sequence[Tensor], backend: str) -> Flat:
     """Return ``function`` compiled, without running it.
 
@@ -77,6 +80,8 @@ def _through(backend: Any, graph: fx.GraphModule, inputs: list[Tensor]) -> Flat:
     context = TracingContext(mode := FakeTensorMode(shape_env=ShapeEnv()))
     # Real tensors would get symbols for sizes, which are slower both to compile and to run.
     inputs = [mode.from_tensor(x, static_shapes=True) for x in inputs]
+    for node, value in zip(graph.graph.find_nodes(op="placeholder"), inputs, strict=True):
+        node.meta["val"] = value
     with torch.no_grad(), tracing(context):
         return lookup_backend(backend)(graph, inputs)
 
@@ -108,8 +113,9 @@ class _StandIns(TorchDispatchMode):
 @contextmanager
 def _as_compiling() -> Iterator[None]:
     """Make ``is_compiling()`` true, so that TensorDict caches none of the stand-in tensors."""
-    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
-    try:
-        yield
-    finally:
-        torch.compiler._is_compiling_flag = before
+    if session := getattr(torch.compiler, "_compile_session_context", None):
+        with session():
+            yield
+    else:  # As in torch 2.11.
+        with mock.patch.object(torch.compiler, "_is_compiling_flag", True):
+            yield

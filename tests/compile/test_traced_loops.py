@@ -1,12 +1,11 @@
-from contextlib import nullcontext
-
 import pytest
 import torch
 from torch.testing import assert_close
 
 from trl_explore.modules.looping import scan
-from trl_explore.runs.inductor import tuned_for
-from trl_explore.runs.tracing import compile_flat, record
+from trl_explore.runs.compile._traced.loops import collecting_loops
+from trl_explore.runs.compile._traced.tracing import compile_flat, record
+from trl_explore.runs.compile.inductor import inductor_options
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
@@ -32,7 +31,7 @@ def test_the_compiled_loop_has_the_plain_loops_states_and_gradients(backend, ste
     def draw():
         return [torch.randn(5, 4), torch.randn(5, steps, 3), torch.rand(5, steps, 1) < 0.3]
 
-    with tuned_for(torch.device("cpu")) if backend == "inductor" else nullcontext():
+    with torch._inductor.config.patch(inductor_options(torch.device("cpu"))):
         compiled = compile_flat(whole, draw(), backend)
     for _ in range(2):
         assert_close(
@@ -42,8 +41,6 @@ def test_the_compiled_loop_has_the_plain_loops_states_and_gradients(backend, ste
 
 
 def test_its_graph_does_not_grow_with_its_length():
-    from trl_explore.modules.looping import collecting_loops
-
     def nodes(steps):
         with collecting_loops():
             loop = lambda x: scan(lambda a, b: [a[0] * b[0]], [x[:, 0]], [x])  # noqa: E731

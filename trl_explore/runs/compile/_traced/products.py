@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trl_explore.functional import private_ops
+
 # Below these, oneDNN's set-up costs more than its wider vectors save.
 _FEWEST_PRODUCTS, _SHORTEST_SIDE = 2**22, 8
 
@@ -27,7 +29,7 @@ def plain_products() -> dict[Any, Callable]:
 
     aten = torch.ops.aten
     products: dict[Any, Callable] = {aten.addmm.default: addmm, aten.bmm.default: bmm}
-    if torch.backends.mkldnn.enabled and _mkl_lags():
+    if private_ops.IS_TESTED_TORCH and torch.backends.mkldnn.enabled and _mkl_lags():
         products[aten.mm.default] = _mm
     return products
 
@@ -38,7 +40,7 @@ def _mkl_lags() -> bool:
 
     This asks what the CPU is, and times nothing, so that a seed gives the same weights each run.
     """
-    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    cpu = torch.cpu.get_capabilities()
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return has_both and "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
 

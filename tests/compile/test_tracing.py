@@ -5,7 +5,8 @@ import torch
 from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 
-from trl_explore.runs.tracing import compile_flat
+from trl_explore.runs import Accelerator
+from trl_explore.runs.compile._traced.tracing import compile_flat
 
 
 def test_compiling_runs_nothing_and_each_call_reads_and_changes_the_tensors_it_holds():
@@ -43,8 +44,9 @@ def test_the_back_end_gets_numbers_for_sizes_and_no_symbols():
 
 
 def test_garbage_is_collected_again_after_a_step_fails_to_compile():
+    function = Accelerator(torch.device("cpu"), backend="aot_eager").function(lambda x: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        compile_flat(lambda x: [x + 1 / 0], [torch.ones(3)], "aot_eager")
+        function(torch.ones(3))
     assert gc.isenabled()
 
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from trl_explore.runs import products
-from trl_explore.runs.inductor import tuned_for
-from trl_explore.runs.tracing import compile_flat, record
+from trl_explore.runs.compile._traced import products
+from trl_explore.runs.compile._traced.tracing import compile_flat, record
+from trl_explore.runs.compile.inductor import inductor_options
 
 
 def operators(step, *examples):
@@ -15,6 +15,7 @@ def on_amd(monkeypatch):
     if not torch.backends.mkldnn.is_available():
         pytest.skip("This torch has no oneDNN.")
     monkeypatch.setattr(products, "_mkl_lags", lambda: True)
+    monkeypatch.setattr(products.private_ops, "IS_TESTED_TORCH", True)
 
 
 def test_products_on_a_cpu_are_recorded_as_mm_and_keep_their_values():
@@ -45,7 +46,7 @@ def test_onednn_gives_the_same_values_and_gradients_in_every_layout(on_amd, back
     x = torch.randn(1024, 80)
     names = operators(step, x)
     assert names.count("trl_explore.onednn_mm.default") == 8 and "aten.mm.default" not in names
-    with tuned_for(x.device):
+    with torch._inductor.config.patch(inductor_options(x.device)):
         compiled = compile_flat(step, [x], backend)
     with torch.no_grad():
         wide.weight.mul_(2)  # No packed copy of a weight may go stale.
@@ -66,3 +67,8 @@ def test_turning_onednn_off_in_torch_is_obeyed(on_amd, monkeypatch):
     assert "aten.mm.default" not in operators(lambda x: [x @ x], x)
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     assert "aten.mm.default" in operators(lambda x: [x @ x], x)
+
+
+def test_an_untested_torch_keeps_to_mm(on_amd, monkeypatch):
+    monkeypatch.setattr(products.private_ops, "IS_TESTED_TORCH", False)
+    assert "aten.mm.default" in operators(lambda x: [x @ x], torch.ones(256, 256))

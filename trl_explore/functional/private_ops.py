@@ -1,0 +1,35 @@
+"""The private torch operators that our parts use, each with a public way that takes over.
+
+They buy speed on the torch versions that the test suite has passed on, and are never needed.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+TESTED_TORCH = ("2.11", "2.13", "2.16")
+"""Add a version once ``make test-torch`` passes with it listed here."""
+
+IS_TESTED_TORCH = ".".join(torch.__version__.split(".")[:2]) in TESTED_TORCH
+
+
+def assert_on_device(condition: Tensor, message: str) -> None:
+    """Fail unless a one-element ``condition`` holds, without making the host wait for it."""
+    if IS_TESTED_TORCH:
+        torch._assert_async(condition, message)
+    elif torch.compiler.is_compiling():
+        # torch.compile puts this in its graph, and takes only a literal message.
+        assert condition, "A check of a batch's values failed. Run uncompiled to see which."
+    elif not (condition.is_cuda and torch.cuda.is_current_stream_capturing()) and not condition:
+        raise RuntimeError(message)
+
+
+@torch.no_grad()
+def lerp_all_(targets: Sequence[Tensor], sources: Sequence[Tensor], weight: float) -> None:
+    """Move each target a share ``weight`` of the way to its source, in place."""
+    if IS_TESTED_TORCH:
+        torch._foreach_lerp_(list(targets), list(sources), weight)
+    else:
+        for target, source in zip(targets, sources, strict=True):
+            target.lerp_(source, weight)

@@ -1,0 +1,1 @@
+"""Compiling a training loop's steps, and capturing them as CUDA graphs."""

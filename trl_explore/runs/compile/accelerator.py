@@ -1,0 +1,232 @@
+"""Compiling updates and policies, and capturing them as CUDA graphs."""
+
+import time
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import CudaGraphModule, TensorDictModuleBase
+from torch import Tensor
+
+from trl_explore.runs.compile.compilers import COMPILERS, Compiler, Named, Outputs
+from trl_explore.runs.optimizer import Optimizer
+
+Step = Callable[[TensorDictBase], TensorDictBase]
+
+_CALLS_BEFORE_CAPTURE = 3
+_TOTAL = -1  # The summed loss's name among a step's outputs. Gradients are numbered from 0.
+
+
+class Accelerator:
+    """Make the steps of a training loop fast, and keep count of the time that costs.
+
+    Each step is compiled as one graph of fixed shapes, in which a tensor's value cannot be read.
+    Keep whatever changes in tensors, and change those in place: the tracer and CUDA graphs see no
+    change to a Python value, and ``torch.compile`` compiles again for each.
+
+    Args:
+        device: where the steps run.
+        compile: whether to compile.
+        compiler: ``"torch"`` is ``torch.compile``. ``"traced"`` is our tracer, which is faster on
+            small CPU graphs, and uses torch's private names. ``"auto"`` takes the tracer on a CPU
+            with a tested torch version, and otherwise ``"torch"``. If compiling fails, ``"auto"``
+            says so and steps down to ``"torch"`` and then to eager. The others raise ``RunError``.
+        cuda_graphs: whether to capture steps on CUDA. By default, whenever ``compile`` is set.
+        bf16: whether updates run under bfloat16 autocast.
+        backend: ``torch.compile``'s back end.
+        warm_up: whether, on a CPU, policies and functions run uncompiled until the first update.
+
+    Attributes:
+        compiler: its ``name`` is the compiler in use: ``"traced"``, ``"torch"`` or ``"eager"``.
+        is_warming_up: whether policies and functions still wait to be compiled.
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        *,
+        compile: bool = True,
+        compiler: str = "auto",
+        cuda_graphs: bool | None = None,
+        bf16: bool = False,
+        backend: str = "inductor",
+        warm_up: bool = False,
+    ) -> None:
+        if compiler not in COMPILERS:
+            raise ValueError(f"compiler must be one of {', '.join(COMPILERS)}, got {compiler!r}.")
+        self.device, self.bf16, self.backend = device, bf16, backend
+        self.cuda_graphs = device.type == "cuda" and (
+            compile if cuda_graphs is None else cuda_graphs
+        )
+        self.compiler = Compiler(compiler if compile else "eager", device, backend)
+        self.compile_seconds = 0.0
+        self.is_warming_up = warm_up and device.type == "cpu"
+
+    @property
+    def compiles(self) -> bool:
+        return self.compiler.name != "eager"
+
+    @property
+    def graphs(self) -> int:
+        """How many graphs have been compiled."""
+        return self.compiler.graphs
+
+    @property
+    def recompiles(self) -> int:
+        """How many of those were for a step that already had one."""
+        return self.compiler.recompiles
+
+    def update(
+        self, objective: Step, optimizer: Optimizer, after: Callable[[], None] | None = None
+    ) -> Step:
+        """Return a step that minimises the sum of ``objective``'s ``loss_*`` entries on a batch.
+
+        The step returns all of the objective's entries, detached, and leaves the batch as it was.
+        The losses and their gradients are compiled. The optimiser is already one fused kernel, so
+        it runs as it is, followed by ``after``. A CUDA graph holds all of these.
+        """
+
+        def evaluate(batch: TensorDictBase) -> Outputs:
+            # Autocast's cache of cast weights would go stale inside a CUDA graph.
+            with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+                results = objective(batch)
+            losses = [value for key, value in results.items() if key.startswith("loss_")]
+            detached = {key: value.detach() for key, value in _leaves(results).items()}
+            return detached | {_TOTAL: torch.stack(losses).sum()}
+
+        def differentiate(outputs: Outputs) -> Outputs:
+            gradients = optimizer.gradients(outputs.pop(_TOTAL))
+            return outputs | {i: x for i, x in enumerate(gradients) if x is not None}
+
+        compiled = self._graphs_of_batches(evaluate, differentiate)
+        weights = sum(map(len, optimizer.groups))
+
+        def step(batch: TensorDictBase) -> TensorDictBase:
+            self.is_warming_up = False
+            if self.compiles:
+                outputs = compiled(batch, _leaves(batch))
+            else:
+                outputs = differentiate(evaluate(batch.copy()))
+            optimizer.apply([outputs.pop(place, None) for place in range(weights)])
+            if after is not None:
+                after()
+            return TensorDict(outputs, batch_size=[])
+
+        captured = self._captured(step, in_keys=[], out_keys=[])
+        return self._timed(lambda batch: captured(self._here(batch)), self.cuda_graphs)
+
+    def policy(self, policy: TensorDictModuleBase) -> Step:
+        """Return a policy for a ``Collector`` with ``trust_policy=True``."""
+        if not (self.compiles or self.cuda_graphs):
+            # Given a module, the collector would try it once, and use up random numbers.
+            return lambda step: policy(step)
+
+        def flat(step: TensorDictBase) -> Outputs:
+            step = policy(step)
+            return {key: step.get(key) for key in policy.out_keys}
+
+        compiled = self._graphs_of_batches(flat)
+
+        def act(step: TensorDictBase) -> TensorDictBase:
+            with torch.no_grad():
+                if self.is_warming_up or not self.compiles:
+                    return policy(step)
+                outputs = compiled(step, {key: step.get(key) for key in policy.in_keys})
+            for key, value in outputs.items():
+                step.set(key, value)
+            return step
+
+        captured = self._captured(act, in_keys=policy.in_keys, out_keys=policy.out_keys)
+
+        def replay(step: TensorDictBase) -> TensorDictBase:
+            # A CUDA graph takes the same keys at every call, whatever else the env carries.
+            return step.update(captured(step.select(*policy.in_keys)).select(*policy.out_keys))
+
+        return self._timed(replay if self.cuda_graphs else act, self.cuda_graphs)
+
+    def function(self, function: Named) -> Callable:
+        """Return a compiled function from tensors to named tensors, as is a bonus's ``score_step``.
+
+        It takes no gradients.
+        """
+        if not self.compiles:
+            return function
+        graphs: dict[Hashable, Named] = {}
+
+        def call(*tensors: Tensor) -> Outputs:
+            with torch.no_grad():
+                if self.is_warming_up:
+                    return function(*tensors)
+                if (kind := tuple((x.shape, x.dtype) for x in tensors)) in graphs:
+                    return graphs[kind](*tensors)
+                return self._add_graph(graphs, kind, function, dict, list(tensors))
+
+        return self._timed(call, is_captured=False)
+
+    def end_warm_up(self) -> None:
+        """Have policies and functions compiled at their next call, without an update."""
+        self.is_warming_up = False
+
+    def _graphs_of_batches(
+        self, function: Callable[[TensorDictBase], Outputs], finish: Callable = dict
+    ) -> Callable:
+        """Return a function of a batch and its tensors, compiled for each kind that it meets."""
+        graphs: dict[Hashable, Named] = {}
+        orders: dict[Hashable, list] = {}
+
+        def call(batch: TensorDictBase, tensors: Outputs) -> Outputs:
+            # A set, since a reset changes the order of a rollout's keys.
+            shapes = frozenset((key, x.shape, x.dtype) for key, x in tensors.items())
+            shape, names = batch.shape, tuple(batch.names)
+            if (kind := (shapes, shape, names)) in graphs:
+                return graphs[kind](*[tensors[key] for key in orders[kind]])
+            keys = orders[kind] = sorted(tensors, key=str)
+
+            def flat(*values: Tensor) -> Outputs:
+                entries = dict(zip(keys, values, strict=True))
+                return function(TensorDict(entries, shape, names=names if any(names) else None))
+
+            return self._add_graph(graphs, kind, flat, finish, [tensors[key] for key in keys])
+
+        return call
+
+    def _add_graph(
+        self, graphs: dict, kind: Hashable, function: Named, finish: Callable, tensors: list[Tensor]
+    ) -> Outputs:
+        self.compiler.recompiles += bool(graphs)
+        graphs[kind], outputs = self.compiler.first_call(function, finish, tensors)
+        return outputs
+
+    def _here(self, batch: TensorDictBase) -> TensorDictBase:
+        return batch if batch.device == self.device else batch.to(self.device, non_blocking=True)
+
+    def _captured(self, step: Step, in_keys: list, out_keys: list) -> Step:
+        if not self.cuda_graphs:
+            return step
+        return CudaGraphModule(step, _CALLS_BEFORE_CAPTURE, in_keys, out_keys, self.device)
+
+    def _timed(self, function: Callable, is_captured: bool) -> Callable:
+        """Count the calls that compile or capture as compile time."""
+        slow_calls = _CALLS_BEFORE_CAPTURE if is_captured else 0
+
+        def timed(*arguments: Any) -> Any:
+            nonlocal slow_calls
+            attempts, start = self.compiler.attempts, time.perf_counter()
+            result = function(*arguments)
+            if slow_calls or self.compiler.attempts > attempts:
+                self.compile_seconds += time.perf_counter() - start
+                slow_calls = max(0, slow_calls - 1)
+            return result
+
+        return timed
+
+
+def _leaves(batch: TensorDictBase, prefix: tuple[str, ...] = ()) -> dict[Any, Tensor]:
+    leaves: dict[Any, Tensor] = {}
+    for key, value in batch.items():
+        if isinstance(value, Tensor):
+            leaves[(*prefix, key) if prefix else key] = value
+        else:
+            leaves |= _leaves(value, (*prefix, key))
+    return leaves

@@ -1,0 +1,150 @@
+"""Choosing a compiler, and stepping down to the next when it fails."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trl_explore.functional import private_ops
+from trl_explore.modules.loop_operator import compile_apart, steps_compiled_with
+from trl_explore.runs.compile.inductor import gc_paused, inductor_options, missing_build_tool
+from trl_explore.runs.errors import RunError, SettingError
+from trl_explore.runs.progress import say
+
+Outputs = dict[Any, Tensor]
+Named = Callable[..., Outputs]
+
+COMPILERS = ("auto", "torch", "traced")
+_NEXT = {"traced": "torch", "torch": "eager"}
+
+
+class Compiler:
+    """Compile functions from tensors to named tensors, with the best compiler that works.
+
+    Args:
+        choice: one of ``COMPILERS``, or ``"eager"``. Only ``"auto"`` steps down.
+        device: where the functions run.
+        backend: ``torch.compile``'s back end.
+
+    Attributes:
+        name: ``"traced"``, ``"torch"`` or ``"eager"``. It is the lowest that has been needed.
+        graphs: how many have been compiled.
+        recompiles: how many of those were for a function that already had one.
+        attempts: how many calls have spent time on compiling, with or without success.
+        is_stopping: whether the run was told to stop. Ctrl-C also makes a C++ compiler fail.
+    """
+
+    def __init__(self, choice: str, device: torch.device, backend: Any) -> None:
+        self.name, self.device, self.backend = choice, device, backend
+        self.graphs = self.recompiles = self.attempts = self._traces = 0
+        self.is_stopping: Callable[[], bool] = lambda: False
+        self._steps_down = choice == "auto"
+        if choice == "auto":
+            self.name = (
+                "traced" if device.type == "cpu" and private_ops.IS_TESTED_TORCH else "torch"
+            )
+        if choice != "eager" and backend == "inductor" and (missing := missing_build_tool()):
+            if not self._steps_down:
+                raise SettingError(
+                    f"compiler={choice}: {missing} was not found. Install it, or set compile=false."
+                )
+            say(f"{missing} was not found, so this run is not compiled.")
+            self.name = "eager"
+
+    def first_call(
+        self, function: Named, finish: Callable[[Outputs], Outputs], tensors: Sequence[Tensor]
+    ) -> tuple[Named, Outputs]:
+        """Compile ``finish(function(*tensors))`` for these shapes. Return it, and its result.
+
+        ``finish`` may take gradients, which only the tracer can put in the same graph.
+        """
+
+        def whole(*tensors: Tensor) -> Outputs:
+            return finish(function(*tensors))
+
+        name, failures = self.name, list[Exception]()
+        while name != "eager":
+            self.attempts += 1
+            try:
+                with gc_paused():
+                    if name == "traced":
+                        compiled = self._traced(whole, tensors)
+                        outputs = compiled(*tensors)
+                    else:
+                        compiled, outputs = self._through_torch(function, finish, tensors)
+                self.graphs += 1
+                break
+            except Exception as error:
+                if self.is_stopping():
+                    raise
+                failures.append(error)
+                name = _NEXT[name] if self._steps_down else "eager"
+        else:
+            # If the fault is the function's own, this raises it, and no compiler is blamed.
+            compiled, outputs = whole, whole(*tensors)
+        if failures:
+            self._step_down(name, failures[-1])
+        return compiled, outputs
+
+    def _step_down(self, name: str, error: Exception) -> None:
+        if not self._steps_down:
+            raise RunError(
+                f"compiler={self.name} failed on torch {torch.__version__} ({_reason(error)}): "
+                "use compiler=auto, which falls back, or compile=false."
+            ) from error
+        if name == "torch":
+            say(f"The tracer failed ({_reason(error)}), so this run uses torch.compile.")
+        else:
+            say(f"Compiling failed ({_reason(error)}), so this run goes on uncompiled.")
+        self.name = name
+
+    def _options(self) -> dict[str, Any]:
+        return inductor_options(self.device) if self.backend == "inductor" else {}
+
+    def _traced(self, function: Named, tensors: Sequence[Tensor]) -> Named:
+        from trl_explore.runs.compile._traced.tracing import compile_named
+
+        # Copies, since two arguments may be one tensor in this call and not in the next.
+        examples = [x.detach().contiguous().clone() for x in tensors]
+        return compile_named(function, examples, self.backend, self._options())
+
+    def _through_torch(
+        self, function: Named, finish: Callable[[Outputs], Outputs], tensors: Sequence[Tensor]
+    ) -> tuple[Named, Outputs]:
+        def noted(*tensors: Tensor) -> Outputs:
+            _note_trace(self)
+            return function(*tensors)
+
+        settings = {"backend": self.backend, "options": self._options() or None}
+        graph = compile_apart(noted, **settings)
+        layouts = [(x.shape, torch.empty(x.shape, device="meta").stride()) for x in tensors]
+
+        def call(*tensors: Tensor) -> Outputs:
+            # New views, since it would compile again for other strides or for a repeated tensor.
+            pairs = zip(tensors, layouts, strict=True)
+            return finish(graph(*[x.contiguous().as_strided(*layout) for x, layout in pairs]))
+
+        def counted(*tensors: Tensor) -> Outputs:
+            traces = self._traces
+            outputs = call(*tensors)
+            if self._traces > traces:
+                self.graphs, self.recompiles = self.graphs + 1, self.recompiles + 1
+                self.attempts += 1
+            return outputs
+
+        with steps_compiled_with(**settings):
+            return counted, call(*tensors)
+
+
+@torch.compiler.assume_constant_result
+def _note_trace(compiler: Compiler) -> None:
+    """This runs while ``torch.compile`` traces its caller, and at no other time."""
+    compiler._traces += 1
+
+
+def _reason(error: Exception) -> str:
+    """Return one line of what may be pages: a C++ compiler's first complaint, or the first."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    line = next((line for line in lines if "error:" in line), lines[0])
+    return f"{type(error).__name__}: {line[-300:]}"
