@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
+# PyPI's torch needs a driver for CUDA 13. For an older one, pip prefers PyTorch's CUDA 12 build.
+TORCH_INDEX ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),https://download.pytorch.org/whl/cu126)
+
 # The install compiles no bytecode, so without a cache each new process would parse all of torch.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -11,7 +14,8 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[dev]" \
+		$(addprefix --extra-index-url ,$(TORCH_INDEX))
 	touch $@
 
 run: install

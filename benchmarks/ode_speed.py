@@ -46,6 +46,21 @@ class TorchdiffeqFlow(nn.Module):
         )[-1]
 
 
+class TorchdiffeqRK4(nn.Module):
+    """Its fixed-step solver, on rescaled time too. Its RK4 is the 3/8 rule, of the same order."""
+
+    def __init__(self, field: Any, steps: int) -> None:
+        super().__init__()
+        self.field, self.steps = field, steps
+
+    def forward(self, state: Tensor, gap: Tensor) -> Tensor:
+        from torchdiffeq import odeint
+
+        field, scale = self.field.bound(), gap.unsqueeze(1)
+        times = torch.linspace(0, 1, self.steps + 1, device=state.device)
+        return odeint(lambda _, z: scale * field(z), state, times, method="rk4")[-1]
+
+
 def trained_run() -> Path:
     """Return the default HIV run. The first time, it is trained, which takes some minutes."""
     folder = records.ROOT / "runs" / "benchmarks" / "ode_speed"
@@ -85,13 +100,17 @@ def measure(device: str) -> dict[str, Any]:
         )
         for label, first in (("its own first step", None), ("a first step of a quarter gap", 0.25))
     }
+    chosen["torchdiffeq, RK4"] = cheapest(TorchdiffeqRK4, "steps", range(1, 99))
     chosen["torchode"] = cheapest(Flow, "tolerance", _TOLERANCES)
     chosen["fixed steps"] = cheapest(functools.partial(Flow, solver="fixed"), "steps", range(1, 99))
-    chosen["fixed steps, compiled"] = copy.deepcopy(chosen["fixed steps"])
+    compilers = {"fixed steps, torch.compile": "torch", "fixed steps, compiled": "auto"}
+    chosen |= {name: copy.deepcopy(chosen["fixed steps"]) for name in compilers}
 
     updates, times = {}, {name: list[float]() for name in chosen}
     for name, (model, figures) in chosen.items():
-        fast = Accelerator(torch.device(device), compile="compiled" in name)
+        fast = Accelerator(
+            torch.device(device), compile=name in compilers, compiler=compilers.get(name, "auto")
+        )
         updates[name] = fast.update(TimedModelLoss(model), Optimizer({model: 0.0}, eps=1e-8))
         for _ in range(4):
             updates[name](batch)

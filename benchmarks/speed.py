@@ -37,10 +37,12 @@ _PUBLISHED = ["preset=paper", "bonus.pretrain_updates=0", "encoder.pretrain_upda
 def labyrinth(device: str) -> dict[str, Any]:
     """One turn is 32 frames and one update, at the published setting."""
     contenders = our_modes(25, device, "r2d2_curiosity", _PUBLISHED) | {
-        "plain": ["plain", "25", device]
+        "plain": ["plain", "25", device],
+        "plain compiled": ["plain", "25", device, "loss", "act", "score"],
     }
     for backend in ("pad", "scan", *(["triton"] if device == "cuda" else [])):
         contenders[f"stock {backend}"] = ["stock", "25", device, backend]
+        contenders[f"stock {backend} compiled"] = ["stock", "25", device, backend, "loss", "act"]
     return {"frames_per_turn": 32, "contenders": race(contenders, bursts=9)}
 
 

@@ -56,7 +56,7 @@ def recipes(device: str = "cpu") -> str:
 
 
 def every_bonus(device: str = "cpu") -> str:
-    rows, modes = [], ["compiled", *(["graphed"] if device == "cuda" else [])]
+    rows, modes = [], ["compiled", "graphed"] if device == "cuda" else ["torch.compile", "compiled"]
     for name, x in records.load(f"speed_{device}/every_bonus")["bonuses"].items():
         ms, cells = x["ms"], [""] * (len(modes) + 2)
         if "eager" in ms:

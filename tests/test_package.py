@@ -78,3 +78,10 @@ def test_the_manuals_tables_are_those_of_the_result_files(page):
 def test_a_level_counts_as_reached_only_once_it_is_kept():
     curve = {"10": 0.9, "20": 0.1, "30": 0.8, "40": 0.9}
     assert [frames_to(level, curve) for level in (0.1, 0.8, 1.0)] == [10, 30, None]
+
+
+def test_the_accelerators_released_path_still_imports():
+    from trl_explore.runs import Accelerator, compiling
+    from trl_explore.runs.compiling import Step, missing_build_tool  # noqa: F401
+
+    assert compiling.Accelerator is Accelerator

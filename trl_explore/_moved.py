@@ -7,8 +7,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-# Each released module, and the module that has its names now.
-MOVED = {"trl_explore.runs.compiling": "trl_explore.runs.compile.accelerator"}
+# Each released module, and the modules that have its names now.
+MOVED = {
+    "trl_explore.runs.compiling": [
+        "trl_explore.runs.compile.inductor",
+        "trl_explore.runs.compile.accelerator",
+    ],
+}
 
 
 class MovedModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -16,5 +21,6 @@ class MovedModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.util.spec_from_loader(name, self) if name in MOVED else None
 
     def exec_module(self, module: ModuleType) -> None:
-        names = vars(importlib.import_module(MOVED[module.__name__]))
-        vars(module).update({name: x for name, x in names.items() if not name.startswith("__")})
+        for path in MOVED[module.__name__]:
+            names = vars(importlib.import_module(path))
+            vars(module).update({name: x for name, x in names.items() if not name.startswith("__")})

@@ -6,6 +6,7 @@ Each scores 32 steps of 64 social rooms, and takes one update on 256 of those st
 import functools
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -29,14 +30,14 @@ def prepare(name: str, device: torch.device) -> tuple[dict[str, Callable], float
             rollout["logits"] = torch.zeros(*rollout.shape, bonus.heads.in_features, device=device)
         calls: dict[str, Callable] = {"score": functools.partial(bonus.clone().follow, rollout)}
         batch, (losses, rates) = calls["score"]()[:8], bonus_losses_and_rates([bonus], 1e-4)
-    modes = {"eager": (False, False), "compiled": (True, False)}
-    modes |= {"graphed": (True, True)} if device.type == "cuda" else {}
+    modes: dict[str, Any] = {"eager": {"compile": False}, "compiled": {"cuda_graphs": False}}
+    modes |= {"graphed": {}} if device.type == "cuda" else {"torch.compile": {"compiler": "torch"}}
     compile_seconds = 0.0
-    for mode, (compiles, graphs) in modes.items() if rates else ():
-        fast = Accelerator(device, compile=compiles, cuda_graphs=graphs)
+    for mode, options in modes.items() if rates else ():
+        fast = Accelerator(device, **options)
         update = fast.update(losses[0], Optimizer(rates, eps=1e-8, max_grad_norm=40))
         calls[mode] = functools.partial(update, batch)
-        for _ in range(4 if graphs else 1):
+        for _ in range(4 if fast.cuda_graphs else 1):
             calls[mode]()
         compile_seconds = fast.compile_seconds if mode == "compiled" else compile_seconds
     return calls, compile_seconds

@@ -1,4 +1,4 @@
-"""A plain PyTorch loop on ``nn.GRU``. Arguments: turns a burst, device.
+"""A plain PyTorch loop on ``nn.GRU``. Arguments: turns a burst, device, methods to compile.
 
 ``nn.GRU`` cannot reset inside a window, so this learner lets memory run across episodes. It calls
 the env's inner methods, which spares it TorchRL's bookkeeping.
@@ -24,37 +24,55 @@ class PlainLearner(Learner):
     def run(self, net: Recurrent, inputs: Tensor, state: Tensor | None, starts: Tensor) -> Tensor:
         return net.gru(inputs, None if state is None else state.unsqueeze(0).contiguous())[0]
 
+    def act(self, observation: Tensor, previous: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        state = _step(self.q, torch.cat([observation, previous], -1), state)
+        return epsilon_greedy(self.q.q_values(state)), state
+
+    def score(
+        self, observation: Tensor, action: Tensor, reward: Tensor, after: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the next step's previous action and reward, and the predictor's state."""
+        one_hot = nn.functional.one_hot(action, 4).float()
+        state = _step(self.predictor, torch.cat([observation, one_hot], -1), state)
+        error = (self.predictor.prediction(state) - after).square().mean(-1)
+        return torch.cat([one_hot, self.total_reward(reward, error)[:, None]], -1), state
+
+
+def _step(net: Recurrent, inputs: Tensor, state: Tensor) -> Tensor:
+    """Take one step as a cell, which is faster than ``nn.GRU`` and breaks no graph."""
+    gru = net.gru
+    weights = (gru.weight_ih_l0, gru.weight_hh_l0, gru.bias_ih_l0, gru.bias_hh_l0)
+    return torch.gru_cell(net.input(inputs), state, *weights)
+
 
 def main() -> None:
     meter, device = Meter(int(sys.argv[1])), sys.argv[2]
     keep_freed_memory()
     env, learner = Labyrinth(4, ENVS, device=device), PlainLearner(device)
-    q, predictor, steps = learner.q, learner.predictor, shared.CAPACITY // ENVS
+    learner.compile(*sys.argv[3:])
+    steps = shared.CAPACITY // ENVS
     observation = env.reset()["observation"]
     columns = [
         torch.zeros(steps, ENVS, *shape, dtype=dtype, device=device)
         for shape, dtype in (((4,), None), ((), torch.long), ((), None), ((), torch.bool))
     ]
-    q_state, predictor_state = torch.zeros(2, 1, ENVS, HIDDEN, device=device)
+    q_state, predictor_state = (torch.zeros(ENVS, HIDDEN, device=device) for _ in range(2))
     previous = torch.zeros(ENVS, 5, device=device)
 
     for time in itertools.count():
         with torch.no_grad():
-            _, q_state = q.gru(q.input(torch.cat([observation, previous], -1))[:, None], q_state)
-            action = epsilon_greedy(q.q_values(q_state[0]))
+            action, q_state = learner.act(observation, previous, q_state)
             step = env._step({"action": action})
             reward, done, after = step["reward"][:, 0], step["done"][:, 0], step["observation"]
             for column, value in zip(columns, (observation, action, reward, done), strict=True):
                 column[time % steps] = value
-            one_hot = nn.functional.one_hot(action, 4).float()
-            inputs = predictor.input(torch.cat([observation, one_hot], -1))
-            _, predictor_state = predictor.gru(inputs[:, None], predictor_state)
-            error = (predictor.prediction(predictor_state[0]) - after).square().mean(-1)
-            previous = torch.cat([one_hot, learner.total_reward(reward, error)[:, None]], -1)
+            previous, predictor_state = learner.score(
+                observation, action, reward, after, predictor_state
+            )
             observation = after
             if done.any():
                 observation = env._restart(done)["observation"]
-                previous[done] = q_state[0, done] = predictor_state[0, done] = 0
+                previous[done] = q_state[done] = predictor_state[done] = 0
 
         if time * ENVS >= shared.WARMUP and time % shared.STEPS_PER_UPDATE == 0:
             shape = (shared.BATCH, 1)

@@ -63,8 +63,12 @@ class Learner:
             warm = self.run(net, net.input(inputs[:, :BURN_IN]), None, starts[:, :BURN_IN])
         return warm, self.run(net, net.input(inputs[:, BURN_IN:]), warm[:, -1], starts[:, BURN_IN:])
 
-    def update(self, observation: Tensor, action: Tensor, reward: Tensor, done: Tensor) -> None:
-        """Learn from ``[BATCH, LENGTH]`` steps."""
+    def compile(self, *methods: str) -> None:
+        """Graph breaks are allowed, since ``nn.GRU`` makes one."""
+        for name in methods:
+            setattr(self, name, torch.compile(getattr(self, name)))
+
+    def loss(self, observation: Tensor, action: Tensor, reward: Tensor, done: Tensor) -> Tensor:
         one_hot = nn.functional.one_hot(action, 4).float()
         goes_on, starts = ~done[:, :-1], nn.functional.pad(done[:, :-1], (1, 0))
         seen = torch.cat([observation, one_hot], -1)[:, :-1]
@@ -87,9 +91,12 @@ class Learner:
             future = GAMMA * signed_parabolic(value) * goes_on[:, BURN_IN:]
             target = signed_hyperbolic(total[:, BURN_IN:] + future)
         chosen = q_values[:, :-1].gather(-1, action[:, BURN_IN:-1, None]).squeeze(-1)
+        return (target - chosen).square().sum(1).mean() + error[:, BURN_IN:].mean()
 
+    def update(self, *steps: Tensor) -> None:
+        """Learn from ``[BATCH, LENGTH]`` steps."""
         self.adam.zero_grad()
-        ((target - chosen).square().sum(1).mean() + error[:, BURN_IN:].mean()).backward()
+        self.loss(*steps).backward()
         for net in (self.q, self.predictor):
             nn.utils.clip_grad_norm_(net.parameters(), 40, foreach=True)
         self.adam.step()

@@ -1,4 +1,7 @@
-"""The algorithm from stock TorchRL parts. Arguments: turns a burst, device, GRU back end."""
+"""The algorithm from stock TorchRL parts.
+
+Arguments: turns a burst, device, GRU back end, methods to compile.
+"""
 
 import sys
 
@@ -52,6 +55,7 @@ def main() -> None:
     meter, device = Meter(int(sys.argv[1])), sys.argv[2]
     keep_freed_memory()
     learner = StockLearner(device, backend=sys.argv[3])
+    learner.compile(*sys.argv[4:])
     shapes = {"q_state": (1, HIDDEN), "predictor_state": (1, HIDDEN)}
     shapes |= {"prediction": (4,), "prev_action": (4,)}  # type: ignore[dict-item]
     primers = {key: Unbounded(shape, device=device) for key, shape in shapes.items()}

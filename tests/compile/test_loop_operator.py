@@ -22,7 +22,7 @@ class Recurrence(nn.Module):
 
     def forward(self, first, inputs):
         self.gain.mul_(0.9)  # The loop must see a change that the graph has not written back yet.
-        return scan(self.step, [first.sin()], [inputs.cos()])[0]
+        return scan(self.step, [first.sin()], [inputs.cos()], owner=self)[0]
 
 
 @pytest.fixture(autouse=True)
@@ -88,7 +88,7 @@ def test_a_step_that_the_default_back_end_cannot_compile_runs_as_it_is(monkeypat
     def no_compiler(*_):
         raise RuntimeError("no C++ compiler")
 
-    monkeypatch.setattr(loop_operator, "compile_apart", lambda step: no_compiler)
+    monkeypatch.setattr(loop_operator, "compile_apart", lambda step, **_: no_compiler)
     loop_operator._step_options.set(None)
     eager, twin, inputs = problem()
     with pytest.warns(RuntimeWarning, match="runs uncompiled: no C"):

@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from trl_explore.modules import ResetGRU, native, scan_kernel
-from trl_explore.runs.compile.accelerator import missing_build_tool
+from trl_explore.runs.compile.inductor import missing_build_tool
 
 
 def problem(rows=4, steps=9, dtype=torch.float64, size=5):

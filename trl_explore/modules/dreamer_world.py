@@ -215,7 +215,7 @@ class DreamerWorldModel(nn.Module):
             .unsqueeze(-1)
         )
         inputs = [goes_on, action * goes_on, evidence, self.noise(*starts.shape)]
-        return scan(self._observe_step, first, inputs)
+        return scan(self._observe_step, first, inputs, owner=self)
 
     def _observe_step(self, before: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
         return self.observe(before[0] * now[0], *now[1:])

@@ -54,7 +54,8 @@ def scan_as_one_node(
 ) -> list[Tensor]:
     """Scan ``owner.method(*constants, state, inputs)``, from inside ``torch.compile``."""
     # As arguments, they get gradients, and are those of any `functional_call` around us.
-    held = dict(owner.named_parameters()) | dict(owner.named_buffers())
+    held = dict(owner.named_parameters())
+    held |= {name: x.clone() for name, x in owner.named_buffers()}  # The caller may change these.
     kind = first[0].device.type
     autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
     sizes = (len(first), len(inputs))
@@ -124,7 +125,9 @@ class _Loop:
         return _Tape(stacked, [x for x, wanted in zip(leaves, trained, strict=True) if wanted])
 
     def _first_step(self, *arguments: Any) -> list[Tensor]:
-        step = compile_apart(self.plain_step, **(self.options or {}))
+        settings = dict(self.options or {})
+        settings["options"] = (settings.get("options") or {}) | {"guard_filter_fn": _needed_guards}
+        step = compile_apart(self.plain_step, **settings)
         try:
             after = step(*arguments)
         except Exception as error:
@@ -136,6 +139,14 @@ class _Loop:
             warnings.warn(f"A loop's step runs uncompiled: {reason}", RuntimeWarning, stacklevel=1)
         self.step = step
         return after
+
+
+def _needed_guards(guards: Sequence[Any]) -> list[bool]:
+    """Guard Python values alone. The caller's graph has guarded the tensors.
+
+    In its first call their dispatch keys also differ, which would compile the step twice.
+    """
+    return [guard.guard_type != "TENSOR_MATCH" for guard in guards]
 
 
 @contextmanager

@@ -21,20 +21,28 @@ Scan = Callable[[Step, Tensors, Tensors, Tensors], list[Tensor]]
 _replacement: ContextVar[Scan | None] = ContextVar("replacement", default=None)
 
 
-def scan(step: Step, first: Tensors, inputs: Tensors, weights: Tensors = ()) -> list[Tensor]:
+def scan(
+    step: Step,
+    first: Tensors,
+    inputs: Tensors,
+    weights: Tensors = (),
+    *,
+    owner: nn.Module | None = None,
+) -> list[Tensor]:
     """Return the state after each step, as ``[B, T, ...]`` tensors.
 
     Args:
         step: maps ``(state, inputs)`` to the next state, row by row. If gradients are taken, it
-            draws no random numbers. It must be a method of the module whose weights it trains, or
-            ``torch.compile`` will unroll the loop.
+            draws no random numbers.
         first: the float state before the first step, each ``[B, ...]``.
         inputs: each ``[B, T, ...]``.
         weights: for a costly step, all the weights that it may read. The tracer then sums their
             gradients step by step, unless an input needs one too.
+        owner: the module that has ``step`` as a method, and holds every weight that it trains.
+            Without one, ``torch.compile`` unrolls the loop.
     """
     if torch.compiler.is_dynamo_compiling():
-        if isinstance(owner := getattr(step, "__self__", None), nn.Module):
+        if owner is not None:
             return scan_as_one_node(owner, step.__name__, first, inputs)
     elif (replacement := _replacement.get()) is not None:
         return replacement(step, first, inputs, weights)

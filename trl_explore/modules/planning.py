@@ -100,7 +100,7 @@ class ShootingPlanner(TensorDictModuleBase):
             latent.new_ones(rows),
             zeros(rows, len(self.low)),
         ]
-        *states, actions = scan(self._plan_step, first, [zeros(rows, self.horizon)])
+        *states, actions = scan(self._plan_step, first, [zeros(rows, self.horizon)], owner=self)
         observation, latent, score, weight = (x[:, -1] for x in states)
         if self.value is not None:
             score = score + torch.where(weight > 0, weight * self.value(observation, latent), 0.0)

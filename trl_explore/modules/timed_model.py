@@ -179,7 +179,11 @@ class TimedModel(TensorDictModuleBase):
         is_costly = latent.is_cpu and any(hasattr(part, "solver") for part in self.modules())
         weights = list(self.parameters()) if is_costly else []
         predictions, latents = scan(
-            self._unroll_step, [truth[:, 0], latent], [truth, told, actions, gap], weights
+            self._unroll_step,
+            [truth[:, 0], latent],
+            [truth, told, actions, gap],
+            weights,
+            owner=self,
         )
         return Unrolled(predictions, delay(latents, latent))
 

@@ -10,6 +10,12 @@ from trl_explore.functional.masks import check_same_shape
 Reduction = Literal["mean", "sum", "none"]
 
 
+def list_in_keys(loss: LossModule) -> None:
+    """TorchRL lists ``in_keys`` at a loss's first call, and so its second would compile again."""
+    loss._in_keys = None
+    _ = loss.in_keys
+
+
 class ReducingLoss(LossModule):
     """A ``LossModule`` with ``reduction``, importance weights and no value estimator."""
 

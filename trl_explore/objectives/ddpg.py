@@ -7,7 +7,7 @@ from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.objectives import DDPGLoss
 
-from trl_explore.objectives.common import ReducingLoss, Reduction
+from trl_explore.objectives.common import ReducingLoss, Reduction, list_in_keys
 from trl_explore.objectives.transitions import BASE_GAMMA, fold_steps, window_weights
 
 
@@ -54,9 +54,11 @@ class NStepDDPGLoss(DDPGLoss):
         self.make_value_estimator(gamma=BASE_GAMMA)
         self.discount, self.observation_keys = gamma, list(in_keys)
         self.windows = ReducingLoss(reduction)
+        list_in_keys(self)
 
     def _forward_value_estimator_keys(self, **keys: NestedKey) -> None:
         """``set_keys`` calls this. The estimator sees transitions with the usual names."""
+        list_in_keys(self)
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys

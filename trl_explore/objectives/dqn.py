@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchrl.modules import QValueModule
 from torchrl.objectives import DQNLoss
 
-from trl_explore.objectives.common import ReducingLoss, Reduction
+from trl_explore.objectives.common import ReducingLoss, Reduction, list_in_keys
 from trl_explore.objectives.transitions import BASE_GAMMA, fold_steps, window_weights
 
 
@@ -79,11 +79,13 @@ class NStepDQNLoss(DQNLoss):
         self.make_value_estimator(gamma=BASE_GAMMA)
         self.discount, self.augment, self.observation_keys = gamma, augment, list(in_keys)
         self.windows = ReducingLoss(reduction)
+        list_in_keys(self)
 
     def _forward_value_estimator_keys(self, **keys: NestedKey) -> None:
         """``set_keys`` calls this. The estimator sees transitions with the usual names."""
         choice = self.value_network[1]
         choice.out_keys = [self.tensor_keys.action, *choice.out_keys[1:]]
+        list_in_keys(self)
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys

@@ -98,7 +98,7 @@ class DreamerBehaviourLoss(ReducingLoss):
         shape = (len(first), self.horizon)
         start = [first, first.new_zeros(len(first), behaviour.action_size)]
         noise = [behaviour.noise(*shape), world.noise(*shape)]
-        states, actions = scan(self._imagine_step, start, noise)
+        states, actions = scan(self._imagine_step, start, noise, owner=self)
         # In memory time comes first, so that `_rows` of any span of steps is a view.
         return torch.cat([first.unsqueeze(0), states.transpose(0, 1)]).transpose(0, 1), actions
 

@@ -145,6 +145,7 @@ def _note_trace(compiler: Compiler) -> None:
 
 def _reason(error: Exception) -> str:
     """Return one line of what may be pages: a C++ compiler's first complaint, or the first."""
+    error = getattr(error, "inner_exception", error)  # torch.compile wraps a back end's errors.
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
     line = next((line for line in lines if "error:" in line), lines[0])
     return f"{type(error).__name__}: {line[-300:]}"
