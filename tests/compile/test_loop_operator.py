@@ -22,7 +22,7 @@ class Recurrence(nn.Module):
 
     def forward(self, first, inputs):
         self.gain.mul_(0.9)  # The loop must see a change that the graph has not written back yet.
-        return scan(self.step, [first.sin()], [inputs.cos()], owner=self)[0]
+        return scan(self.step, [first.sin()], [inputs.cos()], owner=self, unroll=2)[0]
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseM
 from trl_explore.modules.embeddings import GridEncoder, VectorEncoder, learned_encoder
 from trl_explore.modules.encoders import ActionEncoder, ConvEncoder, FlatEncoder, default_encoder
 from trl_explore.modules.flow import Flow, SolverError, TanhField
+from trl_explore.modules.loop_operator import steps_compiled_with
 from trl_explore.modules.multitask import MultiTaskQNetwork
 from trl_explore.modules.other_agent import OtherAgentModel
 from trl_explore.modules.planning import GapChooser, ShootingPlanner
@@ -83,4 +84,5 @@ __all__ = [
     "epsilon_ladder",
     "heads_for",
     "learned_encoder",
+    "steps_compiled_with",
 ]

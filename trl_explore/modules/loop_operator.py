@@ -51,6 +51,7 @@ def scan_as_one_node(
     first: Sequence[Tensor],
     inputs: Sequence[Tensor],
     constants: tuple = (),
+    unroll: int = 1,
 ) -> list[Tensor]:
     """Scan ``owner.method(*constants, state, inputs)``, from inside ``torch.compile``."""
     # As arguments, they get gradients, and are those of any `functional_call` around us.
@@ -58,7 +59,7 @@ def scan_as_one_node(
     held |= {name: x.clone() for name, x in owner.named_buffers()}  # The caller may change these.
     kind = first[0].device.type
     autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-    sizes = (len(first), len(inputs))
+    sizes = (len(first), len(inputs), min(unroll, inputs[0].shape[1]))
     number = _register(owner, id(owner), method, constants, tuple(held), sizes, autocast)
     tensors = [*first, *(x.transpose(0, 1) for x in inputs), *held.values()]
     trained = [torch.is_grad_enabled() and x.requires_grad for x in tensors]
@@ -72,15 +73,20 @@ class _Tape(NamedTuple):
     leaves: list[Tensor]
 
 
-class _AsForward(nn.Module):
-    """``functional_call`` can only call a module's ``forward``."""
+class _Steps(nn.Module):
+    """Some steps of a loop, as the ``forward`` that ``functional_call`` needs."""
 
-    def __init__(self, owner: nn.Module, method: str) -> None:
+    def __init__(self, owner: nn.Module, method: str, constants: tuple) -> None:
         super().__init__()
-        self.owner, self.method = owner, method
+        self.owner, self.method, self.constants = owner, method, constants
 
-    def forward(self, *arguments: Any) -> Sequence[Tensor]:
-        return getattr(self.owner, self.method)(*arguments)
+    def forward(self, state: list[Tensor], inputs: list[tuple]) -> list[list[Tensor]]:
+        states = []
+        for now in inputs:
+            after = getattr(self.owner, self.method)(*self.constants, state, now)
+            state = [x.to(like.dtype).contiguous() for x, like in zip(after, state, strict=True)]
+            states.append(state)
+        return states
 
 
 class _Loop:
@@ -92,53 +98,55 @@ class _Loop:
         method: str,
         constants: tuple,
         names: Sequence[str],
-        sizes: tuple[int, int],
+        sizes: tuple[int, int, int],
         autocast: torch.dtype | None,
     ) -> None:
-        def step(module: nn.Module, state: list, now: list, held: list) -> list[Tensor]:
+        def advance(module: _Steps, state: list, inputs: list, held: list) -> list[list[Tensor]]:
             weights = {f"owner.{name}": x for name, x in zip(names, held, strict=True)}
             with torch.autocast(state[0].device.type, autocast, autocast is not None, False):
-                after = torch.func.functional_call(module, weights, (*constants, state, now))
-            return [x.to(like.dtype).contiguous() for x, like in zip(after, state, strict=True)]
+                return torch.func.functional_call(module, weights, (state, inputs))
 
-        self.owner, self.method, self.sizes = weakref.ref(owner), method, sizes
-        self.options, self.plain_step = _step_options.get(), step
-        self.step: Callable | None = None
+        self.owner, self.step = weakref.ref(owner), (method, constants)
+        self.state_size, self.input_size, self.unroll = sizes
+        self.options, self.plain = _step_options.get(), advance
+        self.compiled: Callable = self._compile_and_advance
 
     def run(self, tensors: Sequence[Tensor], trained: Sequence[bool]) -> _Tape:
-        owner, (size, count), trains = self.owner(), self.sizes, any(trained)
-        if owner is None:
+        if (owner := self.owner()) is None:
             raise RuntimeError("A compiled loop has outlived the module whose step it takes.")
-        module = _AsForward(owner, self.method)
+        module, trains = _Steps(owner, *self.step), any(trained)
         with _autograd(trains):
             # Copies, since the caller's graph may reuse their memory before the backward pass.
             leaves = [
                 x.detach().clone(memory_format=torch.contiguous_format).requires_grad_(wanted)
                 for x, wanted in zip(tensors, trained, strict=True)
             ]
-            states, held = [leaves[:size]], leaves[size + count :]
-            for now in zip(*(x.unbind() for x in leaves[size : size + count]), strict=True):
-                # Every step's state must look alike, or the second would be compiled again.
+            states, others = [leaves[: self.state_size]], leaves[self.state_size :]
+            inputs = list(zip(*(x.unbind() for x in others[: self.input_size]), strict=True))
+            for t in range(0, len(inputs), self.unroll):
+                # The compiled steps take every state to be alike, in needing a gradient too.
                 state = [x.requires_grad_(trains and x.is_floating_point()) for x in states[-1]]
-                states.append((self.step or self._first_step)(module, state, list(now), held))
+                some = inputs[t : t + self.unroll]
+                advance = self.compiled if len(some) == self.unroll else self.plain
+                states += advance(module, state, some, others[self.input_size :])
             stacked = [torch.stack(parts) for parts in zip(*states[1:], strict=True)]
-        return _Tape(stacked, [x for x, wanted in zip(leaves, trained, strict=True) if wanted])
+        return _Tape(stacked, list(itertools.compress(leaves, trained)))
 
-    def _first_step(self, *arguments: Any) -> list[Tensor]:
+    def _compile_and_advance(self, *arguments: Any) -> list[list[Tensor]]:
         settings = dict(self.options or {})
         settings["options"] = (settings.get("options") or {}) | {"guard_filter_fn": _needed_guards}
-        step = compile_apart(self.plain_step, **settings)
+        compiled = compile_apart(self.plain, **settings)
         try:
-            after = step(*arguments)
+            states = compiled(*arguments)
         except Exception as error:
             if self.options is not None:
                 raise
             # The caller may have chosen a back end that needs no C++ compiler.
-            step, after = self.plain_step, self.plain_step(*arguments)
+            compiled, states = self.plain, self.plain(*arguments)
             reason = str(error).strip().partition("\n")[0]
             warnings.warn(f"A loop's step runs uncompiled: {reason}", RuntimeWarning, stacklevel=1)
-        self.step = step
-        return after
+        self.compiled = compiled
+        return states
 
 
 def _needed_guards(guards: Sequence[Any]) -> list[bool]:
@@ -207,7 +215,7 @@ def _loop_backward(
 
 @_loop.register_fake
 def _(number: int, tensors: Sequence[Tensor], trained: Sequence[bool]) -> list[Tensor]:
-    size = _loops[number].sizes[0]
+    size = _loops[number].state_size
     states = [x.new_empty(tensors[size].shape[0], *x.shape) for x in tensors[:size]]
     return [*states, tensors[0].new_empty(1, dtype=torch.int8)]
 

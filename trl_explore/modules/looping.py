@@ -28,6 +28,7 @@ def scan(
     weights: Tensors = (),
     *,
     owner: nn.Module | None = None,
+    unroll: int = 1,
 ) -> list[Tensor]:
     """Return the state after each step, as ``[B, T, ...]`` tensors.
 
@@ -40,10 +41,12 @@ def scan(
             gradients step by step, unless an input needs one too.
         owner: the module that has ``step`` as a method, and holds every weight that it trains.
             Without one, ``torch.compile`` unrolls the loop.
+        unroll: the steps that ``torch.compile`` puts in one call. A step of a few small operators
+            needs several, or the calls cost more than compiling saves.
     """
     if torch.compiler.is_dynamo_compiling():
         if owner is not None:
-            return scan_as_one_node(owner, step.__name__, first, inputs)
+            return scan_as_one_node(owner, step.__name__, first, inputs, unroll=unroll)
     elif (replacement := _replacement.get()) is not None:
         return replacement(step, first, inputs, weights)
     states = [first]

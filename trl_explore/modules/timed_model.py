@@ -184,6 +184,7 @@ class TimedModel(TensorDictModuleBase):
             [truth, told, actions, gap],
             weights,
             owner=self,
+            unroll=5,
         )
         return Unrolled(predictions, delay(latents, latent))
 

@@ -149,7 +149,7 @@ class LatentODEReward(IntrinsicReward):
 
     def scan(self, inputs: State, state: State, starts: Tensor) -> BonusStep:
         steps = [starts, inputs["jump"], inputs["gap"]]
-        (latents,) = scan(self._latent_step, [state["latent"]], steps, owner=self)
+        (latents,) = scan(self._latent_step, [state["latent"]], steps, owner=self, unroll=4)
         return self._compare(latents, inputs["change"])
 
     def _latent_step(self, state: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
