@@ -11,7 +11,7 @@ from trl_explore.modules.loop_operator import steps_compiled_with
 from trl_explore.modules.looping import scan
 
 
-class Recurrence(nn.Module):
+class Recurrence(loop_operator.LoopOwner):
     def __init__(self):
         super().__init__()
         self.layer = nn.Linear(3, 3)

@@ -10,8 +10,10 @@ from torch import nn
 
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.envs import Labyrinth
+from trl_explore.runs import RunError
 from trl_explore.runs.actors.engines import Engine
 from trl_explore.runs.actors.pool import ActorPool
+from trl_explore.runs.actors.ray_session import ray_session
 from trl_explore.runs.actors.worker import Acting, ActorCollector
 from trl_explore.runs.errors import ActorsFailed
 from trl_explore.transforms import AgentMemory
@@ -156,3 +158,11 @@ def test_a_resumed_pool_collects_what_is_left_from_other_seeds():
     pool.load_state_dict({"frames": 60})
     assert len(list(pool)) == 2 and not set(first.seeds) & set(second.seeds)
     assert not list(pool)
+
+
+def test_a_private_ray_is_refused_on_a_version_whose_start_up_is_untested(monkeypatch):
+    ray = pytest.importorskip("ray")
+    monkeypatch.setattr(ray, "__version__", "2.99.0")
+    monkeypatch.setattr(ray, "init", None)
+    with pytest.raises(RunError, match=r"Ray 2.99.0.*collector.address"), ray_session(None, 1):
+        pass

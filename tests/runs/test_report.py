@@ -1,12 +1,14 @@
 import base64
 import json
 import re
+import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
+from tests.recipes.driving import ROOT
 from trl_explore.runs import RunError
 from trl_explore.runs.folder import write_config
 from trl_explore.runs.metrics import write_rows
@@ -116,3 +118,12 @@ def test_a_broken_run_in_a_sweep_is_named_and_left_out(tmp_path):
         write_report([tmp_path / "newer"], tmp_path / "report.html")
     with pytest.raises(RunError, match=r"must end in \.html"):
         write_report([tmp_path], tmp_path / "good" / "metrics.csv")
+
+
+def test_a_run_saved_before_a_key_existed_is_grouped_with_one_that_has_its_default(tmp_path):
+    old = shutil.copytree(ROOT / "tests/recipes/saved_runs/dqn_format_1", tmp_path / "old")
+    new = shutil.copytree(old, tmp_path / "new")
+    with (new / "config.yaml").open("a") as file:
+        file.write("compiler: auto\ntf32: true\n")
+    (task,) = by_task(read_runs([tmp_path])[0])
+    assert [len(group.runs) for group in task.groups] == [2]

@@ -12,6 +12,7 @@ from torchrl.modules import DreamerV3MLP, RSSMPosteriorV3, RSSMPriorV3, SymExpTw
 
 from trl_explore.modules.dreamer_senses import PictureSense, VectorSense
 from trl_explore.modules.encoders import ActionEncoder, is_image
+from trl_explore.modules.loop_operator import LoopOwner
 from trl_explore.modules.looping import scan
 from trl_explore.modules.planning import check_bounded
 
@@ -76,7 +77,7 @@ def draw_one_hot(probabilities: Tensor, noise: Tensor) -> Tensor:
     return (1 - (below - classes).abs()).clamp(min=0) + (probabilities - probabilities.detach())
 
 
-class DreamerWorldModel(nn.Module):
+class DreamerWorldModel(LoopOwner):
     """A recurrent state-space model with its encoders and heads (Hafner et al. 2023).
 
     A *state* is the deterministic belief and the one-hot stochastic part, end to end. It is zero

@@ -189,7 +189,7 @@ class TanhSteps(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        backward = torch.ops.trl_explore.flow_backward.default
+        backward: Callable = torch.ops.trl_explore.flow_backward.default
         if torch.is_grad_enabled():  # As it is under `create_graph=True`.
             backward = _FirstDerivative.apply
         grad_start, grad_weights = backward(grad, *ctx.saved_tensors, *ctx.options)

@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -45,8 +45,20 @@ def compile_apart(function: Callable, **options: Any) -> Callable:
     return torch.compile(twin, fullgraph=True, dynamic=False, **options)
 
 
+class LoopOwner(nn.Module):
+    """A module with a method that is a loop's step.
+
+    Only constants can leave a trace, so the operator finds the module again by its ``id``.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)  # Copies and unpickled modules come through here too.
+        _owners[id(module)] = module
+        return module
+
+
 def scan_as_one_node(
-    owner: nn.Module,
+    owner: LoopOwner,
     method: str,
     first: Sequence[Tensor],
     inputs: Sequence[Tensor],
@@ -55,12 +67,12 @@ def scan_as_one_node(
 ) -> list[Tensor]:
     """Scan ``owner.method(*constants, state, inputs)``, from inside ``torch.compile``."""
     # As arguments, they get gradients, and are those of any `functional_call` around us.
-    held = dict(owner.named_parameters())
+    held: dict[str, Tensor] = dict(owner.named_parameters())
     held |= {name: x.clone() for name, x in owner.named_buffers()}  # The caller may change these.
     kind = first[0].device.type
     autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
     sizes = (len(first), len(inputs), min(unroll, inputs[0].shape[1]))
-    number = _register(owner, id(owner), method, constants, tuple(held), sizes, autocast)
+    number = _register(id(owner), method, constants, tuple(held), sizes, autocast)
     tensors = [*first, *(x.transpose(0, 1) for x in inputs), *held.values()]
     trained = [torch.is_grad_enabled() and x.requires_grad for x in tensors]
     return [x.transpose(0, 1) for x in _loop(number, tensors, trained)[:-1]]
@@ -165,14 +177,15 @@ def _autograd(enabled: bool) -> Iterator[None]:
 
 
 _numbers = itertools.count()
+_owners: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 _loops: dict[int, _Loop] = {}
 _tapes: dict[int, _Tape] = {}
 
 
 @torch.compiler.assume_constant_result
-def _register(owner: nn.Module, guard: int, *description: Any) -> int:
-    """Number a loop, while it is traced. Asking for ``id(owner)`` ties the graph to that module."""
-    number = next(_numbers)
+def _register(owner_id: int, *description: Any) -> int:
+    """Number a loop, while it is traced. Unlike an ``id``, that lets Inductor's cache find it."""
+    number, owner = next(_numbers), _owners[owner_id]
     _loops[number] = _Loop(owner, *description)
     weakref.finalize(owner, _loops.pop, number)
     return number

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from trl_explore.modules.loop_operator import scan_as_one_node
+from trl_explore.modules.loop_operator import LoopOwner, scan_as_one_node
 
 Tensors = Sequence[Tensor]
 Step = Callable[[Tensors, Tensors], Tensors]
@@ -27,7 +27,7 @@ def scan(
     inputs: Tensors,
     weights: Tensors = (),
     *,
-    owner: nn.Module | None = None,
+    owner: LoopOwner | None = None,
     unroll: int = 1,
 ) -> list[Tensor]:
     """Return the state after each step, as ``[B, T, ...]`` tensors.
@@ -46,7 +46,8 @@ def scan(
     """
     if torch.compiler.is_dynamo_compiling():
         if owner is not None:
-            return scan_as_one_node(owner, step.__name__, first, inputs, unroll=unroll)
+            method = step.__func__.__name__  # type: ignore[attr-defined]
+            return scan_as_one_node(owner, method, first, inputs, unroll=unroll)
     elif (replacement := _replacement.get()) is not None:
         return replacement(step, first, inputs, weights)
     states = [first]

@@ -11,6 +11,7 @@ from torchrl.data import Bounded
 from trl_explore.functional.gaps import best_gap
 from trl_explore.functional.masks import delay
 from trl_explore.functional.private_ops import assert_on_device
+from trl_explore.modules.loop_operator import LoopOwner
 from trl_explore.modules.looping import scan
 from trl_explore.modules.rules import Rules
 from trl_explore.modules.timed_model import TimedModel
@@ -20,7 +21,7 @@ from trl_explore.modules.timed_models import LatentODE
 OfState = Callable[[Tensor, Tensor], Tensor]
 
 
-class ShootingPlanner(TensorDictModuleBase):
+class ShootingPlanner(TensorDictModuleBase, LoopOwner):
     """Model-predictive control: imagine many plans, and take the best ones' mean first action.
 
     A plan's score is ``sum_i gamma^t_i r_i``, where ``t_i`` is the time at which step ``i`` begins,

@@ -13,6 +13,7 @@ from torchrl.envs import EnvBase
 from trl_explore.functional.masks import delay
 from trl_explore.modules.encoders import ActionEncoder
 from trl_explore.modules.head import mlp
+from trl_explore.modules.loop_operator import LoopOwner
 from trl_explore.modules.looping import scan
 from trl_explore.modules.scan import ResetGRU
 from trl_explore.modules.standardizer import Standardizer
@@ -26,7 +27,7 @@ class Unrolled(NamedTuple):
     latents: Tensor
 
 
-class TimedModel(TensorDictModuleBase):
+class TimedModel(TensorDictModuleBase, LoopOwner):
     """Predict the observation that follows an action held for some time (arXiv:2006.16210).
 
     It reads ``"observation"``, ``"action"``, ``"latent"`` and ``("next", "elapsed")``, which the

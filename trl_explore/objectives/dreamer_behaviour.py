@@ -12,12 +12,13 @@ from trl_explore.functional.private_ops import lerp_all_
 from trl_explore.functional.returns import lambda_returns
 from trl_explore.functional.two_hot import two_hot_loss
 from trl_explore.modules import DreamerBehaviour, DreamerWorldModel, LatentEnsemble
+from trl_explore.modules.loop_operator import LoopOwner
 from trl_explore.modules.looping import scan
 from trl_explore.objectives.common import ReducingLoss
 from trl_explore.transforms.keys import require
 
 
-class DreamerBehaviourLoss(ReducingLoss):
+class DreamerBehaviourLoss(ReducingLoss, LoopOwner):
     """DreamerV3's actor and critic losses, on rollouts imagined from the posterior states.
 
     Each reward stream has its own critic, which learns its lambda-returns and keeps near its slow

@@ -8,7 +8,7 @@ from torch import Tensor
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.masks import select
-from trl_explore.modules.loop_operator import scan_as_one_node
+from trl_explore.modules.loop_operator import LoopOwner, scan_as_one_node
 from trl_explore.transforms.keys import (
     next_key,
     sibling_key,
@@ -24,7 +24,7 @@ Names = tuple[str, ...]
 _MOST_STEPS_UNROLLED = 3  # Up to here, unrolling compiles sooner than a loop does.
 
 
-class IntrinsicReward(ScoresSteps, ScoresBatches):
+class IntrinsicReward(ScoresSteps, ScoresBatches, LoopOwner):
     """An exploration bonus: a pure recurrence whose state travels in the TensorDict.
 
     On an env it scores each step. Called on a batch, or appended to a replay buffer, it scores that

@@ -131,7 +131,7 @@ class ScoresBatches(CarriesState):
             batch,
             self,
             writes=[next_key(key) for key in self.out_keys if write],
-            order_matters=bool(state) or lacks_inputs,
+            order_matters=len(state) > 0 or lacks_inputs,
             must_be_a_rollout=must_be_a_rollout,
         )
 

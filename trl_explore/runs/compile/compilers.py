@@ -18,6 +18,8 @@ Named = Callable[..., Outputs]
 COMPILERS = ("auto", "torch", "traced")
 _NEXT = {"traced": "torch", "torch": "eager"}
 
+_traces = 0
+
 
 class Compiler:
     """Compile functions from tensors to named tensors, with the best compiler that works.
@@ -37,7 +39,7 @@ class Compiler:
 
     def __init__(self, choice: str, device: torch.device, backend: Any) -> None:
         self.name, self.device, self.backend = choice, device, backend
-        self.graphs = self.recompiles = self.attempts = self._traces = 0
+        self.graphs = self.recompiles = self.attempts = 0
         self.is_stopping: Callable[[], bool] = lambda: False
         self._steps_down = choice == "auto"
         if choice == "auto":
@@ -115,7 +117,7 @@ class Compiler:
         self, function: Named, finish: Callable[[Outputs], Outputs], tensors: Sequence[Tensor]
     ) -> tuple[Named, Outputs]:
         def noted(*tensors: Tensor) -> Outputs:
-            _note_trace(self)
+            _note_trace()
             return function(*tensors)
 
         settings = {"backend": self.backend, "options": self._options(one_file=False) or None}
@@ -128,9 +130,9 @@ class Compiler:
             return finish(graph(*[x.contiguous().as_strided(*layout) for x, layout in pairs]))
 
         def counted(*tensors: Tensor) -> Outputs:
-            traces = self._traces
+            traces = _traces
             outputs = call(*tensors)
-            if self._traces > traces:
+            if _traces > traces:
                 self.graphs, self.recompiles = self.graphs + 1, self.recompiles + 1
                 self.attempts += 1
             return outputs
@@ -140,9 +142,10 @@ class Compiler:
 
 
 @torch.compiler.assume_constant_result
-def _note_trace(compiler: Compiler) -> None:
+def _note_trace() -> None:
     """This runs while ``torch.compile`` traces its caller, and at no other time."""
-    compiler._traces += 1
+    global _traces
+    _traces += 1
 
 
 def _reason(error: Exception) -> str:
