@@ -1,7 +1,8 @@
 """Every recipe's default run, and every bonus: eager, compiled and, on CUDA, graphed."""
 
-import os
 from typing import Any
+
+import torch
 
 from benchmarks.racing import our_modes, race
 from trl_explore.recipes.configs.bonus import BONUSES
@@ -29,7 +30,7 @@ _GROUPS = (
 
 def _at_once(quick: bool) -> int:
     """Most compiling takes one core, so ``quick`` has several processes compile at once."""
-    return max(2, (os.cpu_count() or 1) // 2) if quick else 1
+    return max(2, torch.get_num_threads() // 2) if quick else 1
 
 
 def recipes(device: str, quick: bool = False) -> dict[str, Any]:

@@ -9,7 +9,6 @@ stops no other. The results file is written again after each. Without a GPU it i
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -143,8 +142,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         whole = training("default run", "r2d2_curiosity", [f"device={device}"], folder / "default")
+        cores = torch.get_num_threads()  # Unlike the machine's count, it heeds an allocation.
         phases = [
-            ([*short_runs(device, folder), *cuda_tests()], os.cpu_count() or 1, _SHORT_CHECKS_END),
+            ([*short_runs(device, folder), *cuda_tests()], cores, _SHORT_CHECKS_END),
             ([whole], 1, _DEFAULT_RUN_ENDS),
             (timings(device, folder), 1, float(_TIMINGS_END)),
         ]

@@ -1,5 +1,6 @@
 import copy
 import gc
+import weakref
 
 import pytest
 import torch
@@ -93,3 +94,36 @@ def test_a_step_that_the_default_back_end_cannot_compile_runs_as_it_is(monkeypat
     eager, twin, inputs = problem()
     with pytest.warns(RuntimeWarning, match="runs uncompiled: no C"):
         assert_close(compiled(twin)(*inputs), eager(*inputs))
+
+
+def test_the_batch_size_and_the_length_may_change():
+    eager, twin, _ = problem()
+    function = compiled(twin)
+    for rows, steps in ((2, 5), (3, 5), (4, 6), (5, 7)):
+        inputs = [
+            torch.randn(rows, 3).requires_grad_(),
+            torch.randn(rows, steps, 3).requires_grad_(),
+        ]
+        expected = gradients(eager(*inputs), eager, inputs)
+        assert_close(gradients(function(*inputs), twin, inputs), expected)
+
+
+def test_one_graph_serves_every_module_of_a_kind_and_keeps_none_alive():
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for _ in range(3):
+            eager, twin, inputs = problem()
+            assert_close(compiled(twin)(*inputs), eager(*inputs))
+    watched = weakref.ref(twin)
+    del twin
+    gc.collect()
+    assert watched() is None
+
+
+def test_a_step_that_changes_a_buffer_is_refused():
+    class Counting(Recurrence):
+        def step(self, state, now):
+            self.gain.add_(1)
+            return [state[0] + now[0]]
+
+    with pytest.raises(RuntimeError, match="step changes gain"):
+        compiled(Counting())(*problem()[2])

@@ -189,3 +189,21 @@ def test_a_graph_takes_whole_episodes_without_a_stored_state_and_refuses_others(
     bonus, rollout = make()
     with pytest.raises(RuntimeError, match=r"mid-episode|Run uncompiled"):
         torch.compile(bonus, fullgraph=True, backend="aot_eager")(rollout[:, 1:])
+
+
+def test_following_a_rollout_compiles_and_agrees():
+    rollout = cases.play(cases.maze().append_transform(InitTracker()))
+    bonus = transforms.LatentWorldModelReward.from_env(cases.maze(), update_stats=False)
+    compiled = torch.compile(bonus.clone().follow, fullgraph=True, backend="aot_eager")
+    for part in rollout.split(3, dim=1):
+        assert_close(compiled(part.clone()).to_dict(), bonus.follow(part.clone()).to_dict())
+
+
+def test_the_ode_bonus_takes_a_subclasss_own_step_on_a_batch_too():
+    class Constant(transforms.LatentODEReward):
+        def step(self, inputs, state):
+            result = super().step(inputs, state)
+            return result._replace(reward=torch.full_like(result.reward, 7))
+
+    bonus = Constant.from_env(cases.maze(), start_state="initial")
+    assert bonus(cases.play(cases.maze()))[bonuses.RAW].eq(7).all()

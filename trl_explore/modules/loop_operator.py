@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -22,12 +23,12 @@ _step_options: ContextVar[dict[str, Any] | None] = ContextVar("step_options", de
 
 
 @contextmanager
-def steps_compiled_with(**options: Any) -> Iterator[None]:
-    """Give ``torch.compile`` these options for the steps of the loops that are traced inside.
+def steps_compiled_with(backend: Any, options: dict[str, Any] | None = None) -> Iterator[None]:
+    """Give ``torch.compile`` this back end for the steps of the loops that are traced inside.
 
     An operator cannot ask which back end compiled its caller, so otherwise it takes the default.
     """
-    token = _step_options.set(options)
+    token = _step_options.set({"backend": backend, "options": options})
     try:
         yield
     finally:
@@ -48,11 +49,16 @@ def compile_apart(function: Callable, **options: Any) -> Callable:
 class LoopOwner(nn.Module):
     """A module with a method that is a loop's step.
 
-    Only constants can leave a trace, so the operator finds the module again by its ``id``.
+    An operator takes no modules, so it gets the module's ``id`` in a tensor. Unlike a constant,
+    that lets one graph serve every module of a kind.
     """
 
+    __slots__ = ("_loop_key",)  # Copying and pickling pass over a slot.
+    _loop_key: Tensor
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        module = super().__new__(cls)  # Copies and unpickled modules come through here too.
+        module = super().__new__(cls)
+        object.__setattr__(module, "_loop_key", torch.tensor([id(module)], device="cpu"))
         _owners[id(module)] = module
         return module
 
@@ -71,11 +77,10 @@ def scan_as_one_node(
     held |= {name: x.clone() for name, x in owner.named_buffers()}  # The caller may change these.
     kind = first[0].device.type
     autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-    sizes = (len(first), len(inputs), min(unroll, inputs[0].shape[1]))
-    number = _register(id(owner), method, constants, tuple(held), sizes, autocast)
+    number = _register(method, constants, tuple(held), len(first), len(inputs), unroll, autocast)
     tensors = [*first, *(x.transpose(0, 1) for x in inputs), *held.values()]
     trained = [torch.is_grad_enabled() and x.requires_grad for x in tensors]
-    return [x.transpose(0, 1) for x in _loop(number, tensors, trained)[:-1]]
+    return [x.transpose(0, 1) for x in _loop(number, owner._loop_key, tensors, trained)[:-1]]
 
 
 class _Tape(NamedTuple):
@@ -101,32 +106,27 @@ class _Steps(nn.Module):
         return states
 
 
+@dataclass
 class _Loop:
-    """One loop that ``torch.compile`` has met. It lasts as long as the step's module."""
+    """One loop in a ``torch.compile`` graph.
 
-    def __init__(
-        self,
-        owner: nn.Module,
-        method: str,
-        constants: tuple,
-        names: Sequence[str],
-        sizes: tuple[int, int, int],
-        autocast: torch.dtype | None,
-    ) -> None:
-        def advance(module: _Steps, state: list, inputs: list, held: list) -> list[list[Tensor]]:
-            weights = {f"owner.{name}": x for name, x in zip(names, held, strict=True)}
-            with torch.autocast(state[0].device.type, autocast, autocast is not None, False):
-                return torch.func.functional_call(module, weights, (state, inputs))
+    Its tensors are the first state, the ``[T, B, ...]`` inputs, and the owner's in ``names``.
+    """
 
-        self.owner, self.step = weakref.ref(owner), (method, constants)
-        self.state_size, self.input_size, self.unroll = sizes
-        self.options, self.plain = _step_options.get(), advance
-        self.compiled: Callable = self._compile_and_advance
+    method: str
+    constants: tuple
+    names: Sequence[str]
+    state_size: int
+    input_size: int
+    unroll: int
+    autocast: torch.dtype | None
+    settings: dict[str, Any] | None
+    # For each owner, its compiled steps by their shapes: the graph's own may be dynamic.
+    compiled: weakref.WeakKeyDictionary = field(default_factory=weakref.WeakKeyDictionary)
 
-    def run(self, tensors: Sequence[Tensor], trained: Sequence[bool]) -> _Tape:
-        if (owner := self.owner()) is None:
-            raise RuntimeError("A compiled loop has outlived the module whose step it takes.")
-        module, trains = _Steps(owner, *self.step), any(trained)
+    def run(self, key: Tensor, tensors: Sequence[Tensor], trained: Sequence[bool]) -> _Tape:
+        owner, trains = _owners[int(key)], any(trained)
+        module = _Steps(owner, self.method, self.constants)
         with _autograd(trains):
             # Copies, since the caller's graph may reuse their memory before the backward pass.
             leaves = [
@@ -135,36 +135,62 @@ class _Loop:
             ]
             states, others = [leaves[: self.state_size]], leaves[self.state_size :]
             inputs = list(zip(*(x.unbind() for x in others[: self.input_size]), strict=True))
-            for t in range(0, len(inputs), self.unroll):
+            held, size = others[self.input_size :], min(self.unroll, len(inputs))
+            kind = (size, *(x.shape for x in (*states[0], *inputs[0], *held)))
+            compiled = self.compiled.setdefault(owner, {})
+            for t in range(0, len(inputs), size):
                 # The compiled steps take every state to be alike, in needing a gradient too.
                 state = [x.requires_grad_(trains and x.is_floating_point()) for x in states[-1]]
-                some = inputs[t : t + self.unroll]
-                advance = self.compiled if len(some) == self.unroll else self.plain
-                states += advance(module, state, some, others[self.input_size :])
+                arguments = (module, state, inputs[t : t + size], held)
+                if t + size > len(inputs):
+                    states += self._plain()(*arguments)
+                elif kind in compiled:
+                    states += compiled[kind](*arguments)
+                else:
+                    advance, some = self._compile(*arguments)
+                    self._check_unchanged(held, tensors[len(tensors) - len(held) :])
+                    compiled[kind], states = advance, states + some
             stacked = [torch.stack(parts) for parts in zip(*states[1:], strict=True)]
         return _Tape(stacked, list(itertools.compress(leaves, trained)))
 
-    def _compile_and_advance(self, *arguments: Any) -> list[list[Tensor]]:
-        settings = dict(self.options or {})
+    def _plain(self) -> Callable:
+        names, autocast = self.names, self.autocast
+
+        def advance(module: _Steps, state: list, inputs: list, held: list) -> list[list[Tensor]]:
+            weights = {f"owner.{name}": x for name, x in zip(names, held, strict=True)}
+            with torch.autocast(state[0].device.type, autocast, autocast is not None, False):
+                return torch.func.functional_call(module, weights, (state, inputs))
+
+        return advance
+
+    def _compile(self, *arguments: Any) -> tuple[Callable, list[list[Tensor]]]:
+        """Return the compiled steps, and the states that they give."""
+        settings, plain = dict(self.settings or {}), self._plain()
         settings["options"] = (settings.get("options") or {}) | {"guard_filter_fn": _needed_guards}
-        compiled = compile_apart(self.plain, **settings)
+        compiled = compile_apart(plain, **settings)
         try:
-            states = compiled(*arguments)
+            return compiled, compiled(*arguments)
         except Exception as error:
-            if self.options is not None:
+            if self.settings is not None:
                 raise
             # The caller may have chosen a back end that needs no C++ compiler.
-            compiled, states = self.plain, self.plain(*arguments)
-            reason = str(error).strip().partition("\n")[0]
+            states, reason = plain(*arguments), str(error).strip().partition("\n")[0]
             warnings.warn(f"A loop's step runs uncompiled: {reason}", RuntimeWarning, stacklevel=1)
-        self.compiled = compiled
-        return states
+            return plain, states
+
+    def _check_unchanged(self, copies: Sequence[Tensor], originals: Sequence[Tensor]) -> None:
+        for name, copy, original in zip(self.names, copies, originals, strict=True):
+            if not torch.allclose(copy, original, rtol=0, atol=0, equal_nan=True):
+                raise RuntimeError(
+                    f"A loop's step changes {name}, which a compiled loop would not keep. Change "
+                    "it outside the step, as a bonus does in `observe`, or run uncompiled."
+                )
 
 
 def _needed_guards(guards: Sequence[Any]) -> list[bool]:
-    """Guard Python values alone. The caller's graph has guarded the tensors.
+    """Guard Python values alone. The caller's graph guards the dtypes, and ``run`` the shapes.
 
-    In its first call their dispatch keys also differ, which would compile the step twice.
+    In a graph's first call the tensors' dispatch keys differ, which would compile the step twice.
     """
     return [guard.guard_type != "TENSOR_MATCH" for guard in guards]
 
@@ -176,19 +202,16 @@ def _autograd(enabled: bool) -> Iterator[None]:
         yield
 
 
-_numbers = itertools.count()
 _owners: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
-_loops: dict[int, _Loop] = {}
+_loops: list[_Loop] = []
 _tapes: dict[int, _Tape] = {}
 
 
 @torch.compiler.assume_constant_result
-def _register(owner_id: int, *description: Any) -> int:
-    """Number a loop, while it is traced. Unlike an ``id``, that lets Inductor's cache find it."""
-    number, owner = next(_numbers), _owners[owner_id]
-    _loops[number] = _Loop(owner, *description)
-    weakref.finalize(owner, _loops.pop, number)
-    return number
+def _register(*description: Any) -> int:
+    """Number a loop. This runs while ``torch.compile`` traces it, and at no other time."""
+    _loops.append(_Loop(*description, settings=_step_options.get()))  # type: ignore[misc]
+    return len(_loops) - 1
 
 
 # Inductor's own CUDA graphs would take the tape for a leak. A capture of a whole update is fine.
@@ -198,9 +221,12 @@ _operator = functools.partial(
 
 
 @_operator("trl_explore::scan")
-def _loop(number: int, tensors: Sequence[Tensor], trained: Sequence[bool]) -> list[Tensor]:
+def _loop(
+    number: int, key: Tensor, tensors: Sequence[Tensor], trained: Sequence[bool]
+) -> list[Tensor]:
     """Return the states, and then a ticket. The tape is kept for as long as the ticket is."""
-    tape, ticket = _loops[number].run(tensors, trained), tensors[0].new_zeros(1, dtype=torch.int8)
+    tape = _loops[number].run(key, tensors, trained)
+    ticket = tensors[0].new_zeros(1, dtype=torch.int8)
     if any(trained):
         _tapes[ticket.data_ptr()] = tape
         weakref.finalize(ticket.untyped_storage(), _tapes.pop, ticket.data_ptr(), None)
@@ -210,13 +236,14 @@ def _loop(number: int, tensors: Sequence[Tensor], trained: Sequence[bool]) -> li
 @_operator("trl_explore::scan_backward")
 def _loop_backward(
     number: int,
+    key: Tensor,
     tensors: Sequence[Tensor],
     trained: Sequence[bool],
     ticket: Tensor,
     grads: Sequence[Tensor],
 ) -> list[Tensor]:
     """Return the gradient of each trained tensor. A second backward pass takes the steps again."""
-    tape = _tapes.pop(ticket.data_ptr(), None) or _loops[number].run(tensors, trained)
+    tape = _tapes.pop(ticket.data_ptr(), None) or _loops[number].run(key, tensors, trained)
     floats = [x for x in tape.states if x.is_floating_point()]
     pairs = [(x, grad) for x, grad in zip(floats, grads, strict=True) if x.requires_grad]
     with _autograd(False):
@@ -227,28 +254,30 @@ def _loop_backward(
 
 
 @_loop.register_fake
-def _(number: int, tensors: Sequence[Tensor], trained: Sequence[bool]) -> list[Tensor]:
+def _(number: int, key: Tensor, tensors: Sequence[Tensor], trained: Sequence[bool]) -> list[Tensor]:
     size = _loops[number].state_size
     states = [x.new_empty(tensors[size].shape[0], *x.shape) for x in tensors[:size]]
     return [*states, tensors[0].new_empty(1, dtype=torch.int8)]
 
 
 @_loop_backward.register_fake
-def _(number: int, tensors: Sequence[Tensor], trained: Sequence[bool], *_: Any) -> list[Tensor]:
+def _(
+    number: int, key: Tensor, tensors: Sequence[Tensor], trained: Sequence[bool], *_: Any
+) -> list[Tensor]:
     return [x.new_empty(x.shape) for x, wanted in zip(tensors, trained, strict=True) if wanted]
 
 
 def _save(ctx: Any, inputs: tuple, output: list[Tensor]) -> None:
-    ctx.number, tensors, ctx.trained = inputs
-    ctx.save_for_backward(*tensors, output[-1])
+    ctx.number, key, tensors, ctx.trained = inputs
+    ctx.save_for_backward(key, *tensors, output[-1])
     ctx.is_float = [x.is_floating_point() for x in output]
 
 
 def _gradients(ctx: Any, grads: Sequence[Tensor]) -> tuple:
-    *tensors, ticket = ctx.saved_tensors
+    key, *tensors, ticket = ctx.saved_tensors
     grads = list(itertools.compress(grads, ctx.is_float))
-    found = iter(_loop_backward(ctx.number, tensors, ctx.trained, ticket, grads))
-    return None, [next(found) if wanted else None for wanted in ctx.trained], None
+    found = iter(_loop_backward(ctx.number, key, tensors, ctx.trained, ticket, grads))
+    return None, None, [next(found) if wanted else None for wanted in ctx.trained], None
 
 
 _loop.register_autograd(_gradients, setup_context=_save)

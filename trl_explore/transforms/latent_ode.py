@@ -148,6 +148,8 @@ class LatentODEReward(IntrinsicReward):
         return self._compare(latent, inputs["change"])
 
     def scan(self, inputs: State, state: State, starts: Tensor) -> BonusStep:
+        if type(self).step is not LatentODEReward.step:  # A subclass's own step must be taken.
+            return super().scan(inputs, state, starts)
         steps = [starts, inputs["jump"], inputs["gap"]]
         (latents,) = scan(self._latent_step, [state["latent"]], steps, owner=self, unroll=4)
         return self._compare(latents, inputs["change"])

@@ -8,6 +8,7 @@ from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
 from trl_explore.functional.masks import blank, blank_input, delay, select
+from trl_explore.functional.private_ops import assert_on_device
 from trl_explore.transforms.batches import (
     Rows,
     as_rows,
@@ -212,11 +213,14 @@ class ScoresBatches(CarriesState):
             raise ValueError("`follow` takes unbroken rollouts. Collect with split_trajs=False.")
         if ended is not None and len(ended) == len(rows.done):
             return ended if is_init is None else ended | is_init[:, 0]
-        if not (ended is None if is_init is None else is_init[:, 0].all()):
-            raise ValueError(
-                "These rows do not continue what `follow` saw last, and do not all begin episodes. "
-                "Pass it every rollout of the same envs, in order, from their reset on."
-            )
+        message = (
+            "These rows do not continue what `follow` saw last, and do not all begin episodes. "
+            "Pass it every rollout of the same envs, in order, from their reset on."
+        )
+        if is_init is not None and torch.compiler.is_compiling():
+            assert_on_device(is_init[:, 0].all(), message)
+        elif not (ended is None if is_init is None else is_init[:, 0].all()):
+            raise ValueError(message)
         return torch.ones_like(rows.done[:, 0])
 
     def _follow(self, rollout: TensorDictBase, rows: Rows, restarted: Tensor) -> None:

@@ -127,7 +127,8 @@ class Compiler:
         def call(*tensors: Tensor) -> Outputs:
             # New views, since it would compile again for other strides or for a repeated tensor.
             pairs = zip(tensors, layouts, strict=True)
-            return finish(graph(*[x.contiguous().as_strided(*layout) for x, layout in pairs]))
+            with steps_compiled_with(**settings):
+                return finish(graph(*[x.contiguous().as_strided(*layout) for x, layout in pairs]))
 
         def counted(*tensors: Tensor) -> Outputs:
             traces = _traces
@@ -137,8 +138,7 @@ class Compiler:
                 self.attempts += 1
             return outputs
 
-        with steps_compiled_with(**settings):
-            return counted, call(*tensors)
+        return counted, call(*tensors)
 
 
 @torch.compiler.assume_constant_result
