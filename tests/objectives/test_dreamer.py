@@ -7,7 +7,7 @@ from tensordict import TensorDict
 from torch import nn
 from torch.testing import assert_close
 from torchrl.data import Bounded, Unbounded
-from torchrl.modules import SymExpTwoHot
+from torchrl.modules import PercentileValueNorm, SymExpTwoHot
 
 from tests.toy_envs import Counter
 from trl_explore.envs import GymVectorEnv
@@ -285,3 +285,12 @@ def test_actions_keep_their_dtype_and_a_bound_of_no_width_is_harmless():
     world = DreamerWorldModel({"observation": Unbounded(3)}, spec)
     action = torch.tensor([[1.0, 2.0]], dtype=torch.float64)
     torch.testing.assert_close(world.decode_action(world.encode_action(action)), action)
+
+
+@pytest.mark.parametrize("count", [1, 2, 21, 240])
+def test_the_spread_of_returns_moves_as_torchrls_does(count):
+    world = DreamerWorldModel({"observation": Unbounded(3)}, Bounded(-1.0, 1.0, (1,)))
+    ours, stock = DreamerBehaviour(world).critics["reward"].spread, PercentileValueNorm()
+    for returns in torch.randn(3, count, 1):
+        ours.update(returns), stock.update(returns)
+    assert_close(ours.state_dict(), stock.state_dict(), atol=1e-7, rtol=1e-5)

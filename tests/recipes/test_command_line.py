@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -143,7 +144,8 @@ def test_a_mistake_gets_one_message_and_writes_nothing(cli, tmp_path, arguments,
 
 def test_the_real_command_shows_no_traceback(tmp_path):
     result = command(R2D2, "env=maze", cwd=tmp_path)
-    assert result.returncode == 1 and result.stderr.count("\n") == 1
+    ours = re.sub(r".*TorchRL support for torch<.*\n.*\n", "", result.stderr)  # On an old torch.
+    assert result.returncode == 1 and ours.count("\n") == 1
 
 
 @pytest.mark.parametrize("name", ["my runs/première, 実験 (it's a=1)", "007"])

@@ -14,6 +14,18 @@ from torchrl.modules import DreamerV3MLP, PercentileValueNorm
 from trl_explore.modules.dreamer_world import DreamerWorldModel, draw_one_hot, with_unimix
 
 
+class _ReturnSpread(PercentileValueNorm):
+    """TorchRL's, without ``torch.quantile``, which torch 2.11 cannot compile."""
+
+    @torch.no_grad()
+    def update(self, value_target: Tensor) -> None:
+        ordered = value_target.flatten().to(self.low.dtype).sort().values
+        for percentile, level in zip((self.low, self.high), self.quantiles, strict=True):
+            rank = level * (len(ordered) - 1)
+            below, above = math.floor(rank), math.ceil(rank)
+            percentile.lerp_(ordered[below].lerp(ordered[above], rank - below), self.rate)
+
+
 class StreamCritic(nn.Module):
     """One reward stream's two-hot critic, its slow copy, and the spread of its returns."""
 
@@ -21,7 +33,7 @@ class StreamCritic(nn.Module):
         super().__init__()
         self.online = world.sizes.head(world.sizes.bins, 0.0)
         self.slow = copy.deepcopy(self.online).requires_grad_(False)
-        self.spread = PercentileValueNorm(quantiles=(0.05, 0.95), rate=0.01, min_scale=1.0)
+        self.spread = _ReturnSpread(quantiles=(0.05, 0.95), rate=0.01, min_scale=1.0)
 
 
 class DreamerBehaviour(nn.Module):

@@ -18,13 +18,15 @@ class ReadsTransitions(Transform):
 
     action_key: NestedKey
     allow_in_workers = False
+    _chosen_action: Tensor | None = None
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
         self.__dict__["_chosen_action"] = tensordict.get(self.action_key, None)
         return tensordict
 
     def _policy_action(self, tensordict: TensorDictBase) -> Tensor:
-        action = self.__dict__.pop("_chosen_action", None)
+        if (action := self._chosen_action) is not None:
+            self.__dict__["_chosen_action"] = None
         return require(tensordict, self.action_key, self) if action is None else action
 
     def _check_nothing_later_rewrites(self, *keys: NestedKey) -> None:
