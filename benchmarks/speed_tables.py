@@ -219,3 +219,15 @@ def long_run(device: str = "cpu") -> str:
             ["resident MB", *(f"{x['mb']:.0f}" for x in readings[1:])],
         ],
     )
+
+
+def cold_start() -> str:
+    rows = []
+    for file in sorted(records.RESULTS.glob("cold_start/*.json")):
+        result = records.load(f"cold_start/{file.stem}")
+        x = result["summary"]
+        figures = (result["seconds"], x["compile_seconds"], x["frames_per_second"])
+        steps = f"{x['eval_length_mean']:.1f}"
+        rows.append([x["versions"]["torch"], x["compiler"], *(f"{y:,.0f}" for y in figures), steps])
+    header = ["torch", "compiler", "whole process, s", "compile s", "frames/s", "steps an episode"]
+    return markdown(header, rows)
