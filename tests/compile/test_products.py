@@ -46,7 +46,7 @@ def test_onednn_gives_the_same_values_and_gradients_in_every_layout(on_amd, back
     x = torch.randn(1024, 80)
     names = operators(step, x)
     assert names.count("trl_explore.onednn_mm.default") == 8 and "aten.mm.default" not in names
-    with torch._inductor.config.patch(inductor_options(x.device, one_file=True)):
+    with torch._inductor.config.patch(inductor_options(x.device)):
         compiled = compile_flat(step, [x], backend)
     with torch.no_grad():
         wide.weight.mul_(2)  # No packed copy of a weight may go stale.

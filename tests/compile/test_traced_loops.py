@@ -31,7 +31,7 @@ def test_the_compiled_loop_has_the_plain_loops_states_and_gradients(backend, ste
     def draw():
         return [torch.randn(5, 4), torch.randn(5, steps, 3), torch.rand(5, steps, 1) < 0.3]
 
-    with torch._inductor.config.patch(inductor_options(torch.device("cpu"), one_file=True)):
+    with torch._inductor.config.patch(inductor_options(torch.device("cpu"))):
         compiled = compile_flat(whole, draw(), backend)
     for _ in range(2):
         assert_close(

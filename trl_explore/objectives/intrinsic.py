@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 
 from trl_explore.objectives.common import ReducingLoss, Reduction
@@ -50,9 +51,10 @@ class IntrinsicLoss(ReducingLoss):
         self.bonus, self.burn_in, self.rescore = bonus, burn_in, rescore
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        terms = self.bonus.score(
-            batch, burn_in=self.burn_in, write=self.rescore, any_shape=self.reduction != "none"
-        )
+        # Passed only where it matters, since a subclass's own `score` may not take it.
+        may_differ = torch.compiler.is_compiling() and batch.ndim == 1
+        options = {"any_shape": True} if may_differ and self.reduction != "none" else {}
+        terms = self.bonus.score(batch, burn_in=self.burn_in, write=self.rescore, **options)
         shape = self.bonus.sequence_shape(batch)
         weight, valid = (
             None if flag is None else flag.reshape(shape)[:, self.burn_in :]

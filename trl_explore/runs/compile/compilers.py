@@ -101,17 +101,15 @@ class Compiler:
             say(f"Compiling failed ({_reason(error)}), so this run goes on uncompiled.")
         self.name = name
 
-    def _options(self, *, one_file: bool) -> dict[str, Any]:
-        return (
-            inductor_options(self.device, one_file=one_file) if self.backend == "inductor" else {}
-        )
+    def _options(self) -> dict[str, Any]:
+        return inductor_options(self.device) if self.backend == "inductor" else {}
 
     def _traced(self, function: Named, tensors: Sequence[Tensor]) -> Named:
         from trl_explore.runs.compile._traced.tracing import compile_named
 
         # Copies, since two arguments may be one tensor in this call and not in the next.
         examples = [x.detach().contiguous().clone() for x in tensors]
-        return compile_named(function, examples, self.backend, self._options(one_file=True))
+        return compile_named(function, examples, self.backend, self._options())
 
     def _through_torch(
         self, function: Named, finish: Callable[[Outputs], Outputs], tensors: Sequence[Tensor]
@@ -120,7 +118,7 @@ class Compiler:
             _note_trace()
             return function(*tensors)
 
-        settings = {"backend": self.backend, "options": self._options(one_file=False) or None}
+        settings = {"backend": self.backend, "options": self._options() or None}
         graph = compile_apart(noted, **settings)
         layouts = [(x.shape, torch.empty(x.shape, device="meta").stride()) for x in tensors]
 

@@ -26,13 +26,8 @@ def missing_build_tool() -> str | None:
     return None
 
 
-def inductor_options(device: torch.device, *, one_file: bool = False) -> dict[str, Any]:
-    """Return ``torch.compile``'s ``options``. A GPU keeps the defaults, stride checks included.
-
-    With ``one_file``, a graph's C++ kernels and the code that calls them are built together. Each
-    build reads torch's headers, which takes about a second, and a graph may have a hundred kernels.
-    It pays for the tracer's few large graphs, and not for ``torch.compile``'s many smaller ones.
-    """
+def inductor_options(device: torch.device) -> dict[str, Any]:
+    """Return ``torch.compile``'s ``options``. A GPU keeps the defaults, stride checks included."""
     # Inductor warns of its own code when it compiles `diagonal`.
     warnings.filterwarnings("ignore", "`torch._prims_common.check`", FutureWarning)
     if device.type != "cpu":
@@ -47,8 +42,8 @@ def inductor_options(device: torch.device, *, one_file: bool = False) -> dict[st
         "aot_inductor.enable_line_tables": False,  # They are for debuggers, and slow every build.
     }
     if sys.platform == "linux":
-        # Without the first, it builds a test program for each vector width that the CPU has.
-        options |= {"cpp.vec_isa_ok": True, "cpp_wrapper": one_file}
+        # Or it builds a test program for each vector width that the CPU says it has.
+        options["cpp.vec_isa_ok"] = True
     return {name: value for name, value in options.items() if _is_known(name, value)}
 
 
