@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from benchmarks.racing import race
-from trl_explore.recipes.actor_parts import make_actors, with_envs_here
-from trl_explore.recipes.launch import load_config
-from trl_explore.recipes.parts import set_up
-from trl_explore.recipes.r2d2_parts import make_acting
+from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.parts.actors import make_actors, with_envs_here
+from trl_explore.recipes.parts.r2d2 import make_acting
+from trl_explore.recipes.parts.setup import set_up
 from trl_explore.runs.actors.ray_session import ray_session
 from trl_explore.runs.actors.worker import pack_weights
 
@@ -48,9 +48,9 @@ def measure(device: str) -> dict[str, Any]:
         for engine, actors in itertools.product(("process", "ray"), (1, 2)):
             keys = [f"collector={engine}", f"collector.actors={actors}", "threads=1", "device=cpu"]
             keys.append(f"env.num_envs={actors * _ENVS_EACH}")
-            fast = set_up(cfg := load_config("r2d2_curiosity", [*_ATARI, *keys]))
-            acting = make_acting(with_envs_here(cfg), fast)
-            pool = make_actors(cfg, fast, acting, make_acting, cfg.actor.steps_per_turn)
+            accelerator = set_up(cfg := load_config("r2d2_curiosity", [*_ATARI, *keys]))
+            acting = make_acting(with_envs_here(cfg), accelerator)
+            pool = make_actors(cfg, accelerator, acting, make_acting, cfg.actor.steps_per_turn)
             stack.callback(pool.shutdown)
             pools[f"{engine}, {actors}"] = (pool, rollouts := iter(pool))
             next(rollouts)

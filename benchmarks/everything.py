@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from benchmarks.racing import our_modes, race
-from trl_explore.recipes.configs.bonus import BONUSES
+from trl_explore.transforms.bonuses import BONUSES
 
 # The turns in a burst, and overrides that only shorten the way to the first update.
 RECIPES = {

@@ -23,7 +23,7 @@ import torch
 sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
-from trl_explore.recipes.catalog import RECIPES
+from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.runs.resources import family_of, kill_all
 
 # Envs that need no extra, for the recipes whose default does.

@@ -18,7 +18,7 @@ sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
 from trl_explore.recipes import r2d2_curiosity
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs import Run
 
 _LENGTHS = 10

@@ -108,13 +108,13 @@ def measure(device: str) -> dict[str, Any]:
 
     updates, times = {}, {name: list[float]() for name in chosen}
     for name, (model, figures) in chosen.items():
-        fast = Accelerator(
+        accelerator = Accelerator(
             torch.device(device), compile=name in compilers, compiler=compilers.get(name, "auto")
         )
-        updates[name] = fast.update(TimedModelLoss(model), Optimizer({model: 0.0}, eps=1e-8))
+        updates[name] = accelerator.update(TimedModelLoss(model), Optimizer({model: 0.0}, eps=1e-8))
         for _ in range(4):
             updates[name](batch)
-        figures["compile_seconds"] = fast.compile_seconds
+        figures["compile_seconds"] = accelerator.compile_seconds
     for _ in range(9):
         for name, update in updates.items():
             start = time.perf_counter()

@@ -7,7 +7,7 @@ python recipes/curious_dreamer.py env=dmc behaviour=plan2explore explore.until=2
 python recipes/curious_dreamer.py preset=paper                     # Crafter, for a GPU
 """
 
-from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
 import time
 from dataclasses import asdict
@@ -19,36 +19,35 @@ from tensordict import TensorDict, TensorDictBase
 from trl_explore.envs import CrafterScore
 from trl_explore.modules import DreamerActor
 from trl_explore.objectives import EnsembleLoss
-from trl_explore.recipes import dreamer_parts as parts
-from trl_explore.recipes.bonus_parts import make_mix
-from trl_explore.recipes.configs.dreamer import DreamerConfig as Config
-from trl_explore.recipes.dreamer_parts import make_agent
-from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, set_up
-from trl_explore.runs import Optimizer, Pace, Run
-from trl_explore.runs.collecting import LeanCollector
-from trl_explore.runs.pacing import ramp
+from trl_explore.recipes.cli.launch import launch
+from trl_explore.recipes.configs.curious_dreamer.schema import DreamerConfig as Config
+from trl_explore.recipes.parts import dreamer as parts
+from trl_explore.recipes.parts.bonuses import make_mix
+from trl_explore.recipes.parts.dreamer import make_agent
+from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.warm_start import init_networks
+from trl_explore.runs import LeanCollector, Optimizer, Pace, Run, ramp
 from trl_explore.transforms import AgentMemory
 
 NAME = "curious_dreamer"
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, fast = time.perf_counter(), set_up(cfg)
-    learner, device = cfg.learner, fast.device
+    started, accelerator = time.perf_counter(), set_up(cfg)
+    learner, device = cfg.learner, accelerator.device
 
     # The env and the networks.
     env, keys = parts.make_dreamer_env(cfg, device)
     networks = parts.make_networks(cfg, env, keys)
     if cfg.model.standardize:
-        parts.standardize_vectors(networks["world"], env)
-    loaded, world = init_networks(cfg, networks), networks["world"]
+        parts.standardize_vectors(networks.world, env)
+    loaded, world = init_networks(cfg, networks), networks.world
     env = env.append_transform(AgentMemory(world.sizes.state))
 
     # The losses: the model's on replay, and then each behaviour's in imagination.
     model_loss, mix = parts.make_model_loss(cfg, networks), make_mix(cfg, []).to(device)
     behaviour_losses = parts.make_behaviour_losses(cfg, networks)
-    ensemble_loss = EnsembleLoss(networks["ensemble"]) if "ensemble" in networks else None
+    ensemble_loss = EnsembleLoss(networks.ensemble) if "ensemble" in networks else None
 
     def model_objective(batch: TensorDictBase) -> TensorDictBase:
         return model_loss(mix(batch)).update(batch.select("step_loss", "is_trained", "posterior"))
@@ -69,14 +68,14 @@ def train(cfg: Config) -> dict[str, Any]:
             parts.behaviour_rates(cfg, networks), eps=1e-5, max_grad_norm=100
         ),
     }
-    update_model = fast.update(model_objective, optimizers["model_optimizer"])
-    update_behaviours = fast.update(
+    update_model = accelerator.update(model_objective, optimizers["model_optimizer"])
+    update_behaviours = accelerator.update(
         behaviour_objective, optimizers["behaviour_optimizer"], move_slow_critics
     )
 
     # Acting. Even a random step goes through an actor, which keeps the state up to date.
     actors = {
-        x: fast.policy(DreamerActor(world, networks[x]))
+        x: accelerator.policy(DreamerActor(world, networks[x]))
         for x in ("task", "explorer")
         if x in networks
     }
@@ -102,7 +101,7 @@ def train(cfg: Config) -> dict[str, Any]:
     state: dict[str, Any] = {**optimizers, "replay": buffer, "loaded": loaded}
     if cfg.env.name == "crafter":
         state["achievements"] = CrafterScore(env.achievement_names)
-    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     def learn() -> None:
         batch = buffer.sample()
@@ -112,7 +111,7 @@ def train(cfg: Config) -> dict[str, Any]:
         run.updates += 1
 
     def assess(folder: Path) -> dict[str, Any]:
-        parts.draw_dreams(world, buffer, folder)
+        parts.save_open_loop(world, buffer, folder)
         return state["achievements"].figures() if "achievements" in state else {}
 
     # The loop.

@@ -7,46 +7,43 @@ python recipes/curl_dqn.py variant=reference       # CURL, and a Q-loss on plain
 python recipes/curl_dqn.py preset=paper env.id=Pong
 """
 
-from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
 import functools
 import time
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor, nn
+from torch import Tensor
 from torchrl.envs import Compose, EnvBase
 
-from trl_explore.modules import QActor
-from trl_explore.modules.encoders import is_image
-from trl_explore.objectives import CURLLoss
-from trl_explore.objectives.curl import shift_and_brighten
-from trl_explore.recipes import dqn_parts as parts
-from trl_explore.recipes.bonus_parts import make_mix
-from trl_explore.recipes.configs.curl import VARIANTS
-from trl_explore.recipes.configs.curl import CURLConfig as Config
-from trl_explore.recipes.env_parts import make_env
-from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import Networks, init_networks, set_up
-from trl_explore.runs import Agent, Pace, Run, SettingError
-from trl_explore.runs.collecting import LeanCollector
-from trl_explore.runs.optimizer import Polyak
-from trl_explore.transforms import RandomIntensity, RandomShift
-from trl_explore.transforms.starts import EpisodeStarts
+from trl_explore.modules import QActor, is_image
+from trl_explore.objectives import CURLLoss, shift_and_brighten
+from trl_explore.recipes.cli.launch import launch
+from trl_explore.recipes.configs.curl_dqn.schema import VARIANTS
+from trl_explore.recipes.configs.curl_dqn.schema import CURLConfig as Config
+from trl_explore.recipes.parts import dqn as parts
+from trl_explore.recipes.parts.bonuses import make_mix
+from trl_explore.recipes.parts.dqn import DQNNetworks
+from trl_explore.recipes.parts.envs import make_env
+from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.warm_start import init_networks
+from trl_explore.runs import Agent, LeanCollector, Pace, Polyak, Run, SettingError
+from trl_explore.transforms import EpisodeStarts, RandomIntensity, RandomShift
 
 NAME = "curl_dqn"
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, fast = time.perf_counter(), set_up(cfg)
-    learner, device = cfg.learner, fast.device
+    started, accelerator = time.perf_counter(), set_up(cfg)
+    learner, device = cfg.learner, accelerator.device
 
     # The env and the networks.
     env = make_env(cfg, device)
     networks, curl_loss = make_networks(cfg, env, standardize=cfg.network.standardize)
-    loaded, network = init_networks(cfg, networks), networks["q_network"]
+    loaded, network = init_networks(cfg, networks), networks.q_network
 
     # The losses. Each has an optimiser of its own, so neither one's scale drowns the other.
     shift = RandomShift(cfg.augment.max_shift, share_across_keys=False)
@@ -64,21 +61,25 @@ def train(cfg: Config) -> dict[str, Any]:
         parts.make_optimizer(cfg, {network: learner.lr}),
         Polyak(q_loss, learner.tau),
     )
-    update = fast.update(objective, optimizer)
+    update = accelerator.update(objective, optimizer)
     state = {"optimizer": optimizer, "target_network": q_loss.target_value_network_params}
     if curl_loss is not None:
         if "curl" not in loaded:
             curl_loss.restart()  # The encoder may have been loaded without its key encoder.
         state["curl_optimizer"] = parts.make_optimizer(cfg, {curl_loss: cfg.curl.lr})
-        update_encoder = fast.update(contrast, state["curl_optimizer"], curl_loss.after_update)
+        update_encoder = accelerator.update(
+            contrast, state["curl_optimizer"], curl_loss.after_update
+        )
 
     # Replay, the collector and the run's folder.
     env = env.append_transform(EpisodeStarts())
     buffer, actor = parts.make_buffer(cfg, env), parts.make_actor(cfg, network, env)
-    collector = LeanCollector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(
+        env, accelerator.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames
+    )
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     state |= {"replay": buffer, "loaded": loaded}
-    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     def learn(batch: TensorDictBase) -> Tensor:
         if curl_loss is not None:
@@ -105,31 +106,33 @@ def train(cfg: Config) -> dict[str, Any]:
         return run.finish(make_agent(cfg, device, networks))
 
 
-def make_networks(cfg: Config, env: EnvBase, *, standardize: bool) -> tuple[Networks, Any]:
+def make_networks(
+    cfg: Config, env: EnvBase, *, standardize: bool
+) -> tuple[DQNNetworks, CURLLoss | None]:
     """Return the networks, and the contrastive loss if the variant has one."""
     if not is_image(shape := env.full_observation_spec_unbatched["observation"].shape):
         raise SettingError(
             f"{cfg.env.as_typed} observes {list(shape)}, but curl_dqn augments pictures of 36 "
             "pixels a side or more: use the dqn recipe."
         )
-    network: Any = parts.make_q_network(cfg, env, standardize=standardize)
+    network = parts.make_q_network(cfg, env, standardize=standardize)
     if not VARIANTS[cfg.variant][0]:
-        return nn.ModuleDict({"q_network": network}), None
+        return DQNNetworks({"q_network": network}), None
     loss = CURLLoss(
         network.encoder,
-        network.encoder.out_features,
+        cast(int, network.encoder.out_features),
         temperature=cfg.curl.temperature,
         key_update_rate=cfg.curl.key_update_rate,
         augment=functools.partial(shift_and_brighten, **asdict(cfg.augment)),
     ).to(env.device)
-    return nn.ModuleDict({"q_network": network, "curl": loss.heads}), loss
+    return DQNNetworks({"q_network": network, "curl": loss.heads}), loss
 
 
-def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent:
+def make_agent(cfg: Config, device: torch.device, networks: DQNNetworks | None = None) -> Agent:
     """Return the agent that evaluation plays, on plain frames."""
     env = make_env(cfg, device, for_eval=True)
     networks = networks or make_networks(cfg, env, standardize=False)[0]
-    return Agent(QActor(networks["q_network"], cfg.eval.epsilon), env, networks, lambda x: x)
+    return Agent(QActor(networks.q_network, cfg.eval.epsilon), env, networks, lambda x: x)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ python recipes/dqn.py env.id=MountainCar-v0 bonus=rnd
 python recipes/dqn.py env=atari env.id=Pong
 """
 
-from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
 import time
 from dataclasses import asdict
@@ -15,39 +15,39 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor, nn
+from torch import Tensor
 from torchrl.envs import EnvBase
 
 from trl_explore.modules import QActor
-from trl_explore.recipes import dqn_parts as parts
-from trl_explore.recipes.bonus_parts import (
+from trl_explore.recipes.cli.launch import launch
+from trl_explore.recipes.configs.dqn.schema import DQNConfig as Config
+from trl_explore.recipes.parts import dqn as parts
+from trl_explore.recipes.parts.bonuses import (
     bonus_losses_and_rates,
     bonuses_in,
     make_bonuses,
     make_mix,
     reinitialize,
 )
-from trl_explore.recipes.configs.dqn import DQNConfig as Config
-from trl_explore.recipes.env_parts import make_env
-from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import Networks, init_networks, set_up
-from trl_explore.runs import Agent, Optimizer, Pace, Run
-from trl_explore.runs.collecting import LeanCollector
-from trl_explore.runs.optimizer import Polyak
-from trl_explore.transforms.starts import EpisodeStarts
+from trl_explore.recipes.parts.dqn import DQNNetworks
+from trl_explore.recipes.parts.envs import make_env
+from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.warm_start import init_networks
+from trl_explore.runs import Agent, LeanCollector, Optimizer, Pace, Polyak, Run
+from trl_explore.transforms import EpisodeStarts
 
 NAME = "dqn"
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, fast = time.perf_counter(), set_up(cfg)
-    learner, device = cfg.learner, fast.device
+    started, accelerator = time.perf_counter(), set_up(cfg)
+    learner, device = cfg.learner, accelerator.device
 
     # The env and the networks.
     env = make_env(cfg, device)
     networks = make_networks(cfg, env, standardize=cfg.network.standardize)
     loaded = init_networks(cfg, networks)
-    network, bonuses = networks["q_network"], bonuses_in(networks)
+    network, bonuses = networks.q_network, bonuses_in(networks)
     scorers = parts.make_scorers(bonuses)
 
     # The losses.
@@ -66,19 +66,21 @@ def train(cfg: Config) -> dict[str, Any]:
         parts.make_optimizer(cfg, {network: learner.lr}),
         Polyak(q_loss, learner.tau),
     )
-    update = fast.update(objective, optimizer)
+    update = accelerator.update(objective, optimizer)
     state = {"optimizer": optimizer, "target_network": q_loss.target_value_network_params}
     if bonus_rates:
         state["bonus_optimizer"] = Optimizer(bonus_rates, eps=1e-8, max_grad_norm=40)
-        update_bonuses = fast.update(bonus_objective, state["bonus_optimizer"])
+        update_bonuses = accelerator.update(bonus_objective, state["bonus_optimizer"])
 
     # Replay, the collector and the run's folder.
     env = env.append_transform(EpisodeStarts())
     buffer, actor = parts.make_buffer(cfg, env, bonuses), parts.make_actor(cfg, network, env)
-    collector = LeanCollector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(
+        env, accelerator.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames
+    )
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     state |= {"replay": buffer, "episodic_memory": scorers, "loaded": loaded}
-    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     def learn(batch: TensorDictBase) -> Tensor:
         if bonus_rates and run.updates % cfg.bonus.update_every == 0:
@@ -94,7 +96,7 @@ def train(cfg: Config) -> dict[str, Any]:
     with run:
         parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
         for rollout in collector:
-            for scorer in scorers:
+            for scorer in bonuses_in(scorers):
                 scorer.follow(rollout)
             run.collected(rollout)
             if bonus_rates and run.just_passed(cfg.bonus.reinit_at):
@@ -109,17 +111,17 @@ def train(cfg: Config) -> dict[str, Any]:
         return run.finish(make_agent(cfg, device, networks))
 
 
-def make_networks(cfg: Config, env: EnvBase, *, standardize: bool) -> Networks:
+def make_networks(cfg: Config, env: EnvBase, *, standardize: bool) -> DQNNetworks:
     network = parts.make_q_network(cfg, env, standardize=standardize)
     bonuses = make_bonuses(cfg.bonus, env, cfg.encoder.layers, cfg.encoder.size)
-    return nn.ModuleDict({"q_network": network, **bonuses})
+    return DQNNetworks({"q_network": network, **bonuses})
 
 
-def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent:
+def make_agent(cfg: Config, device: torch.device, networks: DQNNetworks | None = None) -> Agent:
     """Return the agent that evaluation plays. Without ``networks`` it gets untrained ones."""
     env = make_env(cfg, device, for_eval=True)
     networks = networks or make_networks(cfg, env, standardize=False)
-    return Agent(QActor(networks["q_network"], cfg.eval.epsilon), env, networks, lambda x: x)
+    return Agent(QActor(networks.q_network, cfg.eval.epsilon), env, networks, lambda x: x)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ python recipes/latent_ode.py env.partial=true policy.use_latent=true
 python recipes/latent_ode.py imagine.frames=0 model.solver=adaptive   # only fit, on torchode
 """
 
-from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
 import functools
 import math
@@ -18,33 +18,33 @@ from typing import Any
 import torch
 from tensordict import TensorDict
 from tensordict.nn import TensorDictSequential
-from torch import nn
 from torchrl.envs import EnvBase
 
-from trl_explore.envs import ImaginedEnv
-from trl_explore.envs.timed import TimedEnv
+from trl_explore.envs import ImaginedEnv, TimedEnv
 from trl_explore.modules import GapChooser
-from trl_explore.recipes import timed_parts as parts
-from trl_explore.recipes.configs.timed import LatentODEConfig as Config
-from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import Networks, blame, init_networks, random_policy, set_up
-from trl_explore.recipes.timed_policy import (
+from trl_explore.recipes.cli.launch import launch
+from trl_explore.recipes.configs.latent_ode.schema import LatentODEConfig as Config
+from trl_explore.recipes.parts import ode_model as parts
+from trl_explore.recipes.parts.errors import as_setting_error
+from trl_explore.recipes.parts.ode_policy import (
+    ODENetworks,
     PolicyLearning,
     make_actor,
     make_policy_networks,
     state_value,
 )
-from trl_explore.runs import Agent, Run
-from trl_explore.runs.collecting import LeanCollector
-from trl_explore.transforms import LatentTracker
-from trl_explore.transforms.starts import EpisodeStarts
+from trl_explore.recipes.parts.random_play import random_policy
+from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.warm_start import init_networks
+from trl_explore.runs import Agent, LeanCollector, Run
+from trl_explore.transforms import EpisodeStarts, LatentTracker
 
 NAME = "latent_ode"
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, fast = time.perf_counter(), set_up(cfg)
-    imagine, device = cfg.imagine, fast.device
+    started, accelerator = time.perf_counter(), set_up(cfg)
+    imagine, device = cfg.imagine, accelerator.device
 
     # The real env, the networks, and the imagined env. `model=none` learns in the real one.
     env = parts.make_timed_env(cfg, device)
@@ -54,20 +54,22 @@ def train(cfg: Config) -> dict[str, Any]:
     actions, log = env.action_spec_unbatched, parts.make_log(cfg, env)
     state: dict[str, Any] = {"steps": log, "loaded": loaded}
     if model is not None:
-        state["fitting"] = fitting = parts.make_fitting(cfg, model, fast)
+        state["fitting"] = fitting = parts.make_fitting(cfg, model, accelerator)
     if imagines := model is not None and imagine.frames > 0:
         rules = parts.rules_of(cfg, env, "imagine.frames=0 or model=none")
         sizes = {"num_envs": imagine.num_envs, "max_steps": imagine.horizon}
         dream = ImaginedEnv(model, rules, actions, torch.zeros(1, model.observation_size), **sizes)
     env = env.append_transform(EpisodeStarts())
     if imagines or model is None:
-        policy = PolicyLearning(cfg, dream if imagines else env, networks, fast)
+        policy = PolicyLearning(cfg, dream if imagines else env, networks, accelerator)
         state |= policy.state
 
     # The collector and the run's folder.
-    actor = fast.policy(policy.actor) if model is None else random_policy(env)
+    actor = accelerator.policy(policy.actor) if model is None else random_policy(env)
     collector = LeanCollector(env, actor, cfg.actor.steps_per_turn, cfg.total_frames)
-    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started, has_stages=True)
+    run = Run(
+        NAME, asdict(cfg), accelerator, networks, state, collector, started=started, has_stages=True
+    )
 
     def standardize() -> None:
         parts.standardize(cfg, networks, loaded, log)
@@ -95,7 +97,7 @@ def train(cfg: Config) -> dict[str, Any]:
             training, validation, _ = parts.split(cfg, log)
             if run.updates == 0:
                 standardize()
-            with blame("env"):
+            with as_setting_error("env"):
                 fitting.begin(training, validation)
             every = cfg.fit.validate_every
             for _ in run.stage("model updates", cfg.fit.updates, every, lambda: fitting.is_over):
@@ -122,12 +124,12 @@ def train(cfg: Config) -> dict[str, Any]:
         return run.finish(make_agent(cfg, device, networks), assess)
 
 
-def make_networks(cfg: Config, env: EnvBase) -> Networks:
+def make_networks(cfg: Config, env: EnvBase) -> ODENetworks:
     model = {"model": parts.make_model(cfg, env)} if cfg.has_model else {}
-    return nn.ModuleDict(model | make_policy_networks(cfg, env)).to(env.device)
+    return ODENetworks(model | make_policy_networks(cfg, env)).to(env.device)
 
 
-def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent:
+def make_agent(cfg: Config, device: torch.device, networks: ODENetworks | None = None) -> Agent:
     """Return the agent that evaluation plays, in the real env."""
     env = parts.make_timed_env(cfg, device, for_eval=True)
     networks = networks or make_networks(cfg, env)
@@ -136,7 +138,7 @@ def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent
         getattr(networks, "model", None),
     )
     if cfg.eval.gaps != "env":
-        with blame(f"eval.gaps={cfg.eval.gaps}"):
+        with as_setting_error(f"eval.gaps={cfg.eval.gaps}"):
             if not isinstance(env, TimedEnv) or cfg.policy.use_latent:
                 raise ValueError("It needs hiv, windy or acrobot, and policy.use_latent=false.")
             value = functools.partial(state_value, cfg, networks)

@@ -7,7 +7,7 @@ python recipes/latent_ode_mpc.py mode=random
 python recipes/latent_ode_mpc.py env.id=HalfCheetah preset=paper
 """
 
-from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
 import functools
 import time
@@ -16,32 +16,33 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import nn
+from tensordict.nn import TensorDictModuleBase
 from torchrl.envs import EnvBase
 
-from trl_explore.modules import ShootingPlanner
-from trl_explore.modules.planning import check_bounded
-from trl_explore.recipes import timed_parts as parts
-from trl_explore.recipes.configs.timed import MPCConfig as Config
-from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import Networks, blame, init_networks, random_policy, set_up
-from trl_explore.recipes.timed_policy import (
+from trl_explore.modules import ShootingPlanner, TimedModel, check_bounded
+from trl_explore.recipes.cli.launch import launch
+from trl_explore.recipes.configs.latent_ode_mpc.schema import MPCConfig as Config
+from trl_explore.recipes.parts import ode_model as parts
+from trl_explore.recipes.parts.errors import as_setting_error
+from trl_explore.recipes.parts.ode_policy import (
+    ODENetworks,
     PolicyLearning,
     make_actor,
     make_policy_networks,
     state_value,
 )
-from trl_explore.runs import Agent, Run
-from trl_explore.runs.collecting import LeanCollector
-from trl_explore.transforms import LatentTracker
-from trl_explore.transforms.starts import EpisodeStarts
+from trl_explore.recipes.parts.random_play import random_policy
+from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.warm_start import init_networks
+from trl_explore.runs import Agent, LeanCollector, Run
+from trl_explore.transforms import EpisodeStarts, LatentTracker
 
 NAME = "latent_ode_mpc"
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, fast = time.perf_counter(), set_up(cfg)
-    warmup, device = cfg.replay.warmup_frames, fast.device
+    started, accelerator = time.perf_counter(), set_up(cfg)
+    warmup, device = cfg.replay.warmup_frames, accelerator.device
 
     # The env, the networks, and what trains them.
     env = parts.make_timed_env(cfg, device)
@@ -50,12 +51,12 @@ def train(cfg: Config) -> dict[str, Any]:
     log = parts.make_log(cfg, env)
     state: dict[str, Any] = {"steps": log, "loaded": loaded}
     behaviour = make_behaviour(cfg, env, networks, noise=cfg.policy.noise, plan=True)
-    behaviour = fast.policy(behaviour) if cfg.compiles_behaviour(device.type) else behaviour
+    behaviour = accelerator.policy(behaviour) if cfg.compiles_behaviour(device.type) else behaviour
     env = with_latent(model, env).append_transform(EpisodeStarts())
     if model is not None:
-        state["fitting"] = fitting = parts.make_fitting(cfg, model, fast)
+        state["fitting"] = fitting = parts.make_fitting(cfg, model, accelerator)
     if cfg.has_policy:
-        policy = PolicyLearning(cfg, env, networks, fast)
+        policy = PolicyLearning(cfg, env, networks, accelerator)
         state |= policy.state
 
     # The collector and the run's folder.
@@ -63,11 +64,11 @@ def train(cfg: Config) -> dict[str, Any]:
         return behaviour(step) if log.frames >= warmup or loaded else env.rand_action(step)
 
     collector = LeanCollector(env, act, cfg.actor.steps_per_turn, cfg.total_frames)
-    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     def fit() -> None:
         training, validation, _ = parts.split(cfg, log)
-        with blame("env"):
+        with as_setting_error("env"):
             error = fitting.fit(training, validation)
         run.log(TensorDict(model_validation_mse=error))
         run.updates += fitting.done
@@ -93,19 +94,21 @@ def train(cfg: Config) -> dict[str, Any]:
         return run.finish(make_agent(cfg, device, networks), assess)
 
 
-def make_networks(cfg: Config, env: EnvBase) -> Networks:
-    with blame(cfg.env.as_typed):
+def make_networks(cfg: Config, env: EnvBase) -> ODENetworks:
+    with as_setting_error(cfg.env.as_typed):
         check_bounded(env.action_spec_unbatched)
     model = {"model": parts.make_model(cfg, env)} if cfg.has_model else {}
     policy = make_policy_networks(cfg, env) if cfg.has_policy else {}
-    return nn.ModuleDict(model | policy).to(env.device)
+    return ODENetworks(model | policy).to(env.device)
 
 
-def with_latent(model: Any, env: EnvBase) -> EnvBase:
+def with_latent(model: TimedModel | None, env: EnvBase) -> EnvBase:
     return env if model is None else env.append_transform(LatentTracker(model))
 
 
-def make_behaviour(cfg: Config, env: EnvBase, networks: Any, *, noise: float, plan: bool) -> Any:
+def make_behaviour(
+    cfg: Config, env: EnvBase, networks: ODENetworks, *, noise: float, plan: bool
+) -> TensorDictModuleBase:
     """Return the policy of ``mode``."""
     if cfg.mode == "random":
         return random_policy(env)
@@ -113,13 +116,13 @@ def make_behaviour(cfg: Config, env: EnvBase, networks: Any, *, noise: float, pl
         return make_actor(cfg, networks, 0.0, noise)
     options = {key: getattr(cfg.planner, key) for key in ("horizon", "candidates", "elites")}
     if cfg.mode == "hybrid":
-        options |= {"actor": networks["actor"], "noise": cfg.planner.noise}
+        options |= {"actor": networks.actor, "noise": cfg.planner.noise}
         options["value"] = functools.partial(state_value, cfg, networks)
     rules, actions = parts.rules_of(cfg, env, "mode=model_free"), env.action_spec_unbatched
-    return ShootingPlanner(networks["model"], rules, actions, gamma=cfg.policy.gamma, **options)
+    return ShootingPlanner(networks.model, rules, actions, gamma=cfg.policy.gamma, **options)
 
 
-def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent:
+def make_agent(cfg: Config, device: torch.device, networks: ODENetworks | None = None) -> Agent:
     """Return the agent that evaluation plays, with no exploring noise."""
     env = parts.make_timed_env(cfg, device, for_eval=True)
     networks = make_networks(cfg, env) if networks is None else networks

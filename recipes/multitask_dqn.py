@@ -8,7 +8,7 @@ python recipes/multitask_dqn.py "env.id=[CartPole-v1,MountainCar-v0]" out=runs/t
 python recipes/multitask_dqn.py env.id=Acrobot-v1 shared.load=runs/two shared.frozen_until=1e4
 """
 
-from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
 import time
 from dataclasses import asdict
@@ -18,11 +18,11 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
-from trl_explore.recipes import dqn_parts as parts
-from trl_explore.recipes.bonus_parts import make_mix
-from trl_explore.recipes.configs.multitask import MultiTaskConfig as Config
-from trl_explore.recipes.launch import launch
-from trl_explore.recipes.multitask_parts import (
+from trl_explore.recipes.cli.launch import launch
+from trl_explore.recipes.configs.multitask_dqn.schema import MultiTaskConfig as Config
+from trl_explore.recipes.parts import dqn as parts
+from trl_explore.recipes.parts.bonuses import make_mix
+from trl_explore.recipes.parts.multitask import (
     discounts,
     load_shared,
     make_agent,
@@ -30,25 +30,23 @@ from trl_explore.recipes.multitask_parts import (
     make_tasks,
     score_tasks,
 )
-from trl_explore.recipes.parts import init_networks, set_up
-from trl_explore.runs import Pace, Run
-from trl_explore.runs.collecting import LeanCollector
-from trl_explore.runs.optimizer import Polyak
-from trl_explore.runs.states import StateGroup
-from trl_explore.transforms.starts import EpisodeStarts
+from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.warm_start import init_networks
+from trl_explore.runs import LeanCollector, Pace, Polyak, Run, StateGroup
+from trl_explore.transforms import EpisodeStarts
 
 NAME = "multitask_dqn"
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, fast = time.perf_counter(), set_up(cfg)
-    learner, device, count = cfg.learner, fast.device, cfg.num_tasks
+    started, accelerator = time.perf_counter(), set_up(cfg)
+    learner, device, count = cfg.learner, accelerator.device, cfg.num_tasks
     tasks = [cfg.task(place) for place in range(count)]
 
     # The envs and the networks. In the envs and in a batch, the rows are the tasks in turn.
     env = make_tasks(cfg, device)
     networks = make_networks(cfg, env)
-    loaded, network = init_networks(cfg, networks), networks["q_network"]
+    loaded, network = init_networks(cfg, networks), networks.q_network
     load_shared(cfg, networks)
 
     # The loss.
@@ -62,18 +60,20 @@ def train(cfg: Config) -> dict[str, Any]:
     private = nn.ModuleList([network.inputs, network.heads])
     blocks = [private, network.shared] if cfg.network.share else [private]
     optimizer = parts.make_optimizer(cfg, dict.fromkeys(blocks, learner.lr))
-    update, target = fast.update(objective, optimizer), Polyak(q_loss, learner.tau)
+    update, target = accelerator.update(objective, optimizer), Polyak(q_loss, learner.tau)
 
     # Each task's replay, the collector and the run's folder.
     env = env.append_transform(EpisodeStarts())
     buffers = [parts.make_buffer(cfg, env, stratified=cfg.replay.alpha > 0) for _ in tasks]
     actor = parts.make_actor(cfg, network, env)
-    collector = LeanCollector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
+    collector = LeanCollector(
+        env, accelerator.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames
+    )
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     best_score = torch.tensor(-torch.inf, dtype=torch.float64)
     state = {"optimizer": optimizer, "target_network": q_loss.target_value_network_params}
     state |= {"replay": StateGroup(buffers), "best_score": best_score, "loaded": loaded}
-    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     def explore() -> None:
         for place, task in enumerate(tasks):
@@ -99,7 +99,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     def keep_shared_block() -> None:
         if cfg.network.share:
-            networks["best_shared"].load_state_dict(network.shared.state_dict())
+            networks.best_shared.load_state_dict(network.shared.state_dict())
 
     # The loop.
     with run:

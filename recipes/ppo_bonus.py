@@ -7,7 +7,7 @@ python recipes/ppo_bonus.py env=social bonus=influence
 python recipes/ppo_bonus.py env=gym env.id=MountainCarContinuous-v0 bonus=rnd
 """
 
-from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
 import math
 import time
@@ -19,17 +19,16 @@ from torch import nn
 
 from trl_explore.modules import PolicyActor
 from trl_explore.objectives import MultiHeadPPOLoss, StreamGAE
-from trl_explore.recipes.actor_parts import make_actors, with_envs_here
-from trl_explore.recipes.bonus_parts import (
+from trl_explore.recipes.cli.launch import launch
+from trl_explore.recipes.configs.ppo_bonus.schema import PPOConfig as Config
+from trl_explore.recipes.parts.actors import make_actors, with_envs_here
+from trl_explore.recipes.parts.bonuses import (
     bonus_losses_and_rates,
     bonuses_in,
     reinitialize,
 )
-from trl_explore.recipes.configs.ppo import PPOConfig as Config
-from trl_explore.recipes.env_parts import make_env
-from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, set_up
-from trl_explore.recipes.ppo_parts import (
+from trl_explore.recipes.parts.envs import make_env
+from trl_explore.recipes.parts.ppo import (
     make_acting,
     make_agent,
     make_networks,
@@ -37,22 +36,22 @@ from trl_explore.recipes.ppo_parts import (
     minibatches,
     with_memory,
 )
-from trl_explore.runs import Optimizer, Run
-from trl_explore.runs.actors.worker import Acting
-from trl_explore.runs.pacing import ramp
+from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.warm_start import init_networks
+from trl_explore.runs import Acting, Optimizer, Run, ramp
 
 NAME = "ppo_bonus"
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, fast = time.perf_counter(), set_up(cfg)
-    learner, device = cfg.learner, fast.device
+    started, accelerator = time.perf_counter(), set_up(cfg)
+    learner, device = cfg.learner, accelerator.device
 
     # The env and the networks.
     env = make_env(with_envs_here(cfg), device, joint_actions=False)
     networks = make_networks(cfg, env, standardize=cfg.network.standardize)
     init_networks(cfg, networks)
-    network, bonuses = networks["actor_critic"], bonuses_in(networks)
+    network, bonuses = networks.actor_critic, bonuses_in(networks)
     # Clones share the weights, and keep the envs' episodic memory out of `weights.pt`.
     scorers = [bonus.clone() for bonus in bonuses]
 
@@ -77,13 +76,13 @@ def train(cfg: Config) -> dict[str, Any]:
         return losses
 
     optimizer = Optimizer(rates, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm)
-    update = fast.update(objective, optimizer)
+    update = accelerator.update(objective, optimizer)
 
     # The collector and the run's folder.
     acting = Acting(with_memory(cfg, env), PolicyActor(network), network)
-    collector = make_actors(cfg, fast, acting, make_acting, cfg.actor.steps_per_turn)
+    collector = make_actors(cfg, accelerator, acting, make_acting, cfg.actor.steps_per_turn)
     state = {"optimizer": optimizer, "episodic_memory": nn.ModuleList(scorers)}
-    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     # The loop.
     with run:

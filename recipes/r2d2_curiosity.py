@@ -7,7 +7,7 @@ python recipes/r2d2_curiosity.py env=gym env.id=CartPole-v1
 python recipes/r2d2_curiosity.py collector=ray collector.actors=4
 """
 
-from trl_explore.recipes import before_torch  # noqa: F401  # isort: skip
+from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
 import math
 import time
@@ -20,20 +20,18 @@ from torch import Tensor, nn
 
 from trl_explore.modules import RecurrentQActor
 from trl_explore.objectives import IntrinsicLoss, R2D2Loss
-from trl_explore.recipes.actor_parts import make_actors, with_envs_here
-from trl_explore.recipes.bonus_parts import (
+from trl_explore.recipes.cli.launch import launch
+from trl_explore.recipes.configs.r2d2_curiosity.schema import R2D2Config as Config
+from trl_explore.recipes.parts.actors import make_actors, with_envs_here
+from trl_explore.recipes.parts.bonuses import (
     bonuses_in,
     make_mix,
     reinitialize,
     trained_parts,
 )
-from trl_explore.recipes.configs.r2d2 import R2D2Config as Config
-from trl_explore.recipes.encoder_parts import draw_batch
-from trl_explore.recipes.env_parts import make_env
-from trl_explore.recipes.launch import launch
-from trl_explore.recipes.parts import init_networks, set_up
-from trl_explore.recipes.r2d2_encoder import add_encoder_loss, load_encoder, reinitialize_heads
-from trl_explore.recipes.r2d2_parts import (
+from trl_explore.recipes.parts.encoders import sample_encoder_batch
+from trl_explore.recipes.parts.envs import make_env
+from trl_explore.recipes.parts.r2d2 import (
     make_acting,
     make_agent,
     make_buffer,
@@ -41,24 +39,28 @@ from trl_explore.recipes.r2d2_parts import (
     make_networks,
     with_agent_inputs,
 )
-from trl_explore.runs import Optimizer, Pace, Run, say
-from trl_explore.runs.actors.worker import Acting
-from trl_explore.runs.optimizer import Polyak
-from trl_explore.runs.pacing import ramp
+from trl_explore.recipes.parts.r2d2_encoder import (
+    add_encoder_loss,
+    load_encoder,
+    reinitialize_heads,
+)
+from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.warm_start import init_networks
+from trl_explore.runs import Acting, Optimizer, Pace, Polyak, Run, ramp, say
 
 NAME = "r2d2_curiosity"
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, fast = time.perf_counter(), set_up(cfg)
-    learner, replay, device = cfg.learner, cfg.replay, fast.device
+    started, accelerator = time.perf_counter(), set_up(cfg)
+    learner, replay, device = cfg.learner, cfg.replay, accelerator.device
 
     # The env and the networks.
     env = make_env(with_envs_here(cfg), device)
     networks = make_networks(cfg, env, standardize=cfg.network.standardize)
-    network, bonuses = networks["q_network"], bonuses_in(networks)
+    network, bonuses = networks.q_network, bonuses_in(networks)
     encoder_loss = add_encoder_loss(cfg, env, networks)
-    env = with_agent_inputs(cfg, env, bonuses, fast)
+    env = with_agent_inputs(cfg, env, bonuses, accelerator)
     actor = RecurrentQActor(network, make_epsilon(cfg))
     if "q_network" not in init_networks(cfg, networks):
         actor.epsilon.fill_(1)  # An untrained agent plays at random in the warm-up.
@@ -94,14 +96,16 @@ def train(cfg: Config) -> dict[str, Any]:
         return losses.set("priority", batch["td_error"][:, 0])
 
     optimizer = Optimizer(rates, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm)
-    update = fast.update(objective, optimizer, after=Polyak(q_loss, learner.tau).step)
+    update = accelerator.update(objective, optimizer, after=Polyak(q_loss, learner.tau).step)
     if encoder_loss is not None:
-        update_encoder = fast.update(encoder_loss, optimizer, after=encoder_loss.after_update)
+        update_encoder = accelerator.update(
+            encoder_loss, optimizer, after=encoder_loss.after_update
+        )
 
     # Replay, the collector and the run's folder.
     buffer = make_buffer(cfg, env, bonuses)
     acting = Acting(env, actor, nn.ModuleList([actor, *bonuses]))
-    collector = make_actors(cfg, fast, acting, make_acting, cfg.actor.steps_per_turn)
+    collector = make_actors(cfg, accelerator, acting, make_acting, cfg.actor.steps_per_turn)
     pace = Pace(replay.warmup_frames, learner.frames_per_update)
     state = {
         "optimizer": optimizer,
@@ -109,11 +113,13 @@ def train(cfg: Config) -> dict[str, Any]:
         "epsilon": actor.epsilon,
         "replay": buffer,
     }
-    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     def train_encoder(updates: int) -> None:
-        for _ in range(0 if encoder_loss is None else updates):
-            run.log(update_encoder(draw_batch(cfg.encoder, buffer)))
+        if encoder_loss is not None:
+            encoder_loss.train()  # TorchRL put the encoder in eval mode, with the bonus on the env.
+            for _ in range(updates):
+                run.log(update_encoder(sample_encoder_batch(cfg.encoder, buffer)))
 
     def pretrain_bonuses(updates: int) -> None:
         # Uncompiled: these few batches have a shape of their own.

@@ -7,8 +7,8 @@ import pytest
 from benchmarks import gpu_check
 from benchmarks.gpu_check import Check
 from tests.recipes.driving import ROOT
-from trl_explore.recipes.catalog import RECIPES
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.catalog import RECIPES
+from trl_explore.recipes.cli.launch import load_config
 
 
 def test_it_goes_on_past_failures_and_hangs_and_writes_one_file(tmp_path):

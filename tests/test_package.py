@@ -1,4 +1,5 @@
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -9,9 +10,11 @@ import pytest
 from benchmarks import tables
 from benchmarks.learning_tables import frames_to
 from tests.recipes.driving import run
+from trl_explore.recipes.cli.catalog import RECIPES
+from trl_explore.transforms.bonuses import BONUSES
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["functional", "modules", "transforms", "objectives", "data", "envs", "runs"]
+LAYERS = ["functional", "modules", "transforms", "objectives", "data", "envs", "runs", "testing"]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 
 
@@ -80,8 +83,14 @@ def test_a_level_counts_as_reached_only_once_it_is_kept():
     assert [frames_to(level, curve) for level in (0.1, 0.8, 1.0)] == [10, 30, None]
 
 
-def test_the_accelerators_released_path_still_imports():
-    from trl_explore.runs import Accelerator, compiling
-    from trl_explore.runs.compiling import Step, missing_build_tool  # noqa: F401
+def test_the_recipes_folder_shows_the_recipes_and_they_import_only_public_names():
+    assert {x.stem for x in ROOT.glob("recipes/*.py")} == {"__init__", *RECIPES}
+    for recipe in RECIPES:
+        for name in imports_of(ROOT / "recipes" / f"{recipe}.py"):
+            module, _, thing = name.rpartition(".")
+            if module.startswith("trl_explore") and ".recipes" not in module:
+                assert thing in importlib.import_module(module).__all__ and module.count(".") == 1
 
-    assert compiling.Accelerator is Accelerator
+
+def test_each_bonus_is_in_the_file_of_its_name():
+    assert [kind.__module__.rpartition(".")[2] for kind in BONUSES.values()] == list(BONUSES)

@@ -8,9 +8,9 @@ import inspect
 from pathlib import Path
 
 from tests.test_package import LAYERS
-from trl_explore.recipes.catalog import RECIPES, recipe_module
-from trl_explore.recipes.configs.settings import walk
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
+from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.configs.shared.settings import walk
 
 RECORD = Path(__file__).with_name("public_surface.txt")
 

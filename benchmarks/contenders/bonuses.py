@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from benchmarks.contenders.meter import Meter
-from trl_explore.recipes.bonus_parts import bonus_losses_and_rates, make_bonuses
-from trl_explore.recipes.env_parts import make_env
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.parts.bonuses import bonus_losses_and_rates, make_bonuses
+from trl_explore.recipes.parts.envs import make_env
 from trl_explore.runs import Accelerator, Optimizer
 from trl_explore.runs.resources import keep_freed_memory, one_thread
 from trl_explore.transforms.starts import EpisodeStarts
@@ -34,12 +34,12 @@ def prepare(name: str, device: torch.device) -> tuple[dict[str, Callable], float
     modes |= {"graphed": {}} if device.type == "cuda" else {"torch.compile": {"compiler": "torch"}}
     compile_seconds = 0.0
     for mode, options in modes.items() if rates else ():
-        fast = Accelerator(device, **options)
-        update = fast.update(losses[0], Optimizer(rates, eps=1e-8, max_grad_norm=40))
+        accelerator = Accelerator(device, **options)
+        update = accelerator.update(losses[0], Optimizer(rates, eps=1e-8, max_grad_norm=40))
         calls[mode] = functools.partial(update, batch)
-        for _ in range(4 if fast.cuda_graphs else 1):
+        for _ in range(4 if accelerator.cuda_graphs else 1):
             calls[mode]()
-        compile_seconds = fast.compile_seconds if mode == "compiled" else compile_seconds
+        compile_seconds = accelerator.compile_seconds if mode == "compiled" else compile_seconds
     return calls, compile_seconds
 
 

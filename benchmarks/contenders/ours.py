@@ -10,8 +10,8 @@ from torchrl.collectors import Collector
 from benchmarks.contenders.meter import Meter
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.data.window_sampler import CuriousWindowSampler
-from trl_explore.recipes.catalog import recipe_module
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.catalog import recipe_module
+from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs import Accelerator, Run
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import IntrinsicReward
@@ -42,8 +42,10 @@ def count_turns(meter: Meter) -> None:
 
     def end_turn(run: Run) -> None:
         if run.updates:
-            fast = run.accelerator
-            meter.turn_done(compile_seconds=fast.compile_seconds, recompiles=fast.recompiles)
+            accelerator = run.accelerator
+            meter.turn_done(
+                compile_seconds=accelerator.compile_seconds, recompiles=accelerator.recompiles
+            )
 
     def tick(run: Run) -> None:
         stock_tick(run)

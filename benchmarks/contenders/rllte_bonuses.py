@@ -33,14 +33,14 @@ _BONUSES: dict[str, dict[str, Any]] = {
 }
 
 
-def _ours(name: str, env: EnvBase, rollout: TensorDictBase, fast: Accelerator) -> Callable:
+def _ours(name: str, env: EnvBase, rollout: TensorDictBase, accelerator: Accelerator) -> Callable:
     shape = env.full_observation_spec_unbatched["observation"].shape
     encoder: nn.Module = VectorEncoder(FlatEncoder(shape), shape.numel(), _HIDDEN, _EMBEDDING)
     if isinstance(env, Atari):
         encoder = nn.Sequential(ConvEncoder(shape, _EMBEDDING), nn.ReLU())
     kind = getattr(transforms, f"{name}Reward")
     bonus = kind.from_env(env, encoder=encoder, hidden_size=_HIDDEN, **_BONUSES[name])
-    update = fast.update(IntrinsicLoss(bonus), Optimizer({bonus: _RATE}, eps=1e-8))
+    update = accelerator.update(IntrinsicLoss(bonus), Optimizer({bonus: _RATE}, eps=1e-8))
     keys = ["observation", "action", ("next", "observation"), ("next", "done")]
 
     def turn() -> None:
@@ -94,8 +94,8 @@ def _race(env: EnvBase, steps: int, bursts: int) -> dict[str, Any]:
         torch.compiler.reset()
         calls = {"rllte": _theirs(name, env, rollout)}
         for mode in ("eager", "compiled"):
-            fast = Accelerator(env.device, compile=mode == "compiled")
-            calls[mode] = _ours(name, env, rollout, fast)
+            accelerator = Accelerator(env.device, compile=mode == "compiled")
+            calls[mode] = _ours(name, env, rollout, accelerator)
         start = time.perf_counter()
         calls["compiled"]()
         seconds = time.perf_counter() - start

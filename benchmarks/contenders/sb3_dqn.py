@@ -11,7 +11,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from benchmarks.contenders.meter import Meter
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs.resources import keep_freed_memory
 
 

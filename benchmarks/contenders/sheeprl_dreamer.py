@@ -13,7 +13,7 @@ from sheeprl.algos.dreamer_v3 import dreamer_v3
 from sheeprl.cli import run
 
 from benchmarks.contenders.meter import Meter
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs.resources import keep_freed_memory
 
 

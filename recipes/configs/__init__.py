@@ -1,1 +1,1 @@
-"""The recipes' Hydra configs: typed keys in Python, and their tuned values in YAML."""
+"""The recipes' configs. Each has a folder with its typed keys, and its tuned values in YAML."""

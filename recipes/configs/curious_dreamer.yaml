@@ -1,12 +1,11 @@
-# The keys and their meanings are in common.py, replay.py and dreamer.py. Later entries win.
+# The default choices. The keys are in curious_dreamer/schema.py. Later entries win.
 defaults:
   - curious_dreamer_schema
-  - quiet_hydra
-  - preset: default
-  - env: "${by:${preset},{paper:crafter},gym}"
-  - model: "${by:${preset},{paper:xl},cpu}"
+  - shared/quiet_hydra@_global_
+  - env: gym
+  - model: cpu
   - replay: curious
-  - curious_dreamer/env@_global_: "${oc.select:env,${by:${preset},{paper:crafter},gym}}"
-  - curious_dreamer/preset@_global_: ${preset}
+  - preset: default
+  - curious_dreamer_tuned@_global_: ${env}_${preset}  # From the files in env/ and preset/.
   - saved@_global_: null  # A resumed run's config.
   - _self_

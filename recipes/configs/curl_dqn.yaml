@@ -1,10 +1,9 @@
-# The keys and their meanings are in common.py, dqn.py and curl.py. Later entries win.
+# The default choices. The keys are in curl_dqn/schema.py. Later entries win.
 defaults:
   - curl_dqn_schema
-  - quiet_hydra
+  - shared/quiet_hydra@_global_
+  - env: catch
   - preset: default
-  - env: "${by:${preset},{paper:atari},catch}"
-  - curl_dqn/env@_global_: "${oc.select:env,${by:${preset},{paper:atari},catch}}"
-  - curl_dqn/preset@_global_: ${preset}
+  - curl_dqn_tuned@_global_: ${env}_${preset}  # From the files in env/ and preset/.
   - saved@_global_: null  # A resumed run's config.
   - _self_

@@ -1,11 +1,10 @@
-# The keys and their meanings are in common.py, bonus.py and dqn.py. Later entries win.
+# The default choices. The keys are in dqn/schema.py. Later entries win.
 defaults:
   - dqn_schema
-  - quiet_hydra
-  - preset: default
-  - env: "${by:${preset},{paper:atari},gym}"
+  - shared/quiet_hydra@_global_
+  - env: gym
   - bonus: none
-  - dqn/env@_global_: "${oc.select:env,${by:${preset},{paper:atari},gym}}"
-  - dqn/preset@_global_: ${preset}
+  - preset: default
+  - dqn_tuned@_global_: ${env}_${preset}  # From the files in env/ and preset/.
   - saved@_global_: null  # A resumed run's config.
   - _self_

@@ -1,11 +1,10 @@
-# The keys and their meanings are in common.py and timed.py. Later entries win.
+# The default choices. The keys are in latent_ode/schema.py. Later entries win.
 defaults:
   - latent_ode_schema
-  - quiet_hydra
-  - preset: default
+  - shared/quiet_hydra@_global_
   - env: hiv
   - model: latent_ode
-  - latent_ode/env@_global_: ${env}
-  - latent_ode/preset@_global_: ${preset}
+  - preset: default
+  - latent_ode_tuned@_global_: ${env}_${preset}  # From the files in env/ and preset/.
   - saved@_global_: null  # A resumed run's config.
   - _self_

@@ -1,11 +1,10 @@
-# The keys and their meanings are in common.py and timed.py. Later entries win.
+# The default choices. The keys are in latent_ode_mpc/schema.py. Later entries win.
 defaults:
   - latent_ode_mpc_schema
-  - quiet_hydra
-  - preset: default
+  - shared/quiet_hydra@_global_
   - env: mujoco
   - model: latent_ode
-  - latent_ode_mpc/env@_global_: ${env}
-  - latent_ode_mpc/preset@_global_: ${preset}
+  - preset: default
+  - latent_ode_mpc_tuned@_global_: ${env}_${preset}  # From the files in env/ and preset/.
   - saved@_global_: null  # A resumed run's config.
   - _self_

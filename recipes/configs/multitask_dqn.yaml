@@ -1,10 +1,9 @@
-# The keys and their meanings are in common.py, dqn.py and multitask.py. Later entries win.
+# The default choices. The keys are in multitask_dqn/schema.py. Later entries win.
 defaults:
   - multitask_dqn_schema
-  - quiet_hydra
-  - preset: default
+  - shared/quiet_hydra@_global_
   - env: gym
-  - multitask_dqn/env@_global_: ${env}
-  - multitask_dqn/preset@_global_: ${preset}
+  - preset: default
+  - multitask_dqn_tuned@_global_: ${env}_${preset}  # From the files in env/ and preset/.
   - saved@_global_: null  # A resumed run's config.
   - _self_

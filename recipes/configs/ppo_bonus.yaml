@@ -1,12 +1,11 @@
-# The keys and their meanings are in common.py, bonus.py and ppo.py. Later entries win.
+# The default choices. The keys are in ppo_bonus/schema.py. Later entries win.
 defaults:
   - ppo_bonus_schema
-  - quiet_hydra
-  - preset: default
+  - shared/quiet_hydra@_global_
   - env: minigrid
   - bonus: count
   - collector: local
-  - ppo_bonus/env@_global_: ${env}
-  - ppo_bonus/preset@_global_: ${preset}
+  - preset: default
+  - ppo_bonus_tuned@_global_: ${env}_${preset}  # From the files in env/ and preset/.
   - saved@_global_: null  # A resumed run's config.
   - _self_

@@ -1,13 +1,13 @@
-# The keys and their meanings are in common.py, bonus.py, encoder.py and r2d2.py. Later entries win.
+# The default choices. The keys are in r2d2_curiosity/schema.py. Later entries win.
 defaults:
   - r2d2_curiosity_schema
-  - quiet_hydra
-  - preset: default
+  - shared/quiet_hydra@_global_
   - env: labyrinth
   - bonus: lwm
   - encoder: auto
   - replay: prioritized
   - collector: local
-  - r2d2_curiosity@_global_: ${env}_${preset}
+  - preset: default
+  - r2d2_curiosity_tuned@_global_: ${env}_${preset}  # From the files in env/ and preset/.
   - saved@_global_: null  # A resumed run's config.
   - _self_

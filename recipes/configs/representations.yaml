@@ -1,11 +1,10 @@
-# The keys and their meanings are in common.py, encoder.py and representations.py. Later entries win.
+# The default choices. The keys are in representations/schema.py. Later entries win.
 defaults:
   - representations_schema
-  - quiet_hydra
-  - preset: default
+  - shared/quiet_hydra@_global_
   - env: atari
   - encoder: stdim
-  - representations/env@_global_: ${env}
-  - representations/preset@_global_: ${preset}
+  - preset: default
+  - representations_tuned@_global_: ${env}_${preset}  # From the files in env/ and preset/.
   - saved@_global_: null  # A resumed run's config.
   - _self_

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from trl_explore.modules.looping import scan
+from trl_explore.modules.scan import scan
 from trl_explore.runs.compile._traced.loops import collecting_loops
 from trl_explore.runs.compile._traced.tracing import compile_flat, record
 from trl_explore.runs.compile.inductor import inductor_options

@@ -3,7 +3,7 @@ import torch
 from torchrl.envs import check_env_specs
 
 from trl_explore.envs import ChangingRoom, Crafter, CrafterScore, DMControl, GymVectorEnv
-from trl_explore.envs.pictures_apart import PicturesApart
+from trl_explore.envs.adapters.split_images import SplitImages
 
 
 def test_the_ball_appears_with_the_first_episode_after_the_change_and_rolls_along_the_walls():
@@ -38,7 +38,7 @@ def test_a_repeated_action_sums_its_rewards_and_the_time_limit_truncates():
 
 def test_a_dictionarys_picture_keeps_its_shape_and_dtype_beside_the_rest():
     env = GymVectorEnv.from_id("tests.toy_envs:Both-v0", 2)
-    apart = PicturesApart.of(env)
+    apart = SplitImages.of(env)
     check_env_specs(env := env.append_transform(apart))
     steps = env.rollout(3)["next"]
     assert (

@@ -3,7 +3,7 @@ import torch
 from torchrl.envs import Compose, StepCounter, TransformedEnv, check_env_specs
 
 from trl_explore.envs import Labyrinth
-from trl_explore.envs.labyrinth import carve_mazes
+from trl_explore.envs.tasks.labyrinth import carve_mazes
 from trl_explore.modules import FlatEncoder, RecurrentQActor, RecurrentQNetwork
 from trl_explore.runs import evaluate
 from trl_explore.transforms import AgentMemory, LatentWorldModelReward, MixRewards

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 from torchrl.envs import ModelBasedEnvBase, check_env_specs
 
 from trl_explore.envs import HIVTreatment, ImaginedEnv, TimedAcrobot, TimedGymEnv, WindyGrid
-from trl_explore.envs.mujoco import VariableGaps
+from trl_explore.envs.adapters.mujoco import VariableGaps
 from trl_explore.modules import GapRNN
 from trl_explore.runs import evaluate
 
@@ -119,7 +119,7 @@ class Replay(GapRNN):
 
 @pytest.mark.parametrize("name", ["windy", "Hopper", "Swimmer", "HalfCheetah"])
 def test_imagined_steps_have_the_real_reward_and_termination(name):
-    make = f"trl_explore.envs.mujoco:Timed{name}-v0"
+    make = f"trl_explore.envs.adapters.mujoco:Timed{name}-v0"
     env = WindyGrid(4) if name == "windy" else TimedGymEnv.from_id(make, 4)
     real, model = env.rollout(200), Replay.from_env(env)
     model.real = list(real["next"].unbind(1))

@@ -5,10 +5,11 @@ import shutil
 import pytest
 import torch
 
-from trl_explore.modules import Flow, ResetGRU, TanhField, native
+from trl_explore.modules import Flow, ResetGRU, TanhField
+from trl_explore.modules._kernels import cpp
 
 pytestmark = pytest.mark.skipif(shutil.which("g++") is None, reason="needs g++")
-load = native.library.__wrapped__  # As a new process would.
+load = cpp.library.__wrapped__  # As a new process would.
 
 
 class Toolchain:
@@ -19,7 +20,7 @@ class Toolchain:
         self.source.write_text('extern "C" int answer() { return 42; }\n')
         (folder / "vectors.h").touch()
         self.install()
-        monkeypatch.setattr(native, "__file__", str(folder / "native.py"))
+        monkeypatch.setattr(cpp, "__file__", str(folder / "cpp.py"))
         monkeypatch.setenv("CXX", str(folder / "cxx"))
         monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
         monkeypatch.delenv("TRL_EXPLORE_KERNELS", raising=False)

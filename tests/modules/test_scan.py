@@ -5,7 +5,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from trl_explore.modules import ResetGRU, native, scan_kernel
+from trl_explore.modules import ResetGRU
+from trl_explore.modules._kernels import cpp, gru_cpp
 from trl_explore.runs.compile.inductor import missing_build_tool
 
 
@@ -47,7 +48,7 @@ def test_the_scan_equals_torchs_cell_with_resets_at_different_places(rows, steps
 def test_the_cpp_kernel_equals_torchs_cell(rows, steps, size, threads):
     torch.set_num_threads(threads)
     gru, inputs, state, starts = problem(rows, steps, torch.float32, size)
-    assert scan_kernel.serves(state)
+    assert gru_cpp.serves(state)
     expected = stepwise(gru, inputs, state, starts)
     actual = gru.scan(inputs, state, starts)
     assert_same_values_and_gradients(actual, expected, [inputs, state, *gru.parameters()])
@@ -65,10 +66,10 @@ def test_huge_inputs_saturate_and_nan_is_not_hidden():
 
 def test_without_a_compiler_the_plain_loops_take_over(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr(native, "library", native.library.__wrapped__)
+    monkeypatch.setattr(cpp, "library", cpp.library.__wrapped__)
     gru, inputs, state, starts = problem(dtype=torch.float32, size=16)
     with pytest.warns(RuntimeWarning, match="no-such-compiler was not found"):
-        assert not scan_kernel.serves(state)
+        assert not gru_cpp.serves(state)
         assert_close(gru.scan(inputs, state, starts), stepwise(gru, inputs, state, starts))
 
 

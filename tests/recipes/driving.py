@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from trl_explore.recipes import parts
-from trl_explore.recipes.catalog import recipe_module
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.catalog import recipe_module
+from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.parts import setup as parts
 from trl_explore.runs import Accelerator, Run
 
 R2D2 = "r2d2_curiosity"
@@ -91,7 +91,7 @@ def killed_at(frames):
         yield
 
 
-def compiled_run(folder, *overrides, backend="eager", **options):
+def compiled_run(folder, *overrides, backend="eager", may_fail=False, **options):
     """Return a compiled run's summary, and the number of graphs that it took.
 
     By default the graphs run as recorded. The parts' own tests put them through `aot_eager`.
@@ -105,7 +105,7 @@ def compiled_run(folder, *overrides, backend="eager", **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parts, "Accelerator", accelerator)
         summary = run(folder, "compile=true", *overrides, **options)
-    assert made[0].recompiles == 0 and made[0].compiler.attempts == made[0].graphs  # None failed.
+    assert made[0].recompiles == 0 and (may_fail or made[0].compiler.attempts == made[0].graphs)
     return summary, made[0].graphs
 
 

@@ -14,9 +14,9 @@ import pytest
 import torch
 
 from tests.recipes.driving import R2D2, after_each_turn, resume, rows, run, same_weights, wait_for
-from trl_explore.recipes import r2d2_parts
-from trl_explore.recipes.bonus_parts import bonuses_in
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.parts import r2d2 as r2d2_parts
+from trl_explore.recipes.parts.bonuses import bonuses_in
 from trl_explore.runs import Accelerator, Run, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
 

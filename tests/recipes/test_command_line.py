@@ -8,7 +8,7 @@ import yaml
 
 from tests.recipes.driving import R2D2, command, same_weights
 from trl_explore.recipes import r2d2_curiosity
-from trl_explore.recipes.catalog import RECIPES
+from trl_explore.recipes.cli.catalog import RECIPES
 
 MINE = "# Größe\ntotal_frames: 1e6\nenv:\n  name: atari\n  id: Pong\n  max_steps: 1_000\n"
 

@@ -7,7 +7,7 @@ from tests.recipes import driving
 from tests.recipes.driving import after_each_turn, killed_at, rows, weights
 from trl_explore.data.curious_sampler import MODES
 from trl_explore.modules import DreamerActor
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs import Pace, SettingError
 
 dream = functools.partial(driving.run, recipe="curious_dreamer")

@@ -7,9 +7,10 @@ from tests.recipes import driving
 from tests.recipes.driving import after_each_turn, killed_at, rows, same_weights, weights
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import QNetwork
-from trl_explore.recipes import dqn_parts, load_agent
-from trl_explore.recipes.catalog import recipe_module
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes import load_agent
+from trl_explore.recipes.cli.catalog import recipe_module
+from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.parts import dqn as dqn_parts
 from trl_explore.runs import SettingError
 from trl_explore.runs.optimizer import OPTIMIZERS
 

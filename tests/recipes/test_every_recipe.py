@@ -7,9 +7,9 @@ import torch
 
 from tests.recipes.driving import firsts_first, killed_at, resume, rows, run, same_weights, weights
 from trl_explore.recipes import load_agent
-from trl_explore.recipes.catalog import RECIPES, recipe_module
-from trl_explore.recipes.configs.settings import walk
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
+from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.configs.shared.settings import walk
 
 OFTEN = ("checkpoint_every=48", "report_every=80")
 PIXELS = "env=gym env.id=tests.toy_envs:Pixels-v0"

@@ -14,9 +14,9 @@ from tests.recipes.driving import (
     weights,
 )
 from trl_explore.recipes import load_agent, ppo_bonus
-from trl_explore.recipes.configs.bonus import BONUSES
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs import Optimizer, SettingError
+from trl_explore.transforms.bonuses import BONUSES
 
 run = functools.partial(driving.run, recipe="ppo_bonus")
 QUIETLY = ("report_every=1e6", "checkpoint_every=1e6")

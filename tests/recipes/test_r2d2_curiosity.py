@@ -11,7 +11,7 @@ from PIL import Image
 
 from tests.recipes.driving import compiled_run, run, weights
 from trl_explore.objectives import R2D2Loss
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.r2d2_curiosity import NAME
 from trl_explore.runs import SettingError
 

@@ -9,10 +9,10 @@ from torchrl.collectors import Collector
 
 from tests.recipes.driving import compiled_run, firsts_first, run, weights
 from tests.recipes.host_tensors import HostTensors
-from trl_explore.recipes.catalog import RECIPES
-from trl_explore.recipes.configs.bonus import BONUSES
+from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.runs import Accelerator, optimizer
 from trl_explore.runs.compile._traced import tracing
+from trl_explore.transforms.bonuses import BONUSES
 
 DRIFT = "env=gym env.id=tests.toy_envs:Drift-v0"
 # Each recipe, with the schedules and further updates that it has.

@@ -3,9 +3,9 @@ import os
 import pytest
 import torch
 
-from trl_explore.recipes import parts
-from trl_explore.recipes.catalog import RECIPES
-from trl_explore.recipes.launch import load_config
+from trl_explore.recipes.cli.catalog import RECIPES
+from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.parts import setup as parts
 from trl_explore.runs import SettingError
 from trl_explore.runs.devices import choose_device
 

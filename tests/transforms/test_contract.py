@@ -28,6 +28,8 @@ from trl_explore import transforms
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.envs import GymVectorEnv
 from trl_explore.objectives import IntrinsicLoss
+from trl_explore.testing import check_bonus
+from trl_explore.testing.trial import stored_keys as own_keys
 from trl_explore.transforms import (
     BonusStep,
     CPCReward,
@@ -50,6 +52,8 @@ from trl_explore.transforms import (
 
 class Drift(IntrinsicReward):
     """A bonus as a user would write it: on the base class's scan, with a nonzero start state."""
+
+    loss_keys = ("loss_drift",)
 
     @classmethod
     def from_env(cls, env, **options):
@@ -152,15 +156,24 @@ def scored_afresh(bonus, episodes):
     return rescored(twin, episodes.exclude(*own_keys(bonus)))
 
 
-def own_keys(bonus):
-    stored = [("next", bonus.factor_key)] if isinstance(bonus, EpisodicReward) else []
-    return [*bonus.state_keys, *stored]
+@pytest.mark.filterwarnings("error:.*(cannot be compiled|only zeros|reinit_at)")
+def test_it_passes_check_bonus(kind):
+    def make_env():
+        return noise_env().append_transform(Peer())
+
+    check_bonus(kind, make_env, **OPTIONS.get(kind, {}))
+
+
+def test_it_has_at_most_two_of_our_base_classes(kind):
+    ours = {x for x in kind.__mro__[1:] if x.__module__.startswith("trl_explore")}
+    assert ours <= {IntrinsicReward, EpisodicReward}
 
 
 def test_every_exported_bonus_is_listed(kind):
     exported = [getattr(transforms, name) for name in transforms.__all__]
     bonuses = {part for part in exported if issubclass(part, IntrinsicReward)}
-    assert bonuses - {IntrinsicReward, EpisodicReward, transforms.CountsVisits} <= set(BONUSES)
+    assert set(transforms.bonuses.BONUSES.values()) == bonuses - {IntrinsicReward, EpisodicReward}
+    assert bonuses - {IntrinsicReward, EpisodicReward} <= set(BONUSES)
 
 
 @pytest.mark.parametrize(
@@ -268,15 +281,6 @@ def test_only_update_stats_decides_what_scoring_changes(kind, update_stats, trai
         assert bool(moved) == update_stats and all(".moments." in name for name in moved)
 
 
-def test_scale_and_clip_apply_after_normalising(kind):
-    env, bonus = attach(kind, normalizer=MeanStdNormalizer(), scale=0.5, clip=1.0)
-    rollout = play(env)
-    bonus.update_stats = True
-    raw = bonus(rollout)[RAW]
-    expected = 0.5 * ((raw - raw.mean()) / raw.std(correction=0)).clamp(-1, 1)
-    assert_close(rollout[BONUS], expected)
-
-
 def test_a_clone_on_a_buffer_rescores_windows_with_the_current_weights(kind):
     env, bonus = attach(kind)
     buffer = SequenceReplayBuffer(300, unroll=4, burn_in=2, state_keys=bonus.state_keys)
@@ -322,25 +326,6 @@ def test_it_scores_the_policys_action_and_refuses_to_precede_what_rewrites_its_i
         env.append_transform(ObservationNorm(1.0, 2.0, in_keys=["observation"])).reset()
 
 
-def test_garbage_in_padding_changes_nothing(kind):
-    env, bonus = attach(kind)
-    clean = play(env)
-    real = torch.ones(3, 24, dtype=torch.bool)
-    real[0, :5] = real[1, 20:] = False
-    dirty = clean.set(("collector", "mask"), real).clone()
-    for key in ("observation", ("next", "observation"), *own_keys(bonus)):
-        dirty[key][~real] = torch.nan
-    dirty["action"][~real] = 99
-    results = []
-    for batch in (clean, dirty):
-        scorer = copy.deepcopy(bonus.clone())
-        scorer.update_stats = True
-        loss = sum(IntrinsicLoss(scorer, rescore=True)(batch).values())
-        trained = [weight for weight in scorer.parameters() if weight.requires_grad]
-        results.append((loss, batch[BONUS], trained and torch.autograd.grad(loss, trained)))
-    assert_close(*results)
-
-
 def test_its_loss_falls_with_training(kind):
     env, bonus = attach(kind)
     rollout, loss = play(env), IntrinsicLoss(bonus)
@@ -354,14 +339,6 @@ def test_its_loss_falls_with_training(kind):
         history[-1].backward()
         optimizer.step()
     assert history[-1] < 0.7 * history[0]
-
-
-def test_a_state_dict_restores_it(kind):
-    env, bonus = attach(kind, update_stats=True)
-    rollout = play(env)
-    restored = attach(kind, update_stats=True)[1].clone()
-    restored.load_state_dict(bonus.state_dict())
-    assert torch.equal(rescored(restored, rollout)[BONUS], rescored(bonus, rollout)[BONUS])
 
 
 @pytest.mark.slow_after(4)

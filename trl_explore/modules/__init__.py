@@ -5,25 +5,26 @@ from trl_explore.modules.actor_critic import ActorCritic, PolicyActor
 from trl_explore.modules.actors import RecurrentQActor, epsilon_ladder
 from trl_explore.modules.clusters import ClusterEncoder
 from trl_explore.modules.cpc import CPCPredictor
+from trl_explore.modules.custom_encoder import CustomEncoder
 from trl_explore.modules.ddpg import ActionCritic, DeterministicPolicy, NoisyActor
 from trl_explore.modules.dqn import QActor, QNetwork
-from trl_explore.modules.dreamer_behaviour import DreamerActor, DreamerBehaviour, LatentEnsemble
-from trl_explore.modules.dreamer_world import DreamerSizes, DreamerWorldModel
+from trl_explore.modules.dreamer.behaviour import DreamerActor, DreamerBehaviour, LatentEnsemble
+from trl_explore.modules.dreamer.world_model import DreamerSizes, DreamerWorldModel
 from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseModel
 from trl_explore.modules.embeddings import GridEncoder, VectorEncoder, learned_encoder
-from trl_explore.modules.encoders import ActionEncoder, ConvEncoder, FlatEncoder, default_encoder
-from trl_explore.modules.flow import Flow, SolverError, TanhField
-from trl_explore.modules.loop_operator import steps_compiled_with
+from trl_explore.modules.encoders import (
+    ActionEncoder,
+    ConvEncoder,
+    FlatEncoder,
+    default_encoder,
+    is_image,
+)
+from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.multitask import MultiTaskQNetwork
-from trl_explore.modules.other_agent import OtherAgentModel
-from trl_explore.modules.planning import GapChooser, ShootingPlanner
-from trl_explore.modules.predictor import LatentPredictor
-from trl_explore.modules.q_network import RecurrentQNetwork
-from trl_explore.modules.rules import Rules
-from trl_explore.modules.scan import ResetGRU
-from trl_explore.modules.standardizer import StateEncoder
-from trl_explore.modules.timed_model import TimedModel
-from trl_explore.modules.timed_models import (
+from trl_explore.modules.ode.base import TimedModel
+from trl_explore.modules.ode.errors import SolverError
+from trl_explore.modules.ode.flow import Flow, TanhField
+from trl_explore.modules.ode.models import (
     ODERNN,
     VAERNN,
     DecayRNN,
@@ -31,7 +32,14 @@ from trl_explore.modules.timed_models import (
     LatentODE,
     TimeBlindRNN,
 )
-from trl_explore.modules.timers import LearnedTimer, UniformTimer
+from trl_explore.modules.ode.planning import GapChooser, ShootingPlanner, check_bounded
+from trl_explore.modules.ode.rules import Rules
+from trl_explore.modules.ode.timers import LearnedTimer, UniformTimer
+from trl_explore.modules.other_agent import OtherAgentModel
+from trl_explore.modules.predictor import LatentPredictor
+from trl_explore.modules.q_network import RecurrentQNetwork
+from trl_explore.modules.scan_operator import steps_compiled_with
+from trl_explore.modules.standardizer import StateEncoder
 
 __all__ = [
     "ODERNN",
@@ -43,6 +51,7 @@ __all__ = [
     "CategoricalHeads",
     "ClusterEncoder",
     "ConvEncoder",
+    "CustomEncoder",
     "DecayRNN",
     "DeterministicPolicy",
     "DreamerActor",
@@ -80,9 +89,11 @@ __all__ = [
     "TimedModel",
     "UniformTimer",
     "VectorEncoder",
+    "check_bounded",
     "default_encoder",
     "epsilon_ladder",
     "heads_for",
+    "is_image",
     "learned_encoder",
     "steps_compiled_with",
 ]

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from trl_explore.functional.masks import episode_starts
 from trl_explore.modules.action_heads import CategoricalHeads, GaussianHead
+from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.head import Head, init_orthogonal
-from trl_explore.modules.scan import ResetGRU
 
 
 class ActorCritic(nn.Module):

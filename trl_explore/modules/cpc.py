@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from trl_explore.modules.encoders import ActionEncoder
-from trl_explore.modules.scan import ResetGRU
+from trl_explore.modules.gru import ResetGRU
 
 
 class CPCPredictor(nn.Module):

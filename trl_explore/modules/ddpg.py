@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchrl.data import Bounded
 
 from trl_explore.modules.head import mlp
-from trl_explore.modules.planning import check_bounded
+from trl_explore.modules.ode.planning import check_bounded
 
 
 class DeterministicPolicy(nn.Module):

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, OneHot, TensorSpec
 
+# Each convolution's channels, kernel size and stride.
+Layers = Sequence[Sequence[int]]
 NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side.
 _LARGEST_GRID, _MOST_CODES = 15, 64

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -49,6 +49,7 @@ class MultiTaskQNetwork(nn.Module):
         activation: Literal["sigmoid", "relu"] = "sigmoid",
         layers: Sequence[Sequence[int]] = NATURE_LAYERS,
         share: bool = True,
+        encoders: Sequence[nn.Module] | None = None,
     ) -> Self:
         """Build the paper's network. It reads observations as ``TaskBatch`` pads them.
 
@@ -60,12 +61,20 @@ class MultiTaskQNetwork(nn.Module):
             activation: what follows the last of them. The others have ReLUs.
             layers: a picture's private convolutions.
             share: with False, each task has a middle of its own, which is the control.
+            encoders: each task's own, with ``out_features``, in place of the default input blocks.
+                Their weights are left as they are.
         """
         if not shared_sizes or activation not in ("sigmoid", "relu"):
             raise ValueError(
                 f"Need shared_sizes, and 'sigmoid' or 'relu'; got {shared_sizes}, {activation!r}."
             )
-        blocks = [_input_block(spec, input_size, layers) for spec in observation_specs]
+        if encoders is None:
+            blocks = [_input_block(spec, input_size, layers) for spec in observation_specs]
+        else:
+            pairs = zip(observation_specs, encoders, strict=True)
+            blocks = [
+                (nn.Sequential(_Unpad(x.shape), y), cast(int, y.out_features)) for x, y in pairs
+            ]
         inputs, widths = [block for block, _ in blocks], [width for _, width in blocks]
         for spec, width in zip(observation_specs, widths, strict=True):
             if width != widths[0]:
@@ -82,7 +91,7 @@ class MultiTaskQNetwork(nn.Module):
             inputs = [nn.Sequential(block, copy.deepcopy(middle)) for block in inputs]
         heads = [nn.Linear(shared_sizes[-1], count) for count in num_actions]
         network = cls(inputs, middle if share else nn.Identity(), heads)
-        _init_xavier(network, nn.init.calculate_gain("relu"))
+        _init_xavier(network, nn.init.calculate_gain("relu"), encoders or ())
         _init_xavier(network.heads, 1.0)
         return network
 
@@ -132,7 +141,8 @@ def _input_block(
 
 
 @torch.no_grad()
-def _init_xavier(network: Any, gain: float) -> None:
+def _init_xavier(network: Any, gain: float, skip: Sequence[nn.Module] = ()) -> None:
+    skipped = set(nn.ModuleList(skip).modules())
     for layer in network.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d):
+        if isinstance(layer, nn.Linear | nn.Conv2d) and layer not in skipped:
             nn.init.xavier_uniform_(layer.weight, gain)

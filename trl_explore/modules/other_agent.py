@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from trl_explore.modules.scan import ResetGRU
+from trl_explore.modules.gru import ResetGRU
 
 
 class OtherAgentModel(nn.Module):

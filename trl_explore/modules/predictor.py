@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.head import Head
-from trl_explore.modules.scan import ResetGRU
 
 
 class LatentPredictor(nn.Module):

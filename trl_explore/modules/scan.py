@@ -1,148 +1,65 @@
-"""A GRU that resets inside a sequence.
+"""A loop over time that stays a few nodes of a compiled graph, however long it is.
 
-The loops over time, forward and backward, are registered as operators. Each is therefore a single
-node of a compiled graph, however long the sequence. On a CPU they run as a fused C++ kernel where
-one can be built, and otherwise in plain torch.
+Unrolled, 64 steps of a small network take Inductor minutes. So only one step is compiled, and an
+operator calls it in a loop: ``scan_operator`` under ``torch.compile``, and the tracer's own
+replacement while it records.
 """
 
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
 
-from trl_explore.functional.masks import delay
-from trl_explore.functional.precision import full_precision
-from trl_explore.modules import scan_kernel, scan_loops
+from trl_explore.modules.scan_operator import scan_as_one_node
+
+Tensors = Sequence[Tensor]
+Step = Callable[[Tensors, Tensors], Tensors]
+Scan = Callable[[Step, Tensors, Tensors, Tensors], list[Tensor]]
+
+_replacement: ContextVar[Scan | None] = ContextVar("replacement", default=None)
 
 
-class ResetGRU(nn.GRUCell):
-    """A GRU whose state returns to zero at each episode's start.
+def scan(
+    step: Step,
+    first: Tensors,
+    inputs: Tensors,
+    weights: Tensors = (),
+    *,
+    owner: nn.Module | None = None,
+    unroll: int = 1,
+) -> list[Tensor]:
+    """Return the state after each step, as ``[B, T, ...]`` tensors.
 
-    It has the parameters and equations of ``torch.nn.GRUCell``, so weights move between the two.
-    Calling it takes one step, and :meth:`scan` takes a whole sequence. The scan has first-order
-    gradients only, and runs in the weights' precision under autocast.
-
-    Example:
-        >>> gru = ResetGRU(3, 8)
-        >>> starts = torch.zeros(2, 5, dtype=torch.bool)
-        >>> gru.scan(torch.randn(2, 5, 3), torch.zeros(2, 8), starts).shape
-        torch.Size([2, 5, 8])
+    Args:
+        step: maps ``(state, inputs)`` to the next state, row by row. If gradients are taken, it
+            draws no random numbers.
+        first: the float state before the first step, each ``[B, ...]``.
+        inputs: each ``[B, T, ...]``.
+        weights: for a costly step, all the weights that it may read. The tracer then sums their
+            gradients step by step, unless an input needs one too.
+        owner: the ``LoopOwner`` or bonus that has ``step`` as a method, and holds every weight that
+            it trains. Without one, ``torch.compile`` unrolls the loop.
+        unroll: the steps that ``torch.compile`` puts in one call. A step of a few small operators
+            needs several, or the calls cost more than compiling saves.
     """
-
-    def __init__(self, input_size: int, hidden_size: int) -> None:
-        super().__init__(input_size, hidden_size)
-
-    def forward(self, inputs: Tensor, state: Tensor) -> Tensor:  # type: ignore[override]
-        """Return the state after one step, for any leading dimensions."""
-        rows = super().forward(
-            inputs.reshape(-1, self.input_size), state.reshape(-1, self.hidden_size)
-        )
-        return rows.view_as(state).to(state.dtype)
-
-    def scan(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
-        """Return the state after every step, ``[B, T, H]``.
-
-        Args:
-            inputs: ``[B, T, input_size]``.
-            state: ``[B, H]``, the state before the first step.
-            starts: ``[B, T]``, the steps that begin from a zero state.
-        """
-        expected = ((*starts.shape, self.input_size), (len(starts), self.hidden_size))
-        if starts.ndim != 2 or (inputs.shape, state.shape) != expected or not starts.numel():
-            raise ValueError(
-                f"Expected inputs [B, T, {self.input_size}], state [B, {self.hidden_size}] and "
-                f"starts [B, T], got {list(inputs.shape)}, {list(state.shape)} and "
-                f"{list(starts.shape)}."
-            )
-        weights = (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
-        inputs, state = inputs.to(self.weight_hh.dtype), state.to(self.weight_hh.dtype)
-        with full_precision(inputs.device):
-            return _scan(inputs, state, starts.bool(), *weights, torch.is_grad_enabled())[0]
+    if torch.compiler.is_dynamo_compiling():
+        if owner is not None:
+            method = step.__func__.__name__  # type: ignore[attr-defined]
+            return scan_as_one_node(owner, method, first, inputs, unroll=unroll)
+    elif (replacement := _replacement.get()) is not None:
+        return replacement(step, first, inputs, weights)
+    states = [first]
+    for now in zip(*(x.unbind(1) for x in inputs), strict=True):
+        states.append(step(states[-1], now))
+    return [torch.stack(parts, dim=1) for parts in zip(*states[1:], strict=True)]
 
 
-@torch.library.custom_op("trl_explore::gru_scan", mutates_args=())
-def _scan(
-    inputs: Tensor,
-    state: Tensor,
-    starts: Tensor,
-    weight_ih: Tensor,
-    weight_hh: Tensor,
-    bias_ih: Tensor,
-    bias_hh: Tensor,
-    keep_gates: bool,
-) -> tuple[Tensor, Tensor]:
-    """Return the states, and if asked, the gates that the backward pass needs."""
-    arguments = (inputs, state, starts, weight_ih, weight_hh, bias_ih, bias_hh)
-    if any(argument.device != state.device for argument in arguments):
-        raise ValueError("The scan's inputs, state, starts and weights must share one device.")
-    outputs = _scan_outputs(*arguments, keep_gates)
-    (scan_kernel if scan_kernel.serves(state) else scan_loops).forward(*arguments, *outputs)
-    return outputs
-
-
-@_scan.register_fake
-def _scan_outputs(inputs: Tensor, state: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    rows, steps, size, keep_gates = *inputs.shape[:2], state.shape[-1], others[-1]
-    gates = state.new_empty(rows, steps, 4 * size if keep_gates else 0)
-    return state.new_empty(rows, steps, size), gates
-
-
-@torch.library.custom_op("trl_explore::gru_scan_backward", mutates_args=())
-def _scan_backward(
-    grad: Tensor, previous: Tensor, starts: Tensor, gates: Tensor, weight_hh: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Return the gradients of the start state and of the gates."""
-    outputs = _scan_backward_outputs(grad)
-    loops = scan_kernel if scan_kernel.serves(grad) else scan_loops
-    loops.backward(grad, previous, starts, gates, weight_hh, *outputs)
-    return outputs
-
-
-@_scan_backward.register_fake
-def _scan_backward_outputs(grad: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
-    rows, steps, size = grad.shape
-    return grad.new_zeros(rows, size), grad.new_empty(rows, steps, 4 * size)
-
-
-def _save_for_backward(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:5], *output)
-    ctx.mark_non_differentiable(output[1])
-    ctx.set_materialize_grads(False)
-
-
-def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    """With the gates' gradients known for all steps, each weight's is one matrix product."""
-    inputs, state, starts, weight_ih, weight_hh, states, gates = ctx.saved_tensors
-    size = state.shape[-1]
-    previous = delay(states, state) * (~starts).unsqueeze(-1).to(states.dtype)
-    grad_state, grad_gates = _scan_backward(grad, previous, starts, gates, weight_hh)
-
-    grad_gates, rows = grad_gates.flatten(0, 1), inputs.flatten(0, 1)
-    grad_both, grad_candidate = grad_gates[:, : 2 * size], grad_gates[:, 3 * size :]
-    grad_inputs = torch.addmm(
-        grad_both @ weight_ih[: 2 * size], grad_candidate, weight_ih[2 * size :]
-    )
-    # BLAS sums down columns faster than Inductor does.
-    grad_biases = (rows.new_ones(1, len(rows)) @ grad_gates)[0]
-    return (
-        grad_inputs.view(inputs.shape),
-        grad_state,
-        None,
-        torch.cat([grad_both.T @ rows, grad_candidate.T @ rows]),
-        grad_gates[:, : 3 * size].T @ previous.flatten(0, 1),
-        torch.cat([grad_biases[: 2 * size], grad_biases[3 * size :]]),
-        grad_biases[: 3 * size],
-        None,
-    )
-
-
-_scan.register_autograd(_gradients, setup_context=_save_for_backward)
-
-
-def _refuse_second_derivative(*_: Any) -> None:
-    raise NotImplementedError(
-        "ResetGRU.scan has no second derivative. Call the GRU one step at a time to get one."
-    )
-
-
-_scan_backward.register_autograd(_refuse_second_derivative)
+@contextmanager
+def scan_replaced_by(replacement: Scan) -> Iterator[None]:
+    token = _replacement.set(replacement)
+    try:
+        yield
+    finally:
+        _replacement.reset(token)

@@ -2,7 +2,7 @@
 
 from trl_explore.objectives.advantages import RewardStream, StreamGAE
 from trl_explore.objectives.cpc import CPCLoss
-from trl_explore.objectives.curl import CURLLoss
+from trl_explore.objectives.curl import CURLLoss, shift_and_brighten
 from trl_explore.objectives.ddpg import NStepDDPGLoss
 from trl_explore.objectives.dqn import NStepDQNLoss
 from trl_explore.objectives.dreamer_behaviour import DreamerBehaviourLoss, EnsembleLoss
@@ -37,5 +37,6 @@ __all__ = [
     "TimedModelLoss",
     "WMSELoss",
     "dreamer_open_loop",
+    "shift_and_brighten",
     "timed_open_loop",
 ]

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDictBase
 from torch import nn
 
 from trl_explore.functional import info_nce
@@ -50,6 +50,12 @@ class CPCLoss(EncoderLoss):
     @property
     def predictor(self) -> CPCPredictor:
         return self.heads.predictor
+
+    def _reads(self) -> list[NestedKey]:
+        return [*super()._reads(), self.tensor_keys.action, next_key(self.tensor_keys.done)]
+
+    def _returns(self) -> list[str]:
+        return ["loss_cpc", "cpc_accuracy"]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         keys, predictor = self.tensor_keys, self.predictor

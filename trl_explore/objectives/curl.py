@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
 
 from trl_explore.functional import info_nce, random_intensity, random_shift
@@ -71,6 +71,12 @@ class CURLLoss(EncoderLoss):
     @classmethod
     def _from_sizes(cls, sized: Sized, **options: Any) -> Self:
         return cls(sized.encoder, sized.width, **options)
+
+    def _reads(self) -> list[NestedKey]:
+        return [self.tensor_keys.observation]
+
+    def _returns(self) -> list[str]:
+        return ["loss_curl", "curl_accuracy"]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         first = second = self._rows(batch, self.tensor_keys.observation)

@@ -8,7 +8,12 @@ from torch import nn
 from torchrl.objectives import DDPGLoss
 
 from trl_explore.objectives.common import ReducingLoss, Reduction, list_in_keys
-from trl_explore.objectives.transitions import BASE_GAMMA, fold_steps, window_weights
+from trl_explore.objectives.transitions import (
+    BASE_GAMMA,
+    fold_steps,
+    transition_keys,
+    window_weights,
+)
 
 
 class NStepDDPGLoss(DDPGLoss):
@@ -59,6 +64,13 @@ class NStepDDPGLoss(DDPGLoss):
     def _forward_value_estimator_keys(self, **keys: NestedKey) -> None:
         """``set_keys`` calls this. The estimator sees transitions with the usual names."""
         list_in_keys(self)
+
+    def _set_in_keys(self) -> None:
+        self._in_keys = transition_keys(self.__dict__.get("observation_keys", ()), self.tensor_keys)
+
+    @property
+    def out_keys(self) -> list[str]:
+        return ["loss_value", "loss_actor", "q_value"]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys

@@ -11,7 +11,12 @@ from torchrl.modules import QValueModule
 from torchrl.objectives import DQNLoss
 
 from trl_explore.objectives.common import ReducingLoss, Reduction, list_in_keys
-from trl_explore.objectives.transitions import BASE_GAMMA, fold_steps, window_weights
+from trl_explore.objectives.transitions import (
+    BASE_GAMMA,
+    fold_steps,
+    transition_keys,
+    window_weights,
+)
 
 
 class NStepDQNLoss(DQNLoss):
@@ -86,6 +91,13 @@ class NStepDQNLoss(DQNLoss):
         choice = self.value_network[1]
         choice.out_keys = [self.tensor_keys.action, *choice.out_keys[1:]]
         list_in_keys(self)
+
+    def _set_in_keys(self) -> None:
+        self._in_keys = transition_keys(self.__dict__.get("observation_keys", ()), self.tensor_keys)
+
+    @property
+    def out_keys(self) -> list[str]:
+        return ["loss_q", "td_error_mean"]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         keys = self.tensor_keys

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor, nn
 
 from trl_explore.functional.masks import blank
@@ -12,8 +12,8 @@ from trl_explore.functional.private_ops import lerp_all_
 from trl_explore.functional.returns import lambda_returns
 from trl_explore.functional.two_hot import two_hot_loss
 from trl_explore.modules import DreamerBehaviour, DreamerWorldModel, LatentEnsemble
-from trl_explore.modules.loop_operator import LoopOwner
-from trl_explore.modules.looping import scan
+from trl_explore.modules.scan import scan
+from trl_explore.modules.scan_operator import LoopOwner
 from trl_explore.objectives.common import ReducingLoss
 from trl_explore.transforms.keys import require
 
@@ -106,6 +106,17 @@ class DreamerBehaviourLoss(ReducingLoss, LoopOwner):
     def _imagine_step(self, before: Sequence[Tensor], noise: Sequence[Tensor]) -> list[Tensor]:
         action = self.behaviour.draw(before[0].detach(), noise[0])
         return [self.fixed.run(self.fixed.world.imagine, before[0], action, noise[1]), action]
+
+    def _reads(self) -> list[NestedKey]:
+        return [("posterior", x) for x in ("state", "valid", "terminated")]
+
+    def _returns(self) -> list[str]:
+        kinds = ("imagined", "value", "loss_critic")
+        return [
+            *(f"{x}_{name}" for name in self.shares for x in kinds),
+            "loss_actor",
+            "actor_entropy",
+        ]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         world, fixed, every = self.fixed.world, self.fixed, self.imagine_every
@@ -200,6 +211,12 @@ class EnsembleLoss(ReducingLoss):
     def __init__(self, ensemble: LatentEnsemble) -> None:
         super().__init__("mean")
         self.ensemble = ensemble
+
+    def _reads(self) -> list[NestedKey]:
+        return [("posterior", x) for x in ("state", "action", "valid", "starts")]
+
+    def _returns(self) -> list[str]:
+        return ["loss_ensemble"]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         posterior = require(batch, "posterior", self)

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from trl_explore.functional.masks import blank
 from trl_explore.functional.two_hot import two_hot_loss
 from trl_explore.modules import DreamerWorldModel
-from trl_explore.modules.dreamer_behaviour import StreamCritic
+from trl_explore.modules.dreamer.behaviour import StreamCritic
 from trl_explore.objectives.common import ReducingLoss
 from trl_explore.objectives.moments import Moments, as_moments
+from trl_explore.transforms.keys import next_key
 
 
 class DreamerModelLoss(ReducingLoss):
@@ -77,6 +78,18 @@ class DreamerModelLoss(ReducingLoss):
         self.observation_weight = observation_weight
         self.critic: Any
         self.__dict__["critic"] = critic  # Its weights are not this loss's to train.
+
+    def _reads(self) -> list[NestedKey]:
+        keys, seen = self.tensor_keys, list(self.world.senses)
+        after = (*seen, keys.reward, keys.done, keys.terminated)
+        return [*seen, keys.action, *map(next_key, after)]
+
+    def _returns(self) -> list[str]:
+        losses = (*self.world.senses, "reward", "continue", "dynamics", "representation")
+        sides = [
+            f"{x}_accuracy_{y}" for x in ("reward", "continue") for y in ("positive", "negative")
+        ]
+        return [*(f"loss_{x}" for x in losses), "prior_entropy", "posterior_entropy", *sides]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         world = self.world

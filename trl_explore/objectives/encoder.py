@@ -69,6 +69,9 @@ class EncoderLoss(ReducingLoss):
     def restart(self) -> None:
         """Bring the loss's own state in line with an encoder that was loaded or drawn anew."""
 
+    def _reads(self) -> list[NestedKey]:
+        return [self.tensor_keys.observation, next_key(self.tensor_keys.observation)]
+
     def _valid(self, batch: TensorDictBase) -> Tensor | None:
         valid = optional_flag(batch, MASK_KEY)
         return None if valid is None else valid.flatten()

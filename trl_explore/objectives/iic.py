@@ -59,6 +59,9 @@ class IICLoss(EncoderLoss):
             return cls(sized.encoder, **own, **options)
         return cls(ClusterEncoder(sized.encoder, sized.width, **options), **own)
 
+    def _returns(self) -> list[str]:
+        return ["loss_iic", "iic_information"]
+
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         main, many = self.encoder.all_heads(self._pairs(batch))
         valid = self._valid(batch)

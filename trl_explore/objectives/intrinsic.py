@@ -7,7 +7,7 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 
 from trl_explore.objectives.common import ReducingLoss, Reduction
 from trl_explore.transforms import IntrinsicReward
-from trl_explore.transforms.keys import MASK_KEY, optional_flag
+from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, sibling_key
 
 
 class IntrinsicLoss(ReducingLoss):
@@ -49,6 +49,17 @@ class IntrinsicLoss(ReducingLoss):
     ) -> None:
         super().__init__(reduction)
         self.bonus, self.burn_in, self.rescore = bonus, burn_in, rescore
+
+    def _reads(self) -> list[NestedKey]:
+        bonus = self.bonus
+        if self.rescore:
+            return bonus.in_keys
+        names = bonus.initial_state() if bonus.start_state == "stored" else ()
+        state = [sibling_key(bonus.out_key, name) for name in names]
+        return [*bonus.read_keys, next_key(bonus.done_key), *state]
+
+    def _returns(self) -> list[str]:
+        return list(self.bonus.loss_keys or ())
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         # Passed only where it matters, since a subclass's own `score` may not take it.

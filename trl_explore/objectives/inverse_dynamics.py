@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDictBase
 from torch import nn
 
 from trl_explore.modules import InverseModel
@@ -42,6 +42,13 @@ class InverseDynamicsLoss(EncoderLoss):
     @classmethod
     def _from_sizes(cls, sized: Sized, hidden_size: int = 128, **options: Any) -> Self:
         return cls(sized.encoder, InverseModel(sized.width, sized.actions, hidden_size), **options)
+
+    def _reads(self) -> list[NestedKey]:
+        return [*super()._reads(), self.tensor_keys.action]
+
+    def _returns(self) -> list[str]:
+        is_discrete = bool(self.heads.inverse_model.actions.sizes)
+        return ["loss_inverse_dynamics", *["inverse_dynamics_accuracy"] * is_discrete]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         model, valid = self.heads.inverse_model, self._valid(batch)

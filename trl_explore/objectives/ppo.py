@@ -82,6 +82,17 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         trunk = self.network.in_keys if "network" in self._modules else []
         self._in_keys = [*trunk, *own, ("next", "done")]
 
+    @property
+    def out_keys(self) -> list[str]:
+        return [
+            "loss_objective",
+            "loss_entropy",
+            "loss_critic",
+            "entropy",
+            "kl_approx",
+            "clip_fraction",
+        ]
+
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         keys, network, heads = self.tensor_keys, self.network, self.network.heads
         action, old_log_prob, old_value, advantage, target = (

@@ -107,6 +107,15 @@ class R2D2Loss(ReducingLoss):
         self.start_state, self.rescale, self.skip_excess = start_state, rescale, skip_excess
         self.priority_max_weight, self.max_truncations = priority_max_weight, max_truncations
 
+    def _reads(self) -> list[NestedKey]:
+        keys = self.tensor_keys
+        after = (keys.observation, keys.reward, keys.done, keys.terminated)
+        memory = [x for x in MEMORY_KEYS if x != "recurrent_state" or self.start_state == "stored"]
+        return [keys.observation, keys.action, *map(next_key, after), *memory]
+
+    def _returns(self) -> list[str]:
+        return ["loss_q", "q_value"]
+
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         keys, burn_in = self.tensor_keys, self.burn_in
         if batch.ndim != 2 or batch.shape[1] < burn_in + self.n_step:

@@ -59,6 +59,9 @@ class STDIMLoss(EncoderLoss):
     def _from_sizes(cls, sized: Sized, **options: Any) -> Self:
         return cls(sized.encoder, sized.width, **options)
 
+    def _returns(self) -> list[str]:
+        return [x for n in ("global", "local") for x in (f"loss_stdim_{n}", f"stdim_{n}_accuracy")]
+
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         key, valid = self.tensor_keys.observation, self._valid(batch)
         embedding, local = self._encode(self._rows(batch, key))

@@ -1,12 +1,12 @@
 """Training and scoring a world model on sequences with irregular gaps."""
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
 
 from trl_explore.functional.gaps import check_gaps
 from trl_explore.functional.masks import blank
-from trl_explore.modules import TimedModel
+from trl_explore.modules import LearnedTimer, TimedModel
 from trl_explore.objectives.common import ReducingLoss, Reduction
 from trl_explore.transforms.keys import ELAPSED_KEY, MASK_KEY, next_key, optional_flag, require
 
@@ -65,6 +65,17 @@ class TimedModelLoss(ReducingLoss):
 
     def after_update(self) -> None:
         self.updates += 1
+
+    def _reads(self) -> list[NestedKey]:
+        return ["observation", "action", *map(next_key, ("observation", ELAPSED_KEY))]
+
+    def _returns(self) -> list[str]:
+        learns_gaps = isinstance(self.model.timer, LearnedTimer)
+        return [
+            *["loss_kl"] * self.model.samples_start,
+            "loss_state",
+            *["loss_timer"] * learns_gaps,
+        ]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         model, losses = self.model, {}

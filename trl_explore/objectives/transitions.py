@@ -77,3 +77,9 @@ def window_weights(batch: TensorDictBase, weight_key: NestedKey) -> Tensor | Non
     weight, valid = (optional_flag(batch, key) for key in (weight_key, MASK_KEY))
     weight = valid if weight is None else blank_input(weight, valid)
     return None if weight is None else weight.reshape(len(batch), -1)[:, 0]
+
+
+def transition_keys(observation_keys: Sequence[NestedKey], keys: Any) -> list[NestedKey]:
+    """Return the entries that :func:`fold_steps` needs."""
+    after = (*observation_keys, keys.reward, keys.done, keys.terminated)
+    return [*observation_keys, getattr(keys, "action", "action"), *map(next_key, after)]

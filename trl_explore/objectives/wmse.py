@@ -50,6 +50,9 @@ class WMSELoss(EncoderLoss):
     def _from_sizes(cls, sized: Sized, **options: Any) -> Self:
         return cls(sized.encoder, **options)
 
+    def _returns(self) -> list[str]:
+        return ["loss_wmse"]
+
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         observations, valid = self._pairs(batch), self._valid(batch)
         if self.max_shift and is_image(observations.shape[1:]):

@@ -1,29 +1,37 @@
 """What every training run needs, and no algorithm."""
 
+from trl_explore.runs.actors.worker import Acting
 from trl_explore.runs.agent import Agent
+from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.episodes import Evaluation, evaluate
 from trl_explore.runs.errors import Interrupted, RunError, SettingError
-from trl_explore.runs.fitting import Fitting
-from trl_explore.runs.optimizer import Optimizer
-from trl_explore.runs.pacing import Pace
-from trl_explore.runs.probe import ProbeResult, linear_probe
+from trl_explore.runs.fitting.loop import Fitting
+from trl_explore.runs.optimizer import Optimizer, Polyak
+from trl_explore.runs.pacing import Pace, ramp
+from trl_explore.runs.probe.linear import ProbeResult, linear_probe
 from trl_explore.runs.progress import say
 from trl_explore.runs.run import Run
+from trl_explore.runs.states import StateGroup
 
 __all__ = [
     "Accelerator",
+    "Acting",
     "Agent",
     "Evaluation",
     "Fitting",
     "Interrupted",
+    "LeanCollector",
     "Optimizer",
     "Pace",
+    "Polyak",
     "ProbeResult",
     "Run",
     "RunError",
     "SettingError",
+    "StateGroup",
     "evaluate",
     "linear_probe",
+    "ramp",
     "say",
 ]

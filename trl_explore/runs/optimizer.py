@@ -148,8 +148,9 @@ class Polyak(SoftUpdate):
             if name.startswith("target_") and name.endswith("_params"):
                 online = getattr(loss, name.removeprefix("target_"))
                 for key, weight in target.items(True, True):
-                    self.targets.append(weight.data)
-                    self.sources.append(online[key].data)
+                    if weight.is_floating_point():  # Batch norm also counts its batches.
+                        self.targets.append(weight.data)
+                        self.sources.append(online[key].data)
 
     def step(self) -> None:
         private_ops.lerp_all_(self.targets, self.sources, 1 - self.eps)

@@ -11,7 +11,6 @@ from pathlib import Path
 import psutil
 import torch
 
-from trl_explore.runs.devices import choose_device as choose_device  # Its released path.
 from trl_explore.runs.errors import SettingError
 from trl_explore.runs.files import as_path
 

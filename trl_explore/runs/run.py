@@ -26,7 +26,8 @@ from trl_explore.runs.errors import ActorsFailed, Interrupted, RunError
 from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.loggers import Logger
 from trl_explore.runs.metrics import Metrics, Row, append_last_row, write_rows
-from trl_explore.runs.pictures import save_curves, save_episode
+from trl_explore.runs.plots.curves import save_curves
+from trl_explore.runs.plots.episode import save_episode
 from trl_explore.runs.progress import Progress, say
 from trl_explore.runs.resuming import restore
 from trl_explore.runs.states import CollectorState, RandomState, TensorState
@@ -77,6 +78,7 @@ class Run:
         self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
         self._metrics, self._logger = Metrics(), Logger(config["logger"])
         self._stop = StopOnSignal(on_request=_acknowledge)
+        accelerator.watch(networks)
         accelerator.compiler.is_stopping = lambda: self._stop.requested
         self._parts: dict[str, Any] = {
             name: TensorState(part) if isinstance(part, Tensor | TensorDictBase) else part

@@ -14,14 +14,17 @@ from trl_explore.runs.folder import FORMAT_VERSION
 _PACKAGES = ("trl_explore", "torch", "torchrl", "tensordict", "gymnasium", "ale-py", "numpy")
 
 
-def write_summary(folder: Path, figures: dict[str, Any], fast: Accelerator) -> dict[str, Any]:
+def write_summary(
+    folder: Path, figures: dict[str, Any], accelerator: Accelerator
+) -> dict[str, Any]:
     """Write ``summary.json``, print the result, and return the summary."""
     summary = {
         "format_version": FORMAT_VERSION,
         **figures,
-        "device": str(fast.device),
-        "compiled": fast.compiles,
-        "compiler": fast.compiler.name,
+        "device": str(accelerator.device),
+        "compiled": accelerator.compiles,
+        "compiler": accelerator.compiler.name,
+        "eager_parts": accelerator.compiler.eager_parts,
         "threads": torch.get_num_threads(),
         "versions": {package: version(package) for package in _PACKAGES},
     }

@@ -6,16 +6,23 @@ from trl_explore.transforms.augmentations import (
     RandomIntensity,
     RandomShift,
 )
-from trl_explore.transforms.counts import EpisodicCountReward
-from trl_explore.transforms.cpc import CPCReward
-from trl_explore.transforms.disagreement import DisagreementReward
-from trl_explore.transforms.distillation import Distillation, NovelDReward, RNDReward
-from trl_explore.transforms.dynamics import E3BReward, ICMReward, RIDEReward
+from trl_explore.transforms.bonuses.base import IntrinsicReward
+from trl_explore.transforms.bonuses.count import EpisodicCountReward
+from trl_explore.transforms.bonuses.cpc import CPCReward
+from trl_explore.transforms.bonuses.disagreement import DisagreementReward
+from trl_explore.transforms.bonuses.e3b import E3BReward
+from trl_explore.transforms.bonuses.episodic import CountsVisits, EpisodicReward
+from trl_explore.transforms.bonuses.icm import ICMReward
+from trl_explore.transforms.bonuses.influence import SocialInfluenceReward
+from trl_explore.transforms.bonuses.lwm import LatentWorldModelReward
+from trl_explore.transforms.bonuses.noveld import NovelDReward
+from trl_explore.transforms.bonuses.ode import LatentODEReward
+from trl_explore.transforms.bonuses.options import Option
+from trl_explore.transforms.bonuses.ride import RIDEReward
+from trl_explore.transforms.bonuses.rnd import Distillation, RNDReward
+from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.embedding import CPCTransform, EmbeddingTransform
-from trl_explore.transforms.episodic import EpisodicReward
-from trl_explore.transforms.influence import SocialInfluenceReward
-from trl_explore.transforms.intrinsic import BonusStep, IntrinsicReward
-from trl_explore.transforms.latent_ode import LatentODEReward, LatentTracker
+from trl_explore.transforms.latent_tracker import LatentTracker
 from trl_explore.transforms.memory import AgentMemory
 from trl_explore.transforms.mix import MixRewards
 from trl_explore.transforms.normalizers import (
@@ -24,8 +31,7 @@ from trl_explore.transforms.normalizers import (
     RewardNormalizer,
     RunningMoments,
 )
-from trl_explore.transforms.visits import CountsVisits
-from trl_explore.transforms.world_model import LatentWorldModelReward
+from trl_explore.transforms.starts import EpisodeStarts
 
 __all__ = [
     "AgentMemory",
@@ -38,6 +44,7 @@ __all__ = [
     "Distillation",
     "E3BReward",
     "EmbeddingTransform",
+    "EpisodeStarts",
     "EpisodicCountReward",
     "EpisodicReward",
     "ICMReward",
@@ -48,6 +55,7 @@ __all__ = [
     "MeanStdNormalizer",
     "MixRewards",
     "NovelDReward",
+    "Option",
     "RIDEReward",
     "RNDReward",
     "RandomCrop",

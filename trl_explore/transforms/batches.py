@@ -119,6 +119,13 @@ def is_from_a_buffer(batch: TensorDictBase) -> bool:
     return batch.get("index", None) is not None
 
 
+def begins_with_episodes(steps: TensorDictBase) -> bool:
+    """Whether each row of ``[B, T]`` steps is known to begin an episode. A graph cannot know."""
+    is_init = optional_flag(steps, "is_init")
+    is_known = not (is_from_a_buffer(steps) or torch.compiler.is_compiling())
+    return is_init is not None and is_known and bool(is_init[:, 0].all())
+
+
 def check_begin_episodes(rows: Rows, message: str) -> None:
     """Refuse rows that may begin in mid-episode.
 

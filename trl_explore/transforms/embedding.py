@@ -12,7 +12,12 @@ from trl_explore.modules import CPCPredictor
 from trl_explore.transforms.batches import Rows, check_begin_episodes, on_rows
 from trl_explore.transforms.keys import next_key, require
 from trl_explore.transforms.networks import embed_fixed
-from trl_explore.transforms.placement import ReadsTransitions
+from trl_explore.transforms.placement import (
+    ReadsTransitions,
+    check_nothing_later_rewrites,
+    check_weights_are_the_learners,
+    policy_action,
+)
 
 
 class EmbeddingTransform(ReadsTransitions):
@@ -61,8 +66,8 @@ class EmbeddingTransform(ReadsTransitions):
 
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
         if tensordict.get("_reset", None) is None:
-            self._check_nothing_later_rewrites(self.observation_key)
-            self._check_weights_are_the_learners()
+            check_nothing_later_rewrites(self, self.observation_key)
+            check_weights_are_the_learners(self)
         return self._embed(reset)
 
     def transform_observation_spec(self, spec: Composite) -> Composite:
@@ -157,13 +162,13 @@ class CPCTransform(EmbeddingTransform):
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         embedding, context = (require(tensordict, key, self) for key in self.out_keys)
-        inputs = self.predictor.embed(embedding, self._policy_action(tensordict))
+        inputs = self.predictor.embed(embedding, policy_action(self, tensordict))
         next_tensordict.set(self.context_key, self.predictor.gru(inputs, context))
         return self._embed(next_tensordict)
 
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
         if tensordict.get("_reset", None) is None:
-            self._check_nothing_later_rewrites(self.action_key)
+            check_nothing_later_rewrites(self, self.action_key)
         reset.set(self.context_key, self._zeros(*reset.batch_size))
         return super()._reset(tensordict, reset)
 

@@ -6,7 +6,11 @@ from torchrl.data import Binary, Composite, Unbounded
 
 from trl_explore.modules import ActionEncoder
 from trl_explore.transforms.keys import require
-from trl_explore.transforms.placement import ReadsTransitions
+from trl_explore.transforms.placement import (
+    ReadsTransitions,
+    check_nothing_later_rewrites,
+    policy_action,
+)
 
 
 class AgentMemory(ReadsTransitions):
@@ -52,7 +56,7 @@ class AgentMemory(ReadsTransitions):
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         reward = require(next_tensordict, self.reward_key, self).float()
         next_tensordict.set("prev_reward", reward)
-        action, encoder = self._policy_action(tensordict), self._action_encoder()
+        action, encoder = policy_action(self, tensordict), self._action_encoder()
         if action.shape != (*tensordict.batch_size, *encoder.shape):
             raise ValueError(
                 f"The env takes {list(encoder.shape)} actions, but got {list(action.shape)} "
@@ -65,7 +69,7 @@ class AgentMemory(ReadsTransitions):
 
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
         if tensordict.get("_reset", None) is None:
-            self._check_nothing_later_rewrites(self.action_key)
+            check_nothing_later_rewrites(self, self.action_key)
         envs, device = reset.batch_size, reset.device
         for key, width in self._widths().items():
             reset.set(key, torch.zeros(*envs, width, device=device))

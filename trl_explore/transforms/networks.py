@@ -10,6 +10,8 @@ from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 
 from trl_explore.modules import ActionEncoder, learned_encoder
+from trl_explore.modules.custom_encoder import in_eval_mode
+from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.keys import specs_of
 from trl_explore.transforms.normalizers import MeanStdNormalizer
 
@@ -29,12 +31,15 @@ def size_networks(
     embedding_size: int,
     hidden_size: int,
     options: dict[str, Any],
+    conv_layers: Layers = NATURE_LAYERS,
 ) -> Sized:
     """Return ``encoder``, or the default for the observation that ``options`` names."""
     keys = (options.get("observation_key", "observation"), options.get("action_key", "action"))
     observation, action = specs_of(env, *keys)
     if encoder is None:
-        encoder = learned_encoder(observation, embedding_size, hidden_size=hidden_size)
+        encoder = learned_encoder(
+            observation, embedding_size, hidden_size=hidden_size, layers=conv_layers
+        )
     example = embed_fixed(encoder.to(env.device), observation.zero((2,)))
     if example.ndim != 2:
         raise ValueError(f"The encoder must give [N, D] embeddings, not {list(example.shape)}.")
@@ -71,16 +76,10 @@ def embed(encoder: nn.Module, observations: Tensor, leading: Sequence[int] | Non
 
     The encoder gets one batch dimension, in place of the ``leading`` ones.
     """
-    training = [module for module in encoder.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        if leading is None:
-            return encoder(observations).float()
-        return encoder(observations.flatten(0, len(leading) - 1)).float().unflatten(0, leading)
-    finally:
-        for module in training:
-            module.training = True
+    if leading is None:
+        return in_eval_mode(encoder, observations).float()
+    rows = observations.flatten(0, len(leading) - 1)
+    return in_eval_mode(encoder, rows).float().unflatten(0, leading)
 
 
 def embed_fixed(
@@ -94,3 +93,11 @@ def embed_fixed(
 def distance(first: Tensor, second: Tensor) -> Tensor:
     """The Euclidean distance along the last dimension. At zero its gradient is zero, not NaN."""
     return torch.linalg.vector_norm(first - second, dim=-1)
+
+
+def embed_transition(
+    encoder: nn.Module, action: Tensor, observation: Tensor, next_observation: Tensor
+) -> dict[str, Tensor]:
+    """Return both embeddings and the encoded action, as ``before``, ``after`` and ``action``."""
+    before, after = (embed(encoder, x, action.shape[:-1]) for x in (observation, next_observation))
+    return {"before": before, "action": action, "after": after}

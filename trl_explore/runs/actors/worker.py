@@ -17,6 +17,7 @@ from torchrl.envs import EnvBase
 
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.compile.accelerator import Step
+from trl_explore.transforms import IntrinsicReward
 from trl_explore.transforms.placement import ReadsTransitions
 
 
@@ -66,7 +67,7 @@ class ActorCollector(LeanCollector):
         env, policy, self._shared = assignment()
         self._rows = slice(assignment.rows.start, assignment.rows.stop)
         for module in env.modules():
-            if isinstance(module, ReadsTransitions):
+            if isinstance(module, IntrinsicReward | ReadsTransitions):
                 module.allow_in_workers = True  # Its weights come with the policy's.
         super().__init__(env, policy, assignment.steps)
         self._rollouts = iter(self)

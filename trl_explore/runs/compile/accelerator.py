@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import CudaGraphModule, TensorDictModuleBase
-from torch import Tensor
+from torch import Tensor, nn
 
 from trl_explore.runs.compile.compilers import COMPILERS, Compiler, Named, Outputs
 from trl_explore.runs.optimizer import Optimizer
@@ -164,6 +164,13 @@ class Accelerator:
 
         return self._timed(call, is_captured=False)
 
+    def watch(self, networks: nn.Module) -> None:
+        """Look out for the user's own classes among ``networks``, before any step is called.
+
+        If one cannot be compiled, the steps that call it run eagerly, and the run says why.
+        """
+        self.compiler.user_parts.add(networks)
+
     def end_warm_up(self) -> None:
         """Have policies and functions compiled at their next call, without an update."""
         self.is_warming_up = False
@@ -204,7 +211,9 @@ class Accelerator:
     def _captured(self, step: Step, in_keys: list, out_keys: list) -> Step:
         if not self.cuda_graphs:
             return step
-        return CudaGraphModule(step, _CALLS_BEFORE_CAPTURE, in_keys, out_keys, self.device)
+        graph = CudaGraphModule(step, _CALLS_BEFORE_CAPTURE, in_keys, out_keys, self.device)
+        # What cannot be compiled cannot be captured, and the first calls show whether it can.
+        return lambda batch: step(batch) if self.compiler.eager_parts else graph(batch)
 
     def _timed(self, function: Callable, is_captured: bool) -> Callable:
         """Count the calls that compile or capture as compile time."""

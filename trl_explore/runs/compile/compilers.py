@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from trl_explore.functional import private_ops
-from trl_explore.modules.loop_operator import compile_apart, steps_compiled_with
+from trl_explore.modules.scan_operator import compile_apart, steps_compiled_with
 from trl_explore.runs.compile.inductor import gc_paused, inductor_options, missing_build_tool
+from trl_explore.runs.compile.user_parts import UserParts
 from trl_explore.runs.errors import RunError, SettingError
 from trl_explore.runs.progress import say
 
@@ -19,6 +20,10 @@ COMPILERS = ("auto", "torch", "traced")
 _NEXT = {"traced": "torch", "torch": "eager"}
 
 _traces = 0
+
+
+class _UserPartError(Exception):
+    """Its arguments are a part's name, and why a graph of it would be wrong."""
 
 
 class Compiler:
@@ -34,6 +39,8 @@ class Compiler:
         graphs: how many have been compiled.
         recompiles: how many of those were for a function that already had one.
         attempts: how many calls have spent time on compiling, with or without success.
+        user_parts: a step that one of these keeps from compiling runs eagerly, whatever the choice.
+        eager_parts: the names of those that have done so.
         is_stopping: whether the run was told to stop. Ctrl-C also makes a C++ compiler fail.
     """
 
@@ -41,6 +48,7 @@ class Compiler:
         self.name, self.device, self.backend = choice, device, backend
         self.graphs = self.recompiles = self.attempts = 0
         self.is_stopping: Callable[[], bool] = lambda: False
+        self.user_parts, self.eager_parts = UserParts(), list[str]()
         self._steps_down = choice == "auto"
         if choice == "auto":
             self.name = (
@@ -65,21 +73,35 @@ class Compiler:
         def whole(*tensors: Tensor) -> Outputs:
             return finish(function(*tensors))
 
-        name, failures = self.name, list[Exception]()
+        name, failures, parts = self.name, list[Exception](), self.user_parts
+        before, randomness = parts.snapshot(), parts.python_randomness()
         while name != "eager":
             self.attempts += 1
             try:
                 with gc_paused():
-                    if name == "traced":
-                        compiled = self._traced(whole, tensors)
-                        outputs = compiled(*tensors)
-                    else:
+                    if name == "torch":
                         compiled, outputs = self._through_torch(function, finish, tensors)
+                    else:
+                        compiled = self._traced(whole, tensors)
+                        if parts.python_randomness() != randomness:
+                            raise _UserPartError(parts.names, "it samples outside of torch")
+                        if changed := parts.changed_since(before):
+                            raise _UserPartError(*changed)
+                        outputs = compiled(*tensors)
                 self.graphs += 1
+                compiled = self._while_unchanged(compiled, whole, before)
                 break
             except Exception as error:
                 if self.is_stopping():
                     raise
+                parts.restore(before)
+                if isinstance(error, _UserPartError) or (found := parts.raised(error)):
+                    outputs = whole(*tensors)  # A fault of the part's own is raised here.
+                    if isinstance(error, _UserPartError):
+                        self._run_eagerly(*error.args)
+                    elif found:
+                        self._run_eagerly(found[0], f"{_reason(error)}, at {found[1]}")
+                    return whole, outputs
                 failures.append(error)
                 name = _NEXT[name] if self._steps_down else "eager"
         else:
@@ -88,6 +110,25 @@ class Compiler:
         if failures:
             self._step_down(name, failures[-1])
         return compiled, outputs
+
+    def _while_unchanged(self, compiled: Named, eager: Named, snapshot: list) -> Named:
+        """A graph is right only as long as the user's parts hold what it was made from."""
+        if not snapshot:
+            return compiled
+
+        def call(*tensors: Tensor) -> Outputs:
+            nonlocal compiled
+            if compiled is not eager and (changed := self.user_parts.changed_since(snapshot)):
+                self._run_eagerly(*changed)
+                compiled = eager
+            return compiled(*tensors)
+
+        return call
+
+    def _run_eagerly(self, part: str, reason: str) -> None:
+        if part not in self.eager_parts:
+            self.eager_parts.append(part)
+            say(f"{part} cannot be compiled ({reason}), so the steps that call it run eagerly.")
 
     def _step_down(self, name: str, error: Exception) -> None:
         if not self._steps_down:

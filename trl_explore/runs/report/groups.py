@@ -16,7 +16,7 @@ from trl_explore.runs.progress import say
 # Runs that differ only in these are repeats of one experiment.
 _BOOKKEEPING = ("seed", "out", "resume", "logger", "report_every", "replay.memmap_dir")
 # What a run has that was saved before these keys existed.
-_ADDED = {"compiler": "auto", "tf32": True}
+_ADDED = {"compiler": "auto", "tf32": True, "network.encoder": None, "bonus.encoder": None}
 # Scores under different values of these cannot share an axis.
 _TASK_KEYS = ("env.name", "env.id", "env.size")
 
@@ -83,7 +83,9 @@ def _read(folder: Path) -> SavedRun:
     settings = {
         key: value
         for key, value in _flat({"recipe": recipe, **_ADDED, **config})
-        if key not in _BOOKKEEPING and not key.startswith("checkpoint_")
+        if key not in _BOOKKEEPING
+        and not key.startswith("checkpoint_")
+        and not (key.endswith("kwargs") and value == "null")
     }
     rows = read_rows(folder / "metrics.csv")
     return SavedRun(folder, config.get("seed"), settings, rows, read_summary(folder))

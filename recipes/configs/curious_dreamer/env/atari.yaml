@@ -1,7 +1,5 @@
 # A starting point for two CPU cores, not tuned.
-defaults:
-  - /curious_dreamer/env/gym@_here_
-  - _self_
+like: curious_dreamer/env/gym
 total_frames: 1e5
 env: {id: Pong, episodic_life: false, max_steps: 10000}
 eval: {episodes: 8}

@@ -1,7 +1,5 @@
 # It acts at random, so that every kind of replay gets the same data.
-defaults:
-  - /curious_dreamer/env/gym@_here_
-  - _self_
+like: curious_dreamer/env/gym
 behaviour: random
 total_frames: 28672
 report_every: 128

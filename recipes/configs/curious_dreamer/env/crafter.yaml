@@ -1,7 +1,5 @@
 # A short run for two CPU cores, which shows that all of it works.
-defaults:
-  - /curious_dreamer/env/gym@_here_
-  - _self_
+like: curious_dreamer/env/gym
 total_frames: 1e4
 report_every: 1000
 env: {num_envs: 4}

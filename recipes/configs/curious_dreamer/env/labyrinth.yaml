@@ -1,7 +1,5 @@
 # A starting point for two CPU cores, not tuned.
-defaults:
-  - /curious_dreamer/env/gym@_here_
-  - _self_
+like: curious_dreamer/env/gym
 env: {max_steps: 100}
 model: {standardize: false}
 learner: {observation_weight: 10}

@@ -1,4 +1,5 @@
-# Curious Replay on Crafter (Kauvar et al. 2023). env=crafter and model=xl follow this preset.
+# Curious Replay on Crafter (Kauvar et al. 2023).
+choose: {env: crafter, model: xl}
 total_frames: 1e6
 report_every: 1e4
 checkpoint_every: 1e5
@@ -7,7 +8,7 @@ replay: {capacity: 1e6, warmup_frames: 1088, count_weight: 1e4, unseen: 1e5, bat
 model: {standardize: false}
 actor: {steps_per_turn: 1}
 learner:
-  train_ratio: "${by:${env.name},{atari:64,crafter:512,dmc:512},32}"
+  train_ratio: 32
   model_lr: 1e-4
   actor_lr: 3e-5
   critic_lr: 3e-5
@@ -21,3 +22,9 @@ learner:
   continues: mode
   observation_weight: 1
 explore: {lr: 1e-4}
+
+when:
+  env=atari:
+    learner: {train_ratio: 64}
+  env=crafter,dmc:
+    learner: {train_ratio: 512}

@@ -1,2 +1,1 @@
-defaults:
-  - /dqn/env/atari@_here_
+like: dqn/env/atari

@@ -1,2 +1,1 @@
-defaults:
-  - /dqn/env/catch@_here_
+like: dqn/env/catch

@@ -1,6 +1,4 @@
 # A starting point for your own pictures.
-defaults:
-  - /dqn/env/catch@_here_
-  - _self_
+like: dqn/env/catch
 eval: {episodes: 32}
 learner: {gamma: 0.99}

@@ -1,4 +1,5 @@
-# The reference's Atari setting, mended as docs/dqn.md lists. env=atari follows this preset.
+# The reference's Atari setting, mended as docs/dqn.md lists.
+choose: {env: atari}
 total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6

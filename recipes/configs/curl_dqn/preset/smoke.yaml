@@ -1,4 +1,2 @@
-defaults:
-  - /dqn/smoke@_here_
-  - _self_
+like: shared/dqn_smoke
 network: {hidden_sizes: [16]}

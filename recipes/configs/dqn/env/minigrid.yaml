@@ -1,7 +1,5 @@
 # A starting point, not tuned.
-defaults:
-  - /dqn/env/gym@_here_
-  - _self_
+like: dqn/env/gym
 total_frames: 5e5
 eval: {epsilon: 0.05}
 actor: {decay_frames: 1e5}

@@ -1,5 +1,3 @@
 # A starting point, not tuned. Each step is discounted by its own length.
-defaults:
-  - /dqn/env/gym@_here_
-  - _self_
+like: dqn/env/gym
 learner: {gamma: 0.99, n_step: 1, distance: huber}

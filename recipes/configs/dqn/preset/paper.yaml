@@ -1,5 +1,5 @@
 # Proportional prioritized double DQN on Atari (Schaul et al. 2016, arXiv:1511.05952).
-# env=atari follows this preset.
+choose: {env: atari}
 total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6

@@ -1,7 +1,5 @@
 # A starting point, not tuned. latent_ode_mpc suits these tasks better.
-defaults:
-  - /latent_ode/env/acrobot@_here_
-  - _self_
+like: latent_ode/env/acrobot
 env: {num_envs: 16}
 eval: {episodes: 16, max_steps: 1000}
 model: {predict: change}

@@ -1,6 +1,4 @@
-defaults:
-  - /latent_ode/small_tasks@_here_
-  - _self_
+like: shared/ode_small_tasks
 total_frames: 4e4
 env: {num_envs: 50}
 model: {standardize: true}

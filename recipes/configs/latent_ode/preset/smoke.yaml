@@ -1,7 +1,10 @@
-defaults:
-  - /latent_ode/smoke@_here_
-  - _self_
-total_frames: "${by:${env.name},{hiv:144},192}"
-env: {num_envs: "${by:${env.name},{hiv:24},4}"}
-actor: {steps_per_turn: "${by:${env.name},{hiv:1},4}"}
-imagine: {frames: "${by:${oc.select:env.id,own},{Pendulum-v1:0},96}", num_envs: 4, horizon: 6}
+like: shared/ode_smoke
+imagine: {frames: 96, num_envs: 4, horizon: 6}
+
+when:
+  env=hiv:
+    total_frames: 144
+    env: {num_envs: 24}
+    actor: {steps_per_turn: 1}
+  env.id=Pendulum-v1:
+    imagine: {frames: 0}

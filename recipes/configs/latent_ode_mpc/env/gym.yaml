@@ -1,7 +1,9 @@
 # A starting point for your own task, which needs `rules`. Pendulum has none, and so cannot plan.
-defaults:
-  - /latent_ode_mpc/env/mujoco@_here_
-  - _self_
+like: latent_ode_mpc/env/mujoco
 env: {id: Pendulum-v1, max_steps: null}
 eval: {max_steps: null}
-mode: "${by:${env.id},{Pendulum-v1:model_free},hybrid}"
+mode: hybrid
+
+when:
+  env.id=Pendulum-v1:
+    mode: model_free

@@ -7,7 +7,7 @@ eval: {episodes: 5, plan: false}
 model:
   solver: adaptive
   tolerance: 1e-5
-  latent_size: "${by:${env.id},{HalfCheetah:400},128}"
+  latent_size: 128
   field_size: ${model.latent_size}
   encoder_size: null
   predict: state
@@ -23,3 +23,7 @@ fit:
 policy: {actor_lr: 1e-4, tau: 0.001, frames_per_update: 1, reward_scale: 1.0, noise: 0.1, max_grad_norm: null}
 replay: {capacity: 1e6, warmup_frames: 15000}
 planner: {candidates: 1000, elites: 50, noise: 0.1}
+
+when:
+  env.id=HalfCheetah:
+    model: {latent_size: 400}

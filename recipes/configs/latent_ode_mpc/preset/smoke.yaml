@@ -1,5 +1,3 @@
-defaults:
-  - /latent_ode/smoke@_here_
-  - _self_
+like: shared/ode_smoke
 fit: {patience: 1}
 planner: {horizon: 2, candidates: 8, elites: 2, refit_every: 96}

@@ -3,12 +3,12 @@
 total_frames: 1.5e5
 report_every: ${score.every}
 env:
-  num_envs: "${by:${preset.name},{paper:1},4}"
+  num_envs: 4
   # Random play all but never climbs the mountain in its own 200 steps.
   max_steps: 1000
 eval: {episodes: 48, epsilon: 0.0}
-actor: {steps_per_turn: "${by:${preset.name},{paper:1},4}"}
+actor: {steps_per_turn: 4}
 replay: {capacity: 5000, warmup_frames: 100, batch_size: 100, alpha: 0}
 # Targets of 2 or 4 steps solve MountainCar sooner, but often leave Acrobot unsolved.
 learner: {double: false, n_step: 1}
-score: {every: "${by:${preset.name},{paper:3000},15000}"}
+score: {every: 15000}

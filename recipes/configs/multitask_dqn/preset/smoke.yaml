@@ -1,6 +1,4 @@
-defaults:
-  - /dqn/smoke@_here_
-  - _self_
+like: shared/dqn_smoke
 env: {num_envs: 2}
 network: {input_size: 16, shared_sizes: [16]}
 actor: {decay_frames: 64}

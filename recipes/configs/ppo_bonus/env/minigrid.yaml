@@ -1,5 +1,5 @@
 # Tuned on DoorKey-8x8, and the count also on KeyCorridorS3R3, whose budget any other task gets.
-total_frames: "${by:${env.id},{MiniGrid-DoorKey-8x8-v0:1e6},1.5e6}"
+total_frames: 1.5e6
 report_every: 32768
 checkpoint_every: 5e5
 env: {num_envs: 128}
@@ -8,14 +8,12 @@ network: {input_size: 64, hidden_size: 64}
 actor: {steps_per_turn: 32}
 learner:
   epochs: 3
-  entropy_coeff: "${by:${bonus.name},{count:0.02},0.03}"
+  entropy_coeff: 0.03
 bonus:
-  scale: "${by:${bonus.name},{count:0.05,ride:0.002,noveld:0.003},0.005}"
-  # Centred, a bonus that is paid on every step gives no reason to put off the goal. E3B's first
-  # steps are so large that they would set its spread, so it is clipped instead.
-  normalizer: "${by:${bonus.name},{rnd:mean_std,icm:mean_std,disagreement:mean_std,e3b:none},auto}"
-  clip: "${by:${bonus.name},{e3b:1.0},null}"
-  momentum: "${by:${bonus.name},{ride:1.0},0.8}"
+  scale: 0.005
+  normalizer: auto
+  clip: null
+  momentum: 0.8
   # At the published 10 and 0.1, RIDE's embedding shrinks to a point on these small networks.
   forward_weight: 1.0
   inverse_weight: 1.0
@@ -23,3 +21,20 @@ bonus:
   exponent: 50
   hidden_size: 64
   embedding_size: 32
+
+when:
+  env.id=MiniGrid-DoorKey-8x8-v0:
+    total_frames: 1e6
+  bonus=count:
+    learner: {entropy_coeff: 0.02}
+    bonus: {scale: 0.05}
+  bonus=ride:
+    bonus: {scale: 0.002, momentum: 1.0}
+  bonus=noveld:
+    bonus: {scale: 0.003}
+  # Centred, a bonus that comes on every step gives no reason to put off the goal.
+  bonus=rnd,icm,disagreement:
+    bonus: {normalizer: mean_std}
+  # E3B's first steps are so large that they would set its spread, so it is clipped instead.
+  bonus=e3b:
+    bonus: {normalizer: none, clip: 1.0}

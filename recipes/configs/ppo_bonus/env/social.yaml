@@ -7,11 +7,17 @@ network: {input_size: 64, hidden_size: 64}
 actor: {steps_per_turn: 40}
 learner: {chunk_steps: 20, entropy_coeff: 0.05}
 bonus:
-  # From 0.1 up, the agent learns to farm its influence and leaves the task undone.
-  scale: "${by:${bonus.name},{count:0.5,influence:0.03},0.002}"
+  scale: 0.002
   balance_classes: true
   counted: utterance
   exponent: 50
   hidden_size: 32
   embedding_size: 32
   lr: 3e-3
+
+when:
+  bonus=count:
+    bonus: {scale: 0.5}
+  # From 0.1 up, the agent learns to farm its influence and leaves the task undone.
+  bonus=influence:
+    bonus: {scale: 0.03}

@@ -18,14 +18,22 @@ learner:
   lr: 1e-4
   final_lr_factor: 1.0
 bonus:
-  scale: "${by:${bonus.name},{count:1.0},0.1}"
+  scale: 0.1
   normalizer: none
   lr: 1e-4
-  hidden_size: "${by:${bonus.name},{influence:128},256}"
+  hidden_size: 256
   embedding_size: 128
   error: norm
   whiten: false
   exponent: 50
-  coefficient: "${by:${bonus.counted},{utterance:0.25},0.05}"
+  coefficient: 0.05
   tanh: 0.6
 encoder: {size: 128}
+
+when:
+  bonus=count:
+    bonus: {scale: 1.0}
+  bonus.counted=utterance:
+    bonus: {coefficient: 0.25}
+  bonus=influence:
+    bonus: {hidden_size: 128}

@@ -6,13 +6,19 @@ env:
   id: Pong
   num_envs: 16
   episodic_life: false
-  full_size: "${by:${preset.name},{paper:true},false}"
+  full_size: false
 eval: {episodes: 1}
 replay: {warmup_frames: 2e4}
 learner: {frames_per_update: 32}
 encoder:
-  # Whitening needs several times as many frames in a batch as there are features.
-  size: "${by:${encoder.name},{wmse:32},256}"
-  # 128 frames either way.
-  batch_size: "${by:${encoder.name},{cpc:128},64}"
+  size: 256
+  batch_size: 64
   max_gap: 1
+
+when:
+  # Whitening needs several times as many frames in a batch as there are features.
+  encoder=wmse:
+    encoder: {size: 32}
+  # It counts steps, where the others count pairs.
+  encoder=cpc:
+    encoder: {batch_size: 128}

@@ -1,2 +1,1 @@
-defaults:
-  - /representations/env/gym@_here_
+like: representations/env/gym

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trl_explore.modules.looping import Step, Tensors, scan_replaced_by
+from trl_explore.modules.scan import Step, Tensors, scan_replaced_by
 
 
 def _scan(

@@ -1,0 +1,81 @@
+"""Hydra's and OmegaConf's refusals, each as one sentence."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+
+from trl_explore.recipes.configs.shared.bonus import BonusChoices
+from trl_explore.recipes.configs.shared.classes import is_class_name
+from trl_explore.recipes.configs.shared.run import RunConfig
+from trl_explore.runs import SettingError
+
+
+@contextmanager
+def explained(schema: type[RunConfig]) -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _explain(error, schema) from error
+
+
+def unknown_choice(group: str, choice: str, options: Iterable[str]) -> SettingError:
+    hint = ""
+    if group == "encoder" and is_class_name(choice):
+        hint = " Your own network goes in network.encoder or bonus.encoder."
+    return SettingError(f"{group}={choice} is not known: choose from {listed(options)}.{hint}")
+
+
+def listed(options: Iterable[str]) -> str:
+    return ", ".join([*options, *["or your own module:Class"] * isinstance(options, BonusChoices)])
+
+
+def _explain(error: Exception, schema: type[RunConfig]) -> SettingError:
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+        group, _, choice = error.missing_cfg_file.partition("/")
+        if group in schema.GROUPS:
+            return unknown_choice(group, choice, schema.GROUPS[group])
+        if "submitit" in choice:
+            return SettingError(
+                "This launcher needs the slurm extra: run `pip install hydra-submitit-launcher`."
+            )
+        return SettingError(
+            f"There is no config {error.missing_cfg_file!r}: give its folder with --config-dir, "
+            "and its name within that folder."
+        )
+    if isinstance(error, OverrideParseException):
+        return SettingError(
+            f"{error.override} cannot be read: write key=value, with quotes around odd values, "
+            "as in \"key='a,b'\"."
+        )
+    cause = error if isinstance(error, OmegaConfBaseException) else error.__context__
+    if not isinstance(cause, OmegaConfBaseException):
+        return SettingError(" ".join(str(error).split("\n\n")[0].split()))
+    key, reason = cause.full_key, str(cause).splitlines()[0]
+    if isinstance(cause, ConfigKeyError | ConfigAttributeError) and key:
+        return _unknown_key(str(key), schema)
+    return SettingError(f"{key or str(error).splitlines()[0]}: {reason}")
+
+
+def _unknown_key(key: str, schema: type[RunConfig]) -> SettingError:
+    known = list(_keys(schema()))
+    for group, options in schema.GROUPS.items():
+        having = [name for name, node in options.items() if key in _keys(node, f"{group}.")]
+        if having:
+            return SettingError(f"{key} is a key of {group}={' or '.join(having)}: choose that.")
+        known += [name for node in options.values() for name in _keys(node, f"{group}.")]
+    close = [name for name in known if name.endswith(f".{key}")]
+    close = close or difflib.get_close_matches(key, known, n=1, cutoff=0.7)
+    guess = f" Did you mean {' or '.join(dict.fromkeys(close))}?" if close else ""
+    return SettingError(f"There is no key {key}.{guess} --help lists the keys.")
+
+
+def _keys(node: Any, prefix: str = "") -> Iterator[str]:
+    for field in dataclasses.fields(node):
+        yield prefix + field.name
+        if dataclasses.is_dataclass(value := getattr(node, field.name)):
+            yield from _keys(value, f"{prefix}{field.name}.")

@@ -1,0 +1,75 @@
+"""``resume=``: the saved config goes on top of the tuned values, and few keys may differ."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+
+from trl_explore.recipes.cli.arguments import parsed
+from trl_explore.recipes.cli.typed_config import from_values, literal, offer
+from trl_explore.recipes.configs.shared.run import RunConfig
+from trl_explore.recipes.configs.shared.settings import walk
+from trl_explore.runs import SettingError
+from trl_explore.runs.files import as_path
+from trl_explore.runs.folder import read_config
+
+
+class Resumed:
+    """The run, if any, that a command line resumes.
+
+    Attributes:
+        overrides: what to put before the user's own.
+    """
+
+    def __init__(self, recipe: str, schema: type[RunConfig], overrides: Sequence[str]) -> None:
+        given = parsed(overrides)
+        self.saved: RunConfig | None = None
+        self.overrides: list[str] = []
+        if given.get("resume") is None:
+            return
+        self.folder = as_path(str(given["resume"]))
+        made_by, values = read_config(self.folder)
+        if made_by != recipe:
+            raise SettingError(f"resume={self.folder} is a run of {made_by}: use that recipe.")
+        self.saved = from_values(schema, values | {"out": None})
+        values, choices = literal(asdict(self.saved)), []
+        for key, holder, field in walk(self.saved):
+            if key in given and isinstance(getattr(holder, field.name), dict):
+                # A dictionary that is given replaces the saved one. Hydra would merge them.
+                functools.reduce(dict.__getitem__, key.split(".")[:-1], values)[field.name] = None
+        for group in schema.GROUPS:
+            # Checked now, since another choice's keys would not even merge with the saved ones.
+            choice = values[group].pop("name")
+            _refuse_change(group, choice, given.get(group, choice))
+            offer(schema, group, choice)
+            choices.append({f"override /{group}": choice})
+        node = {"defaults": ["_self_", *choices], **values}
+        ConfigStore.instance().store("config", node, group="saved", package="_global_")
+        self.overrides = ["saved@_global_=config"]
+
+    def check(self, config: RunConfig) -> None:
+        """Refuse, by name, whatever differs from the saved config and cannot."""
+        if self.saved is None:
+            if config.resume is not None:
+                raise SettingError("resume= belongs on the command line.")
+            return
+        if config.out and as_path(config.out).resolve() != self.folder.resolve():
+            raise SettingError(
+                f"out={config.out} cannot apply, since a resumed run goes on in its own folder: "
+                "copy the folder first, or use init_from=."
+            )
+        for group in config.GROUPS:
+            _refuse_change(group, getattr(self.saved, group).name, getattr(config, group).name)
+        for (key, holder, field), (_, saved, _) in zip(walk(config), walk(self.saved), strict=True):
+            if not field.metadata["resumable"] and key not in ("out", "resume"):
+                _refuse_change(key, getattr(saved, field.name), getattr(holder, field.name))
+
+
+def _refuse_change(key: str, saved: Any, asked: Any) -> None:
+    if asked != saved:
+        raise SettingError(
+            f"{key}={asked} cannot apply to a resumed run, which has {key}={saved}: leave it "
+            "out, or start a new run from this one with init_from=."
+        )

@@ -1,0 +1,136 @@
+"""``--multirun``: each run's share of the machine, and stopping and resuming a sweep's runs."""
+
+import math
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from trl_explore.recipes.configs.shared.run import RunConfig
+from trl_explore.runs import Interrupted, RunError, progress, say, stopping
+from trl_explore.runs.files import as_path
+from trl_explore.runs.folder import is_run, read_config
+
+# submitit's warning of pre-emption. A parallel sweep passes a stop on to its runs with it too.
+_SAVE_AND_STOP = getattr(signal, "SIGUSR2", signal.SIGTERM)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class JobFailed(Exception):
+    """One run of a sweep has given its message. Hydra raises this once the others have run."""
+
+
+def runs_at_once(_root_: Any) -> int:
+    """Return the cores, or the sweep's runs if they are fewer.
+
+    A worker that never got a run would die of Ctrl-C, and joblib would then kill the rest.
+    """
+    from joblib import cpu_count
+
+    hydra = _root_.hydra
+    swept = [f"{key}={values}" for key, values in (hydra.sweeper.get("params") or {}).items()]
+    try:
+        overrides = OverridesParser.create().parse_overrides([*swept, *hydra.overrides.task])
+        sizes = {
+            x.key_or_group: len(list(x.sweep_iterator())) if x.is_sweep_override() else 1
+            for x in overrides
+        }
+    except HydraException:  # A glob, or another sweeper's interval.
+        return cpu_count()
+    return min(cpu_count(), math.prod(sizes.values()))
+
+
+@contextmanager
+def stopping_together() -> Iterator[None]:
+    """Around a whole sweep: on a signal, have its runs save, and wait for them."""
+
+    def pass_on(number: int, frame: Any) -> None:
+        workers = [x for x in multiprocessing.active_children() if x.name.startswith("Loky")]
+        stopping.request(number)
+        if not workers:
+            raise KeyboardInterrupt
+        for worker in workers:
+            with suppress(ProcessLookupError):
+                os.kill(worker.pid or 0, _SAVE_AND_STOP)
+
+    before = {number: signal.signal(number, pass_on) for number in _SIGNALS}
+    try:
+        yield
+    except Exception:
+        if name := stopping.requested():
+            message = f"The sweep was stopped by {name}. Resume its runs one at a time."
+            raise Interrupted(message, signal.Signals[name]) from None
+        raise
+    finally:
+        stopping.withdraw()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def run_job(train: Callable[[Any], object], make_config: Callable[[], RunConfig]) -> None:
+    """Run one of a sweep's configs. A failure is told, and lets the others go on."""
+    hydra = HydraConfig.get()
+    launcher = hydra.launcher["_target_"]
+    torch.compiler.reset()  # An earlier run's graphs would count towards the limit on recompiles.
+    try:
+        with progress.labelled(f"[{hydra.job.num}] "):
+            config = make_config()
+            if "submitit" in launcher:
+                _run_until_preempted(train, config)
+            else:
+                if "joblib" in launcher and config.threads is None:
+                    config.threads = 1
+                _run_unless_stopped(train, config, Path(hydra.sweep.dir, ".stopped"))
+    except RunError as error:
+        say(f"[{hydra.job.num}] {error}")
+        raise JobFailed from None
+
+
+def _run_unless_stopped(train: Callable[[Any], object], config: RunConfig, marker: Path) -> None:
+    """``marker`` tells the sweep's other workers, and any later ones, to begin no more runs."""
+    if multiprocessing.parent_process() is not None:
+        for number in (*_SIGNALS, _SAVE_AND_STOP):  # For good: a worker must not die between runs.
+            signal.signal(
+                number, _note_first_ctrl_c if number == signal.SIGINT else stopping.request
+            )
+    try:
+        if stopping.requested() or marker.exists():
+            raise Interrupted("Not started.")
+        train(config)
+    except (Interrupted, KeyboardInterrupt) as stop:
+        marker.touch()
+        stopping.request(getattr(stop, "exit_status", 130) - 128)
+        raise Interrupted(str(stop) or "Interrupted.") from None
+
+
+def _note_first_ctrl_c(number: int, frame: Any) -> None:
+    stopping.request(number)
+    signal.signal(number, signal.default_int_handler)
+
+
+def _run_until_preempted(train: Callable[[Any], object], config: RunConfig) -> None:
+    """Save before submitit requeues the job, and go on from there when the job comes back."""
+    requeue: Any = signal.signal(_SAVE_AND_STOP, stopping.request)
+    try:
+        train(replace(config, resume=config.out) if _has_begun(config) else config)
+    except Interrupted as stop:
+        say(str(stop))
+        if stopping.requested():
+            requeue(_SAVE_AND_STOP, None)
+        # With no result, since Slurm may requeue a job that it sent SIGTERM to.
+        sys.exit(stop.exit_status)
+
+
+def _has_begun(config: RunConfig) -> bool:
+    folder, places = as_path(config.out), {"out": None, "resume": None}
+    return is_run(folder) and read_config(folder)[1] | places == asdict(config) | places

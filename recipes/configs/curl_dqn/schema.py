@@ -1,0 +1,59 @@
+"""The keys of the CURL recipe."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from trl_explore.recipes.configs.shared.envs import AtariConfig, CatchConfig, GymConfig
+from trl_explore.recipes.configs.shared.q_learning import QLearningConfig
+from trl_explore.recipes.configs.shared.run import RunConfig
+from trl_explore.recipes.configs.shared.settings import setting
+from trl_explore.runs import SettingError
+
+# Whether each variant has the contrastive loss, and whether its Q-loss sees augmented frames.
+VARIANTS = {
+    "curl": (True, True),
+    "augment_only": (False, True),
+    "plain": (False, False),
+    "reference": (True, False),
+}
+
+
+@dataclass
+class ContrastConfig:
+    lr: float = setting(
+        1e-4,
+        "the encoder's learning rate on the contrastive loss",
+        low=0,
+        only="variant=curl,reference",
+    )
+    temperature: float | None = setting(
+        0.1, "score by cosine over this; null: bilinear", above=0, only="variant=curl,reference"
+    )
+    key_update_rate: float = setting(
+        0.05, "how far the key encoder moves", above=0, high=1, only="variant=curl,reference"
+    )
+
+
+@dataclass
+class AugmentConfig:
+    max_shift: int = setting(4, "most pixels that a frame is moved", low=0)
+    intensity: float = setting(0.05, "spread of the change in intensity", low=0, high=0.5)
+
+
+@dataclass
+class CURLConfig(QLearningConfig):
+    GROUPS: ClassVar[dict[str, dict[str, Any]]] = RunConfig.GROUPS | {
+        "env": {"catch": CatchConfig(), "atari": AtariConfig(), "gym": GymConfig()}
+    }
+
+    variant: str = setting(
+        "curl", "reference is curl with a Q-loss on plain frames", choices=tuple(VARIANTS)
+    )
+    curl: ContrastConfig = field(default_factory=ContrastConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+
+    def check_together(self) -> None:
+        super().check_together()
+        has_weights = self.network.layers or self.network.encoder
+        if VARIANTS[self.variant][0] and (self.replay.batch_size < 2 or not has_weights):
+            raise SettingError("CURL needs network.layers, and replay.batch_size of 2 or more.")

@@ -1,0 +1,47 @@
+"""The keys of the latent-ODE recipe."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from trl_explore.recipes.configs.shared.envs import TIMED_ENVS, GymConfig, MuJoCoConfig
+from trl_explore.recipes.configs.shared.ode import MODELS, ModelConfig, TimedConfig
+from trl_explore.recipes.configs.shared.run import EvalConfig, RunConfig
+from trl_explore.recipes.configs.shared.settings import Count, count, free_setting, setting
+from trl_explore.runs import SettingError
+
+
+@dataclass
+class ImagineConfig:
+    frames: Count = count(75_000, "imagined steps to learn from; 0: only fit the model", low=0)
+    num_envs: int = setting(16, "episodes imagined at once", low=1)
+    horizon: int = setting(50, "decisions imagined from a start", low=1)
+    starts: str = setting("reset", "an episode's first state, or any", choices=("reset", "stored"))
+
+
+@dataclass
+class GapEvalConfig(EvalConfig):
+    epsilon: float = free_setting(0.05, "DQN: chance of a random action", low=0, high=1)
+    gaps: str = free_setting("env", "who chooses when to look", choices=("env", "model", "oracle"))
+
+
+@dataclass
+class LatentODEConfig(TimedConfig):
+    GROUPS: ClassVar[dict[str, dict[str, Any]]] = RunConfig.GROUPS | {
+        "env": {**TIMED_ENVS, "mujoco": MuJoCoConfig(), "gym": GymConfig()},
+        "model": {name: ModelConfig(name) for name in MODELS},
+    }
+
+    eval: GapEvalConfig = field(default_factory=GapEvalConfig)
+    imagine: ImagineConfig = field(default_factory=ImagineConfig)
+
+    def check_together(self) -> None:
+        super().check_together()
+        envs = self.imagine.num_envs if self.has_model else self.env.num_envs
+        self.replay.check_holds(1, "one step", envs)
+        if not self.has_model:
+            self.replay.check_warms_up(self.total_frames)
+        elif 0 < self.imagine.frames < self.replay.warmup_frames:
+            raise SettingError(
+                f"imagine.frames={self.imagine.frames} would end inside the warm-up: raise it, or "
+                f"lower replay.warmup_frames={self.replay.warmup_frames}."
+            )

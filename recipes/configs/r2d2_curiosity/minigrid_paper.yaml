@@ -1,3 +1,0 @@
-# The paper has no MiniGrid setting.
-defaults:
-  - gym_paper

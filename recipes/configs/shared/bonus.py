@@ -1,0 +1,186 @@
+"""The keys of ``bonus=``: those that all bonuses share, and those that each one declares."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+from omegaconf import MISSING
+
+from trl_explore.recipes.configs.shared.classes import find_class, is_class_name
+from trl_explore.recipes.configs.shared.network import (
+    NATURE_CNN,
+    EncoderChoice,
+    check_are_arguments,
+)
+from trl_explore.recipes.configs.shared.settings import Count, count, setting, unmet_demand
+from trl_explore.runs import SettingError
+from trl_explore.transforms import IntrinsicReward, Option
+from trl_explore.transforms.bonuses import BONUSES
+from trl_explore.transforms.bonuses.options import arguments_of
+
+Kind = type[IntrinsicReward]
+
+# The arguments that a recipe fills in wherever `from_env` has them, and the keys behind them.
+FILLED_IN = {
+    "hidden_size": "bonus.hidden_size",
+    "embedding_size": "bonus.embedding_size",
+    "encoder": "bonus.encoder",
+    "conv_layers": "encoder.layers",
+    "image_embedding_size": "encoder.size",
+}
+_SET_BY_KEYS = ("scale", "clip", "normalizer", "encoder")
+_NEVER_UNUSED = ("name", "plus", "kwargs")
+_FOR_ALL = ("scale", "normalizer", "momentum", "clip", "reinit_at")
+
+
+def _with_declared_keys(config: Any) -> Any:
+    """Add the options of the bonuses that have short names, so that one sweep can hold them all."""
+    for kind in BONUSES.values():
+        for key, option in kind.options.items():
+            argument = arguments_of(kind)[option.argument or key]
+            config.__annotations__[key] = str if option.choices else argument.annotation
+            setattr(config, key, setting(argument.default, option.meaning, **_rules(option)))
+    return config
+
+
+def _rules(option: Option) -> dict[str, Any]:
+    return {name: getattr(option, name) for name in ("low", "above", "high", "choices")}
+
+
+def bonus_class(name: str, key: str = "bonus") -> Kind:
+    return BONUSES.get(name) or find_class(key, name, IntrinsicReward)
+
+
+def keys_of(kind: Kind) -> dict[str, str]:
+    """Return the ``bonus.*`` keys that are a bonus's arguments, each with the argument's name."""
+    takes, declared = arguments_of(kind), [y for x in BONUSES.values() for y in x.options.values()]
+    own = {key: x.argument or key for key, x in kind.options.items() if x in declared}
+    shared = {x: x for x, key in FILLED_IN.items() if key.startswith("bonus.")}
+    return {key: argument for key, argument in (shared | own).items() if argument in takes}
+
+
+def own_arguments(kind: Kind) -> dict[str, Any]:
+    """Return a bonus's arguments, with their defaults, except the shared ones."""
+    others = {*arguments_of(IntrinsicReward), *FILLED_IN}
+    return {name: x.default for name, x in arguments_of(kind).items() if name not in others}
+
+
+@dataclass
+class _Named:
+    name: str = MISSING
+
+
+@dataclass
+@_with_declared_keys
+class BonusConfig(EncoderChoice, _Named):
+    scale: float = setting(1.0, "multiplies the normalised bonus")
+    plus: Any = setting(None, "more bonuses and their scales, such as {count:0.01,e3b:0.1}")
+    kwargs: Any = setting(None, "more arguments of its from_env, such as {width:3}")
+    normalizer: str = setting(
+        "auto",
+        "auto is each bonus's own",
+        choices=("auto", "none", "std", "mean_std", "return"),
+    )
+    momentum: float = setting(0.99, "of the normaliser's statistics; 1: all history", low=0, high=1)
+    clip: float | None = setting(None, "bound on the normalised bonus", above=0)
+    lr: float = setting(5e-4, "the bonus's learning rate", low=0)
+    hidden_size: int = setting(128, "width of its hidden layers", low=1)
+    embedding_size: int = setting(64, "width of its embedding", low=1)
+    reinit_at: Count = count(0, "re-initialise its networks at this frame; 0: never", low=0)
+
+    @property
+    def scales(self) -> dict[str, float]:
+        """Each bonus in use, with its scale."""
+        return ({} if self.name == "none" else {self.name: self.scale}) | dict(self.plus or {})
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """Each bonus in use, with its class."""
+        return {x: bonus_class(x, "bonus" if x == self.name else "bonus.plus") for x in self.scales}
+
+    def kwargs_for(self, name: str) -> dict[str, Any]:
+        """Each entry goes to the bonuses that name it, or if none does to the first."""
+        owns = {
+            x: own_arguments(kind) | dict.fromkeys(set(FILLED_IN) & set(arguments_of(kind)))
+            for x, kind in self.kinds.items()
+        }
+        return {
+            key: value
+            for key, value in (self.kwargs or {}).items()
+            if key in owns[name] or (name == self.name and not any(key in x for x in owns.values()))
+        }
+
+    def check_with(self, choices: "BonusChoices") -> None:
+        others = [name for name in choices if name not in (self.name, "none")]
+        if self.plus is not None and not (
+            isinstance(self.plus, dict)
+            and self.name != "none"
+            and all(name in choices and name not in (self.name, "none") for name in self.plus)
+            and all(isinstance(x, int | float) and math.isfinite(x) for x in self.plus.values())
+        ):
+            raise SettingError(
+                f"bonus.plus={self.plus} is not allowed: beside a bonus=, it gives scales to any "
+                f"of {', '.join(others)} or module:Class, as in bonus.plus={{{others[0]}:0.01}}."
+            )
+        check_are_arguments("bonus.kwargs", self.kwargs)
+        for key in set(_SET_BY_KEYS) & set(self.kwargs or ()):
+            raise SettingError(f"bonus.kwargs cannot hold {key}: set bonus.{key}.")
+        if sum(kind.needs_encoder_loss for kind in self.kinds.values()) > 1:
+            raise SettingError("Only one bonus in a run can need an encoder loss, as lwm does.")
+        for name, kind in self.kinds.items():
+            if kind.reads_policy and not choices.has_policy:
+                raise SettingError(f"bonus={name} reads a policy's logits: use ppo_bonus.")
+            options = {x.argument or key: x for key, x in kind.options.items()}
+            for key, value in self.kwargs_for(name).items():
+                if key in options and value is not None:
+                    _check_option(f"bonus.kwargs.{key}", value, options[key])
+
+    def unused_keys(self) -> dict[str, str]:
+        kinds, names = self.kinds.values(), " or ".join(self.scales) or "none"
+        used = {*_NEVER_UNUSED, *(key for kind in kinds for key in keys_of(kind))}
+        used |= {*_FOR_ALL} if kinds else set()
+        used |= {"encoder_kwargs"} if "encoder" in used else set()
+        of_some = {
+            *FILLED_IN,
+            "encoder_kwargs",
+            *(x for kind in BONUSES.values() for x in kind.options),
+        }
+        if any(kind.loss_keys != () for kind in kinds):  # The rest say how a bonus is trained.
+            used |= {x.name for x in fields(self)} - of_some
+        arguments = {x for kind in kinds for x in own_arguments(kind)}
+        return {
+            f"bonus.{key}": f"bonus={names} takes it as bonus.kwargs.{key}"
+            if key in arguments
+            else f"bonus={names} does not use it"
+            for key in (x.name for x in fields(self))
+            if key not in used or (key == "kwargs" and not kinds)
+        }
+
+
+def _check_option(key: str, value: Any, option: Option) -> None:
+    rules = _rules(option) | {"whole": False, "each": None}
+    if any(rules[x] is not None for x in ("low", "above", "high")):
+        rules["each"] = float
+    if demand := unmet_demand(value, rules):
+        raise SettingError(f"{key}={value} is not allowed: it must be {demand}.")
+
+
+class BonusChoices(dict[str, BonusConfig]):
+    """What ``bonus=`` takes in one recipe: the short names, ``none``, and any ``module:Class``."""
+
+    def __init__(self, config: type[BonusConfig], *, has_policy: bool = False) -> None:
+        names = [name for name, kind in BONUSES.items() if has_policy or not kind.reads_policy]
+        super().__init__({name: config(name) for name in (*names, "none")})
+        self.config, self.has_policy = config, has_policy
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or is_class_name(name)
+
+    def __missing__(self, name: str) -> BonusConfig:
+        return self.config(name)
+
+
+@dataclass
+class BonusLayersConfig:
+    size: int = setting(32, "lwm on images: width of its embedding", low=1)
+    layers: list[list[int]] = setting(NATURE_CNN, "a bonus on images: channels, kernel and stride")

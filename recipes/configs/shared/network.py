@@ -1,0 +1,47 @@
+"""The keys that choose a network's encoder."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from trl_explore.modules.encoders import NATURE_LAYERS
+from trl_explore.recipes.configs.shared.classes import find_class
+from trl_explore.recipes.configs.shared.settings import setting
+from trl_explore.runs import SettingError
+
+NATURE_CNN = [list(layer) for layer in NATURE_LAYERS]
+
+
+@dataclass
+class EncoderChoice:
+    encoder: str | None = setting(None, "your own, as module:Class; null: ours for the observation")
+    encoder_kwargs: Any = setting(None, "its arguments after the shape, such as {width:64}")
+
+    def encoder_class(self, section: str) -> type[nn.Module] | None:
+        """``section`` is where these keys are, for messages."""
+        check_are_arguments(f"{section}.encoder_kwargs", self.encoder_kwargs)
+        if self.encoder is not None:
+            return find_class(f"{section}.encoder", self.encoder, nn.Module)
+        return None
+
+
+@dataclass
+class ConvNetworkConfig(EncoderChoice):
+    layers: list[list[int]] = setting(
+        NATURE_CNN, "for images: channels, kernel and stride", only="network.encoder=null"
+    )
+
+
+def standardize_setting(default: bool) -> Any:
+    meaning = "for images: subtract the mean frame of random play"
+    return setting(default, meaning, only="network.encoder=null")
+
+
+def check_are_arguments(key: str, value: Any) -> None:
+    if value is not None and not (
+        isinstance(value, dict) and all(isinstance(x, str) for x in value)
+    ):
+        raise SettingError(
+            f"{key}={value} is not allowed: give names and values, as in {{width:3}}."
+        )

@@ -1,0 +1,110 @@
+"""The keys of the two recipes for decisions at irregular times."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from omegaconf import MISSING
+
+from trl_explore.recipes.configs.shared.replay import StorageConfig
+from trl_explore.recipes.configs.shared.run import RunConfig, TurnConfig
+from trl_explore.recipes.configs.shared.settings import Count, count, free_setting, setting
+from trl_explore.runs import SettingError
+
+MODELS = ("latent_ode", "ode_rnn", "vae_rnn", "decay_rnn", "dt_rnn", "rnn", "none")
+
+
+@dataclass
+class ModelConfig:
+    """Every choice has the same keys, so one sweep can hold several models and their control."""
+
+    name: str = MISSING
+    latent_size: int = setting(10, "width of the latent", low=1)
+    field_size: int = setting(20, "width of the ODE's hidden layers", low=1)
+    encoder_size: int | None = setting(None, "of the GRU that infers the first latent", low=1)
+    head_size: int = setting(20, "width of the layer after that GRU", low=1)
+    timer: str = setting("learned", "the model of the gap", choices=("learned", "uniform"))
+    predict: str = setting("state", "what the decoder gives", choices=("state", "change"))
+    standardize: bool = setting(False, "standardise observations, by the first data")
+    solver: str = setting("adaptive", "torchode, or RK4", choices=("adaptive", "fixed"))
+    tolerance: float = setting(
+        1e-3, "adaptive: the relative tolerance", above=0, only="model.solver=adaptive"
+    )
+    max_steps: int = free_setting(1000, "adaptive: the most steps in a gap", low=1)
+    steps: int = setting(8, "fixed: the steps in a gap", low=1, only="model.solver=fixed")
+
+
+@dataclass
+class DataConfig:
+    hold_out_every: int = setting(12, "of this many episodes, one validates and one tests", low=3)
+    load: str | None = setting(None, "a trajectories.pt, or its run, to fit to as well")
+
+
+@dataclass
+class FitConfig:
+    updates: Count = count(12_000, "the most updates in a fit")
+    length: int = setting(50, "decisions in a piece of an episode", low=1)
+    batch_size: int = setting(32, "pieces in a batch", low=1)
+    lr: float = setting(1e-3, "the model's learning rate", low=0)
+    final_lr_factor: float = setting(1.0, "it falls linearly to this share", low=0, high=1)
+    weight_decay: float = setting(1e-3, "the L2 penalty", low=0)
+    max_grad_norm: float | None = setting(None, "cap on the gradient's norm", above=0)
+    sampling_rate: float = setting(0.0, "fall an update in the chance of a true input", low=0)
+    least_told: float = setting(0.0, "the floor of that chance", low=0, high=1)
+    kl_weight: float = setting(1.0, "the weight of the first latent's KL", low=0)
+    timer_weight: float = setting(0.01, "the weight of the timer's loss", low=0)
+    validate_every: int = setting(200, "updates between validations", low=1)
+    patience: int | None = setting(
+        None, "stop after so many without a new best; null: never", low=1
+    )
+
+
+@dataclass
+class PolicyConfig:
+    """DQN for discrete actions, and DDPG for continuous ones."""
+
+    use_latent: bool = setting(False, "whether it reads the model's latent too")
+    hidden_sizes: list[int] = setting([256, 512], "widths of the hidden layers")
+    gamma: float = setting(0.99, "the discount of one tick", low=0, high=1)
+    reward_scale: float = setting(1.0, "multiplies the rewards that it learns from", above=0)
+    frames_per_update: float = setting(1, "steps, real or imagined, for each update", above=0)
+    batch_size: int = setting(128, "transitions in a batch", low=1)
+    lr: float = setting(5e-4, "the Q-network's or the critic's learning rate", low=0)
+    final_lr_factor: float = setting(1.0, "the rates fall linearly to this share", low=0, high=1)
+    tau: float = setting(0.002, "the target networks' Polyak rate", above=0, high=1)
+    max_grad_norm: float | None = setting(10.0, "cap on each network's gradient norm", above=0)
+    double: bool = setting(False, "DQN: whether the online network picks the next action")
+    epsilon_end: float = setting(0.05, "DQN: the last chance of a random action", low=0, high=1)
+    epsilon_share: float = setting(0.2, "DQN: share of learning in which it falls from 1", above=0)
+    actor_lr: float = setting(1e-4, "DDPG: the actor's learning rate", low=0)
+    noise: float = setting(0.1, "DDPG: exploring noise, as a share of half the range", low=0)
+
+
+@dataclass
+class ReplayConfig(StorageConfig):
+    alpha: float = setting(0.0, "priority exponent; 0: uniform replay", low=0)
+    beta: float = setting(0.4, "importance exponent", low=0, high=1)
+
+
+@dataclass
+class TimedConfig(RunConfig):
+    SLOWER_ON_A_GPU: ClassVar[str | None] = (
+        "this recipe takes many tiny steps in sequence, which a GPU runs more slowly"
+    )
+
+    model: ModelConfig = MISSING
+    actor: TurnConfig = field(default_factory=lambda: TurnConfig(10))
+    data: DataConfig = field(default_factory=DataConfig)
+    fit: FitConfig = field(default_factory=FitConfig)
+    policy: PolicyConfig = field(default_factory=PolicyConfig)
+    replay: ReplayConfig = field(default_factory=ReplayConfig)
+
+    @property
+    def has_model(self) -> bool:
+        return self.model.name != "none"
+
+    def check_together(self) -> None:
+        super().check_together()
+        if not self.policy.hidden_sizes:
+            raise SettingError("policy.hidden_sizes needs at least one width.")
+        if not self.has_model and (self.policy.use_latent or self.data.load):
+            raise SettingError("policy.use_latent and data.load need a model.")

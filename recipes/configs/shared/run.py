@@ -1,0 +1,109 @@
+"""The keys that every recipe has."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from omegaconf import MISSING
+
+from trl_explore.recipes.configs.shared.bonus import BonusConfig
+from trl_explore.recipes.configs.shared.conditions import holds, value_at
+from trl_explore.recipes.configs.shared.envs import (
+    AtariConfig,
+    EnvConfig,
+    GymConfig,
+    LabyrinthConfig,
+    MiniGridConfig,
+)
+from trl_explore.recipes.configs.shared.network import EncoderChoice
+from trl_explore.recipes.configs.shared.settings import Count, count, free_setting, setting, walk
+from trl_explore.runs import SettingError
+from trl_explore.runs.compile.compilers import COMPILERS
+from trl_explore.runs.loggers import LOGGERS
+
+
+@dataclass
+class TurnConfig:
+    steps_per_turn: int = setting(4, "steps of each env between rounds of updates", low=1)
+
+
+@dataclass
+class EvalConfig:
+    episodes: int = free_setting(32, "fresh episodes played with the final weights", low=1)
+    max_steps: int | None = free_setting(None, "time limit; null: the env's, or 27,000", low=1)
+
+
+@dataclass
+class EpsilonEvalConfig(EvalConfig):
+    epsilon: float = free_setting(0.01, "chance of a random action", low=0, high=1)
+
+
+@dataclass
+class PresetConfig:
+    name: str = MISSING
+
+
+@dataclass
+class RunConfig:
+    # What `preset=`, `env=` and the like choose from. A recipe adds its own.
+    GROUPS: ClassVar[dict[str, dict[str, Any]]] = {
+        "preset": {name: PresetConfig(name) for name in ("default", "paper", "smoke")},
+        "env": {
+            "labyrinth": LabyrinthConfig(),
+            "atari": AtariConfig(),
+            "gym": GymConfig(),
+            "minigrid": MiniGridConfig(),
+        },
+    }
+
+    # Why `device=auto` keeps this recipe on the CPU, if it does.
+    SLOWER_ON_A_GPU: ClassVar[str | None] = None
+
+    preset: PresetConfig = field(default_factory=PresetConfig)
+    total_frames: Count = count(100_000, "agent steps, summed over envs", resumable=True)
+    seed: int = setting(0, "fixes the whole run", low=0, high=2**62)
+    device: str = free_setting("auto", "auto, cpu, cuda or cuda:N")
+    compile: bool = free_setting(True, "compile the update; on CUDA, also use CUDA graphs")
+    compiler: str = free_setting(
+        "auto", "torch.compile, our tracer, or the faster that works", choices=COMPILERS
+    )
+    cuda_graphs: bool | None = free_setting(None, "null: as compile says")
+    bf16: bool = free_setting(False, "run updates under bfloat16 autocast")
+    tf32: bool = free_setting(True, "on CUDA, let float32 products and convolutions use TF32")
+    threads: int | None = free_setting(None, "CPU threads; null: torch's choice", low=1, high=4096)
+    out: str | None = setting(None, "the run folder; null: a new one under runs/")
+    resume: str | None = setting(None, "a run folder to continue, with its saved config")
+    init_from: str | None = setting(None, "a run folder whose networks a new run begins with")
+    init_networks: Any = setting(None, "which of them, such as [bonus.encoder]; null: all")
+    report_every: Count = count(10_000, "frames between rows of metrics.csv", resumable=True)
+    checkpoint_every: Count = count(100_000, "frames between checkpoints", resumable=True)
+    checkpoint_keep: int = free_setting(2, "checkpoints kept", low=1)
+    checkpoint_replay: bool = free_setting(True, "save any replay too, for an exact resume")
+    logger: str = free_setting("csv", "where figures go, besides metrics.csv", choices=LOGGERS)
+    env: EnvConfig = MISSING
+    eval: EvalConfig = field(default_factory=EvalConfig)
+
+    def check_together(self) -> None:
+        """Refuse settings that are each allowed, but cannot work with one another."""
+        if self.init_networks is not None and (self.init_from is None or not self.init_networks):
+            raise SettingError("init_networks needs init_from=RUN, and at least one name.")
+        for section, choice in self._encoder_choices().items():
+            choice.encoder_class(section)
+
+    def _encoder_choices(self) -> dict[str, EncoderChoice]:
+        return {name: x for name, x in vars(self).items() if isinstance(x, EncoderChoice)}
+
+    def unused_keys(self) -> dict[str, str]:
+        """Return the keys that have no effect with the other settings, each with the reason."""
+        lookup = functools.partial(value_at, self)
+        unused = {
+            key: f"it is for {only}"
+            for key, _, entry in walk(self)
+            if (only := entry.metadata["only"]) and not holds(only, lookup)
+        }
+        for section, choice in self._encoder_choices().items():
+            if choice.encoder is None:
+                unused[f"{section}.encoder_kwargs"] = f"it is for {section}.encoder=module:Class"
+            if isinstance(choice, BonusConfig):
+                unused |= choice.unused_keys()
+        return unused

@@ -1,0 +1,1 @@
+"""From a config to objects: what the recipes share, and a file for each agent."""

@@ -1,0 +1,145 @@
+"""The bonuses that ``bonus=`` names, and what any recipe does with them."""
+
+import re
+from typing import Any
+
+import torch
+from torch import nn
+from torchrl.envs import EnvBase
+
+from trl_explore.modules import default_encoder
+from trl_explore.modules.encoders import Layers
+from trl_explore.objectives import IntrinsicLoss, WMSELoss
+from trl_explore.recipes.configs.shared.bonus import (
+    FILLED_IN,
+    BonusConfig,
+    Kind,
+    keys_of,
+    own_arguments,
+)
+from trl_explore.recipes.configs.shared.classes import in_one_line
+from trl_explore.recipes.configs.shared.run import RunConfig
+from trl_explore.recipes.parts.encoders import own_encoder
+from trl_explore.recipes.parts.errors import as_setting_error
+from trl_explore.runs import Optimizer, say
+from trl_explore.transforms import (
+    IntrinsicReward,
+    MeanStdNormalizer,
+    MixRewards,
+    ReturnNormalizer,
+    RunningMoments,
+)
+from trl_explore.transforms.bonuses.options import arguments_of
+
+
+def make_bonuses(
+    cfg: BonusConfig,
+    env: EnvBase,
+    layers: Layers,
+    image_embedding_size: int,
+    trained_encoder: nn.Module | None = None,
+    **options: Any,
+) -> dict[str, IntrinsicReward]:
+    """Return the bonuses by their names as networks: ``bonus``, and ``bonus_<name>`` for more.
+
+    Args:
+        cfg: the keys.
+        env: the env, without transforms that the agent adds.
+        layers: the convolutions, where observations are images.
+        image_embedding_size: the width of an image's embedding, for a bonus that asks for it.
+        trained_encoder: what a bonus with ``needs_encoder_loss`` runs on, in place of its default.
+        **options: given to each bonus.
+    """
+    bonuses, spec = {}, env.full_observation_spec_unbatched["observation"]
+    for name, kind in cfg.kinds.items():
+        takes, kwargs = arguments_of(kind), cfg.kwargs_for(name)
+        sizes = {"conv_layers": layers, "image_embedding_size": image_embedding_size}
+        own: dict[str, Any] = {key: x for key, x in sizes.items() if key in takes}
+        own |= {argument: getattr(cfg, key) for key, argument in keys_of(kind).items()}
+        if kind.needs_encoder_loss and trained_encoder is not None:
+            own["encoder"] = trained_encoder
+        elif "encoder" in own:
+            own["encoder"] = own_encoder(cfg, "bonus", env)
+        if "conv_layers" in own and own.get("encoder") is None:
+            with as_setting_error("encoder.layers"), torch.device("meta"):
+                default_encoder(spec, 1, layers)
+        own |= {"scale": cfg.scales[name], "clip": cfg.clip}
+        own = {key: value for key, value in own.items() if value is not None}
+        if cfg.normalizer != "auto":
+            own["normalizer"] = _normalizer(cfg.normalizer)
+        label = re.sub(r"\W", "_", name)
+        if name != cfg.name:
+            own["out_key"] = f"{label}_bonus"
+        bonus = _build(name, kind, env, own | options | kwargs)
+        for moments in bonus.normalizer.modules():
+            if isinstance(moments, RunningMoments):
+                moments.momentum = cfg.momentum
+        bonuses["bonus" if name == cfg.name else f"bonus_{label}"] = bonus
+    return bonuses
+
+
+def _build(name: str, kind: Kind, env: EnvBase, arguments: dict[str, Any]) -> IntrinsicReward:
+    with in_one_line(
+        f"bonus={name}", [*own_arguments(kind), *(x for x in arguments_of(kind) if x in FILLED_IN)]
+    ):
+        if "scale" not in arguments_of(kind):
+            raise ValueError(
+                "Its from_env and __init__ must take **options, and pass them on to "
+                "IntrinsicReward: they hold scale and the other shared bonus.* keys."
+            )
+        bonus = kind.from_env(env, **arguments)
+        if not isinstance(bonus, IntrinsicReward):
+            raise ValueError(
+                f"Its from_env must return the bonus, but gave {type(bonus).__name__}."
+            )
+        if bonus.scale.item() != torch.tensor(float(arguments["scale"])).item():
+            raise ValueError("It must pass its **options on to IntrinsicReward.__init__.")
+        bonus.to(env.device).check_settings(env)
+    return bonus
+
+
+def _normalizer(name: str) -> nn.Module | None:
+    if name == "return":
+        return ReturnNormalizer()
+    return None if name == "none" else MeanStdNormalizer(center=name == "mean_std")
+
+
+def make_mix(cfg: RunConfig, bonuses: list[IntrinsicReward]) -> MixRewards:
+    """Return what sums the task's reward and the bonuses into ``"total_reward"``."""
+    streams = ["reward", *(bonus.out_key for bonus in bonuses)]
+    return MixRewards(streams, clip_streams=cfg.env.clip_streams)
+
+
+def bonuses_in(networks: nn.Module) -> list[IntrinsicReward]:
+    return [network for network in networks.children() if isinstance(network, IntrinsicReward)]
+
+
+def trained_parts(bonuses: list[IntrinsicReward]) -> list[nn.Module]:
+    """What the bonuses' own losses train."""
+    parts = [bonus.trained_part() for bonus in bonuses]
+    return [part for part in parts if any(x.requires_grad for x in part.parameters())]
+
+
+def self_supervised_encoder(bonuses: list[IntrinsicReward]) -> nn.Module | None:
+    """Return the encoder that a bonus leaves to a loss of its own, if it has weights."""
+    encoders = [bonus.encoder for bonus in bonuses if bonus.needs_encoder_loss]
+    return next((x for x in encoders if any(w.requires_grad for w in x.parameters())), None)
+
+
+def bonus_losses_and_rates(
+    bonuses: list[IntrinsicReward], lr: float
+) -> tuple[list[nn.Module], dict[nn.Module, float]]:
+    """Return what trains the bonuses on sequences, with W-MSE for a self-supervised encoder."""
+    losses: list[nn.Module] = [IntrinsicLoss(bonus) for bonus in bonuses]
+    rates = dict.fromkeys(trained_parts(bonuses), lr)
+    if (encoder := self_supervised_encoder(bonuses)) is not None:
+        losses.append(WMSELoss(encoder))
+        rates[encoder] = lr
+    return losses, rates
+
+
+def reinitialize(bonuses: list[IntrinsicReward], optimizer: Optimizer) -> None:
+    say("Re-initialising the bonus's networks.")
+    for bonus in bonuses:
+        bonus.reset_networks()
+        optimizer.forget(bonus)

@@ -1,0 +1,18 @@
+"""Reporting a part's refusal under the key that caused it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gymnasium.error import Error as GymnasiumError
+
+from trl_explore.runs import RunError, SettingError
+
+
+@contextmanager
+def as_setting_error(key: str) -> Iterator[None]:
+    """Report a part's refusal as a mistake in ``key``."""
+    try:
+        yield
+    except (RunError, ValueError, KeyError, GymnasiumError, ImportError) as error:
+        reason = error.args[0] if isinstance(error, KeyError) else error
+        raise SettingError(f"{key}: {str(reason).strip()}") from error

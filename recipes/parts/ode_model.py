@@ -1,0 +1,149 @@
+"""The world model of the two latent-ODE recipes: its env, its data, its fit and its scores."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torchrl.envs import EnvBase
+
+from trl_explore import modules
+from trl_explore.data import Trajectories
+from trl_explore.modules import TimedModel
+from trl_explore.modules.ode.models import FlowingModel
+from trl_explore.objectives import TimedModelLoss, timed_open_loop
+from trl_explore.recipes.configs.shared.ode import TimedConfig as Config
+from trl_explore.recipes.parts.envs import make_env
+from trl_explore.recipes.parts.errors import as_setting_error
+from trl_explore.recipes.parts.ode_policy import ODENetworks
+from trl_explore.recipes.parts.setup import seed_everything
+from trl_explore.recipes.parts.warm_start import has_checkpoint
+from trl_explore.runs import Accelerator, Fitting, SettingError, say
+from trl_explore.runs.files import as_path, replacing
+from trl_explore.runs.fitting.step_log import StepLog
+from trl_explore.runs.plots.predictions import save_predictions
+
+_MODELS: dict[str, Any] = {
+    "latent_ode": modules.LatentODE,
+    "ode_rnn": modules.ODERNN,
+    "vae_rnn": modules.VAERNN,
+    "decay_rnn": modules.DecayRNN,
+    "dt_rnn": modules.GapRNN,
+    "rnn": modules.TimeBlindRNN,
+}
+_SHARED_KEYS = ("latent_size", "encoder_size", "head_size", "timer", "predict")
+_FLOW_KEYS = ("field_size", "solver", "tolerance", "max_steps", "steps")
+_SOLVERS_MAY_DIFFER_BY = 1e-2
+
+
+def make_timed_env(cfg: Config, device: torch.device, *, for_eval: bool = False) -> EnvBase:
+    env = make_env(cfg, device, for_eval=for_eval, timed=True)
+    if len(shape := env.full_observation_spec_unbatched["observation"].shape) != 1:
+        raise SettingError(f"{cfg.env.as_typed} observes {list(shape)}: this recipe takes vectors.")
+    return env
+
+
+def rules_of(cfg: Config, env: EnvBase, otherwise: str) -> modules.Rules:
+    if env.rules is None:
+        raise SettingError(
+            f"{cfg.env.as_typed} has no `rules` attribute, from which imagined steps take their "
+            f"reward: give it a trl_explore.modules.Rules, or use {otherwise}."
+        )
+    seen, action = env.observation_spec["observation"].zero(), env.action_spec.zero()
+    outputs = (
+        env.rules.reward(seen, action, seen, seen.new_ones(len(seen))),
+        env.rules.terminal(seen),
+    )
+    for name, output in zip(("reward", "terminal"), outputs, strict=True):
+        if getattr(output, "shape", None) != seen.shape[:1]:
+            raise SettingError(
+                f"rules.{name} must give a tensor of shape [{len(seen)}] for {len(seen)} steps, "
+                f"but gave {list(output.shape) if torch.is_tensor(output) else output!r}."
+            )
+    return env.rules
+
+
+def make_model(cfg: Config, env: EnvBase) -> TimedModel:
+    kind = _MODELS[cfg.model.name]
+    keys = (*_SHARED_KEYS, *(_FLOW_KEYS if issubclass(kind, FlowingModel) else ()))
+    options = {key: getattr(cfg.model, key) for key in keys}
+    return kind.from_env(env, **options | ({} if env.rules else {"timer": "uniform"}))
+
+
+def make_fitting(cfg: Config, model: TimedModel, accelerator: Accelerator) -> Fitting:
+    keys = dict(vars(cfg.fit))
+    own = {x: keys.pop(x) for x in ("sampling_rate", "least_told", "kl_weight", "timer_weight")}
+    return Fitting(TimedModelLoss(model, **own), accelerator=accelerator, **keys)
+
+
+def make_log(cfg: Config, env: EnvBase) -> StepLog:
+    """Return a log that begins with the episodes of ``data.load``."""
+    if cfg.data.load is None or has_checkpoint(cfg):
+        return StepLog()
+    with as_setting_error(f"data.load={cfg.data.load}"):
+        path = as_path(cfg.data.load)
+        path = path / "trajectories.pt" if path.is_dir() else path
+        if not path.is_file():
+            raise ValueError(f"There is no file {path}.")
+        loaded = Trajectories.load(path)
+        loaded.check_fits(
+            env.full_observation_spec_unbatched["observation"], env.action_spec_unbatched
+        )
+    # With the seed of the run that made them, these same episodes would be collected again.
+    seed_everything(seed := cfg.seed + len(loaded.steps))
+    env.set_seed(seed)
+    return StepLog(loaded)
+
+
+def episodes_in(log: StepLog) -> Trajectories:
+    with as_setting_error("The env's steps cannot be learned from"):
+        return log.trajectories()
+
+
+def split(cfg: Config, log: StepLog) -> tuple[Trajectories, Trajectories, Trajectories]:
+    data = episodes_in(log)
+    with as_setting_error("Too little data; raise total_frames or env.num_envs"):
+        return data.split(cfg.data.hold_out_every)
+
+
+def standardize(cfg: Config, networks: ODENetworks, loaded: list[str], log: StepLog) -> None:
+    """Apply ``model.standardize`` to each network that did not come from another run."""
+    steps = episodes_in(log).steps
+    seen, after = steps["observation"], steps["next", "observation"]
+    for name, network in networks.items():
+        if cfg.model.standardize and name not in loaded:
+            if isinstance(network, TimedModel):
+                network.standardize_on(seen, after)
+            else:
+                network.encoder.standardize_on(seen)
+
+
+def assess(cfg: Config, model: TimedModel | None, log: StepLog, folder: Path) -> dict[str, float]:
+    """Save the trajectories. Score and draw the model on the test episodes."""
+    with replacing(folder / "trajectories.pt") as file:
+        episodes_in(log).save(file)
+    if model is None:
+        return {}
+    pieces = split(cfg, log)[2].pieces(cfg.fit.length).to(model.decoder.weight.device)
+    error, predictions = timed_open_loop(model, pieces)
+    save_predictions(folder / "predictions.png", pieces, predictions)
+    figures = {"model_test_mse": error.item()}
+    say(f"The model's open-loop error on the test episodes is {error:.4g}.")
+    if isinstance(model, FlowingModel) and model.flow.solver == "fixed":
+        figures["solver_difference"] = difference = solver_difference(model, pieces)
+        if not difference <= _SOLVERS_MAY_DIFFER_BY:
+            say(
+                f"With torchode in place of the fixed steps, the predictions move by "
+                f"{difference:.2g}, so this model is not a solved ODE: raise model.steps."
+            )
+    return figures
+
+
+def solver_difference(model: FlowingModel, pieces: Any) -> float:
+    """Return how far a tight torchode solve moves the open-loop predictions, at the most."""
+    tight, paths = copy.deepcopy(model), []
+    tight.flow.solver, tight.flow.tolerance = "adaptive", 1e-6
+    for twin in (model, tight):
+        with torch.random.fork_rng():  # The same first latents for both.
+            paths.append(timed_open_loop(twin, pieces)[1])
+    return ((paths[0] - paths[1]) / model.seen.std)[pieces["collector", "mask"]].abs().max().item()

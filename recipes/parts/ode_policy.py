@@ -1,0 +1,145 @@
+"""The policy of the two latent-ODE recipes: DQN for discrete actions, and DDPG for continuous."""
+
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+from torchrl.data import Categorical
+from torchrl.envs import EnvBase
+
+from trl_explore.modules import (
+    ActionCritic,
+    DeterministicPolicy,
+    NoisyActor,
+    QActor,
+    QNetwork,
+    StateEncoder,
+    TimedModel,
+)
+from trl_explore.objectives import NStepDDPGLoss, NStepDQNLoss
+from trl_explore.recipes.configs.shared.ode import TimedConfig as Config
+from trl_explore.recipes.parts.errors import as_setting_error
+from trl_explore.recipes.parts.replay import make_replay
+from trl_explore.runs import Accelerator, Optimizer, Pace, Run
+from trl_explore.runs.optimizer import Polyak
+from trl_explore.runs.pacing import ramp
+from trl_explore.transforms import MixRewards
+
+_MOST_BATCHES_AT_ONCE = 64
+
+
+class ODENetworks(nn.ModuleDict):
+    """Any world model, and a Q-network or else an actor and a critic."""
+
+    model: TimedModel
+    q_network: QNetwork
+    actor: DeterministicPolicy
+    critic: ActionCritic
+
+
+def state_keys(cfg: Config) -> list[str]:
+    return ["observation", "latent"] if cfg.policy.use_latent else ["observation"]
+
+
+def make_policy_networks(cfg: Config, env: EnvBase) -> dict[str, nn.Module]:
+    """Return ``q_network``, or ``actor`` and ``critic``."""
+    actions, sizes = env.action_spec_unbatched, cfg.policy.hidden_sizes
+
+    def encoder() -> StateEncoder:
+        size = env.full_observation_spec_unbatched["observation"].shape[0]
+        latent_size = cfg.model.latent_size * cfg.policy.use_latent
+        return StateEncoder(size, latent_size, env.rules.odometers if env.rules else ())
+
+    with as_setting_error("policy"):
+        if isinstance(actions, Categorical):
+            return {"q_network": QNetwork(encoder(), actions.n, sizes)}
+        actor = DeterministicPolicy(encoder(), actions, sizes)
+        return {"actor": actor, "critic": ActionCritic(encoder(), actions.shape[0], sizes)}
+
+
+def make_actor(
+    cfg: Config, networks: ODENetworks, epsilon: float, noise: float
+) -> QActor | NoisyActor:
+    if "q_network" in networks:
+        return QActor(networks.q_network, epsilon, in_keys=state_keys(cfg))
+    return NoisyActor(networks.actor, noise, in_keys=state_keys(cfg))
+
+
+def state_value(cfg: Config, networks: ODENetworks, *state: Tensor) -> Tensor:
+    """Return what the policy expects from some states, in the reward's own units."""
+    if "q_network" in networks:
+        return networks.q_network(*state).amax(-1) / cfg.policy.reward_scale
+    return networks.critic(*state, networks.actor(*state))[:, 0] / cfg.policy.reward_scale
+
+
+class PolicyLearning:
+    """A policy's replay and updates, which are the same for real and for imagined steps.
+
+    Attributes:
+        actor: explores.
+        state: what a run must save.
+    """
+
+    def __init__(
+        self, cfg: Config, env: EnvBase, networks: ODENetworks, accelerator: Accelerator
+    ) -> None:
+        self.cfg, keys = cfg, cfg.policy
+        options: Any = {"gamma": keys.gamma, "in_keys": state_keys(cfg)}
+        if "q_network" in networks:
+            loss: Any = NStepDQNLoss(networks.q_network, double=keys.double, **options)
+            rates = {networks.q_network: keys.lr}
+        else:
+            loss = NStepDDPGLoss(networks.actor, networks.critic, **options)
+            rates = {networks.actor: keys.actor_lr, networks.critic: keys.lr}
+        loss.to(accelerator.device).set_keys(reward="total_reward")
+        clip = cfg.env.clip_streams
+        scale = MixRewards({"reward": keys.reward_scale}, clip_streams=clip).to(accelerator.device)
+
+        def objective(batch: TensorDictBase) -> TensorDictBase:
+            return loss(scale(batch)).set("td_error", batch["td_error"][:, 0])
+
+        self.optimizer = Optimizer(rates, eps=1e-8, max_grad_norm=keys.max_grad_norm)
+        self.update = accelerator.update(
+            objective, self.optimizer, after=Polyak(loss, keys.tau).step
+        )
+        self.copy_to_targets = Polyak(loss, 1.0).step
+        self.actor = make_actor(cfg, networks, 1.0, keys.noise)
+        self.pace = Pace(cfg.replay.warmup_frames, keys.frames_per_update)
+        self.buffer = make_replay(
+            cfg,
+            env,
+            unroll=1,
+            alpha=cfg.replay.alpha,
+            beta=cfg.replay.beta,
+            eps=1e-3,
+            observation_keys=state_keys(cfg),
+            step_keys=["action", ("next", "reward"), ("next", "elapsed")],
+        )
+        targets = {name: x for name, x in loss.named_children() if name.startswith("target_")}
+        self.state = {"optimizer": self.optimizer, "replay": self.buffer, **targets}
+
+    def schedule(self, progress: float) -> None:
+        """Set the learning rates and the exploration, for a share of the learning done."""
+        keys = self.cfg.policy
+        self.optimizer.decay(ramp(1, keys.final_lr_factor, progress))
+        if isinstance(self.actor, QActor):
+            self.actor.epsilon.fill_(ramp(1, keys.epsilon_end, progress / keys.epsilon_share))
+
+    @torch.enable_grad()
+    def learn_from(self, run: Run, rollout: TensorDictBase) -> None:
+        """Store a rollout, and take the updates that it pays for."""
+        buffer, size, is_uniform = (
+            self.buffer,
+            self.cfg.policy.batch_size,
+            not self.cfg.replay.alpha,
+        )
+        buffer.extend(rollout)
+        due = self.pace.updates_due(buffer.write_count, rollout.numel())
+        together = _MOST_BATCHES_AT_ONCE if is_uniform else 1
+        for done in range(0, due, together):
+            for batch in buffer.sample(size * min(together, due - done)).split(size):
+                run.log(results := self.update(batch))
+                if not is_uniform:
+                    buffer.update_priority(batch["index"][:, 0], results["td_error"])
+                run.updates += 1

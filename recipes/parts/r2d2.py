@@ -1,0 +1,133 @@
+"""The R2D2 recipe's network, env inputs, exploration and replay, made from its config."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import nn
+from torchrl.envs import EnvBase
+
+from trl_explore.data import CuriousSampler, SequenceReplayBuffer
+from trl_explore.modules import (
+    RecurrentQActor,
+    RecurrentQNetwork,
+    default_encoder,
+    epsilon_ladder,
+    is_image,
+)
+from trl_explore.recipes.configs.r2d2_curiosity.schema import R2D2Config
+from trl_explore.recipes.parts.bonuses import bonuses_in, make_bonuses, make_mix
+from trl_explore.recipes.parts.encoders import make_encoder, own_encoder
+from trl_explore.recipes.parts.envs import make_env, num_actions
+from trl_explore.recipes.parts.errors import as_setting_error
+from trl_explore.recipes.parts.random_play import standardize_on_random_play
+from trl_explore.recipes.parts.replay import make_replay
+from trl_explore.runs import Accelerator, Agent
+from trl_explore.runs.actors.worker import Acting
+from trl_explore.transforms import AgentMemory, IntrinsicReward
+
+
+class R2D2Networks(nn.ModuleDict):
+    """The Q-network, the bonuses, and any heads of the encoder's loss."""
+
+    q_network: RecurrentQNetwork
+
+
+def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> R2D2Networks:
+    network = _make_q_network(cfg, env, standardize=standardize)
+    start_state, sizes = cfg.learner.start_state, cfg.encoder
+    encoder = None
+    if sizes.name != "auto":
+        encoder = make_encoder(sizes, env, own_encoder(cfg.bonus, "bonus", env))
+    bonuses = make_bonuses(
+        cfg.bonus, env, sizes.layers, sizes.size, encoder, start_state=start_state
+    )
+    return R2D2Networks({"q_network": network, **bonuses})
+
+
+def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> RecurrentQNetwork:
+    actions, sizes = num_actions(cfg, env, "R2D2"), cfg.network
+    own = own_encoder(sizes, "network", env)
+    with as_setting_error("network.layers"):
+        spec = env.full_observation_spec_unbatched["observation"]
+        encoder = own or default_encoder(spec, sizes.input_size, sizes.layers).to(env.device)
+    if standardize:
+        standardize_on_random_play(encoder, env)
+    return RecurrentQNetwork(
+        encoder,
+        actions,
+        input_size=None if is_image(spec.shape) else sizes.input_size,
+        hidden_size=sizes.hidden_size,
+        head_size=sizes.head_size,
+    ).to(env.device)
+
+
+def with_agent_inputs(
+    cfg: R2D2Config,
+    env: EnvBase,
+    bonuses: list[IntrinsicReward],
+    accelerator: Accelerator | None = None,
+) -> EnvBase:
+    """The actor scores the bonus too, since the previous total reward is one of its inputs."""
+    for bonus in bonuses:
+        acting_bonus: Any = bonus.clone()  # Shares the weights and the statistics.
+        acting_bonus.update_stats = False
+        if accelerator is not None:
+            acting_bonus.score_step = accelerator.function(acting_bonus.score_step)
+        env = env.append_transform(acting_bonus)
+    env = env.append_transform(make_mix(cfg, bonuses))
+    return env.append_transform(AgentMemory(cfg.network.hidden_size, reward_key="total_reward"))
+
+
+def make_acting(cfg: R2D2Config, accelerator: Accelerator) -> Acting:
+    """Return a remote actor's parts. The learner sends their weights, statistics and epsilons."""
+    env = make_env(cfg, accelerator.device)
+    networks = make_networks(cfg, env, standardize=False)
+    actor, bonuses = RecurrentQActor(networks.q_network, make_epsilon(cfg)), bonuses_in(networks)
+    return Acting(
+        with_agent_inputs(cfg, env, bonuses, accelerator), actor, nn.ModuleList([actor, *bonuses])
+    )
+
+
+def make_agent(
+    cfg: R2D2Config, device: torch.device, networks: R2D2Networks | None = None
+) -> Agent:
+    """Return the agent that evaluation plays. Without ``networks`` it gets untrained ones."""
+    env = make_env(cfg, device, for_eval=True)
+    networks = networks or make_networks(cfg, env, standardize=False)
+    attach = functools.partial(with_agent_inputs, cfg, bonuses=bonuses_in(networks))
+    policy = RecurrentQActor(networks.q_network, cfg.eval.epsilon)
+    return Agent(policy, attach(env), networks, attach)
+
+
+def make_epsilon(cfg: R2D2Config) -> torch.Tensor:
+    actor, envs = cfg.actor, cfg.env.num_envs
+    if actor.epsilon is not None:
+        return torch.full((envs,), actor.epsilon)
+    return epsilon_ladder(envs, base=actor.ladder_base, spread=actor.ladder_spread)
+
+
+def make_buffer(
+    cfg: R2D2Config, env: EnvBase, bonuses: list[IntrinsicReward]
+) -> SequenceReplayBuffer:
+    replay = cfg.replay
+    state_keys = ["prev_action", "prev_reward"]
+    if cfg.learner.start_state == "stored":
+        state_keys += ["recurrent_state", *(key for bonus in bonuses for key in bonus.state_keys)]
+    return make_replay(
+        cfg,
+        env,
+        burn_in=replay.burn_in,
+        unroll=replay.unroll,
+        lookahead=cfg.learner.n_step - 1,
+        batch_size=replay.batch_size,
+        alpha=replay.alpha,
+        beta=replay.beta,
+        sampler=None if replay.name == "prioritized" else CuriousSampler(**replay.curiosity()),
+        state_keys=state_keys,
+        step_keys=[
+            "action",
+            ("next", "reward"),
+            *(key for bonus in bonuses for key in bonus.step_keys),
+        ],
+    )

@@ -1,0 +1,124 @@
+"""Prioritized double DQN (Mnih et al. 2015; van Hasselt et al. 2016; Schaul et al. 2016).
+
+python recipes/dqn.py                                             # CartPole-v1
+python recipes/dqn.py replay.alpha=0 learner.double=false learner.n_step=1
+python recipes/dqn.py actor.exploration=boltzmann learner.target_every=1 learner.tau=0.01
+python recipes/dqn.py env.id=MountainCar-v0 bonus=rnd
+python recipes/dqn.py env=atari env.id=Pong
+"""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor, nn
+from torchrl.envs import EnvBase
+
+from trl_explore.modules import QActor
+from trl_explore.recipes import dqn_parts as parts
+from trl_explore.recipes.bonus_parts import (
+    bonus_losses_and_rates,
+    bonuses_in,
+    make_bonuses,
+    make_mix,
+    reinitialize,
+)
+from trl_explore.recipes.configs.dqn import DQNConfig as Config
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.launch import launch
+from trl_explore.recipes.parts import Networks, init_networks, set_up
+from trl_explore.runs import Agent, Optimizer, Pace, Run
+from trl_explore.runs.collecting import LeanCollector
+from trl_explore.runs.optimizer import Polyak
+from trl_explore.transforms.starts import EpisodeStarts
+
+NAME = "dqn"
+
+
+def train(cfg: Config) -> dict[str, Any]:
+    started, fast = time.perf_counter(), set_up(cfg)
+    learner, device = cfg.learner, fast.device
+
+    # The env and the networks.
+    env = make_env(cfg, device)
+    networks = make_networks(cfg, env, standardize=cfg.network.standardize)
+    loaded = init_networks(cfg, networks)
+    network, bonuses = networks["q_network"], bonuses_in(networks)
+    scorers = parts.make_scorers(bonuses)
+
+    # The losses.
+    q_loss, mix = parts.make_q_loss(cfg, network), make_mix(cfg, bonuses).to(device)
+    bonus_losses, bonus_rates = bonus_losses_and_rates(bonuses, cfg.bonus.lr)
+
+    def objective(batch: TensorDictBase) -> TensorDictBase:
+        for bonus in bonuses:
+            bonus(batch)
+        return q_loss(mix(batch)).set("td_error", batch["td_error"][:, 0])
+
+    def bonus_objective(sequences: TensorDictBase) -> TensorDictBase:
+        return TensorDict({k: x for loss in bonus_losses for k, x in loss(sequences).items()})
+
+    optimizer, target = (
+        parts.make_optimizer(cfg, {network: learner.lr}),
+        Polyak(q_loss, learner.tau),
+    )
+    update = fast.update(objective, optimizer)
+    state = {"optimizer": optimizer, "target_network": q_loss.target_value_network_params}
+    if bonus_rates:
+        state["bonus_optimizer"] = Optimizer(bonus_rates, eps=1e-8, max_grad_norm=40)
+        update_bonuses = fast.update(bonus_objective, state["bonus_optimizer"])
+
+    # Replay, the collector and the run's folder.
+    env = env.append_transform(EpisodeStarts())
+    buffer, actor = parts.make_buffer(cfg, env, bonuses), parts.make_actor(cfg, network, env)
+    collector = LeanCollector(env, fast.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames)
+    pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
+    state |= {"replay": buffer, "episodic_memory": scorers, "loaded": loaded}
+    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+
+    def learn(batch: TensorDictBase) -> Tensor:
+        if bonus_rates and run.updates % cfg.bonus.update_every == 0:
+            run.log(update_bonuses(buffer.sample_sequences(cfg.bonus.batch_size, cfg.bonus.length)))
+        results = update(batch)
+        run.log(results)
+        run.updates += 1
+        if run.updates % learner.target_every == 0:
+            target.step()
+        return results["td_error"]
+
+    # The loop.
+    with run:
+        parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
+        for rollout in collector:
+            for scorer in scorers:
+                scorer.follow(rollout)
+            run.collected(rollout)
+            if bonus_rates and run.just_passed(cfg.bonus.reinit_at):
+                reinitialize(bonuses, state["bonus_optimizer"])
+            parts.remember(cfg, run, [buffer], rollout, objective)
+            optimizer.decay(parts.lr_factor(cfg, run.frames))
+            due = pace.updates_due(buffer.write_count, rollout.numel())
+            parts.replay_batches(cfg, [buffer], due, learn)
+            parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
+            run.tick()
+        collector.shutdown()
+        return run.finish(make_agent(cfg, device, networks))
+
+
+def make_networks(cfg: Config, env: EnvBase, *, standardize: bool) -> Networks:
+    network = parts.make_q_network(cfg, env, standardize=standardize)
+    bonuses = make_bonuses(cfg.bonus, env, cfg.encoder.layers, cfg.encoder.size)
+    return nn.ModuleDict({"q_network": network, **bonuses})
+
+
+def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent:
+    """Return the agent that evaluation plays. Without ``networks`` it gets untrained ones."""
+    env = make_env(cfg, device, for_eval=True)
+    networks = networks or make_networks(cfg, env, standardize=False)
+    return Agent(QActor(networks["q_network"], cfg.eval.epsilon), env, networks, lambda x: x)
+
+
+if __name__ == "__main__":
+    launch(NAME, train)

@@ -1,0 +1,154 @@
+"""A latent-ODE world model, and a policy learned inside it (Du et al. 2020, arXiv:2006.16210).
+
+python recipes/latent_ode.py                       # HIV treatment
+python recipes/latent_ode.py env=windy model=rnn   # the time-blind model
+python recipes/latent_ode.py model=none            # the model-free control
+python recipes/latent_ode.py env.partial=true policy.use_latent=true
+python recipes/latent_ode.py imagine.frames=0 model.solver=adaptive   # only fit, on torchode
+"""
+
+import functools
+import math
+import time
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from tensordict import TensorDict
+from tensordict.nn import TensorDictSequential
+from torch import nn
+from torchrl.envs import EnvBase
+
+from trl_explore.envs import ImaginedEnv
+from trl_explore.envs.timed import TimedEnv
+from trl_explore.modules import GapChooser
+from trl_explore.recipes import timed_parts as parts
+from trl_explore.recipes.configs.timed import LatentODEConfig as Config
+from trl_explore.recipes.launch import launch
+from trl_explore.recipes.parts import Networks, blame, init_networks, random_policy, set_up
+from trl_explore.recipes.timed_policy import (
+    PolicyLearning,
+    make_actor,
+    make_policy_networks,
+    state_value,
+)
+from trl_explore.runs import Agent, Run
+from trl_explore.runs.collecting import LeanCollector
+from trl_explore.transforms import LatentTracker
+from trl_explore.transforms.starts import EpisodeStarts
+
+NAME = "latent_ode"
+
+
+def train(cfg: Config) -> dict[str, Any]:
+    started, fast = time.perf_counter(), set_up(cfg)
+    imagine, device = cfg.imagine, fast.device
+
+    # The real env, the networks, and the imagined env. `model=none` learns in the real one.
+    env = parts.make_timed_env(cfg, device)
+    networks = make_networks(cfg, env)
+    make_agent(cfg, device, networks).env.close()  # So that `eval.gaps` is refused now, if at all.
+    loaded, model = init_networks(cfg, networks), getattr(networks, "model", None)
+    actions, log = env.action_spec_unbatched, parts.make_log(cfg, env)
+    state: dict[str, Any] = {"steps": log, "loaded": loaded}
+    if model is not None:
+        state["fitting"] = fitting = parts.make_fitting(cfg, model, fast)
+    if imagines := model is not None and imagine.frames > 0:
+        rules = parts.rules_of(cfg, env, "imagine.frames=0 or model=none")
+        sizes = {"num_envs": imagine.num_envs, "max_steps": imagine.horizon}
+        dream = ImaginedEnv(model, rules, actions, torch.zeros(1, model.observation_size), **sizes)
+    env = env.append_transform(EpisodeStarts())
+    if imagines or model is None:
+        policy = PolicyLearning(cfg, dream if imagines else env, networks, fast)
+        state |= policy.state
+
+    # The collector and the run's folder.
+    actor = fast.policy(policy.actor) if model is None else random_policy(env)
+    collector = LeanCollector(env, actor, cfg.actor.steps_per_turn, cfg.total_frames)
+    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started, has_stages=True)
+
+    def standardize() -> None:
+        parts.standardize(cfg, networks, loaded, log)
+        if "replay" in state:
+            policy.copy_to_targets()
+
+    with run:
+        # Collect.
+        if model is None:
+            policy.schedule(run.fraction_done)
+        for rollout in collector:
+            run.collected(rollout)
+            log.extend(rollout)
+            if model is None:
+                if run.just_passed(cfg.replay.warmup_frames):
+                    standardize()
+                policy.learn_from(run, rollout)
+                policy.schedule(run.fraction_done)
+            else:
+                fitting.restart()
+            run.tick()
+
+        # Fit.
+        if model is not None:
+            training, validation, _ = parts.split(cfg, log)
+            if run.updates == 0:
+                standardize()
+            with blame("env"):
+                fitting.begin(training, validation)
+            every = cfg.fit.validate_every
+            for _ in run.stage("model updates", cfg.fit.updates, every, lambda: fitting.is_over):
+                run.log(fitting.step())
+                run.updates += 1
+            fitting.end()
+
+        # Learn in imagination.
+        if imagines:
+            stored = training.steps["observation"]
+            dream.starts = training.first_observations() if imagine.starts == "reset" else stored
+            rounds = math.ceil(imagine.frames / (imagine.num_envs * imagine.horizon))
+            for done in run.stage("imagined rounds", rounds, math.ceil(rounds / 20)):
+                policy.schedule(done / rounds)
+                with torch.no_grad():
+                    steps = dream.rollout(imagine.horizon, policy.actor, break_when_any_done=False)
+                episodes = steps["is_init"].sum()
+                run.log(TensorDict(imagined_return=steps["next", "reward"].sum() / episodes))
+                policy.learn_from(run, steps)
+
+        # Evaluate for real.
+        collector.shutdown()
+        assess = functools.partial(parts.assess, cfg, model, log)
+        return run.finish(make_agent(cfg, device, networks), assess)
+
+
+def make_networks(cfg: Config, env: EnvBase) -> Networks:
+    model = {"model": parts.make_model(cfg, env)} if cfg.has_model else {}
+    return nn.ModuleDict(model | make_policy_networks(cfg, env)).to(env.device)
+
+
+def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent:
+    """Return the agent that evaluation plays, in the real env."""
+    env = parts.make_timed_env(cfg, device, for_eval=True)
+    networks = networks or make_networks(cfg, env)
+    policy, model = (
+        make_actor(cfg, networks, cfg.eval.epsilon, 0.0),
+        getattr(networks, "model", None),
+    )
+    if cfg.eval.gaps != "env":
+        with blame(f"eval.gaps={cfg.eval.gaps}"):
+            if not isinstance(env, TimedEnv) or cfg.policy.use_latent:
+                raise ValueError("It needs hiv, windy or acrobot, and policy.use_latent=false.")
+            value = functools.partial(state_value, cfg, networks)
+            oracle = env.foresee if cfg.eval.gaps == "oracle" else None
+            chooser = GapChooser(
+                model, env.rules, value, gamma=cfg.policy.gamma, oracle=oracle, per_tick=False
+            )
+        policy = TensorDictSequential(policy, chooser)
+
+    def attach(other: EnvBase) -> EnvBase:
+        return other if model is None else other.append_transform(LatentTracker(model))
+
+    return Agent(policy, attach(env), networks, attach, cfg.policy.gamma)
+
+
+if __name__ == "__main__":
+    launch(NAME, train)

@@ -1,0 +1,130 @@
+"""Planning with a latent-ODE world model, refitted as data comes in (Du et al. 2020).
+
+python recipes/latent_ode_mpc.py                    # Hopper: plans around DDPG's actor
+python recipes/latent_ode_mpc.py mode=model_based   # random shooting
+python recipes/latent_ode_mpc.py mode=model_free    # the two controls
+python recipes/latent_ode_mpc.py mode=random
+python recipes/latent_ode_mpc.py env.id=HalfCheetah preset=paper
+"""
+
+import functools
+import time
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import nn
+from torchrl.envs import EnvBase
+
+from trl_explore.modules import ShootingPlanner
+from trl_explore.modules.planning import check_bounded
+from trl_explore.recipes import timed_parts as parts
+from trl_explore.recipes.configs.timed import MPCConfig as Config
+from trl_explore.recipes.launch import launch
+from trl_explore.recipes.parts import Networks, blame, init_networks, random_policy, set_up
+from trl_explore.recipes.timed_policy import (
+    PolicyLearning,
+    make_actor,
+    make_policy_networks,
+    state_value,
+)
+from trl_explore.runs import Agent, Run
+from trl_explore.runs.collecting import LeanCollector
+from trl_explore.transforms import LatentTracker
+from trl_explore.transforms.starts import EpisodeStarts
+
+NAME = "latent_ode_mpc"
+
+
+def train(cfg: Config) -> dict[str, Any]:
+    started, fast = time.perf_counter(), set_up(cfg)
+    warmup, device = cfg.replay.warmup_frames, fast.device
+
+    # The env, the networks, and what trains them.
+    env = parts.make_timed_env(cfg, device)
+    networks = make_networks(cfg, env)
+    loaded, model = init_networks(cfg, networks), getattr(networks, "model", None)
+    log = parts.make_log(cfg, env)
+    state: dict[str, Any] = {"steps": log, "loaded": loaded}
+    behaviour = make_behaviour(cfg, env, networks, noise=cfg.policy.noise, plan=True)
+    behaviour = fast.policy(behaviour) if cfg.compiles_behaviour(device.type) else behaviour
+    env = with_latent(model, env).append_transform(EpisodeStarts())
+    if model is not None:
+        state["fitting"] = fitting = parts.make_fitting(cfg, model, fast)
+    if cfg.has_policy:
+        policy = PolicyLearning(cfg, env, networks, fast)
+        state |= policy.state
+
+    # The collector and the run's folder.
+    def act(step: TensorDictBase) -> TensorDictBase:
+        return behaviour(step) if log.frames >= warmup or loaded else env.rand_action(step)
+
+    collector = LeanCollector(env, act, cfg.actor.steps_per_turn, cfg.total_frames)
+    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+
+    def fit() -> None:
+        training, validation, _ = parts.split(cfg, log)
+        with blame("env"):
+            error = fitting.fit(training, validation)
+        run.log(TensorDict(model_validation_mse=error))
+        run.updates += fitting.done
+
+    # The loop.
+    with run:
+        for rollout in collector:
+            run.collected(rollout)
+            log.extend(rollout)
+            if run.just_passed(warmup):
+                parts.standardize(cfg, networks, loaded, log)
+                if cfg.has_policy:
+                    policy.copy_to_targets()
+            is_due = run.frames > warmup and run.just_passed_every(cfg.planner.refit_every)
+            if model is not None and (is_due or run.just_passed(warmup)):
+                fit()
+            if cfg.has_policy:
+                policy.schedule(run.fraction_done)
+                policy.learn_from(run, rollout)
+            run.tick()
+        collector.shutdown()
+        assess = functools.partial(parts.assess, cfg, model, log)
+        return run.finish(make_agent(cfg, device, networks), assess)
+
+
+def make_networks(cfg: Config, env: EnvBase) -> Networks:
+    with blame(cfg.env.as_typed):
+        check_bounded(env.action_spec_unbatched)
+    model = {"model": parts.make_model(cfg, env)} if cfg.has_model else {}
+    policy = make_policy_networks(cfg, env) if cfg.has_policy else {}
+    return nn.ModuleDict(model | policy).to(env.device)
+
+
+def with_latent(model: Any, env: EnvBase) -> EnvBase:
+    return env if model is None else env.append_transform(LatentTracker(model))
+
+
+def make_behaviour(cfg: Config, env: EnvBase, networks: Any, *, noise: float, plan: bool) -> Any:
+    """Return the policy of ``mode``."""
+    if cfg.mode == "random":
+        return random_policy(env)
+    if cfg.mode == "model_free" or (cfg.mode == "hybrid" and not plan):
+        return make_actor(cfg, networks, 0.0, noise)
+    options = {key: getattr(cfg.planner, key) for key in ("horizon", "candidates", "elites")}
+    if cfg.mode == "hybrid":
+        options |= {"actor": networks["actor"], "noise": cfg.planner.noise}
+        options["value"] = functools.partial(state_value, cfg, networks)
+    rules, actions = parts.rules_of(cfg, env, "mode=model_free"), env.action_spec_unbatched
+    return ShootingPlanner(networks["model"], rules, actions, gamma=cfg.policy.gamma, **options)
+
+
+def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent:
+    """Return the agent that evaluation plays, with no exploring noise."""
+    env = parts.make_timed_env(cfg, device, for_eval=True)
+    networks = make_networks(cfg, env) if networks is None else networks
+    attach = functools.partial(with_latent, getattr(networks, "model", None))
+    policy = make_behaviour(cfg, env, networks, noise=0.0, plan=cfg.eval.plan)
+    return Agent(policy, attach(env), networks, attach)
+
+
+if __name__ == "__main__":
+    launch(NAME, train)

@@ -1,0 +1,105 @@
+"""Recurrent PPO with any exploration bonus (Schulman et al. 2017; Kovač et al. 2023).
+
+python recipes/ppo_bonus.py                                      # MiniGrid's DoorKey-8x8
+python recipes/ppo_bonus.py env.id=MiniGrid-KeyCorridorS3R3-v0
+python recipes/ppo_bonus.py bonus=none                           # the control
+python recipes/ppo_bonus.py env=social bonus=influence
+python recipes/ppo_bonus.py env=gym env.id=MountainCarContinuous-v0 bonus=rnd
+"""
+
+import math
+import time
+from dataclasses import asdict
+from typing import Any
+
+from tensordict import TensorDictBase
+from torch import nn
+
+from trl_explore.modules import PolicyActor
+from trl_explore.objectives import MultiHeadPPOLoss, StreamGAE
+from trl_explore.recipes.actor_parts import make_actors, with_envs_here
+from trl_explore.recipes.bonus_parts import (
+    bonus_losses_and_rates,
+    bonuses_in,
+    reinitialize,
+)
+from trl_explore.recipes.configs.ppo import PPOConfig as Config
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.launch import launch
+from trl_explore.recipes.parts import init_networks, set_up
+from trl_explore.recipes.ppo_parts import (
+    make_acting,
+    make_agent,
+    make_networks,
+    make_rewards,
+    minibatches,
+    with_memory,
+)
+from trl_explore.runs import Optimizer, Run
+from trl_explore.runs.actors.worker import Acting
+from trl_explore.runs.pacing import ramp
+
+NAME = "ppo_bonus"
+
+
+def train(cfg: Config) -> dict[str, Any]:
+    started, fast = time.perf_counter(), set_up(cfg)
+    learner, device = cfg.learner, fast.device
+
+    # The env and the networks.
+    env = make_env(with_envs_here(cfg), device, joint_actions=False)
+    networks = make_networks(cfg, env, standardize=cfg.network.standardize)
+    init_networks(cfg, networks)
+    network, bonuses = networks["actor_critic"], bonuses_in(networks)
+    # Clones share the weights, and keep the envs' episodic memory out of `weights.pt`.
+    scorers = [bonus.clone() for bonus in bonuses]
+
+    # The losses.
+    mix, streams = make_rewards(cfg, bonuses)
+    mix, advantages = mix.to(device), StreamGAE(network, streams, lmbda=learner.lmbda)
+    ppo_loss = MultiHeadPPOLoss(
+        network,
+        clip_epsilon=learner.clip_epsilon,
+        clip_value=learner.clip_value,
+        entropy_coeff=learner.entropy_coeff,
+        critic_coeff=learner.critic_coeff,
+        normalize_advantage=learner.normalize_advantage,
+    ).to(device)
+    bonus_losses, bonus_rates = bonus_losses_and_rates(bonuses, cfg.bonus.lr)
+    rates = {network: learner.lr} | bonus_rates
+
+    def objective(batch: TensorDictBase) -> TensorDictBase:
+        losses, share = ppo_loss(batch), batch[: math.ceil(learner.bonus_share * len(batch))]
+        for bonus_loss in bonus_losses:
+            losses.update(bonus_loss(share))
+        return losses
+
+    optimizer = Optimizer(rates, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm)
+    update = fast.update(objective, optimizer)
+
+    # The collector and the run's folder.
+    acting = Acting(with_memory(cfg, env), PolicyActor(network), network)
+    collector = make_actors(cfg, fast, acting, make_acting, cfg.actor.steps_per_turn)
+    state = {"optimizer": optimizer, "episodic_memory": nn.ModuleList(scorers)}
+    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+
+    # The loop.
+    with run:
+        for rollout in collector:
+            progress = run.frames / (learner.lr_decay_frames or cfg.total_frames)
+            optimizer.decay(ramp(1, learner.final_lr_factor, progress))
+            for scorer in scorers:
+                scorer.follow(rollout)
+            run.collected(rollout)
+            if run.just_passed(cfg.bonus.reinit_at):
+                reinitialize(bonuses, optimizer)
+            for batch in minibatches(cfg, advantages(mix(rollout))):
+                run.log(update(batch))
+                run.updates += 1
+            run.tick()
+        collector.shutdown()
+        return run.finish(make_agent(cfg, device, networks))
+
+
+if __name__ == "__main__":
+    launch(NAME, train)

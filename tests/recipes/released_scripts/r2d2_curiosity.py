@@ -1,0 +1,169 @@
+"""R2D2 with latent-world-model curiosity (Ermolov and Sebe 2020, arXiv:2010.02302).
+
+python recipes/r2d2_curiosity.py                             # the 4x4 labyrinth
+python recipes/r2d2_curiosity.py bonus=none                  # its control
+python recipes/r2d2_curiosity.py env=atari env.id=Freeway
+python recipes/r2d2_curiosity.py env=gym env.id=CartPole-v1
+python recipes/r2d2_curiosity.py collector=ray collector.actors=4
+"""
+
+import math
+import time
+from dataclasses import asdict
+from typing import Any, cast
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor, nn
+
+from trl_explore.modules import RecurrentQActor
+from trl_explore.objectives import IntrinsicLoss, R2D2Loss
+from trl_explore.recipes.actor_parts import make_actors, with_envs_here
+from trl_explore.recipes.bonus_parts import (
+    bonuses_in,
+    make_mix,
+    reinitialize,
+    trained_parts,
+)
+from trl_explore.recipes.configs.r2d2 import R2D2Config as Config
+from trl_explore.recipes.encoder_parts import draw_batch
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.launch import launch
+from trl_explore.recipes.parts import init_networks, set_up
+from trl_explore.recipes.r2d2_encoder import add_encoder_loss, load_encoder, reinitialize_heads
+from trl_explore.recipes.r2d2_parts import (
+    make_acting,
+    make_agent,
+    make_buffer,
+    make_epsilon,
+    make_networks,
+    with_agent_inputs,
+)
+from trl_explore.runs import Optimizer, Pace, Run, say
+from trl_explore.runs.actors.worker import Acting
+from trl_explore.runs.optimizer import Polyak
+from trl_explore.runs.pacing import ramp
+
+NAME = "r2d2_curiosity"
+
+
+def train(cfg: Config) -> dict[str, Any]:
+    started, fast = time.perf_counter(), set_up(cfg)
+    learner, replay, device = cfg.learner, cfg.replay, fast.device
+
+    # The env and the networks.
+    env = make_env(with_envs_here(cfg), device)
+    networks = make_networks(cfg, env, standardize=cfg.network.standardize)
+    network, bonuses = networks["q_network"], bonuses_in(networks)
+    encoder_loss = add_encoder_loss(cfg, env, networks)
+    env = with_agent_inputs(cfg, env, bonuses, fast)
+    actor = RecurrentQActor(network, make_epsilon(cfg))
+    if "q_network" not in init_networks(cfg, networks):
+        actor.epsilon.fill_(1)  # An untrained agent plays at random in the warm-up.
+    load_encoder(cfg, networks, encoder_loss)
+
+    # The losses.
+    q_loss = R2D2Loss(
+        network,
+        gamma=learner.gamma,
+        n_step=learner.n_step,
+        burn_in=replay.burn_in,
+        start_state=cast(Any, learner.start_state),
+        rescale=learner.rescale,
+        max_truncations=env.max_steps and math.ceil(cfg.window / env.max_steps),
+        skip_excess=True,  # A resume, or a new actor, truncates episodes too.
+    )
+    q_loss.set_keys(reward="total_reward")
+    mix = make_mix(cfg, bonuses).to(device)
+    bonus_losses = [IntrinsicLoss(bonus, burn_in=replay.burn_in, rescore=True) for bonus in bonuses]
+    rates = {network: learner.lr} | dict.fromkeys(trained_parts(bonuses), cfg.bonus.lr)
+    if encoder_loss is not None:
+        rates[encoder_loss] = cfg.encoder.lr
+        encoder_loss.restart()
+
+    def objective(batch: TensorDictBase) -> TensorDictBase:
+        losses = TensorDict()
+        for bonus_loss in bonus_losses:  # One pass gives both its loss and the fresh bonus.
+            losses.update(bonus_loss(batch))
+        losses.update(q_loss(mix(batch)))
+        if replay.name in ("curious", "adversarial"):  # The predictor's mean error.
+            errors = batch["next", "intrinsic_reward_raw"][:, replay.burn_in :][:, : replay.unroll]
+            return losses.set("priority", errors.mean((1, 2)))
+        return losses.set("priority", batch["td_error"][:, 0])
+
+    optimizer = Optimizer(rates, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm)
+    update = fast.update(objective, optimizer, after=Polyak(q_loss, learner.tau).step)
+    if encoder_loss is not None:
+        update_encoder = fast.update(encoder_loss, optimizer, after=encoder_loss.after_update)
+
+    # Replay, the collector and the run's folder.
+    buffer = make_buffer(cfg, env, bonuses)
+    acting = Acting(env, actor, nn.ModuleList([actor, *bonuses]))
+    collector = make_actors(cfg, fast, acting, make_acting, cfg.actor.steps_per_turn)
+    pace = Pace(replay.warmup_frames, learner.frames_per_update)
+    state = {
+        "optimizer": optimizer,
+        "target_network": q_loss.target_network_params,
+        "epsilon": actor.epsilon,
+        "replay": buffer,
+    }
+    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+
+    def train_encoder(updates: int) -> None:
+        for _ in range(0 if encoder_loss is None else updates):
+            run.log(update_encoder(draw_batch(cfg.encoder, buffer)))
+
+    def pretrain_bonuses(updates: int) -> None:
+        # Uncompiled: these few batches have a shape of their own.
+        for loss in [IntrinsicLoss(bonus, rescore=True) for bonus in bonuses]:
+            for _ in range(updates):
+                batch = buffer.sample_sequences(
+                    cfg.bonus.pretrain_batch_size, cfg.bonus.pretrain_length
+                )
+                if terms := list(run.checked(loss(batch.to(device))).values()):
+                    optimizer.minimize(torch.stack(terms).sum())
+
+    @torch.no_grad()
+    def prioritize(windows: Tensor) -> None:
+        """Give new windows their own TD error, by the same rule as after an update."""
+        if replay.name == "prioritized" and replay.alpha and len(windows):
+            for index in windows.split(4 * replay.batch_size):
+                results = run.checked(objective(buffer[index].to(device)))
+                buffer.update_priority(index, results["priority"])
+
+    def learn() -> None:
+        batch = buffer.sample()
+        results = update(batch)
+        run.log(results)
+        if replay.alpha or replay.name != "prioritized":
+            buffer.update_priority(batch["index"][:, 0], results["priority"])
+        if run.updates % cfg.encoder.update_every == 0:
+            train_encoder(1)
+        run.updates += 1
+
+    # The loop.
+    with run:
+        for rollout in collector:
+            run.collected(rollout)
+            if run.just_passed(cfg.bonus.reinit_at):
+                reinitialize(bonuses, optimizer)
+                reinitialize_heads(encoder_loss, optimizer)
+            new_windows, stored = buffer.extend(rollout), buffer.write_count
+            if stored >= replay.warmup_frames:
+                if run.updates == 0:
+                    say("The warm-up is over. Pretraining, and starting to learn.")
+                    train_encoder(cfg.encoder.pretrain_updates)
+                    pretrain_bonuses(cfg.bonus.pretrain_updates)
+                    actor.epsilon.copy_(make_epsilon(cfg))
+                was_warm = stored - rollout.numel() >= replay.warmup_frames
+                prioritize(new_windows if was_warm else buffer.indices())
+                optimizer.decay(ramp(1, learner.final_lr_factor, run.fraction_done))
+                for _ in range(pace.updates_due(stored, rollout.numel())):
+                    learn()
+            run.tick()
+        collector.shutdown()
+        return run.finish(make_agent(cfg, device, networks))
+
+
+if __name__ == "__main__":
+    launch(NAME, train)

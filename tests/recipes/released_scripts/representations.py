@@ -1,0 +1,109 @@
+"""Train a self-supervised encoder on random play, and probe it (Anand et al. 2019).
+
+python recipes/representations.py                                 # ST-DIM on Pong
+python recipes/representations.py encoder=random                  # its control
+python recipes/representations.py env.id=Boxing encoder=cpc
+python recipes/representations.py env.full_size=true              # 210x160 frames
+"""
+
+import functools
+import time
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import nn
+from torchrl.envs import EnvBase
+
+from trl_explore.recipes.configs.representations import RepresentationsConfig as Config
+from trl_explore.recipes.encoder_parts import (
+    draw_batch,
+    heads_by_name,
+    make_encoder,
+    make_encoder_loss,
+)
+from trl_explore.recipes.env_parts import make_env
+from trl_explore.recipes.launch import launch
+from trl_explore.recipes.parts import (
+    init_networks,
+    make_replay,
+    random_policy,
+    set_up,
+    standardize_on_random_play,
+)
+from trl_explore.recipes.probing import assess, label_sources
+from trl_explore.runs import Agent, Optimizer, Pace, Run
+from trl_explore.runs.collecting import LeanCollector
+from trl_explore.runs.pacing import ramp
+from trl_explore.transforms import CPCTransform, EmbeddingTransform
+from trl_explore.transforms.starts import EpisodeStarts
+
+NAME = "representations"
+
+
+def train(cfg: Config) -> dict[str, Any]:
+    started, fast = time.perf_counter(), set_up(cfg)
+    learner, device = cfg.learner, fast.device
+    pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
+
+    # The env, the encoder and its loss.
+    env = make_env(cfg, device)
+    labels = label_sources(cfg, env)
+    encoder = make_encoder(cfg.encoder, env)
+    if cfg.encoder.standardize:
+        standardize_on_random_play(encoder, env)
+    select_after = round(learner.select_at * pace.updates_due(cfg.total_frames, cfg.total_frames))
+    loss = make_encoder_loss(cfg.encoder, env, encoder, select_after=select_after)
+    networks = nn.ModuleDict({"encoder": encoder, **heads_by_name(cfg.encoder, loss)})
+    init_networks(cfg, networks)
+
+    # The update and replay. `encoder=random` has neither.
+    state: dict[str, Any] = {}
+    if loss is not None:
+        loss.restart()  # The encoder may have been loaded since.
+        optimizer = Optimizer(
+            {loss: cfg.encoder.lr}, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm
+        )
+        update = fast.update(loss, optimizer, after=loss.after_update)
+        buffer = make_replay(cfg, env, unroll=1, alpha=0, step_keys=["action"])
+        state = {"optimizer": optimizer, "replay": buffer}
+
+    # The collector and the run's folder.
+    env = env.append_transform(EpisodeStarts())  # Tells replay of episodes that a resume restarts.
+    collector = LeanCollector(env, random_policy(env), cfg.actor.steps_per_turn, cfg.total_frames)
+    run = Run(NAME, asdict(cfg), fast, networks, state, collector, started=started)
+
+    # The loop.
+    with run:
+        for rollout in collector:
+            run.collected(rollout)
+            if loss is not None:
+                buffer.extend(rollout)
+                optimizer.decay(ramp(1, learner.final_lr_factor, run.fraction_done))
+                for _ in range(pace.updates_due(buffer.write_count, rollout.numel())):
+                    run.log(update(draw_batch(cfg.encoder, buffer)))
+                    run.updates += 1
+            run.tick()
+        collector.shutdown()
+        probe = functools.partial(assess, cfg, labels, encoder, device)
+        return run.finish(make_agent(cfg, device, networks), probe)
+
+
+def make_agent(cfg: Config, device: torch.device, networks: Any = None) -> Agent:
+    """Return random play, in an env that writes the embedding, and for CPC its context."""
+    env = make_env(cfg, device, for_eval=True)
+    if networks is None:
+        encoder = make_encoder(cfg.encoder, env)
+        heads = heads_by_name(cfg.encoder, make_encoder_loss(cfg.encoder, env, encoder))
+        networks = nn.ModuleDict({"encoder": encoder, **heads})
+
+    def attach(other: EnvBase) -> EnvBase:
+        if "cpc" in networks:
+            return other.append_transform(CPCTransform(networks.encoder, networks.cpc.predictor))
+        return other.append_transform(EmbeddingTransform(networks.encoder))
+
+    return Agent(random_policy(env), attach(env), networks, attach)
+
+
+if __name__ == "__main__":
+    launch(NAME, train)

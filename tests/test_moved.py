@@ -1,0 +1,48 @@
+"""What the first release's users hold still works: its module paths, and copies of its recipes."""
+
+import importlib
+import pickle
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tests.recipes.driving import run, same_weights
+from trl_explore import envs, transforms
+from trl_explore.recipes.cli.catalog import RECIPES
+
+HERE = Path(__file__).parent
+# Each module of the first release and the names that it defined, less the Inductor patches.
+RELEASED = [line.split() for line in (HERE / "released_modules.txt").read_text().splitlines()]
+
+
+def test_every_released_module_imports_with_its_names():
+    assert len(RELEASED) > 150
+    modules = {path: importlib.import_module(path) for path, *_ in RELEASED}
+    missing = [
+        (path, x) for path, *names in RELEASED for x in names if not hasattr(modules[path], x)
+    ]
+    assert missing == []
+
+
+def test_a_released_path_gives_todays_class_however_it_is_reached():
+    assert (
+        pickle.loads(b"ctrl_explore.transforms.distillation\nRNDReward\n.") is transforms.RNDReward
+    )
+    assert envs.labyrinth.Labyrinth is envs.Labyrinth
+    exec("from trl_explore.transforms.dynamics import *", names := {})
+    assert names["RIDEReward"] is transforms.RIDEReward
+    with pytest.raises(ImportError, match="Nothing"):
+        from trl_explore.modules.scan import Nothing  # noqa: F401
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_copy_of_a_released_script_trains_as_todays_does(recipe, tmp_path, monkeypatch):
+    extra = ["bonus=lwm", "env=catch"] if recipe == "dqn" else []
+    run(tmp_path / "today", *extra, recipe=recipe)
+    for name in ("save_curves", "save_episode"):
+        monkeypatch.setattr(f"trl_explore.runs.run.{name}", lambda *arguments: None)
+    words = ["preset=smoke", "device=cpu", f"out={tmp_path / 'copy'}", *extra]
+    monkeypatch.setattr("sys.argv", ["copy.py", *words])
+    runpy.run_path(str(HERE / "recipes/released_scripts" / f"{recipe}.py"), run_name="__main__")
+    assert same_weights(tmp_path / "today", tmp_path / "copy")

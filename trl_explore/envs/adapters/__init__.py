@@ -1,0 +1,1 @@
+"""Other libraries' simulators as batched TorchRL envs."""

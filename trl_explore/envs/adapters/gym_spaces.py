@@ -1,0 +1,127 @@
+"""Gymnasium's spaces as TorchRL specs."""
+
+import functools
+import importlib
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, TensorSpec
+
+from trl_explore.envs.adapters.minigrid import LARGEST_CODES
+
+_MOST_JOINT_ACTIONS = 4096
+
+
+def observation_spec(space: spaces.Space) -> TensorSpec:
+    """Return the spec of one env's observation."""
+    if isinstance(space, spaces.Box):
+        low, high = torch.tensor(space.low), torch.tensor(space.high)
+        return Bounded(low, high, space.shape, dtype=low.dtype)
+    if isinstance(space, spaces.MultiBinary):
+        return Binary(shape=space.shape, dtype=torch.int8)
+    if isinstance(space, spaces.Discrete) and space.start == 0:
+        return Categorical(int(space.n))
+    if isinstance(space, spaces.MultiDiscrete) and not space.start.any():
+        return MultiCategorical(torch.tensor(space.nvec))
+    raise ValueError(
+        f"Observations in {space} are not supported. Wrap the env in FlattenObservation."
+    )
+
+
+def action_spec_and_decoder(
+    space: spaces.Space, *, joint: bool
+) -> tuple[TensorSpec, Callable[[np.ndarray], np.ndarray]]:
+    """Return the spec of one env's action, and what turns a batch of those into Gymnasium's."""
+    if isinstance(space, spaces.Box):
+        return observation_spec(space), functools.partial(_clipped, space)
+    if isinstance(space, spaces.Discrete):
+        return Categorical(int(space.n)), functools.partial(np.add, space.start)
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
+    if not isinstance(space, spaces.MultiDiscrete):
+        raise ValueError(f"Actions in {space} are not supported. Use a Discrete or a Box space.")
+    sizes = space.nvec.flatten().tolist()
+    if not joint:
+        return MultiCategorical(sizes), functools.partial(_shaped, space)
+    if math.prod(sizes) > _MOST_JOINT_ACTIONS:
+        raise ValueError(
+            f"{space} has over {_MOST_JOINT_ACTIONS} combinations. Wrap the env to offer fewer."
+        )
+    table = np.array(list(np.ndindex(*sizes)), space.dtype).reshape(-1, *space.shape) + space.start
+    return Categorical(len(table)), functools.partial(np.take, table, axis=0)
+
+
+def _clipped(space: spaces.Box, actions: np.ndarray) -> np.ndarray:
+    return np.clip(actions, space.low, space.high).astype(space.dtype)
+
+
+def _shaped(space: spaces.MultiDiscrete, actions: np.ndarray) -> np.ndarray:
+    return (actions.reshape(-1, *space.shape) + space.start).astype(space.dtype)
+
+
+class _SymbolicView(gymnasium.ObservationWrapper):
+    """Keep a MiniGrid env's view alone, with the true range of its codes."""
+
+    def __init__(self, env: gymnasium.Env, shape: tuple[int, ...]) -> None:
+        super().__init__(env)
+        largest = list(LARGEST_CODES)
+        # A task with objects of its own has added them to MiniGrid's tables by now.
+        if (tables := sys.modules.get("minigrid.core.constants")) is not None:
+            for channel, name in enumerate(("OBJECT_TO_IDX", "COLOR_TO_IDX", "STATE_TO_IDX")):
+                largest[channel] = max(largest[channel], *getattr(tables, name).values())
+        self._largest = np.array(largest, dtype=np.uint8)
+        high = np.broadcast_to(self._largest, shape)
+        self.observation_space = spaces.Box(np.zeros_like(high), high, dtype=np.uint8)
+
+    def observation(self, observation: dict[str, np.ndarray]) -> np.ndarray:
+        if ((codes := observation["image"].max((0, 1))) > self._largest).any():
+            raise ValueError(
+                f"The view has the codes {codes.tolist()}, but MiniGrid's tables of objects, "
+                f"colours and states end at {self._largest.tolist()}. Add yours to them."
+            )
+        return observation["image"]
+
+
+class ElapsedAsFloat(gymnasium.Wrapper):
+    """A vector env gives all gaps the type of the first, so one int would round the others."""
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        *outcome, info = self.env.step(action)
+        return *outcome, info | {"elapsed": float(np.asarray(info.get("elapsed", 1)).item())}
+
+
+def make_single(
+    env_id: str, max_steps: int | None, fallback_max_steps: int | None, *, render: bool
+) -> gymnasium.Env:
+    """Make one env whose observations are arrays."""
+    if env_id.startswith((".", ":")) or env_id.count(":") > 1:
+        raise ValueError("An id is Name-v0, or module:Name-v0 with a module's full name.")
+    if env_id.startswith("ALE/") or "NoFrameskip" in env_id:
+        import ale_py
+
+        gymnasium.register_envs(ale_py)
+    if env_id.startswith(("MiniGrid-", "BabyAI-")) and env_id not in gymnasium.registry:
+        try:
+            importlib.import_module("minigrid")
+        except ImportError as error:
+            raise ImportError(
+                "This needs the minigrid extra: run `pip install minigrid`."
+            ) from error
+    env = gymnasium.make(env_id, max_episode_steps=max_steps)
+    if render and "rgb_array" in env.metadata.get("render_modes", ()):
+        env.close()
+        env = gymnasium.make(env_id, max_episode_steps=max_steps, render_mode="rgb_array")
+    if fallback_max_steps and not (env.spec and env.spec.max_episode_steps):
+        env = gymnasium.wrappers.TimeLimit(env, fallback_max_steps)
+    space = env.observation_space
+    if isinstance(space, spaces.Dict) and {"image", "mission"} <= space.keys():
+        return _SymbolicView(env, space["image"].shape or ())
+    if isinstance(space, spaces.Box) or not space.is_np_flattenable:
+        return env
+    return gymnasium.wrappers.FlattenObservation(env)

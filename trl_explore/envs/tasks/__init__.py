@@ -1,0 +1,1 @@
+"""Our own tasks, each stepped as one batch of tensors."""

@@ -1,0 +1,1 @@
+"""Fused loops with hand-written gradients: in C++, and in plain torch."""

@@ -1,0 +1,222 @@
+"""DreamerV3's world model, on TorchRL's modules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torchrl.data import TensorSpec
+from torchrl.envs import EnvBase
+from torchrl.modules import DreamerV3MLP, RSSMPosteriorV3, RSSMPriorV3, SymExpTwoHot
+
+from trl_explore.modules.dreamer.observations import ImageModel, VectorModel
+from trl_explore.modules.encoders import ActionEncoder, is_image
+from trl_explore.modules.ode.planning import check_bounded
+from trl_explore.modules.scan import scan
+from trl_explore.modules.scan_operator import LoopOwner
+
+
+@dataclass(frozen=True)
+class DreamerSizes:
+    """The sizes of DreamerV3's networks. The defaults suit a CPU.
+
+    Attributes:
+        belief: the width of the deterministic state.
+        units: the width of every hidden layer.
+        layers: the hidden layers of each head, and of a vector's encoder and decoder.
+        depth: the channels of a picture's first convolution.
+        variables: the categorical variables of the stochastic state.
+        classes: the classes of each.
+        blocks: the blocks that the recurrent weights are cut into. It divides ``belief``.
+        bins: the outputs of the reward and value heads.
+    """
+
+    belief: int = 128
+    units: int = 64
+    layers: int = 2
+    depth: int = 4
+    variables: int = 8
+    classes: int = 8
+    blocks: int = 1
+    bins: int = 63
+
+    def __post_init__(self) -> None:
+        if (
+            min(vars(self).values()) < 1
+            or self.belief % self.blocks
+            or min(self.bins, self.classes) < 2
+        ):
+            raise ValueError(
+                f"Need positive sizes, 2 bins and classes, and blocks that divide belief: {self}."
+            )
+
+    @property
+    def stochastic(self) -> int:
+        return self.variables * self.classes
+
+    @property
+    def state(self) -> int:
+        return self.belief + self.stochastic
+
+    def head(self, outputs: int, scale: float = 1.0) -> nn.Module:
+        return DreamerV3MLP(self.state, outputs, self.layers, self.units, scale)
+
+
+def with_unimix(logits: Tensor) -> Tensor:
+    """Return probabilities along the last dimension, mixed with 1% of uniform."""
+    return 0.99 * logits.float().softmax(-1) + 0.01 / logits.shape[-1]
+
+
+def draw_one_hot(probabilities: Tensor, noise: Tensor) -> Tensor:
+    """Sample by uniform ``noise``, one number a variable. The gradient goes straight through."""
+    passed = (probabilities.detach().cumsum(-1) < noise.unsqueeze(-1)).float()
+    # Clamped, since with the last class sliced off Inductor would unroll the sum.
+    below = passed.sum(-1, keepdim=True).clamp(max=probabilities.shape[-1] - 1)
+    classes = torch.arange(probabilities.shape[-1], device=noise.device, dtype=torch.float32)
+    return (1 - (below - classes).abs()).clamp(min=0) + (probabilities - probabilities.detach())
+
+
+class DreamerWorldModel(LoopOwner):
+    """A recurrent state-space model with its encoders and heads (Hafner et al. 2023).
+
+    A *state* is the deterministic belief and the one-hot stochastic part, end to end. It is zero
+    before an episode's first observation. Actions are as :meth:`encode_action` gives them.
+
+    Args:
+        observation_specs: one env's pictures and vectors, by key.
+        action_spec: one env's discrete action, or bounded vector of continuous ones.
+        sizes: of the networks.
+
+    Attributes:
+        senses: each observation's encoder and decoder.
+        reward_head, continue_head: map states to logits. ``two_hot`` decodes the reward's.
+    """
+
+    senses: Any
+
+    def __init__(
+        self,
+        observation_specs: Mapping[str, TensorSpec],
+        action_spec: TensorSpec,
+        sizes: DreamerSizes | None = None,
+    ) -> None:
+        super().__init__()
+        self.sizes = sizes = sizes or DreamerSizes()
+        self.actions = ActionEncoder(action_spec)
+        if len(self.actions.sizes) != 1:
+            check_bounded(action_spec)
+        self.is_discrete, self.action_dtype = bool(self.actions.sizes), action_spec.dtype
+        self.takes_indices = self.actions.classes is not None
+        self.senses = nn.ModuleDict(
+            {
+                key: ImageModel(spec, sizes.state, sizes.depth)
+                if is_image(spec.shape)
+                else VectorModel(spec, sizes.state, sizes.units, sizes.layers)
+                for key, spec in observation_specs.items()
+            }
+        )
+        shared = {"hidden_dim": sizes.units, "rnn_hidden_dim": sizes.belief}
+        shared |= {"num_categoricals": sizes.variables, "num_classes": sizes.classes}
+        self.prior = RSSMPriorV3(
+            action_dim=self.actions.out_features,
+            recurrent_model="block_gru",
+            num_blocks=sizes.blocks,
+            prior_num_layers=1,
+            **shared,
+        )
+        senses: Any = self.senses
+        embedding = sum(sense.out_features for sense in senses.values())
+        self.posterior = RSSMPosteriorV3(obs_embed_dim=embedding, use_rms_norm=True, **shared)
+        self.reward_head, self.continue_head = sizes.head(sizes.bins, 0.0), sizes.head(1)
+        self.two_hot = SymExpTwoHot(sizes.bins)
+
+    @classmethod
+    def from_env(
+        cls, env: EnvBase, sizes: DreamerSizes | None = None, keys: Sequence[str] = ("observation",)
+    ) -> Self:
+        """Size the model from an env's specs. ``keys`` are the observations that it reads."""
+        specs = {key: env.full_observation_spec_unbatched[key] for key in keys}
+        return cls(specs, env.action_spec_unbatched, sizes).to(env.device)
+
+    def encode_action(self, action: Tensor) -> Tensor:
+        """Return an env's action as one-hot floats, or scaled to [-1, 1]."""
+        return self.scale_action(self.actions(action))
+
+    def scale_action(self, encoded: Tensor) -> Tensor:
+        if (bounds := self.actions.bounds) is None:
+            return encoded
+        return 2 * (encoded - bounds[0]) / (bounds[1] - bounds[0]).clamp(min=1e-12) - 1
+
+    def decode_action(self, encoded: Tensor) -> Tensor:
+        """Return the action that the env takes."""
+        if (bounds := self.actions.bounds) is not None:
+            share = (encoded.clamp(-1, 1) + 1) / 2
+            return torch.lerp(bounds[0], bounds[1], share).to(self.action_dtype)
+        return encoded.argmax(-1) if self.takes_indices else encoded.round().long()
+
+    def targets(self, observations: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return ``[N, ...]`` observations as the decoders are to redraw them."""
+        return {key: sense.target(observations[key]) for key, sense in self.senses.items()}
+
+    def evidence(self, targets: Mapping[str, Tensor]) -> Tensor:
+        """Return the observations' share of the posterior's first layer, which needs no state."""
+        embedding = torch.cat([self.senses[key].encoder(x) for key, x in targets.items()], dim=-1)
+        first = self.posterior.obs_rnn_to_post_projector[0]
+        return nn.functional.linear(embedding, first.weight[:, self.sizes.belief :], first.bias)
+
+    def prior_probabilities(self, belief: Tensor) -> Tensor:
+        return self._probabilities(self.prior.rnn_to_prior_projector(belief))
+
+    def _probabilities(self, logits: Tensor) -> Tensor:
+        return with_unimix(logits.unflatten(-1, (self.sizes.variables, self.sizes.classes)))
+
+    def _advance(self, state: Tensor, action: Tensor) -> Tensor:
+        belief, stochastic = state.split([self.sizes.belief, self.sizes.stochastic], dim=-1)
+        return self.prior.rnn(stochastic, belief, action).float()
+
+    def noise(self, *shape: int) -> Tensor:
+        """Draw what a step of :meth:`observe` or :meth:`imagine` samples with."""
+        return torch.rand(*shape, self.sizes.variables, device=self.two_hot.bins.device)
+
+    def imagine(self, state: Tensor, action: Tensor, noise: Tensor) -> Tensor:
+        """Return ``[N, S]`` next states, drawn from the prior."""
+        belief = self._advance(state, action)
+        drawn = draw_one_hot(self.prior_probabilities(belief), noise)
+        return torch.cat([belief, drawn.flatten(1)], dim=1)
+
+    def observe(
+        self, state: Tensor, action: Tensor, evidence: Tensor, noise: Tensor
+    ) -> list[Tensor]:
+        """Return ``[N, S]`` next states, drawn from the posterior, and its probabilities."""
+        belief = self._advance(state, action)
+        first, *later = self.posterior.obs_rnn_to_post_projector
+        hidden = evidence + nn.functional.linear(belief, first.weight[:, : self.sizes.belief])
+        for layer in later:
+            hidden = layer(hidden)
+        probabilities = self._probabilities(hidden)
+        return [
+            torch.cat([belief, draw_one_hot(probabilities, noise).flatten(1)], 1),
+            probabilities,
+        ]
+
+    def observe_sequence(self, action: Tensor, evidence: Tensor, starts: Tensor) -> list[Tensor]:
+        """As :meth:`observe`, over ``[B, T]``. Each action is the one that led to its observation.
+
+        At ``starts``, and at each row's first step, the state and the action before are zero.
+        """
+        sizes, zeros = self.sizes, action.new_zeros
+        first = [
+            zeros(len(action), sizes.state),
+            zeros(len(action), sizes.variables, sizes.classes),
+        ]
+        goes_on = (
+            (~starts & (torch.arange(starts.shape[1], device=starts.device) > 0))
+            .float()
+            .unsqueeze(-1)
+        )
+        inputs = [goes_on, action * goes_on, evidence, self.noise(*starts.shape)]
+        return scan(self._observe_step, first, inputs, owner=self)
+
+    def _observe_step(self, before: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
+        return self.observe(before[0] * now[0], *now[1:])

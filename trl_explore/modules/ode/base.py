@@ -1,0 +1,206 @@
+"""The interface of world models for decisions at irregular times (Du et al. 2020)."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+from torchrl.data import TensorSpec
+from torchrl.envs import EnvBase
+
+from trl_explore.functional.masks import delay
+from trl_explore.modules.encoders import ActionEncoder
+from trl_explore.modules.gru import ResetGRU
+from trl_explore.modules.head import mlp
+from trl_explore.modules.ode.timers import LearnedTimer, UniformTimer
+from trl_explore.modules.scan import scan
+from trl_explore.modules.scan_operator import LoopOwner
+from trl_explore.modules.standardizer import Standardizer
+
+
+class Unrolled(NamedTuple):
+    """``[B, T, ...]``: each step's predicted next observation, and the latent before the step."""
+
+    predictions: Tensor
+    latents: Tensor
+
+
+class TimedModel(TensorDictModuleBase, LoopOwner):
+    """Predict the observation that follows an action held for some time (arXiv:2006.16210).
+
+    It reads ``"observation"``, ``"action"``, ``"latent"`` and ``("next", "elapsed")``, which the
+    timer draws if it is absent. It writes that, ``("next", "observation")`` and
+    ``("next", "latent")``. Observations go in and come out raw. A subclass writes :meth:`advance`.
+
+    Args:
+        observation_size: the width of an observation, which is a vector.
+        action_spec: the action spec of one env.
+        latent_size: the width of the latent.
+        gaps: the shortest and longest gap, for the timer. With two ints, gaps are whole.
+            Without them there is no timer, and every gap must be given.
+        timer: ``"learned"``, ``"uniform"``, or a timer of your own.
+        predict: the next ``"state"`` itself, as published, or its ``"change"``.
+        odometers: entries of the observation that are predicted and never read. They need
+            ``predict="change"``.
+        encoder_size: where the first latent is sampled, the width of the GRU that infers it. By
+            default, ``latent_size``.
+        head_size: the width of the layer after that GRU.
+    """
+
+    samples_start: ClassVar[bool] = False
+    """Whether an episode's first latent is drawn. Otherwise it is zero."""
+
+    def __init__(
+        self,
+        observation_size: int,
+        action_spec: TensorSpec,
+        *,
+        latent_size: int = 10,
+        gaps: tuple[float, float] | None = None,
+        timer: Literal["learned", "uniform"] | UniformTimer = "uniform",
+        predict: Literal["state", "change"] = "state",
+        odometers: Sequence[int] = (),
+        encoder_size: int | None = None,
+        head_size: int = 20,
+    ) -> None:
+        if predict not in ("state", "change") or (odometers and predict == "state"):
+            raise ValueError(
+                f"predict must be 'change', or without odometers 'state': {predict!r}."
+            )
+        if isinstance(timer, str) and timer not in ("learned", "uniform"):
+            raise ValueError(f"timer must be 'learned', 'uniform' or a timer, got {timer!r}.")
+        super().__init__()
+        self.in_keys = ["observation", "action", "latent", ("next", "elapsed")]
+        self.out_keys = [("next", key) for key in ("observation", "latent", "elapsed")]
+        self.observation_size, self.latent_size, self.predict = (
+            observation_size,
+            latent_size,
+            predict,
+        )
+        self.actions, self.decoder = (
+            ActionEncoder(action_spec),
+            nn.Linear(latent_size, observation_size),
+        )
+        self.action_spec = action_spec
+        self.seen = Standardizer(observation_size, odometers)
+        self.predicted = Standardizer(observation_size)
+        self.input_size = observation_size + self.actions.out_features
+        self.timer: UniformTimer | None = None if isinstance(timer, str) else timer
+        if timer == "learned":
+            if gaps is None:
+                raise ValueError("A learned timer needs the range of the gaps: pass `gaps`.")
+            self.timer = LearnedTimer(self.input_size + latent_size, gaps)
+        elif timer == "uniform" and gaps is not None:
+            self.timer = UniformTimer(gaps)
+        if self.samples_start:
+            self.start_gru = ResetGRU(self.input_size, encoder_size or latent_size)
+            self.start_head = mlp(self.start_gru.hidden_size, [head_size], 2 * latent_size, nn.Tanh)
+
+    @classmethod
+    def from_env(cls, env: EnvBase, **options: Any) -> Self:
+        """Size the model from an env's specs, and take the range of gaps from its ``rules``."""
+        shape = env.full_observation_spec_unbatched["observation"].shape
+        if len(shape) != 1:
+            raise ValueError(f"{cls.__name__} predicts vectors, but the env shows {list(shape)}.")
+        if (rules := getattr(env, "rules", None)) is not None:
+            hidden = rules.odometers if options.get("predict") == "change" else ()
+            options = {"gaps": rules.gaps, "odometers": hidden, **options}
+        return cls(shape[0], env.action_spec_unbatched, **options).to(env.device)
+
+    def advance(self, inputs: Tensor, latent: Tensor, gap: Tensor) -> Tensor:
+        """Return the next ``[N, L]`` latent, from what :meth:`encode` gave and ``[N]`` gaps."""
+        raise NotImplementedError
+
+    @property
+    def is_one_graph(self) -> bool:
+        """Whether it compiles with ``fullgraph=True``. The adaptive solver does not."""
+        return all(getattr(part, "solver", None) != "adaptive" for part in self.modules())
+
+    def standardize_on(self, observation: Tensor, next_observation: Tensor) -> None:
+        """Scale what it reads and predicts by these ``[N, D]`` real steps, from now on."""
+        self.seen.standardize_on(observation)
+        self.predicted.standardize_on(
+            next_observation - observation if self.predict == "change" else observation
+        )
+
+    def first_latent(self, rows: int) -> Tensor:
+        """Return the latents that ``rows`` episodes begin with."""
+        zeros = self.decoder.weight.new_zeros(rows, self.latent_size)
+        return torch.randn_like(zeros) if self.samples_start else zeros
+
+    def infer_start(self, observation: Tensor, action: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
+        """Return the mean and log-variance of the first latent, from ``[B, T]`` steps."""
+        inputs = self.encode(observation, action)
+        zeros = inputs.new_zeros(len(inputs), self.start_gru.hidden_size)
+        states = self.start_gru.scan(inputs, zeros, torch.zeros_like(valid))
+        last = (valid.sum(1) - 1).clamp(min=0).view(-1, 1, 1).expand(-1, 1, states.shape[2])
+        return self.start_head(states.gather(1, last).squeeze(1)).chunk(2, -1)
+
+    def encode(self, observation: Tensor, action: Tensor) -> Tensor:
+        seen = self.seen(observation)
+        return torch.cat([seen, self.actions(action).to(seen.dtype)], dim=-1)
+
+    def decode(self, latent: Tensor, observation: Tensor) -> Tensor:
+        """Return the prediction that ``latent`` holds, for a step that began at ``observation``."""
+        output = torch.addcmul(self.predicted.mean, self.decoder(latent), self.predicted.std)
+        return output + observation.to(output.dtype) if self.predict == "change" else output
+
+    def step(
+        self, observation: Tensor, action: Tensor, latent: Tensor, gap: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the next observation, the next latent and the gap, for ``N`` rows."""
+        inputs = self.encode(observation, action)
+        if gap is None:
+            if self.timer is None:
+                raise ValueError(
+                    "No gap was given, and the model has no timer: build it with `gaps`."
+                )
+            gap = self.timer(torch.cat([inputs, latent], dim=-1))
+        latent = self.advance(inputs, latent, gap)
+        return self.decode(latent, observation), latent, gap
+
+    def unroll(
+        self,
+        observation: Tensor,
+        action: Tensor,
+        gap: Tensor,
+        latent: Tensor,
+        is_told: Tensor | bool = False,
+    ) -> Unrolled:
+        """Predict ``[B, T]`` steps, with their true actions and gaps.
+
+        The first step reads the true observation. A later one reads it where ``is_told``
+        (``[B, T]``, or one answer for all), and otherwise the model's own last prediction.
+        """
+        truth, actions = observation.to(latent.dtype), self.actions(action).to(latent.dtype)
+        told = (torch.zeros_like(gap, dtype=torch.bool) | is_told).unsqueeze(-1)
+        # On a CPU, a solver's steps cost the same for each row in a batch of any size.
+        is_costly = latent.is_cpu and any(hasattr(part, "solver") for part in self.modules())
+        weights = list(self.parameters()) if is_costly else []
+        predictions, latents = scan(
+            self._unroll_step,
+            [truth[:, 0], latent],
+            [truth, told, actions, gap],
+            weights,
+            owner=self,
+            unroll=5,
+        )
+        return Unrolled(predictions, delay(latents, latent))
+
+    def _unroll_step(self, state: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
+        (predicted, before), (truth, told, encoded, elapsed) = state, now
+        current = torch.where(told, truth, predicted)
+        after = self.advance(torch.cat([self.seen(current), encoded], dim=-1), before, elapsed)
+        return [self.decode(after, current), after]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        rows, dims = tensordict.batch_size.numel(), tensordict.ndim
+        inputs = [tensordict[key] for key in self.in_keys[:3]]
+        gap = tensordict.get(self.in_keys[3], None)
+        flat = [value.reshape(rows, *value.shape[dims:]) for value in inputs]
+        outputs = self.step(flat[0], flat[1], flat[2], None if gap is None else gap.reshape(rows))
+        for key, value in zip(self.out_keys, outputs, strict=True):
+            tensordict.set(key, value.reshape(*tensordict.batch_size, -1))
+        return tensordict

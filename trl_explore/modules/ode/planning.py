@@ -1,0 +1,207 @@
+"""Using a world model while acting: to choose the action, or the time to look again."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.data import Bounded
+
+from trl_explore.functional.gaps import best_gap
+from trl_explore.functional.masks import delay
+from trl_explore.functional.private_ops import assert_on_device
+from trl_explore.modules.ode.base import TimedModel
+from trl_explore.modules.ode.models import LatentODE
+from trl_explore.modules.ode.rules import Rules
+from trl_explore.modules.scan import scan
+from trl_explore.modules.scan_operator import LoopOwner
+
+# A function of a batch of observations and their latents.
+OfState = Callable[[Tensor, Tensor], Tensor]
+
+
+class ShootingPlanner(TensorDictModuleBase, LoopOwner):
+    """Model-predictive control: imagine many plans, and take the best ones' mean first action.
+
+    A plan's score is ``sum_i gamma^t_i r_i``, where ``t_i`` is the time at which step ``i`` begins,
+    up to and with its first terminal step. The timer draws the gaps. It reads ``"observation"``
+    and ``"latent"``, which ``LatentTracker`` adds, and writes ``"action"``.
+
+    Args:
+        model: the world model.
+        rules: the task's reward and termination.
+        action_spec: one env's bounded, continuous actions.
+        horizon: the decisions in a plan.
+        candidates: the plans for each env.
+        elites: how many of the best are averaged.
+        gamma: the discount of one unit of time.
+        actor: proposes actions, to which noise is added. Without it they are uniform.
+        value: what a state that a plan ends in alive is worth, in the reward's own units.
+        noise: the spread around the actor's actions, as a share of half their range.
+
+    Example:
+        >>> from trl_explore.modules import GapRNN
+        >>> from tensordict import TensorDict
+        >>> spec = Bounded(-1.0, 1.0, (1,))
+        >>> rules = Rules(reward=lambda seen, action, after, gap: action[:, 0])
+        >>> planner = ShootingPlanner(GapRNN(2, spec, gaps=(1, 3)), rules, spec, horizon=1)
+        >>> step = TensorDict(observation=torch.zeros(2), latent=torch.zeros(10))
+        >>> planner(step)["action"].item() > 0.9
+        True
+    """
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(
+        self,
+        model: TimedModel,
+        rules: Rules,
+        action_spec: Bounded,
+        *,
+        horizon: int = 10,
+        candidates: int = 1000,
+        elites: int = 50,
+        gamma: float = 0.99,
+        actor: OfState | None = None,
+        value: OfState | None = None,
+        noise: float = 0.1,
+    ) -> None:
+        check_bounded(action_spec)
+        if horizon < 1 or not 1 <= elites <= candidates:
+            raise ValueError(
+                f"Need horizon >= 1 and 1 <= elites <= candidates, got {horizon=}, {elites=}, "
+                f"{candidates=}."
+            )
+        super().__init__()
+        self.in_keys, self.out_keys = ["observation", "latent"], ["action"]
+        self.model, self.rules, self.actor, self.value = model, rules, actor, value
+        self.horizon, self.candidates, self.elites = horizon, candidates, elites
+        self.gamma, self.noise = gamma, noise
+        for name in ("low", "high"):
+            bound = getattr(action_spec.space, name).to(model.decoder.weight)
+            self.register_buffer(name, bound, persistent=False)
+
+    def _propose(self, observation: Tensor, latent: Tensor) -> Tensor:
+        if self.actor is None:
+            shares = torch.rand(len(latent), len(self.low), device=latent.device)
+            return torch.lerp(self.low, self.high, shares)
+        action = self.actor(observation, latent)
+        action = action + self.noise * (self.high - self.low) / 2 * torch.randn_like(action)
+        return action.clamp(self.low, self.high)
+
+    def score_plans(self, observation: Tensor, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """Imagine one plan from each row. Return its score and its first action."""
+        rows, zeros = len(latent), latent.new_zeros
+        first = [
+            observation,
+            latent,
+            zeros(rows),
+            latent.new_ones(rows),
+            zeros(rows, len(self.low)),
+        ]
+        *states, actions = scan(self._plan_step, first, [zeros(rows, self.horizon)], owner=self)
+        observation, latent, score, weight = (x[:, -1] for x in states)
+        if self.value is not None:
+            score = score + torch.where(weight > 0, weight * self.value(observation, latent), 0.0)
+        return score, actions[:, 0]
+
+    def _plan_step(self, state: Sequence[Tensor], _: Sequence[Tensor]) -> list[Tensor]:
+        observation, latent, score, weight = state[:4]
+        action = self._propose(observation, latent)
+        after, latent, gap = self.model.step(observation, action, latent)
+        reward = self.rules.reward(observation, action, after, gap)
+        score = score + torch.where(weight > 0, weight * reward, 0.0)
+        return [
+            after,
+            latent,
+            score,
+            weight * self.gamma**gap * ~self.rules.terminal(after),
+            action,
+        ]
+
+    @torch.no_grad()
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        states = [tensordict[key].float() for key in self.in_keys]
+        copies = [x.reshape(-1, x.shape[-1]).repeat_interleave(self.candidates, 0) for x in states]
+        score, first = (x.unflatten(0, (-1, self.candidates)) for x in self.score_plans(*copies))
+        if not torch.compiler.is_compiling() and score.is_cpu and not score.isfinite().all():
+            raise FloatingPointError(
+                "A plan's score is not finite, so the model or a rule is broken."
+            )
+        assert_on_device(score.isfinite().all(), "A plan's score is not finite.")
+        best = score.topk(self.elites, dim=1).indices
+        action = first.take_along_dim(best.unsqueeze(-1), dim=1).mean(1)
+        return tensordict.set("action", action.view(*tensordict.batch_size, -1))
+
+
+def check_bounded(spec: Bounded) -> None:
+    is_continuous = isinstance(spec, Bounded) and spec.dtype.is_floating_point and spec.ndim == 1
+    if not (is_continuous and (spec.space.high - spec.space.low).isfinite().all()):
+        raise ValueError(f"The actions must be a vector of bounded real numbers, not {spec}.")
+
+
+class GapChooser(TensorDictModuleBase):
+    """Choose how many ticks to hold an action before observing again. Observing costs nothing.
+
+    It looks along the path that the action leads to, and takes the gap with the best reward
+    plus discounted value. It reads ``"observation"``, ``"latent"`` and ``"action"``, and
+    writes ``"gap"``, which our timed envs take in place of their own draw.
+
+    Args:
+        model: predicts the path, unless there is an oracle.
+        rules: the task's. Its gaps must be whole.
+        value: what a state is worth, in the reward's own units.
+        gamma: the discount of one tick.
+        oracle: gives the true path from ``(action, ticks)``, as a timed env's ``foresee`` does.
+        per_tick: whether a gap earns the discounted sum of its one-tick rewards, as published. With
+            False it earns what the env pays for it, which is what a learned value counts.
+    """
+
+    def __init__(
+        self,
+        model: LatentODE | None,
+        rules: Rules,
+        value: Callable[[Tensor], Tensor],
+        *,
+        gamma: float = 0.99,
+        oracle: Callable[[Tensor, int], Tensor] | None = None,
+        per_tick: bool = True,
+    ) -> None:
+        if oracle is None and not isinstance(model, LatentODE):
+            raise ValueError("Only a LatentODE or an oracle can look inside a gap.")
+        if not all(isinstance(gap, int) for gap in rules.gaps) or rules.gaps[1] < 1:
+            raise ValueError(f"Gaps are chosen in whole ticks, but they range over {rules.gaps}.")
+        super().__init__()
+        self.in_keys = ["observation", "action", *(["latent"] if oracle is None else [])]
+        self.out_keys, self.per_tick = ["gap"], per_tick
+        self.model, self.rules, self.value, self.gamma, self.oracle = (
+            model,
+            rules,
+            value,
+            gamma,
+            oracle,
+        )
+
+    @torch.no_grad()
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        observation, action = tensordict["observation"], tensordict["action"]
+        least, ticks = map(int, self.rules.gaps)
+        if self.oracle is not None:
+            path = self.oracle(action, ticks)
+        elif self.model is not None:
+            path = self.model.path(observation, action, tensordict["latent"], ticks)
+        first = observation.unsqueeze(1).expand_as(path)
+        times = torch.arange(1.0, ticks + 1, device=path.device).expand(len(path), -1)
+        before, gaps = (
+            (delay(path, observation), times * 0 + 1) if self.per_tick else (first, times)
+        )
+        after, held = path.flatten(0, 1), action.repeat_interleave(ticks, 0)
+        paid = self.rules.reward(before.flatten(0, 1), held, after, gaps.flatten()).view_as(times)
+        paid = (self.gamma ** (times - 1) * paid).cumsum(1) if self.per_tick else paid
+        value, terminal = (
+            x.view_as(times) for x in (self.value(after), self.rules.terminal(after))
+        )
+        gap = best_gap(paid, value, terminal, gamma=self.gamma, least=least)
+        return tensordict.set("gap", gap.float().unsqueeze(1))

@@ -1,0 +1,1 @@
+"""Fitting a world model to a run's stored steps."""

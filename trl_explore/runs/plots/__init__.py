@@ -1,0 +1,1 @@
+"""The images and animations that a run leaves."""

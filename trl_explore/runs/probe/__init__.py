@@ -1,0 +1,1 @@
+"""Scoring an embedding by what linear classifiers can read from it."""

@@ -1,0 +1,138 @@
+"""The linear probe and its result."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trl_explore.functional.classification import class_totals, weighted_f1
+from trl_explore.runs.probe.splits import check_columns, split_by_episode
+
+_BATCH, _PATIENCE, _RATE_CUTS = 256, 2, 2
+# In 30 epochs, Adam can move a weight as far as in the paper's 100, with batches of 64 at 3e-4.
+_PUBLISHED_RATE, _STANDARDIZED_RATE = 4e-3, 3e-2
+
+
+@dataclass
+class ProbeResult:
+    """Support-weighted F1 on the test episodes.
+
+    Attributes:
+        variables: each category's variables that were kept, with their scores.
+        dropped: the variables that hardly vary.
+        test_frames: how many frames the scores rest on.
+    """
+
+    variables: dict[str, dict[str, float]]
+    dropped: list[str]
+    test_frames: int
+
+    @property
+    def categories(self) -> dict[str, float]:
+        return {name: fmean(scores.values()) for name, scores in self.variables.items()}
+
+    @property
+    def f1(self) -> float:
+        """The mean over categories."""
+        return fmean(self.categories.values())
+
+    def figures(self, prefix: str = "probe") -> dict[str, Any]:
+        return {
+            f"{prefix}_f1": self.f1,
+            **{f"{prefix}_f1_{name}": score for name, score in self.categories.items()},
+            f"{prefix}_variables": self.variables,
+            f"{prefix}_dropped": self.dropped,
+            f"{prefix}_test_frames": self.test_frames,
+        }
+
+
+def linear_probe(
+    embeddings: Tensor,
+    labels: Mapping[str, Mapping[str, Tensor]],
+    episodes: Tensor,
+    *,
+    frame_ids: Tensor | None = None,
+    standardize: bool = False,
+    min_entropy: float = 0.6,
+    max_epochs: int = 30,
+) -> ProbeResult:
+    """Fit a linear classifier for each variable, and score it on other episodes.
+
+    This is the probe of Anand et al. 2019 (arXiv:1906.08226). Episodes are split 70/10/20, and each
+    classifier keeps its best epoch by validation accuracy.
+
+    As published, the score also depends on the embedding's scale: a classifier cannot grow its
+    weights enough to read small differences. ``standardize`` removes that, and can raise an
+    untrained encoder's score a great deal. Look at both.
+
+    Args:
+        embeddings: ``[N, D]``.
+        labels: ``{category: {variable: [N] integers}}``.
+        episodes: ``[N]``, a number for each frame's episode.
+        frame_ids: ``[N]``, equal for identical frames. Test frames that also occur in another
+            split are dropped.
+        standardize: whether each feature gets unit variance, and the classifiers a higher rate.
+        min_entropy: variables with less, in nats, are dropped.
+        max_epochs: the most passes for one classifier.
+
+    Example:
+        >>> points = torch.randn(4000, 2)
+        >>> labels = {"agent": {"side": (points[:, 0] > 0).long()}}
+        >>> linear_probe(points, labels, torch.arange(4000) // 100).f1 > 0.9
+        True
+    """
+    check_columns(embeddings, labels, episodes, frame_ids)
+    train, validation, test = (
+        part.to(embeddings.device) for part in split_by_episode(episodes, frame_ids)
+    )
+    features, rate = embeddings.detach().float(), _PUBLISHED_RATE
+    if standardize:
+        spread, rate = features[train].std(0, correction=0), _STANDARDIZED_RATE
+        features = (features - features[train].mean(0)) / spread.where(spread > 0, 1.0)
+    result = ProbeResult({}, [], len(test))
+    for category, variables in labels.items():
+        for name, values in variables.items():
+            kinds, classes = values.to(features.device).unique(return_inverse=True)
+            shares = class_totals(classes, features.new_ones(len(classes)), len(kinds))
+            if torch.special.entr(shares / len(classes)).sum() < min_entropy:
+                result.dropped.append(name)
+                continue
+            classifier = _fit(features, classes, (train, validation), rate, max_epochs)
+            score = weighted_f1(classifier(features[test]).argmax(-1), classes[test], len(kinds))
+            result.variables.setdefault(category, {})[name] = score.item()
+    if not result.variables:
+        raise ValueError(f"No variable has an entropy of {min_entropy} nats: {result.dropped}.")
+    return result
+
+
+@torch.enable_grad()
+def _fit(
+    features: Tensor, classes: Tensor, rows: tuple[Tensor, Tensor], rate: float, epochs: int
+) -> nn.Module:
+    """Cut the rate when validation stalls, and stop when it has stalled at the lowest."""
+    train, validation = rows
+    classifier = nn.Linear(features.shape[1], int(classes.max()) + 1, device=features.device)
+    for weight in classifier.parameters():
+        nn.init.zeros_(weight)
+    adam = torch.optim.Adam(classifier.parameters(), rate, fused=True)
+    best, best_accuracy, stalled, cuts = classifier, -1.0, 0, 0
+    for _ in range(epochs):
+        for batch in train[torch.randperm(len(train), device=train.device)].split(_BATCH):
+            adam.zero_grad()
+            logits = classifier(features.index_select(0, batch))
+            nn.functional.cross_entropy(logits, classes[batch]).backward()
+            adam.step()
+        guesses = classifier(features[validation]).argmax(-1)
+        accuracy, stalled = (guesses == classes[validation]).float().mean().item(), stalled + 1
+        if accuracy > best_accuracy:
+            best, best_accuracy, stalled = copy.deepcopy(classifier), accuracy, 0
+        elif stalled == _PATIENCE:
+            if cuts == _RATE_CUTS:
+                break
+            adam.param_groups[0]["lr"] *= 0.2
+            stalled, cuts = 0, cuts + 1
+    return best.requires_grad_(False)

@@ -1,0 +1,198 @@
+"""A bonus's work on stored steps: scoring batches, and following rollouts."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+
+from trl_explore.functional.masks import blank, blank_input, delay, select
+from trl_explore.functional.private_ops import assert_on_device
+from trl_explore.transforms.batches import (
+    Rows,
+    as_rows,
+    check_begin_episodes,
+    on_rows,
+)
+from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.keys import (
+    next_key,
+    optional_flag,
+    require,
+    sibling_key,
+)
+from trl_explore.transforms.normalizers import State
+
+if TYPE_CHECKING:
+    from trl_explore.transforms.bonuses.base import IntrinsicReward
+
+
+def rescore(bonus: "IntrinsicReward", tensordict: TensorDictBase) -> TensorDictBase:
+    def work(batch: TensorDictBase, rows: Rows) -> dict[str, Tensor]:
+        first = _first_state(bonus, rows, bonus._whole_initial_state())
+        bonus._score_rows(batch, rows, first, 0, write=True, terms=False)
+        return {}
+
+    with torch.no_grad():
+        _on_rows(bonus, work, tensordict, write=True, must_be_a_rollout=False)
+    return tensordict
+
+
+def score(
+    bonus: "IntrinsicReward", batch: TensorDictBase, burn_in: int, write: bool, any_shape: bool
+) -> dict[str, Tensor]:
+    def work(batch: TensorDictBase, rows: Rows) -> dict[str, Tensor]:
+        if not 0 <= burn_in < rows.done.shape[1]:
+            raise ValueError(
+                f"burn_in is {burn_in}, but the sequences have {rows.done.shape[1]} steps."
+            )
+        first = _first_state(
+            bonus, rows, bonus._whole_initial_state() if write else bonus.initial_state()
+        )
+        terms = bonus._score_rows(batch, rows, first, burn_in, write=write, terms=True).losses
+        learned = None if rows.valid is None else rows.valid[:, burn_in:]
+        return {name: blank(term, learned) for name, term in terms.items()}
+
+    return _on_rows(bonus, work, batch, write, must_be_a_rollout=burn_in > 0 or not any_shape)
+
+
+@torch.no_grad()
+def follow(bonus: "IntrinsicReward", rollout: TensorDictBase) -> TensorDictBase:
+    if bonus.is_on_an_env:
+        raise RuntimeError("This bonus is on an env already. Follow with `bonus.clone()`.")
+    shape = torch.Size([rollout.batch_size[:-1].numel(), rollout.batch_size[-1]])
+    rows, initial = as_rows(rollout, shape, bonus.done_key, bonus), bonus._whole_initial_state()
+    restarted = _restarted(bonus, rows)
+    bonus._follow(rollout, rows, restarted)
+    first = {
+        name: select(
+            restarted, value.expand(len(restarted), *value.shape), bonus.carried.get(name, value)
+        )
+        for name, value in initial.items()
+    }
+    after = bonus._score_rows(rollout, rows, first, 0, write=True, terms=False).state
+    for name, value in after.items():
+        before = select(rows.starts, initial[name].expand_as(value), delay(value, first[name]))
+        rollout.set(
+            sibling_key(bonus.out_key, name), before.reshape(*rollout.shape, *value.shape[2:])
+        )
+    bonus.carry({"ended": rows.done[:, -1], **{name: x[:, -1] for name, x in after.items()}})
+    return rollout
+
+
+def _on_rows(
+    bonus: "IntrinsicReward",
+    work: Callable,
+    batch: TensorDictBase,
+    write: bool,
+    must_be_a_rollout: bool,
+) -> dict[str, Tensor]:
+    state = bonus._whole_initial_state() if write else bonus.initial_state()
+    # An episodic factor that was not stored is found by going through the steps in order.
+    lacks_inputs = write and any(batch.get(x, None) is None for x in bonus.reward_inputs.values())
+    return on_rows(
+        work,
+        batch,
+        bonus,
+        writes=[next_key(key) for key in bonus._reward_keys() if write],
+        order_matters=len(state) > 0 or lacks_inputs,
+        must_be_a_rollout=must_be_a_rollout,
+    )
+
+
+def read(bonus: "IntrinsicReward", rows: Rows, key: NestedKey) -> Tensor:
+    return blank_input(require(rows.steps, key, bonus), rows.valid)
+
+
+def score_rows(
+    bonus: "IntrinsicReward",
+    batch: TensorDictBase,
+    rows: Rows,
+    first: State,
+    burn_in: int,
+    *,
+    write: bool,
+    terms: bool,
+) -> BonusStep:
+    """``terms`` says whether the caller wants the losses, which a subclass may then skip."""
+    values = [read(bonus, rows, key) for key in bonus.read_keys]
+    extras = {name: read(bonus, rows, key) for name, key in bonus.reward_inputs.items() if write}
+    if write and bonus.update_stats:
+        bonus.observe(values, rows.valid)
+
+    def scan(part: slice, state: State, *, trains: bool) -> BonusStep:
+        parts = [value[:, part] for value in values]
+        inputs = bonus.encode(*parts) | {name: value[:, part] for name, value in extras.items()}
+        if trains:
+            valid = torch.ones_like(rows.done) if rows.valid is None else rows.valid
+            inputs |= bonus.training_inputs(parts, valid[:, part])
+        return bonus.scan(inputs, state, rows.starts[:, part])
+
+    state, rewards = {name: first[name] for name in bonus.initial_state()}, []
+    if burn_in:
+        with torch.no_grad():
+            warm = scan(slice(burn_in), state, trains=False)
+            state = {name: value[:, -1] for name, value in warm.state.items()}
+        rewards.append(warm.reward)
+    result = scan(slice(burn_in, None), state, trains=terms)
+    if not write:
+        return result
+    raw = torch.cat([*rewards, result.reward.detach()], dim=1)
+    return BonusStep(
+        raw, result.losses, result.state | write_rewards(bonus, batch, rows, raw, first)
+    )
+
+
+def write_rewards(
+    bonus: "IntrinsicReward", batch: TensorDictBase, rows: Rows, raw: Tensor, first: State
+) -> State:
+    raw = blank(raw.float(), rows.valid)
+    reward, carried = bonus._normalize(raw, first, rows.starts, rows.valid)
+    batch.set(next_key(bonus.out_key), blank(reward, rows.valid).reshape(*batch.batch_size, 1))
+    batch.set(next_key(bonus.raw_key), raw.reshape(*batch.batch_size, 1))
+    return carried
+
+
+def _first_state(bonus: "IntrinsicReward", rows: Rows, initial: State) -> State:
+    state = {}
+    for name, value in initial.items():
+        key = sibling_key(bonus.out_key, name)
+        state[name] = value.expand(len(rows.done), *value.shape)
+        stored = None if bonus.start_state == "initial" else rows.steps.get(key, None)
+        if stored is None:
+            check_may_start_afresh(bonus, rows, key)
+        elif rows.valid is None:
+            state[name] = stored[:, 0].detach()
+        else:
+            state[name] = select(rows.valid[:, 0], stored[:, 0].detach(), state[name])
+    return state
+
+
+def check_may_start_afresh(bonus: "IntrinsicReward", rows: Rows, missing: NestedKey) -> None:
+    if bonus.start_state != "initial":
+        check_begin_episodes(
+            rows,
+            f"{type(bonus).__name__} needs its state {missing!r} to score a batch that may "
+            "begin in mid-episode. Collect with the bonus on the env, or pass each rollout to "
+            "`follow`, and keep its `state_keys` and `step_keys`. Or pass "
+            "start_state='initial' to begin each row afresh.",
+        )
+
+
+def _restarted(bonus: "IntrinsicReward", rows: Rows) -> Tensor:
+    """Return which rows of a followed rollout begin an episode."""
+    is_init, ended = optional_flag(rows.steps, "is_init"), bonus.carried.get("ended")
+    if rows.valid is not None:
+        raise ValueError("`follow` takes unbroken rollouts. Collect with split_trajs=False.")
+    if ended is not None and len(ended) == len(rows.done):
+        return ended if is_init is None else ended | is_init[:, 0]
+    message = (
+        "These rows do not continue what `follow` saw last, and do not all begin episodes. "
+        "Pass it every rollout of the same envs, in order, from their reset on."
+    )
+    if is_init is not None and torch.compiler.is_compiling():
+        assert_on_device(is_init[:, 0].all(), message)
+    elif not (ended is None if is_init is None else is_init[:, 0].all()):
+        raise ValueError(message)
+    return torch.ones_like(rows.done[:, 0])

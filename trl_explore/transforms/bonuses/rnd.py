@@ -1,0 +1,154 @@
+"""Random network distillation."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from tensordict import NestedKey
+from torch import Tensor, nn
+from torchrl.envs import EnvBase
+
+from trl_explore.modules import ConvEncoder, CustomEncoder
+from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.transforms.bonuses.base import IntrinsicReward
+from trl_explore.transforms.bonuses.options import Option
+from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.keys import next_key
+from trl_explore.transforms.networks import (
+    Sized,
+    distance,
+    embed,
+    embed_fixed,
+    over_std,
+    redrawn,
+    size_networks,
+)
+from trl_explore.transforms.normalizers import RunningMoments, State
+
+
+class Distillation(nn.Module):
+    """A fixed random network, and a predictor that learns its outputs.
+
+    Args:
+        predictor: maps ``[N, *shape]`` to ``[N, D]``.
+        target: likewise. It is frozen.
+        shape: the shape of one observation.
+        whiten: whether the networks see each entry in running standard deviations from its mean,
+            clipped at 5.
+    """
+
+    def __init__(
+        self, predictor: nn.Module, target: nn.Module, shape: Sequence[int], *, whiten: bool
+    ) -> None:
+        super().__init__()
+        self.predictor, self.target, self.shape = predictor, target.requires_grad_(False), shape
+        self.moments = RunningMoments(shape=shape) if whiten else None
+
+    @classmethod
+    def sized(cls, sized: Sized, *, whiten: bool | None) -> Self:
+        """By default, images and float vectors are whitened, and codes are not.
+
+        A :class:`CustomEncoder` is promised images in [0, 1], so by default they stay there.
+        """
+        encoder, spec = sized.encoder, sized.observation
+        if whiten is None and isinstance(encoder, CustomEncoder) and encoder.sees_images:
+            whiten = False
+        elif whiten is None:
+            whiten = isinstance(encoder, ConvEncoder) or spec.dtype.is_floating_point
+        elif whiten and not spec.dtype.is_floating_point and _reads_codes(encoder):
+            raise ValueError("whiten=True needs images or floats, but the observations are codes.")
+        return cls(encoder, redrawn(encoder), tuple(spec.shape), whiten=whiten)
+
+    def observe(self, observations: Tensor, valid: Tensor | None) -> None:
+        if self.moments is not None:
+            self.moments.update(observations, valid)
+        if isinstance(self.predictor, CustomEncoder):
+            self.predictor.update_statistics(self._whitened(observations), valid)
+
+    def _whitened(self, observations: Tensor) -> Tensor:
+        if self.moments is None:
+            return observations
+        # An entry that has never varied is left in its own units.
+        std = torch.where(self.moments.std > 1e-6, self.moments.std, 1.0).float()
+        return ((observations.float() - self.moments.mean.float()) / std).clamp(-5, 5)
+
+    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the prediction and its target, for any leading dimensions."""
+        leading = observations.shape[: observations.ndim - len(self.shape)]
+        observations = self._whitened(observations)
+        target = embed_fixed(self.target, observations, leading)
+        return embed(self.predictor, observations, leading), target
+
+
+def _reads_codes(encoder: nn.Module) -> bool:
+    return any(getattr(module, "classes", None) for module in encoder.modules())
+
+
+class RNDReward(IntrinsicReward):
+    """Random network distillation (Burda et al. 2019, arXiv:1810.12894).
+
+    The raw bonus is the error in predicting a fixed random network's output for the next
+    observation, and ``loss_rnd`` is the same error. It has no state. For the paper's normaliser,
+    pass ``normalizer=ReturnNormalizer()``; the default divides by the bonus's own spread.
+
+    Args:
+        distillation: the two networks.
+        error: the mean ``"squared"`` error, or the Euclidean ``"norm"``.
+        **options: those of :class:`IntrinsicReward`.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> env = Labyrinth(num_envs=2)
+        >>> RNDReward.from_env(env)(env.rollout(5))["next", "intrinsic_reward"].shape
+        torch.Size([2, 5, 1])
+    """
+
+    options: ClassVar = {
+        "error": Option("the error that is rewarded", choices=("squared", "norm")),
+        "whiten": Option("whiten the inputs; null: images and floats"),
+    }
+    loss_keys = ("loss_rnd",)
+
+    def __init__(
+        self,
+        distillation: Distillation,
+        *,
+        error: Literal["squared", "norm"] = "squared",
+        **options: Any,
+    ) -> None:
+        if error not in ("squared", "norm"):
+            raise ValueError(f"error must be 'squared' or 'norm', got {error!r}.")
+        super().__init__(**over_std(options))
+        self.distillation, self.error = distillation, error
+
+    @classmethod
+    def from_env(
+        cls,
+        env: EnvBase,
+        *,
+        encoder: nn.Module | None = None,
+        embedding_size: int = 64,
+        hidden_size: int = 128,
+        conv_layers: Layers = NATURE_LAYERS,
+        whiten: bool | None = None,
+        **options: Any,
+    ) -> Self:
+        """Size the networks from an env's specs. The target is ``encoder`` with new weights."""
+        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
+        return cls(Distillation.sized(sized, whiten=whiten), **options).sized_for(env)
+
+    def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
+        self.distillation.observe(values[-1], valid)
+
+    @property
+    def read_keys(self) -> list[NestedKey]:
+        return [next_key(self.observation_key)]
+
+    def encode(self, next_observation: Tensor) -> State:
+        prediction, target = self.distillation(next_observation)
+        if self.error == "norm":
+            return {"error": distance(prediction, target)}
+        return {"error": (prediction - target).square().mean(-1)}
+
+    def step(self, inputs: State, state: State) -> BonusStep:
+        return BonusStep(inputs["error"], {"loss_rnd": inputs["error"]}, state)
