@@ -42,7 +42,7 @@ class RisingError(IntrinsicReward):
         return BonusStep(rise[:, 0].relu(), {"loss_rebuild": inputs["error"]}, {"average": average})
 
 
-def main() -> None:
+if __name__ == "__main__":
     check_bonus(RisingError)
     torch.manual_seed(0)
     env = GymEnv("CartPole-v1")
@@ -58,7 +58,3 @@ def main() -> None:
         optimizer.step()
         errors.append(error.item())
     print(f"The autoencoder's error went from {errors[0]:.3f} to {errors[-1]:.3f}.")
-
-
-if __name__ == "__main__":
-    main()

@@ -75,7 +75,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     # Acting. Even a random step goes through an actor, which keeps the state up to date.
     actors = {
-        x: accelerator.policy(DreamerActor(world, networks[x]))
+        x: accelerator.policy(DreamerActor(world, getattr(networks, x)))
         for x in ("task", "explorer")
         if x in networks
     }

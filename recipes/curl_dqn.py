@@ -54,9 +54,6 @@ def train(cfg: Config) -> dict[str, Any]:
     def objective(batch: TensorDictBase) -> TensorDictBase:
         return q_loss(mix(batch)).set("td_error", batch["td_error"][:, 0])
 
-    def contrast(batch: TensorDictBase) -> TensorDictBase:
-        return curl_loss(batch.select("observation")[:, 0])
-
     optimizer, target = (
         parts.make_optimizer(cfg, {network: learner.lr}),
         Polyak(q_loss, learner.tau),
@@ -68,7 +65,9 @@ def train(cfg: Config) -> dict[str, Any]:
             curl_loss.restart()  # The encoder may have been loaded without its key encoder.
         state["curl_optimizer"] = parts.make_optimizer(cfg, {curl_loss: cfg.curl.lr})
         update_encoder = accelerator.update(
-            contrast, state["curl_optimizer"], curl_loss.after_update
+            lambda batch: curl_loss(batch.select("observation")[:, 0]),
+            state["curl_optimizer"],
+            curl_loss.after_update,
         )
 
     # Replay, the collector and the run's folder.

@@ -12,5 +12,5 @@ def test_stock_ppo_learns_with_a_bonus():
 
 
 def test_a_new_bonus_trains():
-    errors = runpy.run_path(EXAMPLES / "new_bonus.py")["errors"]
+    errors = runpy.run_path(EXAMPLES / "new_bonus.py", run_name="__main__")["errors"]
     assert errors[-1] < errors[0] / 2

@@ -132,5 +132,5 @@ def _run_until_preempted(train: Callable[[Any], object], config: RunConfig) -> N
 
 
 def _has_begun(config: RunConfig) -> bool:
-    folder, places = as_path(config.out), {"out": None, "resume": None}
+    folder, places = as_path(str(config.out)), {"out": None, "resume": None}
     return is_run(folder) and read_config(folder)[1] | places == asdict(config) | places

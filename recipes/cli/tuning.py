@@ -34,7 +34,8 @@ def register_tuned(recipe: str, schema: type[RunConfig]) -> None:
     for preset in schema.GROUPS["preset"]:
         choices = _read(f"{recipe}/preset/{preset}").get("choose", {})
         defaults = ["_self_", *({f"override /{group}": x} for group, x in choices.items())]
-        store.store(preset, {"defaults": defaults, "name": preset}, group="preset")
+        node = {"defaults": defaults, "preset": {"name": preset}}
+        store.store(preset, node, group="preset", package="_global_")
         for env in schema.GROUPS["env"]:
             if f"{env}_{preset}.yaml" not in store.repo.get(f"{recipe}_tuned", ()):
                 store.store(f"{env}_{preset}", _node(recipe, env, preset), group=f"{recipe}_tuned")

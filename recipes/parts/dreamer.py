@@ -97,6 +97,7 @@ def make_behaviour_losses(
 
 
 def behaviour_rates(cfg: Config, networks: DreamerNetworks) -> dict[nn.Module, float]:
+    rates: dict[nn.Module, float]
     rates = {networks.ensemble: cfg.explore.lr} if "ensemble" in networks else {}
     for behaviour in networks.values():
         if isinstance(behaviour, DreamerBehaviour):

@@ -2,14 +2,14 @@
 
 import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torchrl.envs import EnvBase
 
 from trl_explore import modules
 from trl_explore.data import Trajectories
-from trl_explore.modules import TimedModel
+from trl_explore.modules import StateEncoder, TimedModel
 from trl_explore.modules.ode.models import FlowingModel
 from trl_explore.objectives import TimedModelLoss, timed_open_loop
 from trl_explore.recipes.configs.shared.ode import TimedConfig as Config
@@ -115,7 +115,7 @@ def standardize(cfg: Config, networks: ODENetworks, loaded: list[str], log: Step
             if isinstance(network, TimedModel):
                 network.standardize_on(seen, after)
             else:
-                network.encoder.standardize_on(seen)
+                cast(StateEncoder, network.encoder).standardize_on(seen)
 
 
 def assess(cfg: Config, model: TimedModel | None, log: StepLog, folder: Path) -> dict[str, float]:

@@ -86,6 +86,7 @@ class PolicyLearning:
     ) -> None:
         self.cfg, keys = cfg, cfg.policy
         options: Any = {"gamma": keys.gamma, "in_keys": state_keys(cfg)}
+        rates: dict[nn.Module, float]
         if "q_network" in networks:
             loss: Any = NStepDQNLoss(networks.q_network, double=keys.double, **options)
             rates = {networks.q_network: keys.lr}

@@ -10,7 +10,7 @@ from torchrl.data import Composite
 from torchrl.envs import EnvBase, Transform
 
 from trl_explore.modules import CustomEncoder
-from trl_explore.modules.scan_operator import register_loop_owner
+from trl_explore.modules.scan_operator import LoopOwner, register_loop_owner
 from trl_explore.transforms import placement
 from trl_explore.transforms.batches import Rows, sequence_shape
 from trl_explore.transforms.bonuses import _on_batches, _on_env, _scan
@@ -79,7 +79,7 @@ class IntrinsicReward(Transform):
 
     scale: Tensor
     _chosen_action: Tensor | None = None
-    __slots__ = ("_loop_key",)
+    __slots__ = LoopOwner.__slots__
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         register_loop_owner(bonus := super().__new__(cls))
