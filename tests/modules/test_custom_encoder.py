@@ -60,3 +60,11 @@ def test_updating_the_statistics_leaves_out_padding_and_dropout():
     expected = 0.1 * 3 * encoder.network.linear(torch.ones(3))
     assert_close(encoder.network.norm.running_mean, expected)
     assert torch.get_rng_state().equal(random_state) and not encoder.network.norm.training
+
+
+def test_a_layer_that_was_built_in_eval_mode_stays_in_it():
+    def frozen(shape):
+        return nn.Sequential(nn.BatchNorm1d(3).eval(), nn.Dropout())
+
+    encoder = CustomEncoder(frozen, Unbounded(3)).eval().train()
+    assert [layer.training for layer in encoder.network] == [False, True]

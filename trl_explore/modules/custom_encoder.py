@@ -1,7 +1,7 @@
 """A user's own network as an encoder."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -56,9 +56,16 @@ class CustomEncoder(nn.Module):
             got = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise ValueError(f"It must map {[2, *shape]} observations to [2, D], but gave {got}.")
         self.out_features = output.shape[1]
-        # A layer that the network itself leaves in eval mode is frozen.
+        self._frozen = [x for x in self.network.modules() if not x.training]
         layers = [x for x in self.network.modules() if x.training]
         self._norms = [x for x in layers if getattr(x, "track_running_stats", False)]
+
+    def train(self, mode: bool = True) -> Self:
+        """Layers that the network was built with in eval mode stay in it."""
+        super().train(mode)
+        for layer in self._frozen:
+            layer.training = False
+        return self
 
     def _inputs(self, observations: Tensor) -> Tensor:
         # A copy, since the network may work in place.

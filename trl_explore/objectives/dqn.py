@@ -19,6 +19,18 @@ from trl_explore.objectives.transitions import (
 )
 
 
+class _ActionValues(TensorDictSequential):
+    """Takes gradients only for steps that have an action. The next states in a target have none.
+
+    An encoder with batch norm or dropout can then tell the pass that trains it from the others.
+    """
+
+    def forward(self, steps: TensorDictBase) -> TensorDictBase:
+        is_trained = steps.get(self[1].out_keys[0], None) is not None
+        with torch.set_grad_enabled(is_trained and torch.is_grad_enabled()):
+            return super().forward(steps)
+
+
 class NStepDQNLoss(DQNLoss):
     """TorchRL's ``DQNLoss`` with n-step targets, true importance weights and absolute TD errors.
 
@@ -69,7 +81,7 @@ class NStepDQNLoss(DQNLoss):
                 f"Need a 'huber' or 'squared' distance and gamma in [0, 1], got {distance!r} and "
                 f"{gamma}."
             )
-        values = TensorDictSequential(
+        values = _ActionValues(
             TensorDictModule(network, list(in_keys), ["action_value"]),
             QValueModule(action_space="categorical"),
         )

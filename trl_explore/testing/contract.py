@@ -34,10 +34,6 @@ def runs_on_an_env(trial: Trial) -> None:
         check_env_specs(env, seed=0, return_contiguous=True)
     bonus, rollout = trial.played()
     reward = rollout[next_key(bonus.out_key)]
-    _require(
-        reward.shape == (*rollout.shape, 1),
-        f"`step` must return a reward of shape [B], but it is {['B', *reward.shape[2:-1]]}.",
-    )
     _require(reward.isfinite().all(), "Some rewards are NaN or infinite.")
     if not reward.any():
         warnings.warn(

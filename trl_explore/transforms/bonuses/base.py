@@ -292,6 +292,11 @@ class IntrinsicReward(Transform):
         return [self.out_key, self.raw_key]
 
     def _step_outputs(self, result: BonusStep, named: State) -> dict[NestedKey, Tensor]:
+        if result.reward.ndim != 1:
+            raise ValueError(
+                f"{type(self).__name__}.step must return a reward of shape [B], but gave "
+                f"{list(result.reward.shape)}."
+            )
         raw = result.reward.float().unsqueeze(1)
         # `_reset` has already restarted the rows that needed it.
         starts = torch.zeros_like(raw, dtype=torch.bool)

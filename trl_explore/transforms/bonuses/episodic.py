@@ -8,6 +8,7 @@ from torch import Tensor
 
 from trl_explore.functional.counts import HASHES, count_visits, hash_keys
 from trl_explore.functional.masks import blank
+from trl_explore.modules import CustomEncoder
 from trl_explore.transforms.batches import Rows
 from trl_explore.transforms.bonuses._on_batches import check_may_start_afresh, read, write_rewards
 from trl_explore.transforms.bonuses.base import IntrinsicReward
@@ -163,6 +164,8 @@ class EpisodicReward(IntrinsicReward):
             self._write_factor(batch, rows, self._fresh_memory(len(rows.done)))
         if terms or not self.is_factor_alone:
             return super()._score_rows(batch, rows, first, burn_in, write=write, terms=terms)
+        if self.update_stats and isinstance(getattr(self, "encoder", None), CustomEncoder):
+            self.observe([read(self, rows, x) for x in self.read_keys], rows.valid)
         raw = read(self, rows, key).squeeze(-1)
         return BonusStep(raw, {}, write_rewards(self, batch, rows, raw, first))
 
