@@ -117,7 +117,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     def train_encoder(updates: int) -> None:
         if encoder_loss is not None:
-            encoder_loss.train()  # TorchRL put the encoder in eval mode, with the bonus on the env.
+            encoder_loss.train()  # The bonus that shares the encoder is in eval mode.
             for _ in range(updates):
                 run.log(update_encoder(sample_encoder_batch(cfg.encoder, buffer)))
 
@@ -128,7 +128,8 @@ def train(cfg: Config) -> dict[str, Any]:
                 batch = buffer.sample_sequences(
                     cfg.bonus.pretrain_batch_size, cfg.bonus.pretrain_length
                 )
-                if terms := list(run.checked(loss(batch.to(device))).values()):
+                results = run.checked(loss(batch.to(device)))
+                if terms := [x for name, x in results.items() if name.startswith("loss_")]:
                     optimizer.minimize(torch.stack(terms).sum())
 
     @torch.no_grad()

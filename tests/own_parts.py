@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import nn
 
-from trl_explore.transforms import BonusStep, EpisodicReward, IntrinsicReward, Option
+from trl_explore.transforms import BonusStep, EpisodicReward, IntrinsicReward, Option, RIDEReward
 
 
 class Change(IntrinsicReward):
@@ -49,6 +49,10 @@ class Rebuild(IntrinsicReward):
         rise = inputs["error"].detach().unsqueeze(-1) - state["average"]
         average = state["average"] + 0.1 * rise
         return BonusStep(rise[:, 0].relu(), {"loss_rebuild": inputs["error"]}, {"average": average})
+
+
+class RIDE(RIDEReward):
+    pass
 
 
 class FirstVisit(EpisodicReward):
@@ -128,3 +132,33 @@ class Unflattened(nn.Module):
 
 def not_a_class(*arguments, **options):
     raise SystemExit("It was called.")
+
+
+class Twin(Rebuild):
+    def step(self, inputs, state):
+        reward, terms, state = super().step(inputs, state)
+        return BonusStep(reward, terms | {"frames": reward}, state)
+
+
+class Projection(Change):
+    """Its lazy layer stays random."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.net = nn.Sequential(nn.LazyLinear(3), nn.Dropout())
+
+    def encode(self, observation, action, next_observation):
+        assert not self.net.training
+        return {"change": self.net(next_observation.float()).norm(dim=-1)}
+
+
+class MeanLoss(Rebuild):
+    def step(self, inputs, state):
+        return BonusStep(inputs["error"], {"loss_mean": inputs["error"].mean()}, state)
+
+
+class Pretrained(nn.Sequential):
+    def __init__(self, shape, head=True):
+        super().__init__(nn.Flatten(), nn.Linear(math.prod(shape), 4).requires_grad_(False))
+        nn.init.constant_(self[1].bias, 0.125)
+        self.extend([nn.Linear(4, 4)] * head)

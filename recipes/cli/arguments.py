@@ -11,7 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from trl_explore.recipes.cli.typed_config import offer
-from trl_explore.recipes.configs.shared.bonus import bonus_class, own_arguments
+from trl_explore.recipes.configs.shared.bonus import bonus_class, own_arguments, shortest
 from trl_explore.recipes.configs.shared.classes import CLASS_NAME, is_class_name
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import SettingError
@@ -36,8 +36,9 @@ def tidy(overrides: Sequence[str], schema: type[RunConfig], *, is_sweep: bool = 
     In a sweep, a plain ``out=`` names the folder that holds its runs.
     """
     tidied, named = [], bonuses_named(overrides) if "bonus" in schema.GROUPS else []
-    for name in filter(is_class_name, named):
-        offer(schema, "bonus", name)
+    for name in map(shortest, named):
+        if name in schema.GROUPS["bonus"]:
+            offer(schema, "bonus", name)
     for override in overrides:
         key, equals, value = override.partition("=")
         if key.removesuffix(".name") in schema.GROUPS:  # Or it would change only the label.
@@ -46,6 +47,12 @@ def tidy(overrides: Sequence[str], schema: type[RunConfig], *, is_sweep: bool = 
             value = _IN_PLUS.sub(lambda found: found[2].replace(":", "\\:") + ":", value)
         key = _as_argument(key, schema, named)
         choices = value.split(",") if is_sweep else [value]
+        if key == "encoder" and is_class_name(value):
+            raise SettingError(
+                f"encoder={value} is not allowed: your own network goes in network.encoder or "
+                "bonus.encoder."
+            )
+        choices = list(map(shortest, choices)) if key == "bonus" else choices
         if is_sweep and key == "out" and len(choices) == 1 and "${" not in value:
             _check_sweep_folder(as_path(value.strip("'\"")))
             key, choices = "hydra.sweep.dir", [str(as_path(value))]

@@ -96,6 +96,13 @@ def _checked(
         values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     config = from_values(schema, values)
     resumed.check(config)
+    bonus = getattr(config, "bonus", None)
+    if (
+        bonus is not None
+        and bonus.name == "none"
+        and len(set(swept_bonuses) - set(bonus.plus or ())) > 1
+    ):
+        bonus.plus = None  # A sweep's control has no bonus at all.
     config.check_together()
     unused = config.unused_keys() | _drop_others_arguments(config, swept_bonuses)
     for key, reason in unused.items():

@@ -10,7 +10,6 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from trl_explore.recipes.configs.shared.bonus import BonusChoices
-from trl_explore.recipes.configs.shared.classes import is_class_name
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import SettingError
 
@@ -24,10 +23,7 @@ def explained(schema: type[RunConfig]) -> Iterator[None]:
 
 
 def unknown_choice(group: str, choice: str, options: Iterable[str]) -> SettingError:
-    hint = ""
-    if group == "encoder" and is_class_name(choice):
-        hint = " Your own network goes in network.encoder or bonus.encoder."
-    return SettingError(f"{group}={choice} is not known: choose from {listed(options)}.{hint}")
+    return SettingError(f"{group}={choice} is not known: choose from {listed(options)}.")
 
 
 def listed(options: Iterable[str]) -> str:
@@ -48,9 +44,10 @@ def _explain(error: Exception, schema: type[RunConfig]) -> SettingError:
             "and its name within that folder."
         )
     if isinstance(error, OverrideParseException):
+        odd = "quotes around odd values, as in \"key='a,b'\""
+        odd = "no quotes in a dictionary, as in {width:3}" if "{" in error.override else odd
         return SettingError(
-            f"{error.override} cannot be read: write key=value, with quotes around odd values, "
-            "as in \"key='a,b'\"."
+            f"{error.override.lstrip('+')} cannot be read: write key=value, with {odd}."
         )
     cause = error if isinstance(error, OmegaConfBaseException) else error.__context__
     if not isinstance(cause, OmegaConfBaseException):
@@ -71,6 +68,8 @@ def _unknown_key(key: str, schema: type[RunConfig]) -> SettingError:
     close = [name for name in known if name.endswith(f".{key}")]
     close = close or difflib.get_close_matches(key, known, n=1, cutoff=0.7)
     guess = f" Did you mean {' or '.join(dict.fromkeys(close))}?" if close else ""
+    if key.startswith("bonus."):
+        guess += f" An argument of your own bonus goes in bonus.kwargs.{key[6:]}."
     return SettingError(f"There is no key {key}.{guess} --help lists the keys.")
 
 

@@ -18,6 +18,7 @@ from omegaconf._utils import get_yaml_loader
 from trl_explore.recipes.cli.arguments import PATH_KEY, bonuses_named
 from trl_explore.recipes.cli.tuning import flattened
 from trl_explore.recipes.cli.typed_config import offer
+from trl_explore.recipes.configs.shared.bonus import shortest
 from trl_explore.recipes.configs.shared.classes import is_class_name
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import SettingError
@@ -121,7 +122,8 @@ class UserFiles:
             elif "name" in values.get(group, {}):
                 choices[group] = values[group].pop("name")
         for group, choice in choices.items():
-            offer(self.schema, group, "null" if choice is None else str(choice))
+            choice = "null" if choice is None else shortest(str(choice))
+            offer(self.schema, group, choice)
             overrides.append({f"override /{group}": choice})
         swept = dict(flattened(values)).get("hydra.sweeper.params.bonus", "")
         for name in filter(is_class_name, bonuses_named([f"bonus={swept}"])):

@@ -22,6 +22,7 @@ from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.parts.encoders import own_encoder
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.runs import Optimizer, say
+from trl_explore.runs.metrics import COUNTERS
 from trl_explore.transforms import (
     IntrinsicReward,
     MeanStdNormalizer,
@@ -29,7 +30,15 @@ from trl_explore.transforms import (
     ReturnNormalizer,
     RunningMoments,
 )
+from trl_explore.transforms.bonuses.dry_run import dry_run
 from trl_explore.transforms.bonuses.options import arguments_of
+
+_AGENTS_COLUMNS = (
+    *COUNTERS,
+    *("episode_return", "episode_length", "bonus_raw", "bonus_scaled", "priority", "loss_wmse"),
+    *("loss_q", "q_value", "td_error", "td_error_mean", "loss_objective", "loss_entropy"),
+    *("loss_critic", "entropy", "kl_approx", "clip_fraction"),
+)
 
 
 def make_bonuses(
@@ -51,6 +60,7 @@ def make_bonuses(
         **options: given to each bonus.
     """
     bonuses, spec = {}, env.full_observation_spec_unbatched["observation"]
+    taken = set(_AGENTS_COLUMNS)
     for name, kind in cfg.kinds.items():
         takes, kwargs = arguments_of(kind), cfg.kwargs_for(name)
         sizes = {"conv_layers": layers, "image_embedding_size": image_embedding_size}
@@ -71,6 +81,9 @@ def make_bonuses(
         if name != cfg.name:
             own["out_key"] = f"{label}_bonus"
         bonus = _build(name, kind, env, own | options | kwargs)
+        if taken & set(bonus.loss_keys or ()):  # Or one term would replace the other.
+            bonus.term_suffix = f"_{label}"
+        taken |= set(bonus.loss_keys or ())
         for moments in bonus.normalizer.modules():
             if isinstance(moments, RunningMoments):
                 moments.momentum = cfg.momentum
@@ -94,7 +107,9 @@ def _build(name: str, kind: Kind, env: EnvBase, arguments: dict[str, Any]) -> In
             )
         if bonus.scale.item() != torch.tensor(float(arguments["scale"])).item():
             raise ValueError("It must pass its **options on to IntrinsicReward.__init__.")
-        bonus.to(env.device).check_settings(env)
+        # In eval mode, as TorchRL puts it on an env, a step's reward does not depend on its batch.
+        bonus.to(env.device).eval().check_settings(env)
+        bonus.loss_keys = dry_run(bonus, env)
     return bonus
 
 
@@ -116,8 +131,8 @@ def bonuses_in(networks: nn.Module) -> list[IntrinsicReward]:
 
 def trained_parts(bonuses: list[IntrinsicReward]) -> list[nn.Module]:
     """What the bonuses' own losses train."""
-    parts = [bonus.trained_part() for bonus in bonuses]
-    return [part for part in parts if any(x.requires_grad for x in part.parameters())]
+    learning = [x for x in bonuses if any(key.startswith("loss_") for key in x.loss_keys or ())]
+    return [bonus.trained_part() for bonus in learning]
 
 
 def self_supervised_encoder(bonuses: list[IntrinsicReward]) -> nn.Module | None:
@@ -133,7 +148,7 @@ def bonus_losses_and_rates(
     losses: list[nn.Module] = [IntrinsicLoss(bonus) for bonus in bonuses]
     rates = dict.fromkeys(trained_parts(bonuses), lr)
     if (encoder := self_supervised_encoder(bonuses)) is not None:
-        losses.append(WMSELoss(encoder))
+        losses.append(WMSELoss(encoder).train())
         rates[encoder] = lr
     return losses, rates
 

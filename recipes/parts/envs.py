@@ -51,12 +51,12 @@ def make_env(
     options: dict[str, Any] = {"num_envs": count, "device": device}
     if max_steps is not None and env.name != "catch":
         options["max_steps"] = max_steps
+    bonuses = getattr(getattr(cfg, "bonus", None), "kinds", {}).values()
+    timed = timed or any(kind.reads_elapsed for kind in bonuses)
 
     with as_setting_error(env.as_typed):
         if env.name in ("gym", "mujoco") or (env.name == "minigrid" and ":" in env.id):
             allow_imports_from_here()
-            bonuses = getattr(getattr(cfg, "bonus", None), "kinds", {}).values()
-            timed = timed or any(kind.reads_elapsed for kind in bonuses)
             return (envs.TimedGymEnv if timed else envs.GymVectorEnv).from_id(
                 f"trl_explore.envs.adapters.mujoco:Timed{task}-v0"
                 if env.name == "mujoco"

@@ -208,6 +208,7 @@ CASES = {
     "CPCTransform": cpc_transform,
     "MixRewards": lambda: (T.MixRewards({"reward": 2}, clip=1), play(maze())),
     "AgentMemory": memory,
+    "EpisodeStarts": lambda: (OnAnEnv(T.EpisodeStarts()), play(maze())[:, 1]),
     "LatentTracker": tracker,
     "RecurrentQActor": case(one_step, recurrent_q),
     "PolicyActor": case(one_step, actor_critic),

@@ -69,6 +69,8 @@ def test_help_explains_every_key(recipe, cli, tmp_path):
     for env in recipe_module(recipe).Config.GROUPS["env"]:
         status, said = cli(recipe, "--help", f"env={env}")
         assert status == 0
-        for key, _, field in walk(load_config(recipe, [f"env={env}"])):
-            assert f" {key}=" in said and field.metadata["meaning"] in said
+        config = load_config(recipe, [f"env={env}"])
+        others = config.bonus.unused_keys() if hasattr(config, "bonus") else ()
+        for key, _, field in walk(config):
+            assert (f" {key}=" in said and field.metadata["meaning"] in said) != (key in others)
     assert not list(tmp_path.iterdir())

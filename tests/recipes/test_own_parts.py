@@ -44,10 +44,43 @@ def test_own_bonuses_train_resume_and_load(recipe, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", WITH_BONUSES)
-def test_a_built_in_bonus_is_the_same_by_its_class_name(recipe, tmp_path):
-    for folder, name in (("short", "ride"), ("long", "trl_explore.transforms:RIDEReward")):
+def test_a_users_subclass_is_built_and_trained_as_ours_is(recipe, tmp_path):
+    for folder, name in (("ours", "ride"), ("theirs", f"{OWN}:RIDE")):
         run(tmp_path / folder, "env=labyrinth", f"bonus={name}", recipe=recipe)
-    assert same_weights(tmp_path / "short", tmp_path / "long")
+    assert same_weights(tmp_path / "ours", tmp_path / "theirs")
+
+
+def test_our_classes_get_their_tuned_values_by_either_name():
+    long = load_config("ppo_bonus", ["bonus=trl_explore.transforms:EpisodicCountReward"])
+    assert long == load_config("ppo_bonus", ["bonus=count"])
+
+
+@pytest.mark.parametrize("recipe", WITH_BONUSES)
+def test_bonuses_whose_terms_share_a_name_all_learn(recipe, tmp_path):
+    keys = ["env=labyrinth", f"bonus={OWN}:Rebuild", f"bonus.plus={{{OWN}:Twin:1}}"]
+    keys += ["bonus.pretrain_updates=0"] * (recipe == R2D2)
+    for folder, rate in (("still", 0), ("trained", 0.01)):
+        summary = run(tmp_path / folder, *keys, f"bonus.lr={rate}", recipe=recipe)
+    still, trained = weights(tmp_path / "still"), weights(tmp_path / "trained")
+    assert not any(x.equal(trained[name]) for name, x in still.items() if ".net." in name)
+    row = rows(tmp_path / "trained")[-1]
+    assert row["loss_rebuild_tests_own_parts_Twin"] and int(row["frames"]) == summary["frames"]
+
+
+@pytest.mark.parametrize("recipe", WITH_BONUSES)
+def test_a_bonus_may_have_lazy_weights_that_no_loss_trains(recipe, tmp_path):
+    run(tmp_path, "env=labyrinth", f"bonus={OWN}:Projection", recipe=recipe)
+    assert load_agent(tmp_path).networks["bonus"].net[0].weight.shape == (3, 4)
+
+
+def test_frozen_layers_outlast_a_reinitialisation_and_cannot_be_all_that_curl_trains(tmp_path):
+    keys = ["bonus=rnd", f"bonus.encoder={OWN}:Pretrained", "bonus.reinit_at=200"]
+    run(tmp_path / "rnd", *keys, recipe="dqn")
+    biases = [x for name, x in weights(tmp_path / "rnd").items() if "network.1.bias" in name]
+    assert torch.stack(biases).equal(torch.full((2, 4), 0.125))
+    keys = [f"network.encoder={OWN}:Pretrained", "network.encoder_kwargs.head=false"]
+    with pytest.raises(SettingError, match="CURLLoss has nothing to train"):
+        run(tmp_path / "curl", *keys, recipe="curl_dqn")
 
 
 @pytest.mark.parametrize(
@@ -117,7 +150,7 @@ def test_own_parts_compile(recipe, compiler, tmp_path):
 @pytest.mark.parametrize(
     ("key", "part", "compiler", "reason"),
     [
-        ("bonus", "Branching", "auto", "own_parts.py, line"),
+        ("bonus", "Branching", "auto", "reads a tensor's value, at"),
         ("bonus", "Counting", "auto", "it assigns to self.calls"),
         ("bonus", "Sampling", "auto", "it samples outside of torch"),
         ("network.encoder", "ThroughLists", "auto", "own_parts.py, line"),
@@ -146,7 +179,12 @@ def test_a_part_that_cannot_compile_runs_eagerly_and_is_named_once(
         ("bonus=nowhere:Bonus", "there is no module nowhere in"),
         ("bonus=mine.py:Bonus", "without .py"),
         ("bonus=MyBonus", "not known: choose from lwm, .* or your own module:Class"),
-        (f"bonus={OWN}:Nothing", "tests.own_parts has no Nothing"),
+        (f"bonus={OWN}:Nothing", "own_parts.py has no Nothing"),
+        (f"bonus={OWN}:MeanLoss", r"must return a loss_mean of shape \[B\]"),
+        (f"bonus={OWN}:Rebuild env=minigrid", r"size of tensor .*own_parts.py, line \d+"),
+        (f"bonus={OWN}:IntrinsicReward", "must define encode"),
+        ("bonus.width=3", "goes in bonus.kwargs.width"),
+        ("bonus.kwargs={width=3}", r"^bonus.kwargs.* as in \{width:3\}"),
         (f"bonus={OWN}:not_a_class", "must subclass IntrinsicReward"),
         (f"bonus={SMALL}", "must subclass IntrinsicReward"),
         ("bonus.plus={os:system:1}", "bonus.plus=os:system: it must subclass"),
@@ -184,6 +222,7 @@ def test_a_saved_config_cannot_call_a_function(finished):
         ("bonus=rnd bonus.ridge=1", "bonus.ridge has no effect, since bonus=rnd does not use it."),
         ("bonus=icm bonus.forward_weight=1", "takes it as bonus.kwargs.forward_weight."),
         ("bonus=count bonus.lr=1", "bonus.lr has no effect"),
+        ("bonus=rnd encoder.size=2", "encoder.size has no effect"),
         ("bonus=none bonus.scale=2", "bonus.scale has no effect"),
         ("bonus=count bonus.encoder=torch.nn:Identity", "bonus.encoder has no effect"),
         ("network.encoder_kwargs={width:1}", "it is for network.encoder=module:Class."),
@@ -222,6 +261,7 @@ def test_a_file_can_name_own_parts(cli, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_module_in_the_working_directory_is_swept_evaluated_and_reported(tmp_path):
     shutil.copy(own_parts.__file__, tmp_path / "mine.py")
     keys = ["preset=smoke", "bonus=rnd,mine:Rebuild", "bonus.kwargs={width:3}", "out=study"]

@@ -60,7 +60,7 @@ def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixel
 @pytest.mark.slow_after(1)
 def test_episodic_memory_survives_a_resume(tmp_path, recipe, overrides, capsys):
     driving.run(tmp_path / "whole", *overrides.split(), recipe=recipe)
-    assert capsys.readouterr().err.count("networks anew") == 1
+    assert capsys.readouterr().err.count("Re-initialising") == 1
     with killed_at(300):
         driving.run(tmp_path / "broken", *overrides.split(), recipe=recipe)
     resume(tmp_path / "broken", recipe=recipe)

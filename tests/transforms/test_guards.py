@@ -13,11 +13,13 @@ BONUS, RAW = ("next", "intrinsic_reward"), ("next", "intrinsic_reward_raw")
 class Refusal(T.RNDReward):
     """Hands its own refusal to the parent process, as a reward of -1."""
 
-    def _check_weights_are_the_learners(self):
+    def _reset(self, asked, first):
         try:
-            super()._check_weights_are_the_learners()
+            return super()._reset(asked, first)
         except RuntimeError as error:
             self.scale.fill_(-1.0 if "worker process" in str(error) else 1.0)
+            self.allow_in_workers = True
+            return super()._reset(asked, first)
 
 
 @pytest.mark.parametrize("allowed", [False, True])

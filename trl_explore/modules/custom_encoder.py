@@ -24,6 +24,9 @@ class CustomEncoder(nn.Module):
             network's inputs. The network must map ``[N, *shape]`` to ``[N, D]``.
         spec: the observation spec of one env, without batch dimensions.
 
+    Attributes:
+        pretrained: the layers that came with frozen weights, which are never re-initialised.
+
     Example:
         >>> from torchrl.data import Bounded
         >>> def small(shape, width):
@@ -56,6 +59,11 @@ class CustomEncoder(nn.Module):
             got = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise ValueError(f"It must map {[2, *shape]} observations to [2, D], but gave {got}.")
         self.out_features = output.shape[1]
+        self.pretrained = [
+            layer
+            for layer in self.network.modules()
+            if any(not x.requires_grad for x in layer.parameters())
+        ]
         self._frozen = [x for x in self.network.modules() if not x.training]
         layers = [x for x in self.network.modules() if x.training]
         self._norms = [x for x in layers if getattr(x, "track_running_stats", False)]

@@ -59,7 +59,7 @@ class IntrinsicLoss(ReducingLoss):
         return [*bonus.read_keys, next_key(bonus.done_key), *state]
 
     def _returns(self) -> list[str]:
-        return list(self.bonus.loss_keys or ())
+        return [name + self.bonus.term_suffix for name in self.bonus.loss_keys or ()]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         # Passed only where it matters, since a subclass's own `score` may not take it.
@@ -77,7 +77,8 @@ class IntrinsicLoss(ReducingLoss):
         if weight is not None and valid is not None:
             weight = weight.where(valid, 0.0)
         losses = {}
-        for name, term in terms.items():
+        for own_name, term in terms.items():
+            name = own_name + self.bonus.term_suffix
             is_loss = name.startswith("loss_")
             losses[name] = self._reduce(term, weight) if is_loss else self._reduce(term.detach())
             if valid is not None and self.reduction == "mean":

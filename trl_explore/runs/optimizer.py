@@ -11,6 +11,7 @@ from torchrl.objectives import LossModule, SoftUpdate
 
 from trl_explore.functional import private_ops
 from trl_explore.runs.compile._traced.adam import step_adam
+from trl_explore.runs.errors import SettingError
 from trl_explore.runs.resources import one_thread
 
 Gradients = list[Tensor | None]
@@ -42,6 +43,9 @@ class Optimizer:
     ) -> None:
         if kind not in OPTIMIZERS:
             raise ValueError(f"kind must be one of {', '.join(OPTIMIZERS)}, got {kind!r}.")
+        if not any(x.requires_grad for network in rates for x in network.parameters()):
+            names = ", ".join(type(network).__name__ for network in rates)
+            raise SettingError(f"{names} has nothing to train, since no weight needs a gradient.")
         self.initial_rates, self.max_grad_norm = dict(rates), max_grad_norm
         device = next(next(iter(rates)).parameters()).device
         groups: list[dict[str, Any]] = [

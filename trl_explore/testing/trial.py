@@ -13,6 +13,7 @@ from torchrl.envs import EnvBase, SerialEnv, StepCounter
 
 from trl_explore.envs.tasks.tensor_env import TensorEnv
 from trl_explore.transforms import EpisodicReward, IntrinsicReward
+from trl_explore.transforms.bonuses.dry_run import dry_run
 from trl_explore.transforms.keys import next_key
 
 STEPS, _LONGEST_EPISODE = 24, 9
@@ -54,6 +55,7 @@ class Trial:
         env = env.append_transform(StepCounter(_LONGEST_EPISODE, step_count_key="checked_steps"))
         options = copy.deepcopy(self.kwargs) | {"update_stats": False} | options
         bonus = self.kind.from_env(env, **options)
+        dry_run(bonus, env)
         return env.append_transform(bonus), bonus
 
     def played(self, **options: Any) -> tuple[IntrinsicReward, TensorDictBase]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 
-from trl_explore.modules import ActionEncoder, learned_encoder
+from trl_explore.modules import ActionEncoder, CustomEncoder, learned_encoder
 from trl_explore.modules.custom_encoder import in_eval_mode
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.keys import specs_of
@@ -48,10 +48,14 @@ def size_networks(
 
 @torch.no_grad()
 def redraw(network: nn.Module) -> None:
-    """Draw the weights anew, in place."""
+    """Re-initialise the weights in place, except those that a user's encoder came with frozen."""
+    kept = {
+        x for own in network.modules() if isinstance(own, CustomEncoder) for x in own.pretrained
+    }
     # Parents go last, since their rule may replace their children's.
     for module in reversed(list(network.modules())):
-        getattr(module, "reset_parameters", lambda: None)()
+        if module not in kept:
+            getattr(module, "reset_parameters", lambda: None)()
 
 
 def redrawn(network: nn.Module) -> nn.Module:

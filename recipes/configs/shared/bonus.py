@@ -51,6 +51,12 @@ def bonus_class(name: str, key: str = "bonus") -> Kind:
     return BONUSES.get(name) or find_class(key, name, IntrinsicReward)
 
 
+def shortest(name: str) -> str:
+    """Return the short name of one of our own classes, so that both get the same tuned values."""
+    kind = bonus_class(name) if name.startswith("trl_explore.") and is_class_name(name) else None
+    return next((short for short, ours in BONUSES.items() if ours is kind), name)
+
+
 def keys_of(kind: Kind) -> dict[str, str]:
     """Return the ``bonus.*`` keys that are a bonus's arguments, each with the argument's name."""
     takes, declared = arguments_of(kind), [y for x in BONUSES.values() for y in x.options.values()]
@@ -119,8 +125,9 @@ class BonusConfig(EncoderChoice, _Named):
             and all(isinstance(x, int | float) and math.isfinite(x) for x in self.plus.values())
         ):
             raise SettingError(
-                f"bonus.plus={self.plus} is not allowed: beside a bonus=, it gives scales to any "
-                f"of {', '.join(others)} or module:Class, as in bonus.plus={{{others[0]}:0.01}}."
+                f"bonus.plus={self.plus} is not allowed beside bonus={self.name}: it adds to a "
+                f"bonus any other of {', '.join(others)} or module:Class, with scales, as in "
+                f"bonus.plus={{{others[0]}:0.01}}."
             )
         check_are_arguments("bonus.kwargs", self.kwargs)
         for key in set(_SET_BY_KEYS) & set(self.kwargs or ()):
@@ -148,7 +155,13 @@ class BonusConfig(EncoderChoice, _Named):
         if any(kind.loss_keys != () for kind in kinds):  # The rest say how a bonus is trained.
             used |= {x.name for x in fields(self)} - of_some
         arguments = {x for kind in kinds for x in own_arguments(kind)}
+        takes = {x for kind in kinds for x in arguments_of(kind)}
+        has_encoder_loss = any(kind.needs_encoder_loss for kind in kinds)
         return {
+            key: f"bonus={names} does not use it"
+            for argument, key in FILLED_IN.items()
+            if key.startswith("encoder.") and argument not in takes and not has_encoder_loss
+        } | {
             f"bonus.{key}": f"bonus={names} takes it as bonus.kwargs.{key}"
             if key in arguments
             else f"bonus={names} does not use it"
@@ -174,7 +187,7 @@ class BonusChoices(dict[str, BonusConfig]):
         self.config, self.has_policy = config, has_policy
 
     def __contains__(self, name: object) -> bool:
-        return super().__contains__(name) or is_class_name(name)
+        return super().__contains__(name) or name in BONUSES or is_class_name(name)
 
     def __missing__(self, name: str) -> BonusConfig:
         return self.config(name)

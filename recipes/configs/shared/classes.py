@@ -53,7 +53,11 @@ def find_class(key: str, name: str, base: type[Base]) -> type[Base]:
         for x, y in vars(module).items()
         if isinstance(y, type) and issubclass(y, base) and y.__module__.startswith(path)
     ]
-    fault = f"{path} has no {attribute}" if kind is None else f"it must subclass {base.__name__}"
+    fault = (
+        f"{getattr(module, '__file__', path)} has no {attribute}"
+        if kind is None
+        else f"it must subclass {base.__name__}"
+    )
     hint = f" Did you mean {path}:{fits[0]}?" if 0 < len(fits) < 4 and kind is None else ""
     raise SettingError(f"{key}={name}: {fault}.{hint}")
 

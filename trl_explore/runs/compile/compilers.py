@@ -1,5 +1,6 @@
 """Choosing a compiler, and stepping down to the next when it fails."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -100,7 +101,9 @@ class Compiler:
                     if isinstance(error, _UserPartError):
                         self._run_eagerly(*error.args)
                     elif found:
-                        self._run_eagerly(found[0], f"{_reason(error)}, at {found[1]}")
+                        reads = re.search(r"(?i)data.?dependent", _reason(error))
+                        reason = "it reads a tensor's value" if reads else _reason(error)
+                        self._run_eagerly(found[0], f"{reason}, at {found[1]}")
                     return whole, outputs
                 failures.append(error)
                 name = _NEXT[name] if self._steps_down else "eager"

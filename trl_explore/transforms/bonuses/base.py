@@ -54,6 +54,7 @@ class IntrinsicReward(Transform):
     Attributes:
         options: the arguments that a recipe offers as ``bonus.*`` keys, with their meanings.
         loss_keys: the names of the terms that its steps yield, which ``IntrinsicLoss`` declares.
+        term_suffix: ``IntrinsicLoss`` appends it to those names, to tell them from another's.
         needs_encoder_loss: whether its losses leave its ``encoder`` untrained, so that a recipe
             trains that with a self-supervised loss.
         is_model_error: whether the raw bonus is a world model's error, as Curious Replay needs.
@@ -75,7 +76,7 @@ class IntrinsicReward(Transform):
     options: ClassVar[Mapping[str, Option]] = {}
     loss_keys: Sequence[str] | None = None
     needs_encoder_loss = is_model_error = reads_elapsed = reads_policy = False
-    allow_in_workers = False
+    allow_in_workers, term_suffix = False, ""
 
     scale: Tensor
     _chosen_action: Tensor | None = None
