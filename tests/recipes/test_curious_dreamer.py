@@ -57,7 +57,9 @@ def test_the_explorer_acts_until_its_frame_and_a_stream_without_weight_has_no_cr
     [
         ("env.id=tests.toy_envs:Both-v0", {"predictions.gif", "predictions_camera.gif"}),
         pytest.param(
-            "env=dmc behaviour=plan2explore replay=td", {"predictions.gif"}, marks=pytest.mark.slow
+            "env=dmc behaviour=plan2explore explore.until=128 replay=td",
+            {"predictions.gif"},
+            marks=pytest.mark.slow,
         ),
     ],
 )

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -21,6 +23,7 @@ from tests.recipes.driving import (
 )
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.configs.shared.classes import find_class
 from trl_explore.runs import SettingError
 
 OWN = "tests.own_parts"
@@ -207,6 +210,16 @@ def test_a_mistake_gets_one_line_before_anything_is_written(keys, message, tmp_p
     with pytest.raises(SettingError, match=message) as refusal:
         run(tmp_path / "run", *keys.split())
     assert "\n" not in str(refusal.value) and not (tmp_path / "run").exists()
+
+
+def test_a_file_here_wins_over_an_installed_module_of_its_name(tmp_path, monkeypatch):
+    shutil.copy(own_parts.__file__, tmp_path / "sched.py")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with mock.patch.dict(sys.modules):
+        sys.modules.pop("sched", None)
+        assert find_class("bonus", "sched:Change", torch.nn.Module).__name__ == "Change"
+    assert sys.path[0] != str(tmp_path)
 
 
 def test_a_saved_config_cannot_call_a_function(finished):

@@ -111,6 +111,7 @@ def test_torch_compile_trains_it_as_eager_does_with_no_break_or_recompile(
     assert_same_training(weights(tmp_path / "graphs"), weights(tmp_path / "plain"))
 
 
+OWN_PARTS = ("dqn", "bonus=tests.own_parts:Rebuild network.encoder=tests.own_parts:Small")
 EVERY_BONUS = [
     (recipe, f"env={'social' if recipe == 'ppo_bonus' else 'labyrinth'} bonus={bonus}")
     for recipe in ("ppo_bonus", "r2d2_curiosity", "dqn")
@@ -119,7 +120,9 @@ EVERY_BONUS = [
 ]
 
 
-@pytest.mark.parametrize(("recipe", "overrides"), [*firsts_first(SETTINGS), *EVERY_BONUS])
+@pytest.mark.parametrize(
+    ("recipe", "overrides"), [*firsts_first(SETTINGS), *EVERY_BONUS, OWN_PARTS]
+)
 @pytest.mark.slow_after(len(RECIPES))
 def test_the_whole_loop_leaves_no_tensor_on_the_host(tmp_path, monkeypatch, recipe, overrides):
     def as_on_a_gpu(*arguments, **options):

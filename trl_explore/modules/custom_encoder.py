@@ -50,9 +50,9 @@ class CustomEncoder(nn.Module):
             self.sees_images = flat.scale != 1 and len(spec.shape) in (2, 3)
             is_grid = flat.classes and not isinstance(spec, Categorical)
             self.to_floats = FlatEncoder(spec.shape) if is_grid else flat
-        example = spec.zero((2,)).cpu()
+        example = spec.zero((2,))
         shape = tuple(self._inputs(example).shape[1:])
-        self.network = make_network(shape, **kwargs)
+        self.network = make_network(shape, **kwargs).to(example.device)
         with torch.no_grad():
             output = in_eval_mode(self.network, self._inputs(example))
         if not (isinstance(output, Tensor) and output.ndim == 2 and len(output) == 2):

@@ -46,7 +46,7 @@ class AgentMemory(ReadsTransitions):
     def _action_encoder(self) -> ActionEncoder:
         if self._actions is None:
             specs = self.parent.full_action_spec_unbatched
-            self._actions = ActionEncoder(require(specs, self.action_key, self))
+            self._actions = ActionEncoder(require(specs, self.action_key, self)).to(specs.device)
         return self._actions
 
     def _widths(self) -> dict[str, int]:

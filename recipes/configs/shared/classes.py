@@ -36,6 +36,7 @@ def find_class(key: str, name: str, base: type[Base]) -> type[Base]:
         )
     allow_imports_from_here()
     with in_one_line(f"{key}={name} cannot be imported"):
+        sys.path.insert(0, here := os.getcwd())  # A file here wins over an installed namesake.
         try:
             module = importlib.import_module(path)
         except ModuleNotFoundError as error:
@@ -45,6 +46,8 @@ def find_class(key: str, name: str, base: type[Base]) -> type[Base]:
                 f"{key}={name}: there is no module {path} in {os.getcwd()} or among the installed "
                 "packages. Name it as `import` would, without .py."
             ) from error
+        finally:
+            sys.path.remove(here)
     kind = getattr(module, attribute, None)
     if isinstance(kind, type) and issubclass(kind, base):
         return kind
