@@ -1,11 +1,14 @@
 import pytest
 import torch
+from tensordict import TensorDict
 from torch import nn
 from torch.testing import assert_close
 from torchrl.data import Bounded, Categorical, Unbounded
 
 from tests.own_parts import Small
 from trl_explore.modules import CustomEncoder
+from trl_explore.runs import Accelerator, Optimizer
+from trl_explore.transforms.networks import embed
 
 
 class Recorder(nn.Flatten):
@@ -68,3 +71,27 @@ def test_a_layer_that_was_built_in_eval_mode_stays_in_it():
 
     encoder = CustomEncoder(frozen, Unbounded(3)).eval().train()
     assert [layer.training for layer in encoder.network] == [False, True]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("compiler", ["traced", "torch"])
+def test_a_compiled_update_moves_the_statistics_as_an_eager_one_does(compiler, backend):
+    def normed(shape):
+        return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))
+
+    def train(**options):
+        torch.manual_seed(0)
+        agents, bonuss = encoders = nn.ModuleList(CustomEncoder(normed, Unbounded(3)) for _ in "ab")
+
+        def objective(batch):
+            bonuss.update_statistics(batch["x"])  # Nothing reads this pass's output.
+            features = agents(batch["x"]) + embed(bonuss, batch["x"])
+            return TensorDict(loss_all=(features - batch["x"][:, :1]).square().mean())
+
+        optimizer = Optimizer({encoders: 0.1}, eps=1e-8, kind="sgd")
+        update = Accelerator(torch.device("cpu"), **options).update(objective, optimizer)
+        for batch in torch.randn(3, 8, 3):
+            update(TensorDict(x=batch, batch_size=[8]))
+        return encoders.state_dict()
+
+    assert_close(train(compiler=compiler, backend=backend), train(compile=False))

@@ -102,6 +102,13 @@ class CustomEncoder(nn.Module):
         if len(inputs) > 1:
             with torch.no_grad():
                 in_eval_mode(self.network, inputs, but=self._norms)
+            for norm in self._norms:
+                _settle(norm.running_mean, norm.running_var)
+
+
+@torch.library.custom_op("trl_explore::settle", mutates_args=("mean", "variance"))
+def _settle(mean: Tensor, variance: Tensor) -> None:
+    """Do nothing, opaquely. Or Inductor's backward pass would apply their update a second time."""
 
 
 def in_eval_mode(network: nn.Module, inputs: Tensor, but: Sequence[nn.Module] = ()) -> Tensor:

@@ -94,8 +94,16 @@ def record(function: Flat, examples: Sequence[Tensor]) -> fx.GraphModule:
         with _StandIns():
             return list(function(*tensors))
 
+    replacements = {**plain_products(), torch.ops.aten.native_batch_norm.default: _batch_norm}
     with _as_compiling():
-        return make_fx(traced, plain_products(), "fake", _allow_non_fake_inputs=True)(*examples)
+        return make_fx(traced, replacements, "fake", _allow_non_fake_inputs=True)(*examples)
+
+
+def _batch_norm(inputs: Tensor, weight: Any, bias: Any, mean: Any, var: Any, *rest: Any) -> Any:
+    """The usual operator does not declare that it moves the statistics, and may be dropped."""
+    if mean is None or not rest[0]:
+        return NotImplemented
+    return torch.ops.aten._native_batch_norm_legit.default(inputs, weight, bias, mean, var, *rest)
 
 
 class _StandIns(TorchDispatchMode):
