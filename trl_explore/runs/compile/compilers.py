@@ -96,14 +96,9 @@ class Compiler:
                 if self.is_stopping():
                     raise
                 parts.restore(before)
-                if isinstance(error, _UserPartError) or (found := parts.raised(error)):
+                if fault := self._users_fault(error):
                     outputs = whole(*tensors)  # A fault of the part's own is raised here.
-                    if isinstance(error, _UserPartError):
-                        self._run_eagerly(*error.args)
-                    elif found:
-                        reads = re.search(r"(?i)data.?dependent", _reason(error))
-                        reason = "it reads a tensor's value" if reads else _reason(error)
-                        self._run_eagerly(found[0], f"{reason}, at {found[1]}")
+                    self._run_eagerly(*fault)
                     return whole, outputs
                 failures.append(error)
                 name = _NEXT[name] if self._steps_down else "eager"
@@ -113,6 +108,17 @@ class Compiler:
         if failures:
             self._step_down(name, failures[-1])
         return compiled, outputs
+
+    def _users_fault(self, error: Exception) -> tuple[str, ...] | None:
+        """Return the user's part that made compiling fail, if one did, and the reason."""
+        if isinstance(error, _UserPartError):
+            return error.args
+        if (found := self.user_parts.raised(error)) is None:
+            return None
+        (part, place), reason = found, _reason(error)
+        if re.search(r"(?i)data.?dependent", reason):
+            reason = "it reads a tensor's value"
+        return part, f"{reason}, at {place}"
 
     def _while_unchanged(self, compiled: Named, eager: Named, snapshot: list) -> Named:
         """A graph is right only as long as the user's parts hold what it was made from."""
