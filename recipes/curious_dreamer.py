@@ -25,6 +25,7 @@ from trl_explore.recipes.parts import dreamer as parts
 from trl_explore.recipes.parts.bonuses import make_mix
 from trl_explore.recipes.parts.dreamer import make_agent
 from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
 from trl_explore.runs import LeanCollector, Optimizer, Pace, Run, ramp
 from trl_explore.transforms import AgentMemory
@@ -45,7 +46,7 @@ def train(cfg: Config) -> dict[str, Any]:
     env = env.append_transform(AgentMemory(world.sizes.state))
 
     # The losses: the model's on replay, and then each behaviour's in imagination.
-    model_loss, mix = parts.make_model_loss(cfg, networks), make_mix(cfg, []).to(device)
+    model_loss, mix = parts.make_model_loss(cfg, networks), make_mix(cfg, [], networks).to(device)
     behaviour_losses = parts.make_behaviour_losses(cfg, networks)
     ensemble_loss = EnsembleLoss(networks.ensemble) if "ensemble" in networks else None
 
@@ -98,7 +99,8 @@ def train(cfg: Config) -> dict[str, Any]:
         Pace(cfg.replay.warmup_frames, cfg.frames_per_update),
     )
     collector = LeanCollector(env, act, cfg.actor.steps_per_turn, cfg.total_frames)
-    state: dict[str, Any] = {**optimizers, "replay": buffer, "loaded": loaded}
+    units = Units(cfg, networks, gamma=0)  # The critic has its own scale for returns.
+    state: dict[str, Any] = {**optimizers, "replay": buffer, "loaded": loaded, **units.state}
     if cfg.env.name == "crafter":
         state["achievements"] = CrafterScore(env.achievement_names)
     run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
@@ -119,6 +121,7 @@ def train(cfg: Config) -> dict[str, Any]:
         choose_actor()
         for rollout in collector:
             run.collected(rollout)
+            units.update(rollout)
             buffer.extend(rollout)
             for optimizer in optimizers.values():
                 optimizer.decay(ramp(1, learner.final_lr_factor, run.fraction_done))

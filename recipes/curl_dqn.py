@@ -19,7 +19,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import Compose, EnvBase
 
-from trl_explore.modules import QActor, is_image
+from trl_explore.modules import QActor
 from trl_explore.objectives import CURLLoss, shift_and_brighten
 from trl_explore.recipes.cli.launch import launch
 from trl_explore.recipes.configs.curl_dqn.schema import VARIANTS
@@ -27,8 +27,10 @@ from trl_explore.recipes.configs.curl_dqn.schema import CURLConfig as Config
 from trl_explore.recipes.parts import dqn as parts
 from trl_explore.recipes.parts.bonuses import make_mix
 from trl_explore.recipes.parts.dqn import DQNNetworks
+from trl_explore.recipes.parts.encoders import has_large_image
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
 from trl_explore.runs import Agent, LeanCollector, Pace, Polyak, Run, SettingError
 from trl_explore.transforms import EpisodeStarts, RandomIntensity, RandomShift
@@ -49,7 +51,10 @@ def train(cfg: Config) -> dict[str, Any]:
     shift = RandomShift(cfg.augment.max_shift, share_across_keys=False)
     brighten = RandomIntensity(cfg.augment.intensity, share_across_keys=False)
     augment = Compose(shift, brighten).forward if VARIANTS[cfg.variant][1] else None
-    q_loss, mix = parts.make_q_loss(cfg, network, augment=augment), make_mix(cfg, []).to(device)
+    q_loss, mix = (
+        parts.make_q_loss(cfg, network, augment=augment),
+        make_mix(cfg, [], networks).to(device),
+    )
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
         return q_loss(mix(batch)).set("td_error", batch["td_error"][:, 0])
@@ -77,7 +82,8 @@ def train(cfg: Config) -> dict[str, Any]:
         env, accelerator.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames
     )
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
-    state |= {"replay": buffer, "loaded": loaded}
+    units = Units(cfg, networks, learner.gamma)
+    state |= {"replay": buffer, "loaded": loaded, **units.state}
     run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     def learn(batch: TensorDictBase) -> Tensor:
@@ -95,6 +101,7 @@ def train(cfg: Config) -> dict[str, Any]:
         parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
         for rollout in collector:
             run.collected(rollout)
+            units.update(rollout)
             parts.remember(cfg, run, [buffer], rollout, objective)
             optimizer.decay(parts.lr_factor(cfg, run.frames))
             due = pace.updates_due(buffer.write_count, rollout.numel())
@@ -109,10 +116,10 @@ def make_networks(
     cfg: Config, env: EnvBase, *, standardize: bool
 ) -> tuple[DQNNetworks, CURLLoss | None]:
     """Return the networks, and the contrastive loss if the variant has one."""
-    if not is_image(shape := env.full_observation_spec_unbatched["observation"].shape):
+    if not has_large_image(env):
         raise SettingError(
-            f"{cfg.env.as_typed} observes {list(shape)}, but curl_dqn augments pictures of 36 "
-            "pixels a side or more: use the dqn recipe."
+            f"{cfg.env.as_typed} has no image of 36 pixels a side or more for curl_dqn to augment: "
+            "use the dqn recipe."
         )
     network = parts.make_q_network(cfg, env, standardize=standardize)
     if not VARIANTS[cfg.variant][0]:

@@ -32,6 +32,7 @@ from trl_explore.recipes.parts.bonuses import (
 from trl_explore.recipes.parts.dqn import DQNNetworks
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
 from trl_explore.runs import Agent, LeanCollector, Optimizer, Pace, Polyak, Run
 from trl_explore.transforms import EpisodeStarts
@@ -51,7 +52,7 @@ def train(cfg: Config) -> dict[str, Any]:
     scorers = parts.make_scorers(bonuses)
 
     # The losses.
-    q_loss, mix = parts.make_q_loss(cfg, network), make_mix(cfg, bonuses).to(device)
+    q_loss, mix = parts.make_q_loss(cfg, network), make_mix(cfg, bonuses, networks).to(device)
     bonus_losses, bonus_rates = bonus_losses_and_rates(bonuses, cfg.bonus.lr)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
@@ -79,7 +80,8 @@ def train(cfg: Config) -> dict[str, Any]:
         env, accelerator.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames
     )
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
-    state |= {"replay": buffer, "episodic_memory": scorers, "loaded": loaded}
+    units = Units(cfg, networks, learner.gamma)
+    state |= {"replay": buffer, "episodic_memory": scorers, "loaded": loaded, **units.state}
     run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     def learn(batch: TensorDictBase) -> Tensor:
@@ -99,6 +101,7 @@ def train(cfg: Config) -> dict[str, Any]:
             for scorer in bonuses_in(scorers):
                 scorer.follow(rollout)
             run.collected(rollout)
+            units.update(rollout)
             if bonus_rates and run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(bonuses, state["bonus_optimizer"])
             parts.remember(cfg, run, [buffer], rollout, objective)

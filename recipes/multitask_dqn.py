@@ -31,6 +31,7 @@ from trl_explore.recipes.parts.multitask import (
     score_tasks,
 )
 from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
 from trl_explore.runs import LeanCollector, Pace, Polyak, Run, StateGroup
 from trl_explore.transforms import EpisodeStarts
@@ -50,7 +51,7 @@ def train(cfg: Config) -> dict[str, Any]:
     load_shared(cfg, networks)
 
     # The loss.
-    q_loss, mix = parts.make_q_loss(cfg, network, gamma=1.0), make_mix(cfg, []).to(device)
+    q_loss, mix = parts.make_q_loss(cfg, network, gamma=1.0), make_mix(cfg, [], networks).to(device)
     gamma = discounts(cfg, count, device)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
@@ -73,6 +74,8 @@ def train(cfg: Config) -> dict[str, Any]:
     best_score = torch.tensor(-torch.inf, dtype=torch.float64)
     state = {"optimizer": optimizer, "target_network": q_loss.target_value_network_params}
     state |= {"replay": StateGroup(buffers), "best_score": best_score, "loaded": loaded}
+    units = Units(cfg, networks, gamma.max().item(), count)
+    state |= units.state
     run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     def explore() -> None:
@@ -107,6 +110,7 @@ def train(cfg: Config) -> dict[str, Any]:
         for rollout in collector:
             is_frozen = run.frames < cfg.shared.frozen_until
             run.collected(rollout)
+            units.update(rollout)
             parts.remember(cfg, run, buffers, rollout, objective)
             frozen = network.shared if is_frozen else None
             optimizer.decay(parts.lr_factor(cfg, run.frames), frozen=frozen)

@@ -37,6 +37,7 @@ from trl_explore.recipes.parts.ppo import (
     with_memory,
 )
 from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
 from trl_explore.runs import Acting, Optimizer, Run, ramp
 
@@ -56,7 +57,7 @@ def train(cfg: Config) -> dict[str, Any]:
     scorers = [bonus.clone() for bonus in bonuses]
 
     # The losses.
-    mix, streams = make_rewards(cfg, bonuses)
+    mix, streams = make_rewards(cfg, bonuses, networks)
     mix, advantages = mix.to(device), StreamGAE(network, streams, lmbda=learner.lmbda)
     ppo_loss = MultiHeadPPOLoss(
         network,
@@ -81,7 +82,8 @@ def train(cfg: Config) -> dict[str, Any]:
     # The collector and the run's folder.
     acting = Acting(with_memory(cfg, env), PolicyActor(network), network)
     collector = make_actors(cfg, accelerator, acting, make_acting, cfg.actor.steps_per_turn)
-    state = {"optimizer": optimizer, "episodic_memory": nn.ModuleList(scorers)}
+    units = Units(cfg, networks, learner.gamma)
+    state = {"optimizer": optimizer, "episodic_memory": nn.ModuleList(scorers), **units.state}
     run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     # The loop.
@@ -94,9 +96,11 @@ def train(cfg: Config) -> dict[str, Any]:
             run.collected(rollout)
             if run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(bonuses, optimizer)
+            units.update_rewards(rollout)
             for batch in minibatches(cfg, advantages(mix(rollout))):
                 run.log(update(batch))
                 run.updates += 1
+            units.update_observations(rollout)  # Last, so that each first ratio was 1.
             run.tick()
         collector.shutdown()
         return run.finish(make_agent(cfg, device, networks))

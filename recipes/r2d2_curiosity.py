@@ -45,6 +45,7 @@ from trl_explore.recipes.parts.r2d2_encoder import (
     reinitialize_heads,
 )
 from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
 from trl_explore.runs import Acting, Optimizer, Pace, Polyak, Run, ramp, say
 
@@ -60,7 +61,7 @@ def train(cfg: Config) -> dict[str, Any]:
     networks = make_networks(cfg, env, standardize=cfg.network.standardize)
     network, bonuses = networks.q_network, bonuses_in(networks)
     encoder_loss = add_encoder_loss(cfg, env, networks)
-    env = with_agent_inputs(cfg, env, bonuses, accelerator)
+    env = with_agent_inputs(cfg, env, bonuses, accelerator, networks)
     actor = RecurrentQActor(network, make_epsilon(cfg))
     if "q_network" not in init_networks(cfg, networks):
         actor.epsilon.fill_(1)  # An untrained agent plays at random in the warm-up.
@@ -78,7 +79,7 @@ def train(cfg: Config) -> dict[str, Any]:
         skip_excess=True,  # A resume, or a new actor, truncates episodes too.
     )
     q_loss.set_keys(reward="total_reward")
-    mix = make_mix(cfg, bonuses).to(device)
+    mix = make_mix(cfg, bonuses, networks).to(device)
     bonus_losses = [IntrinsicLoss(bonus, burn_in=replay.burn_in, rescore=True) for bonus in bonuses]
     rates = {network: learner.lr} | dict.fromkeys(trained_parts(bonuses), cfg.bonus.lr)
     if encoder_loss is not None:
@@ -107,11 +108,13 @@ def train(cfg: Config) -> dict[str, Any]:
     acting = Acting(env, actor, nn.ModuleList([actor, *bonuses]))
     collector = make_actors(cfg, accelerator, acting, make_acting, cfg.actor.steps_per_turn)
     pace = Pace(replay.warmup_frames, learner.frames_per_update)
+    units = Units(cfg, networks, learner.gamma)
     state = {
         "optimizer": optimizer,
         "target_network": q_loss.target_network_params,
         "epsilon": actor.epsilon,
         "replay": buffer,
+        **units.state,
     }
     run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
@@ -154,6 +157,7 @@ def train(cfg: Config) -> dict[str, Any]:
     with run:
         for rollout in collector:
             run.collected(rollout)
+            units.update(rollout)
             if run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(bonuses, optimizer)
                 reinitialize_heads(encoder_loss, optimizer)

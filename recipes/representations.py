@@ -32,6 +32,7 @@ from trl_explore.recipes.parts.probing import assess, label_sources
 from trl_explore.recipes.parts.random_play import random_policy, standardize_on_random_play
 from trl_explore.recipes.parts.replay import make_replay
 from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
 from trl_explore.runs import Agent, LeanCollector, Optimizer, Pace, Run, ramp
 from trl_explore.transforms import CPCTransform, EmbeddingTransform, EpisodeStarts
@@ -79,9 +80,11 @@ def train(cfg: Config) -> dict[str, Any]:
     run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
 
     # The loop.
+    units = Units(cfg, networks, gamma=0)
     with run:
         for rollout in collector:
             run.collected(rollout)
+            units.update_observations(rollout)
             if loss is not None:
                 buffer.extend(rollout)
                 optimizer.decay(ramp(1, learner.final_lr_factor, run.fraction_done))

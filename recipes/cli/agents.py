@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from trl_explore.recipes.cli.arguments import parsed, tidy
 from trl_explore.recipes.cli.catalog import recipe_module
 from trl_explore.recipes.cli.mistakes import explained
-from trl_explore.recipes.cli.typed_config import from_values, literal
+from trl_explore.recipes.cli.typed_config import check_is_whole, from_values, literal
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import Agent, SettingError
 from trl_explore.runs.devices import choose_device
@@ -46,9 +46,10 @@ def saved_config(run: str | Path, overrides: Sequence[str] = ()) -> tuple[str, R
     """Return the name of a run's recipe, and its typed config."""
     recipe, values = read_config(as_path(run))
     schema = recipe_module(recipe).Config
+    check_is_whole(schema, values, as_path(run))
     with explained(schema):
         changed = OmegaConf.create(literal(values))
-        for key, value in parsed(tidy(overrides, schema)).items():
+        for key, value in (given := parsed(tidy(overrides, schema))).items():
             if key == "env.max_steps":
                 raise SettingError("env.max_steps is the limit in training: use eval.max_steps.")
             if not key.startswith(("env.", "eval.")):
@@ -57,4 +58,8 @@ def saved_config(run: str | Path, overrides: Sequence[str] = ()) -> tuple[str, R
                 )
             OmegaConf.update(changed, key, value)
         resolved: Any = OmegaConf.to_container(changed, resolve=True)
-        return recipe, from_values(schema, resolved)
+        config = from_values(schema, resolved)
+    if "env.id" in given:
+        config.env.follow_its_name(given)
+    config.env.check_together()
+    return recipe, config

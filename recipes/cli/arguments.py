@@ -17,7 +17,7 @@ from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import SettingError
 from trl_explore.runs.files import as_path
 
-PATH_KEY = re.compile(r"\+*(out|resume|init_from|.*[._]dir)")
+PATH_KEY = re.compile(r"\+*(out|resume|init_from|(.*\.)?load|.*[._]dir)")
 _IN_PLUS = re.compile(rf"(?<![\w.])(['\"]?)({CLASS_NAME})\1\s*:")
 _SCIENTIFIC = re.compile(r"\d[\d_]*(\.\d*)?[eE]\+?\d\d?")
 
@@ -43,7 +43,8 @@ def tidy(overrides: Sequence[str], schema: type[RunConfig], *, is_sweep: bool = 
         key, equals, value = override.partition("=")
         if key.removesuffix(".name") in schema.GROUPS:  # Or it would change only the label.
             key = key.removesuffix(".name")
-        if key.lstrip("+") == "bonus.plus":  # In a dictionary's key, a colon needs a backslash.
+        # In a dictionary's key, a colon needs a backslash.
+        if key.lstrip("+") in ("bonus.plus", "env.wrappers"):
             value = _IN_PLUS.sub(lambda found: found[2].replace(":", "\\:") + ":", value)
         key = _as_argument(key, schema, named)
         choices = value.split(",") if is_sweep else [value]
@@ -82,7 +83,11 @@ def _as_argument(key: str, schema: type[RunConfig], bonuses: list[str]) -> str:
     if section == "bonus" and bonuses and not hasattr(schema.GROUPS["bonus"]["none"], name):
         own = (own_arguments(bonus_class(x)) for x in bonuses if is_class_name(x))
         key = f"bonus.kwargs.{name}" if any(name in x for x in own) else key
-    return f"++{key.lstrip('+')}" if re.search(r"kwargs(\.|$)", key) and key[0] != "~" else key
+    return (
+        f"++{key.lstrip('+')}"
+        if re.search(r"(kwargs|read_as)(\.|$)", key) and key[0] != "~"
+        else key
+    )
 
 
 def parsed(overrides: Sequence[str]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from hydra.core.utils import env_override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from trl_explore.envs import EnvError
 from trl_explore.recipes.cli import sweeps
 from trl_explore.recipes.cli.arguments import bonuses_named, parsed, split_arguments, tidy
 from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
@@ -22,6 +23,7 @@ from trl_explore.recipes.cli.typed_config import from_values, register
 from trl_explore.recipes.cli.user_files import reading_user_files
 from trl_explore.recipes.configs.shared.bonus import bonus_class
 from trl_explore.recipes.configs.shared.run import RunConfig
+from trl_explore.recipes.configs.shared.sizes import naming_large_keys
 from trl_explore.runs import RunError, SettingError, say
 from trl_explore.transforms.bonuses.options import arguments_of
 
@@ -45,7 +47,9 @@ def launch(name: str, train: Callable[[Any], object], argv: Sequence[str] | None
         def make_config(composed: DictConfig) -> RunConfig:
             files.check_were_used()
             typed = [*parsed(overrides), *files.keys]
-            return _checked(schema, composed, resumed, typed, bonuses_named(overrides))
+            return _checked(
+                schema, composed, resumed, typed, bonuses_named(overrides), files.all_keys
+            )
 
         def make_job_config(composed: DictConfig) -> RunConfig:
             config, job = make_config(composed), HydraConfig.get()
@@ -55,15 +59,19 @@ def launch(name: str, train: Callable[[Any], object], argv: Sequence[str] | None
                 config.out = os.path.join(config.out, str(job.job.num))
             return config
 
+        def guarded(config: RunConfig) -> None:
+            with naming_large_keys(config):
+                train(config)
+
         @hydra.main(config_path=f"pkg://{_CONFIGS}", config_name=name, version_base="1.3")
         def main(composed: DictConfig) -> None:
             if options.help:
                 print(describe(name, RECIPES[name], make_config(composed)))
             elif HydraConfig.get().mode == RunMode.MULTIRUN:
-                sweeps.run_job(train, lambda: make_job_config(composed))
+                sweeps.run_job(guarded, lambda: make_job_config(composed))
             else:
                 with without_traceback():
-                    train(make_config(composed))
+                    guarded(make_config(composed))
 
         sys.argv[1:] = [*resumed.overrides, *overrides, *flags]
         OmegaConf.register_new_resolver("runs_at_once", sweeps.runs_at_once, replace=True)
@@ -91,11 +99,14 @@ def _checked(
     resumed: Resumed,
     typed: list[str],
     swept_bonuses: Sequence[str] = (),
+    in_files: Sequence[str] = (),
 ) -> RunConfig:
     with explained(schema):
         values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     config = from_values(schema, values)
     resumed.check(config)
+    if resumed.saved is None:
+        config.fill_in({".".join(key.split(".")[:2]) for key in (*typed, *in_files)})
     bonus = getattr(config, "bonus", None)
     if (
         bonus is not None
@@ -129,9 +140,9 @@ def without_traceback() -> Iterator[None]:
     """End the process with a :class:`RunError`'s message."""
     try:
         yield
-    except RunError as error:
+    except (RunError, EnvError) as error:
         say(str(error))
-        sys.exit(error.exit_status)
+        sys.exit(getattr(error, "exit_status", 1))
     except sweeps.JobFailed:
         sys.exit(1)
     except KeyboardInterrupt:

@@ -62,6 +62,10 @@ def _unknown_key(key: str, schema: type[RunConfig]) -> SettingError:
     known = list(_keys(schema()))
     for group, options in schema.GROUPS.items():
         having = [name for name, node in options.items() if key in _keys(node, f"{group}.")]
+        if key == "env.id" and "gym" in having:
+            return SettingError(
+                f"{key} is a key of env={' or '.join(having)}: for a Gymnasium env, add env=gym."
+            )
         if having:
             return SettingError(f"{key} is a key of {group}={' or '.join(having)}: choose that.")
         known += [name for node in options.values() for name in _keys(node, f"{group}.")]

@@ -8,7 +8,7 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 
 from trl_explore.recipes.cli.arguments import parsed
-from trl_explore.recipes.cli.typed_config import from_values, literal, offer
+from trl_explore.recipes.cli.typed_config import check_is_whole, from_values, literal, offer
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.settings import walk
 from trl_explore.runs import SettingError
@@ -33,6 +33,7 @@ class Resumed:
         made_by, values = read_config(self.folder)
         if made_by != recipe:
             raise SettingError(f"resume={self.folder} is a run of {made_by}: use that recipe.")
+        check_is_whole(schema, values, self.folder)
         self.saved = from_values(schema, values | {"out": None})
         values, choices = literal(asdict(self.saved)), []
         for key, holder, field in walk(self.saved):

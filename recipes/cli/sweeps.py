@@ -3,7 +3,9 @@
 import math
 import multiprocessing
 import os
+import re
 import signal
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +18,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from trl_explore.envs import EnvError
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import Interrupted, RunError, progress, say, stopping
 from trl_explore.runs.files import as_path
@@ -91,7 +94,7 @@ def run_job(train: Callable[[Any], object], make_config: Callable[[], RunConfig]
                 if "joblib" in launcher and config.threads is None:
                     config.threads = 1
                 _run_unless_stopped(train, config, Path(hydra.sweep.dir, ".stopped"))
-    except RunError as error:
+    except (RunError, EnvError) as error:
         say(f"[{hydra.job.num}] {error}")
         raise JobFailed from None
 
@@ -120,15 +123,28 @@ def _note_first_ctrl_c(number: int, frame: Any) -> None:
 
 def _run_until_preempted(train: Callable[[Any], object], config: RunConfig) -> None:
     """Save before submitit requeues the job, and go on from there when the job comes back."""
+    signal.signal(signal.SIGTERM, stopping.request)  # Slurm's own warning, which submitit ignores.
     requeue: Any = signal.signal(_SAVE_AND_STOP, stopping.request)
     try:
         train(replace(config, resume=config.out) if _has_begun(config) else config)
     except Interrupted as stop:
         say(str(stop))
-        if stopping.requested():
+        is_sigterm = stop.exit_status == 128 + signal.SIGTERM
+        if not _has_ended_the_job() if is_sigterm else stopping.requested():
             requeue(_SAVE_AND_STOP, None)
-        # With no result, since Slurm may requeue a job that it sent SIGTERM to.
+        # With no result, since Slurm may requeue the job itself.
         sys.exit(stop.exit_status)
+
+
+def _has_ended_the_job() -> bool:
+    """Whether Slurm's SIGTERM came from ``scancel``, and was no warning of pre-emption."""
+    command = ["scontrol", "show", "job", os.environ.get("SLURM_JOB_ID", "")]
+    try:
+        job = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    is_ending = re.search(r"JobState=(CANCELLED|COMPLETING)", job) is not None
+    return is_ending and re.search(r"\bPreemptTime=\d", job) is None
 
 
 def _has_begun(config: RunConfig) -> bool:

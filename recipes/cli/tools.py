@@ -1,7 +1,6 @@
 """``trl-explore evaluate`` and ``trl-explore report``."""
 
 import argparse
-import json
 from contextlib import closing
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from trl_explore.recipes.parts.setup import seed_everything
 from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.plots.episode import save_episode
 from trl_explore.runs.report import estimate, write_report
-from trl_explore.runs.summary import result_details
+from trl_explore.runs.summary import as_json, result_details
 
 
 def evaluate(arguments: list[str]) -> None:
@@ -42,11 +41,11 @@ def evaluate(arguments: list[str]) -> None:
     episodes = saved_config(options.run, overrides)[1].eval.episodes
     agent = load_agent(options.run, *overrides, device=options.device)
     with closing(agent.env):
-        result = runs.evaluate(agent.env, agent.policy, episodes, agent.gamma)
+        result = runs.evaluate(agent.env, agent.policy, episodes, agent.gamma, record=False)
     figures = result.figures()
     if options.json:
         each = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
-        print(json.dumps(figures | each))
+        print(as_json(figures | each))
     else:
         mean, low, high = estimate(result.returns, "mean")
         interval = f" (95% interval: {low:.2f} to {high:.2f})" if episodes > 1 else ""
@@ -57,20 +56,20 @@ def evaluate(arguments: list[str]) -> None:
         for line in result_details(figures):
             print(line)
     if options.draw:
-        if not result.first.pictures:
-            raise runs.RunError("This env cannot be drawn. Gymnasium's need `pip install pygame`.")
         agent = load_agent(options.run, *overrides, "eval.episodes=1", device=options.device)
         _draw(agent, options.draw, as_path(options.out or options.run / "episodes"))
 
 
 def _draw(agent: runs.Agent, episodes: int, folder: Path) -> None:
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
     with closing(agent.env):
         for number in range(episodes):
             played = runs.evaluate(agent.env, agent.policy, 1)
+            if not played.first.pictures:
+                raise runs.RunError("This env cannot be drawn.")
+            with writing(folder):
+                folder.mkdir(parents=True, exist_ok=True)
             paths = save_episode(folder / f"episode_{number}", played)
-            runs.say(f"Return {played.returns.item():g}: {', '.join(map(str, paths))}")
+            runs.say(f"Return {played.first.score:g}: {', '.join(map(str, paths))}")
 
 
 def report(arguments: list[str]) -> None:

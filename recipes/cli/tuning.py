@@ -7,8 +7,9 @@ A file holds plain values, and may have these entries beside them:
 - ``choose``: a preset's default choices, such as its env.
 - ``ignore_env_file``: a preset starts from the schema's defaults, and not from the env's values.
 
-Later values win. Hydra cannot choose a file by a value such as ``env.size``, so a key that depends
-on one becomes a call of the ``tuned`` resolver.
+``shared/own_env.yaml`` comes before them all. Later values win.
+Hydra cannot choose a file by a value such as ``env.size``, so a key that depends on one
+becomes a call of the ``tuned`` resolver.
 """
 
 import functools
@@ -63,7 +64,8 @@ def _blocks(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
 def _cases(recipe: str, env: str, preset: str) -> dict[str, Cases]:
     files = [f"{recipe}/env/{env}", f"{recipe}/preset/{preset}"]
     cases: dict[str, Cases] = {}
-    for file in files[1:] if _read(files[1]).get("ignore_env_file") else files:
+    files = files[1:] if _read(files[1]).get("ignore_env_file") else files
+    for file in ["shared/own_env", *files]:
         for condition, values in _blocks(file):
             on_env = [term for term in condition.split() if term.startswith("env=")]
             rest = " ".join(term for term in condition.split() if term not in on_env)

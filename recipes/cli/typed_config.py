@@ -1,6 +1,8 @@
 """A recipe's typed config: handing it to Hydra, and filling it with values."""
 
 from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -51,6 +53,24 @@ def from_values(schema: type[RunConfig], values: Mapping[str, Any]) -> RunConfig
         config: Any = OmegaConf.to_object(OmegaConf.merge(typed, literal(values)))
     check(config)
     return config
+
+
+def check_is_whole(schema: type[RunConfig], values: Mapping[str, Any], folder: Path) -> None:
+    """Refuse a run's config that was cut short, since its missing keys would take their defaults.
+
+    A key that is added to a recipe must therefore not be its last.
+    """
+    section = fields(schema)[-1].name
+    example = (
+        next(iter(schema.GROUPS[section].values()))
+        if section in schema.GROUPS
+        else getattr(schema(), section)
+    )
+    last = fields(example)[-1].name
+    if not isinstance(values.get(section), Mapping) or last not in values[section]:
+        raise SettingError(
+            f"{folder / 'config.yaml'} was cut short: it lacks its last key, {section}.{last}."
+        )
 
 
 def literal(value: Any) -> Any:

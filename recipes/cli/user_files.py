@@ -50,12 +50,14 @@ class UserFiles:
 
     Attributes:
         keys: those that the files set. A run's own config has every key, and adds none.
+        all_keys: those, and the keys of a run's own config too.
     """
 
     def __init__(self, recipe: str, schema: type[RunConfig], options: argparse.Namespace) -> None:
         self.recipe, self.groups, self.options = recipe, schema.GROUPS, options
         self.schema, self._were_used = schema, False
         self.keys: list[str] = []
+        self.all_keys: list[str] = []
         fields = dataclasses.fields(schema)
         self._sections = [field.name for field in fields if dataclasses.is_dataclass(field.type)]
 
@@ -91,6 +93,7 @@ class UserFiles:
         return values, header
 
     def _make_choices(self, values: dict[str, Any], path: Path, *, is_primary: bool) -> None:
+        self.all_keys += [key for key, _ in flattened(values)]
         if "format_version" not in values:
             self.keys += [key for key, _ in flattened(values)]
         else:
@@ -141,7 +144,7 @@ def _tidied(value: Any) -> Any:
     nested: dict[str, Any] = {}
     for key, entry in value.items():
         # Hydra's sweeps and classes' names have dots of their own, and arguments are as typed.
-        if key == "hydra" or is_class_name(key) or re.fullmatch(r"\w*kwargs", str(key)):
+        if key == "hydra" or is_class_name(key) or re.fullmatch(r"\w*kwargs|read_as", str(key)):
             nested[key] = entry
             continue
         first, dot, rest = str(key).partition(".")

@@ -9,7 +9,7 @@ from torchrl.envs import EnvBase
 
 from trl_explore.modules import default_encoder
 from trl_explore.modules.encoders import Layers
-from trl_explore.objectives import IntrinsicLoss, WMSELoss
+from trl_explore.objectives import EncoderLoss, IntrinsicLoss, WMSELoss
 from trl_explore.recipes.configs.shared.bonus import (
     FILLED_IN,
     BonusConfig,
@@ -21,6 +21,7 @@ from trl_explore.recipes.configs.shared.classes import in_one_line
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.parts.encoders import own_encoder
 from trl_explore.recipes.parts.errors import as_setting_error
+from trl_explore.recipes.parts.units import as_the_bonus_sees, reward_scales
 from trl_explore.runs import Optimizer, say
 from trl_explore.runs.metrics import COUNTERS
 from trl_explore.transforms import (
@@ -59,9 +60,10 @@ def make_bonuses(
         trained_encoder: what a bonus with ``needs_encoder_loss`` runs on, in place of its default.
         **options: given to each bonus.
     """
-    bonuses, spec = {}, env.full_observation_spec_unbatched["observation"]
-    taken = set(_AGENTS_COLUMNS)
+    bonuses, taken, whole_env = {}, set(_AGENTS_COLUMNS), env
     for name, kind in cfg.kinds.items():
+        env, view = as_the_bonus_sees(cfg, whole_env)
+        spec = env.full_observation_spec_unbatched["observation"]
         takes, kwargs = arguments_of(kind), cfg.kwargs_for(name)
         sizes = {"conv_layers": layers, "image_embedding_size": image_embedding_size}
         own: dict[str, Any] = {key: x for key, x in sizes.items() if key in takes}
@@ -81,6 +83,8 @@ def make_bonuses(
         if name != cfg.name:
             own["out_key"] = f"{label}_bonus"
         bonus = _build(name, kind, env, own | options | kwargs)
+        if bonus.observation_key == "observation":
+            bonus.view = view
         if taken & set(bonus.loss_keys or ()):  # Or one term would replace the other.
             bonus.term_suffix = f"_{label}"
         taken |= set(bonus.loss_keys or ())
@@ -119,10 +123,12 @@ def _normalizer(name: str) -> nn.Module | None:
     return None if name == "none" else MeanStdNormalizer(center=name == "mean_std")
 
 
-def make_mix(cfg: RunConfig, bonuses: list[IntrinsicReward]) -> MixRewards:
-    """Return what sums the task's reward and the bonuses into ``"total_reward"``."""
+def make_mix(
+    cfg: RunConfig, bonuses: list[IntrinsicReward], networks: nn.Module | None = None
+) -> MixRewards:
+    """Return what sums the task's reward, scaled as ``networks`` need it, and the bonuses."""
     streams = ["reward", *(bonus.out_key for bonus in bonuses)]
-    return MixRewards(streams, clip_streams=cfg.env.clip_streams)
+    return MixRewards(streams, clip_streams=cfg.env.clip_streams, scales=reward_scales(networks))
 
 
 def bonuses_in(networks: nn.Module) -> list[IntrinsicReward]:
@@ -141,6 +147,12 @@ def self_supervised_encoder(bonuses: list[IntrinsicReward]) -> nn.Module | None:
     return next((x for x in encoders if any(w.requires_grad for w in x.parameters())), None)
 
 
+def with_the_bonuses_view(loss: EncoderLoss, bonuses: list[IntrinsicReward]) -> EncoderLoss:
+    """Have an encoder train on what its bonus gives it."""
+    loss.view = next(bonus.view for bonus in bonuses if bonus.needs_encoder_loss)
+    return loss
+
+
 def bonus_losses_and_rates(
     bonuses: list[IntrinsicReward], lr: float
 ) -> tuple[list[nn.Module], dict[nn.Module, float]]:
@@ -148,7 +160,7 @@ def bonus_losses_and_rates(
     losses: list[nn.Module] = [IntrinsicLoss(bonus) for bonus in bonuses]
     rates = dict.fromkeys(trained_parts(bonuses), lr)
     if (encoder := self_supervised_encoder(bonuses)) is not None:
-        losses.append(WMSELoss(encoder).train())
+        losses.append(with_the_bonuses_view(WMSELoss(encoder), bonuses).train())
         rates[encoder] = lr
     return losses, rates
 

@@ -9,18 +9,21 @@ from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.modules import QActor, QNetwork, default_encoder
+from trl_explore.functional.nested import tensors_in
+from trl_explore.modules import QActor, QNetwork
 from trl_explore.objectives import NStepDQNLoss
 from trl_explore.recipes.configs.shared.q_learning import QLearningConfig as Config
 from trl_explore.recipes.parts.bonuses import bonuses_in
-from trl_explore.recipes.parts.encoders import own_encoder
+from trl_explore.recipes.parts.encoders import own_encoder, q_encoder
 from trl_explore.recipes.parts.envs import num_actions
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.random_play import standardize_on_random_play
 from trl_explore.recipes.parts.replay import make_replay
+from trl_explore.recipes.parts.units import normalized, observed_spec, with_reward_scale
 from trl_explore.runs import Optimizer, Run
 from trl_explore.runs.pacing import ramp
 from trl_explore.transforms import IntrinsicReward
+from trl_explore.transforms.keys import action_mask_key
 
 Buffers = Sequence[SequenceReplayBuffer]
 
@@ -36,13 +39,15 @@ class DQNNetworks(nn.ModuleDict):
 def make_q_network(cfg: Config, env: EnvBase, *, standardize: bool) -> QNetwork:
     actions, sizes = num_actions(cfg, env, "DQN"), cfg.network
     own = own_encoder(sizes, "network", env)
-    with as_setting_error("network.layers"):
-        spec = env.full_observation_spec_unbatched["observation"]
-        encoder = own or default_encoder(spec, None, sizes.layers).to(env.device)
+    width = (sizes.hidden_sizes or [128])[0]
+    encoder = normalized(own or q_encoder(observed_spec(env), None, width, sizes.layers), env)
     if standardize:
         standardize_on_random_play(encoder, env)
     with as_setting_error("network.hidden_sizes"):
-        return QNetwork(encoder, actions, sizes.hidden_sizes).to(env.device)
+        network = QNetwork(
+            encoder, actions, sizes.hidden_sizes, action_mask_key=action_mask_key(env)
+        )
+    return with_reward_scale(cfg, network.to(env.device))
 
 
 def make_q_loss(cfg: Config, network: nn.Module, **options: Any) -> NStepDQNLoss:
@@ -163,7 +168,8 @@ def replay_batches(
     """
     size, together = cfg.replay.batch_size, 1 if cfg.replay.prefetch else cfg.replay.draw_together
     if not (cfg.replay.alpha or cfg.replay.prefetch):
-        window_bytes = 2 * cfg.learner.n_step * buffers[0].storage.example["observation"][0].nbytes
+        entries = tensors_in(buffers[0].storage.example["observation"])
+        window_bytes = 2 * cfg.learner.n_step * sum(entry[0].nbytes for entry in entries)
         together = max(1, _MOST_BYTES_AT_ONCE // (size * window_bytes))
     for done in range(0, count, together):
         rows = _in_turn([buffer.sample(size * min(together, count - done)) for buffer in buffers])

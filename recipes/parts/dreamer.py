@@ -22,10 +22,11 @@ from trl_explore.modules import (
 from trl_explore.modules.dreamer.observations import VectorModel
 from trl_explore.objectives import DreamerBehaviourLoss, DreamerModelLoss, dreamer_open_loop
 from trl_explore.recipes.configs.curious_dreamer.schema import DreamerConfig as Config
-from trl_explore.recipes.parts.envs import make_env
+from trl_explore.recipes.parts.envs import make_env, refuse_action_masks
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.random_play import random_play
 from trl_explore.recipes.parts.replay import make_replay
+from trl_explore.recipes.parts.units import with_reward_scale
 from trl_explore.runs import Agent
 from trl_explore.runs.plots.predictions import save_predictions_gif
 from trl_explore.runs.states import randomness_set_aside
@@ -48,6 +49,7 @@ def make_dreamer_env(
 ) -> tuple[EnvBase, list[str]]:
     """Return the env, and the keys of its observations."""
     env = make_env(cfg, device, for_eval=for_eval)
+    refuse_action_masks(cfg, env, "Dreamer")
     if (apart := SplitImages.of(env)) is None:
         return env, ["observation"]
     return env.append_transform(apart), apart.keys
@@ -57,7 +59,9 @@ def make_networks(cfg: Config, env: EnvBase, keys: list[str]) -> DreamerNetworks
     sizes = DreamerSizes(**{x.name: getattr(cfg.model, x.name) for x in fields(DreamerSizes)})
     with as_setting_error("env"):
         world = DreamerWorldModel.from_env(env, sizes, keys)
-    networks = DreamerNetworks({"world": world, "task": DreamerBehaviour(world)})
+    networks = DreamerNetworks(
+        {"world": with_reward_scale(cfg, world, most=1), "task": DreamerBehaviour(world)}
+    )
     if cfg.behaviour == "plan2explore":
         networks.explorer = DreamerBehaviour(world, list(cfg.explore.weights))
         networks.ensemble = LatentEnsemble(world, cfg.explore.members)
@@ -69,7 +73,7 @@ def standardize_vectors(world: DreamerWorldModel, env: EnvBase) -> None:
     if vectors:
         play = random_play(env)
         for key, sense in vectors.items():
-            sense.standardize_on(play[key])
+            sense.standardize_on(play[world.observation_keys[key]])
 
 
 def make_model_loss(cfg: Config, networks: DreamerNetworks) -> DreamerModelLoss:

@@ -6,19 +6,23 @@ from typing import Any, cast
 
 from tensordict import TensorDictBase
 from torch import nn
+from torchrl.data import Composite, TensorSpec
 from torchrl.envs import EnvBase
 
 from trl_explore import objectives
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.modules import ClusterEncoder, CustomEncoder, learned_encoder
-from trl_explore.modules.encoders import is_image
+from trl_explore.modules import ClusterEncoder, CustomEncoder, default_encoder
+from trl_explore.modules.embeddings import entry_encoder
+from trl_explore.modules.encoders import Layers, index_classes
 from trl_explore.modules.head import init_orthogonal
+from trl_explore.modules.specs import entries_of, is_image
 from trl_explore.objectives import EncoderLoss
 from trl_explore.objectives.curl import shift_and_brighten
 from trl_explore.recipes.configs.shared.classes import in_one_line
 from trl_explore.recipes.configs.shared.encoder import EncoderConfig
 from trl_explore.recipes.configs.shared.network import EncoderChoice
 from trl_explore.recipes.parts.errors import as_setting_error
+from trl_explore.recipes.parts.units import normalized, observed_spec
 
 _LOSSES: dict[str, Any] = {
     "wmse": objectives.WMSELoss,
@@ -34,19 +38,36 @@ def own_encoder(cfg: EncoderChoice, section: str, env: EnvBase) -> CustomEncoder
     """Return what ``<section>.encoder`` names, if anything. Its weights are left as they are."""
     if (kind := cfg.encoder_class(section)) is None:
         return None
-    spec = env.full_observation_spec_unbatched["observation"]
+    spec = observed_spec(env)
     takes = list(inspect.signature(kind.__init__).parameters)[2:]
     with in_one_line(f"{section}.encoder={cfg.encoder}", takes):
         return CustomEncoder(kind, spec, **(cfg.encoder_kwargs or {})).to(env.device)
 
 
+def q_encoder(
+    spec: TensorSpec, image_features: int | None, width: int, layers: Layers
+) -> nn.Module:
+    """Return our encoder for a Q-network, whose own first layer reads a lone vector."""
+    with as_setting_error("network.layers"):
+        if isinstance(spec, Composite) or index_classes(spec):
+            return entry_encoder(spec, width, hidden_size=width, layers=layers)
+        return default_encoder(spec, image_features, layers)
+
+
+def has_large_image(env: EnvBase) -> bool:
+    """Whether the observation has an image that is large enough to augment."""
+    entries = entries_of(env.full_observation_spec_unbatched["observation"])
+    return any(is_image(spec.shape) for spec in entries.values())
+
+
 def make_encoder(cfg: EncoderConfig, env: EnvBase, own: CustomEncoder | None = None) -> nn.Module:
     """Return what ``encoder=`` trains: the user's ``own`` network, or else ours."""
-    spec, encoder = env.full_observation_spec_unbatched["observation"], cast(Any, own)
+    spec, encoder = observed_spec(env), cast(Any, own)
     if own is None:
         with as_setting_error("encoder.layers"):
-            encoder = learned_encoder(spec, cfg.size, layers=cfg.layers)
+            encoder = entry_encoder(spec, cfg.size, layers=cfg.layers)
         init_orthogonal(encoder)
+    encoder = normalized(encoder, env)
     if cfg.name == "iic":
         sizes = {key: getattr(cfg, key) for key in ("clusters", "heads", "overclustering")}
         encoder = ClusterEncoder(encoder, encoder.out_features, **sizes)
@@ -60,7 +81,7 @@ def make_encoder_loss(
     augment = functools.partial(
         shift_and_brighten, max_shift=cfg.max_shift, intensity=cfg.intensity
     )
-    sees_images = is_image(env.full_observation_spec_unbatched["observation"].shape)
+    sees_images = has_large_image(env)
     options: dict[str, dict[str, Any]] = {
         "wmse": {"max_shift": cfg.max_shift},
         "cpc": {"hidden_size": cfg.context_size, "temperature": cfg.temperature},

@@ -7,12 +7,13 @@ from torchrl.data import Categorical
 from torchrl.envs import CatFrames, EnvBase
 
 from trl_explore import envs
-from trl_explore.recipes.configs.shared.classes import allow_imports_from_here
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.parts.errors import as_setting_error
+from trl_explore.recipes.parts.own_envs import announce, keys_for, make_own_env
+from trl_explore.recipes.parts.units import ask_for_standardizing
 from trl_explore.runs import SettingError
+from trl_explore.transforms.keys import action_mask_key
 
-_LONGEST_EPISODE = 27_000  # Half an hour of Atari.
 # Each env's class, and the keys that are its arguments. An `id` is the first.
 _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "labyrinth": (envs.Labyrinth, ("size",)),
@@ -25,10 +26,10 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "crafter": (envs.Crafter, ()),
     "dmc": (envs.DMControl, ("action_repeat",)),
     "minigrid": (envs.MiniGrid, ()),
-    "atari": (envs.Atari, ("episodic_life", "sticky_actions", "full_size")),
+    "atari": (envs.Atari, ("episodic_life", "sticky_actions", "full_size", "noops")),
 }
 # Their copies step one after another, so more of them would not speed an evaluation up.
-_SERIAL = ("atari", "gym", "mujoco", "crafter")
+_SERIAL = ("atari", "gym", "torchrl", "mujoco", "crafter")
 
 
 def make_env(
@@ -39,41 +40,62 @@ def make_env(
     joint_actions: bool = True,
     ram: bool = False,
     timed: bool = False,
+    quiet: bool = False,
+    **options: bool,
 ) -> EnvBase:
     """Return the training env, or one with the evaluation's time limit and number of copies.
 
-    A Gymnasium env gives the length of its steps if ``timed``, or if a bonus reads it.
+    A user's env gives the length of its steps if ``timed``, or if a bonus reads it, and takes
+    ``options`` as ``UserEnv`` does. It is announced unless ``quiet``, as an actor's copy is.
     """
     env: Any = cfg.env
     task, max_steps = getattr(env, "id", None), cfg.eval.max_steps if for_eval else env.max_steps
     most_at_once = env.num_envs if env.name in _SERIAL else 1024
     count = min(cfg.eval.episodes, most_at_once) if for_eval else env.num_envs
-    options: dict[str, Any] = {"num_envs": count, "device": device}
-    if max_steps is not None and env.name != "catch":
-        options["max_steps"] = max_steps
-    bonuses = getattr(getattr(cfg, "bonus", None), "kinds", {}).values()
-    timed = timed or any(kind.reads_elapsed for kind in bonuses)
-
-    with as_setting_error(env.as_typed):
-        if env.name in ("gym", "mujoco") or (env.name == "minigrid" and ":" in env.id):
-            allow_imports_from_here()
-            return (envs.TimedGymEnv if timed else envs.GymVectorEnv).from_id(
-                f"trl_explore.envs.adapters.mujoco:Timed{task}-v0"
-                if env.name == "mujoco"
-                else env.id,
-                fallback_max_steps=_LONGEST_EPISODE if for_eval else None,
-                render=for_eval and env.name != "mujoco",  # Its renderer needs a display.
+    if (own := keys_for(env)) is not None:
+        bonuses = getattr(getattr(cfg, "bonus", None), "kinds", {}).values()
+        options |= {"timed": timed or any(kind.reads_elapsed for kind in bonuses)}
+        with as_setting_error(env.as_typed):
+            made = make_own_env(
+                own,
+                device,
+                count,
+                max_steps,
+                for_eval=for_eval,
                 joint_actions=joint_actions,
                 **options,
             )
-        kind, keys = _KINDS[env.name]
-        options |= {key: getattr(env, key) for key in keys}
-        if env.name == "atari":
-            options["ram"] = ram
-        if env.name == "changing" and for_eval and env.change_at < cfg.total_frames:
-            options["change_at"] = 0  # An agent is scored on the task as it is at the end.
-        made = kind(**options) if task is None else kind(task, **options)
+        is_the_learners = not (for_eval or quiet)
+        is_standardized = (
+            own.normalize_observations and "env.normalize_observations" not in cfg.unused_keys()
+        )
+        if is_standardized:
+            ask_for_standardizing(made, calibrate=is_the_learners)
+        if is_the_learners and own is env:
+            announce(own, made, is_standardized=is_standardized)
+        return made
+
+    kind, keys = _KINDS[env.name]
+    arguments: dict[str, Any] = {"num_envs": count, "device": device}
+    arguments |= {key: getattr(env, key) for key in keys}
+    if max_steps is not None and env.name != "catch":
+        arguments["max_steps"] = max_steps
+    if env.name == "atari":
+        arguments["ram"] = ram
+    if env.name == "changing" and for_eval and env.change_at < cfg.total_frames:
+        arguments["change_at"] = 0  # An agent is scored on the task as it is at the end.
+    with as_setting_error(env.as_typed):
+        made = kind(**arguments) if task is None else kind(task, **arguments)
     return stack_frames(made, getattr(env, "frame_stack", 1))
+
+
+def refuse_action_masks(cfg: RunConfig, env: EnvBase, agent: str) -> None:
+    if action_mask_key(env) is not None:
+        raise SettingError(
+            f"{cfg.env.as_typed} marks its legal actions in {env.simulators.mask_source}, and "
+            f"{agent} cannot keep to them in imagination. Use ppo_bonus, r2d2_curiosity or a DQN, "
+            "or if the env takes illegal actions too, set env.action_mask=null."
+        )
 
 
 def stack_frames(env: EnvBase, frames: int) -> EnvBase:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from gymnasium.error import Error as GymnasiumError
 
+from trl_explore.envs import EnvError
 from trl_explore.runs import RunError, SettingError
 
 
@@ -13,6 +14,6 @@ def as_setting_error(key: str) -> Iterator[None]:
     """Report a part's refusal as a mistake in ``key``."""
     try:
         yield
-    except (RunError, ValueError, KeyError, GymnasiumError, ImportError) as error:
+    except (RunError, EnvError, ValueError, KeyError, GymnasiumError, ImportError) as error:
         reason = error.args[0] if isinstance(error, KeyError) else error
         raise SettingError(f"{key}: {str(reason).strip()}") from error

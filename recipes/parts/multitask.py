@@ -17,11 +17,14 @@ from trl_explore.recipes.configs.multitask_dqn.schema import MultiTaskConfig as 
 from trl_explore.recipes.parts.encoders import own_encoder
 from trl_explore.recipes.parts.envs import make_env, stack_frames
 from trl_explore.recipes.parts.errors import as_setting_error
+from trl_explore.recipes.parts.units import observed_spec, with_reward_scale
 from trl_explore.recipes.parts.warm_start import has_checkpoint
 from trl_explore.runs import Agent, evaluate, say
 from trl_explore.runs.files import as_path
 from trl_explore.runs.states import randomness_set_aside
 from trl_explore.runs.weights import load_weights, read_weights, renamed
+from trl_explore.transforms import NormalizedEncoder, ObservationView
+from trl_explore.transforms.keys import action_mask_key
 
 
 class MultiTaskNetworks(nn.ModuleDict):
@@ -39,10 +42,10 @@ def make_tasks(cfg: Config, device: torch.device, eval_episodes: int | None = No
         if hasattr(own.env, "frame_stack"):  # They are stacked once the tasks are joined.
             own.env.frame_stack = 1
         if eval_episodes is not None:
-            limit = cfg.eval.max_steps or (own.env.max_steps if cfg.env.name == "gym" else None)
+            limit = cfg.eval.max_steps or (own.env.max_steps if cfg.env.name != "atari" else None)
             own.eval = replace(cfg.eval, episodes=eval_episodes, max_steps=limit)
             own.env.num_envs = max(own.env.num_envs, 8)
-        tasks[name] = make_env(own, device, for_eval=eval_episodes is not None)
+        tasks[name] = make_env(own, device, for_eval=eval_episodes is not None, join=True)
     with as_setting_error("env.id"):
         return stack_frames(TaskBatch(tasks), getattr(cfg.env, "frame_stack", 1))
 
@@ -53,7 +56,7 @@ def make_networks(cfg: Config, env: EnvBase) -> MultiTaskNetworks:
     own = [x for task in envs if (x := own_encoder(sizes, "network", task))]
     with as_setting_error("network.encoder" if own else "network.layers"):
         network = MultiTaskQNetwork.from_specs(
-            [task.full_observation_spec_unbatched["observation"] for task in envs],
+            [observed_spec(task) for task in envs],
             base.num_actions,
             input_size=sizes.input_size,
             shared_sizes=torch.tensor(sizes.shared_sizes).flatten().tolist(),
@@ -62,6 +65,13 @@ def make_networks(cfg: Config, env: EnvBase) -> MultiTaskNetworks:
             share=sizes.share,
             encoders=own or None,
         )
+    network.action_mask_key = action_mask_key(env)
+    for place, block in enumerate(network.inputs):
+        # It sees the joint observation, whose padding stays zero.
+        view = ObservationView(env.full_observation_spec_unbatched["observation"])
+        if getattr(cfg.env, "normalize_observations", False) and view.standardizes:
+            network.inputs[place] = NormalizedEncoder(view, block)
+    with_reward_scale(cfg, network, tasks=cfg.num_tasks)
     best = {"best_shared": copy.deepcopy(network.shared)} if sizes.share else {}
     return MultiTaskNetworks({"q_network": network, **best}).to(env.device)
 

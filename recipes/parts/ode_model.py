@@ -11,9 +11,10 @@ from trl_explore import modules
 from trl_explore.data import Trajectories
 from trl_explore.modules import StateEncoder, TimedModel
 from trl_explore.modules.ode.models import FlowingModel
+from trl_explore.modules.specs import entries_of, is_image_spec, name_of
 from trl_explore.objectives import TimedModelLoss, timed_open_loop
 from trl_explore.recipes.configs.shared.ode import TimedConfig as Config
-from trl_explore.recipes.parts.envs import make_env
+from trl_explore.recipes.parts.envs import make_env, refuse_action_masks
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.ode_policy import ODENetworks
 from trl_explore.recipes.parts.setup import seed_everything
@@ -37,9 +38,16 @@ _SOLVERS_MAY_DIFFER_BY = 1e-2
 
 
 def make_timed_env(cfg: Config, device: torch.device, *, for_eval: bool = False) -> EnvBase:
-    env = make_env(cfg, device, for_eval=for_eval, timed=True)
-    if len(shape := env.full_observation_spec_unbatched["observation"].shape) != 1:
-        raise SettingError(f"{cfg.env.as_typed} observes {list(shape)}: this recipe takes vectors.")
+    # The rules and the saved trajectories are in the env's units, so the networks rescale actions.
+    env = make_env(cfg, device, for_eval=for_eval, timed=True, join=True, rescale_actions=False)
+    refuse_action_masks(cfg, env, "this recipe")
+    for path, spec in entries_of(env.full_observation_spec_unbatched["observation"]).items():
+        if len(spec.shape) != 1 and (not path or is_image_spec(spec)):
+            advice = f" Leave {name_of(path)!r} out with env.observation_keys." if path else ""
+            raise SettingError(
+                f"{cfg.env.as_typed} observes {list(spec.shape)}: this recipe takes "
+                f"vectors.{advice}"
+            )
     return env
 
 
@@ -67,7 +75,9 @@ def make_model(cfg: Config, env: EnvBase) -> TimedModel:
     kind = _MODELS[cfg.model.name]
     keys = (*_SHARED_KEYS, *(_FLOW_KEYS if issubclass(kind, FlowingModel) else ()))
     options = {key: getattr(cfg.model, key) for key in keys}
-    return kind.from_env(env, **options | ({} if env.rules else {"timer": "uniform"}))
+    model = kind.from_env(env, **options | ({} if env.rules else {"timer": "uniform"}))
+    model.actions.rescale = getattr(cfg.env, "rescale_actions", False)
+    return model
 
 
 def make_fitting(cfg: Config, model: TimedModel, accelerator: Accelerator) -> Fitting:

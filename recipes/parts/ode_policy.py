@@ -10,6 +10,7 @@ from torchrl.envs import EnvBase
 
 from trl_explore.modules import (
     ActionCritic,
+    ActionEncoder,
     DeterministicPolicy,
     NoisyActor,
     QActor,
@@ -21,6 +22,7 @@ from trl_explore.objectives import NStepDDPGLoss, NStepDQNLoss
 from trl_explore.recipes.configs.shared.ode import TimedConfig as Config
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.replay import make_replay
+from trl_explore.recipes.parts.units import Units, reward_scales, with_reward_scale
 from trl_explore.runs import Accelerator, Optimizer, Pace, Run
 from trl_explore.runs.optimizer import Polyak
 from trl_explore.runs.pacing import ramp
@@ -53,9 +55,12 @@ def make_policy_networks(cfg: Config, env: EnvBase) -> dict[str, nn.Module]:
 
     with as_setting_error("policy"):
         if isinstance(actions, Categorical):
-            return {"q_network": QNetwork(encoder(), actions.n, sizes)}
+            return {"q_network": with_reward_scale(cfg, QNetwork(encoder(), actions.n, sizes))}
         actor = DeterministicPolicy(encoder(), actions, sizes)
-        return {"actor": actor, "critic": ActionCritic(encoder(), actions.shape[0], sizes)}
+        critic = ActionCritic(encoder(), actions.shape[0], sizes)
+    if getattr(cfg.env, "rescale_actions", False):
+        critic.actions = ActionEncoder(actions, rescale=True)
+    return {"actor": actor, "critic": with_reward_scale(cfg, critic)}
 
 
 def make_actor(
@@ -69,8 +74,13 @@ def make_actor(
 def state_value(cfg: Config, networks: ODENetworks, *state: Tensor) -> Tensor:
     """Return what the policy expects from some states, in the reward's own units."""
     if "q_network" in networks:
-        return networks.q_network(*state).amax(-1) / cfg.policy.reward_scale
-    return networks.critic(*state, networks.actor(*state))[:, 0] / cfg.policy.reward_scale
+        valuer: Any = networks.q_network
+        value = valuer(*state).amax(-1)
+    else:
+        valuer = networks.critic
+        value = valuer(*state, networks.actor(*state))[:, 0]
+    value = value / valuer.reward_scale.factor if hasattr(valuer, "reward_scale") else value
+    return value / cfg.policy.reward_scale
 
 
 class PolicyLearning:
@@ -95,7 +105,9 @@ class PolicyLearning:
             rates = {networks.actor: keys.actor_lr, networks.critic: keys.lr}
         loss.to(accelerator.device).set_keys(reward="total_reward")
         clip = cfg.env.clip_streams
-        scale = MixRewards({"reward": keys.reward_scale}, clip_streams=clip).to(accelerator.device)
+        scale = MixRewards(
+            {"reward": keys.reward_scale}, clip_streams=clip, scales=reward_scales(networks)
+        ).to(accelerator.device)
 
         def objective(batch: TensorDictBase) -> TensorDictBase:
             return loss(scale(batch)).set("td_error", batch["td_error"][:, 0])
@@ -119,6 +131,8 @@ class PolicyLearning:
         )
         targets = {name: x for name, x in loss.named_children() if name.startswith("target_")}
         self.state = {"optimizer": self.optimizer, "replay": self.buffer, **targets}
+        self.units = Units(cfg, networks, keys.gamma)
+        self.state |= self.units.state
 
     def schedule(self, progress: float) -> None:
         """Set the learning rates and the exploration, for a share of the learning done."""
@@ -136,6 +150,7 @@ class PolicyLearning:
             not self.cfg.replay.alpha,
         )
         buffer.extend(rollout)
+        self.units.update(rollout)
         due = self.pace.updates_due(buffer.write_count, rollout.numel())
         together = _MOST_BATCHES_AT_ONCE if is_uniform else 1
         for done in range(0, due, together):

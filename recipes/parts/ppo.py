@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -9,7 +10,8 @@ from torch import nn
 from torchrl.envs import Compose, EnvBase, InitTracker
 
 from trl_explore.envs import Labyrinth
-from trl_explore.modules import ActorCritic, PolicyActor, heads_for, learned_encoder
+from trl_explore.modules import ActorCritic, PolicyActor, heads_for
+from trl_explore.modules.embeddings import entry_encoder
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.objectives import RewardStream
 from trl_explore.recipes.configs.ppo_bonus.schema import PPOConfig
@@ -18,10 +20,16 @@ from trl_explore.recipes.parts.encoders import own_encoder
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.random_play import standardize_on_random_play
+from trl_explore.recipes.parts.units import (
+    normalized,
+    observed_spec,
+    reward_scales,
+    with_reward_scale,
+)
 from trl_explore.runs import Accelerator, Agent
 from trl_explore.runs.actors.worker import Acting
 from trl_explore.transforms import AgentMemory, IntrinsicReward, MixRewards
-from trl_explore.transforms.keys import gates_of
+from trl_explore.transforms.keys import action_mask_key, gates_of
 
 
 class PPONetworks(nn.ModuleDict):
@@ -32,16 +40,17 @@ class PPONetworks(nn.ModuleDict):
 
 
 def make_networks(cfg: PPOConfig, env: EnvBase, *, standardize: bool) -> PPONetworks:
-    sizes, spec = cfg.network, env.full_observation_spec_unbatched["observation"]
+    sizes, spec = cfg.network, observed_spec(env)
     encoder: nn.Module | None = own_encoder(sizes, "network", env)
     if encoder is None:
         with as_setting_error("network.layers"):
-            encoder = learned_encoder(
+            encoder = entry_encoder(
                 spec, sizes.input_size, hidden_size=sizes.input_size, layers=sizes.layers
             )
         init_orthogonal(encoder)
+    encoder = normalized(encoder, env)
     if standardize:
-        standardize_on_random_play(encoder.to(env.device), env)
+        standardize_on_random_play(encoder, env)
     with as_setting_error("env.id"):
         heads = heads_for(env.action_spec_unbatched, gates_of(env))
     network = ActorCritic(
@@ -50,9 +59,10 @@ def make_networks(cfg: PPOConfig, env: EnvBase, *, standardize: bool) -> PPONetw
         hidden_size=sizes.hidden_size if sizes.recurrent else 0,
         head_size=sizes.head_size,
         num_values=cfg.learner.value_heads if cfg.bonus.scales else 1,
+        action_mask_key=action_mask_key(env),
     )
     bonuses = make_bonuses(cfg.bonus, env, cfg.encoder.layers, cfg.encoder.size)
-    return PPONetworks({"actor_critic": network.to(env.device), **bonuses})
+    return PPONetworks({"actor_critic": with_reward_scale(cfg, network.to(env.device)), **bonuses})
 
 
 def with_memory(cfg: PPOConfig, env: EnvBase) -> EnvBase:
@@ -64,7 +74,7 @@ def with_memory(cfg: PPOConfig, env: EnvBase) -> EnvBase:
 
 def make_acting(cfg: PPOConfig, accelerator: Accelerator) -> Acting:
     """Return a remote actor's parts. It needs no bonus, since the learner scores whole rollouts."""
-    env = make_env(cfg, accelerator.device, joint_actions=False)
+    env = make_env(cfg, accelerator.device, joint_actions=False, quiet=True)
     network = make_networks(cfg, env, standardize=False).actor_critic
     return Acting(with_memory(cfg, env), PolicyActor(network), network)
 
@@ -82,17 +92,17 @@ def make_agent(cfg: PPOConfig, device: torch.device, networks: PPONetworks | Non
 
 
 def make_rewards(
-    cfg: PPOConfig, bonuses: list[IntrinsicReward]
+    cfg: PPOConfig, bonuses: list[IntrinsicReward], networks: nn.Module | None = None
 ) -> tuple[Compose, list[RewardStream]]:
     """Return what writes each value head's reward into a rollout, and those streams."""
     learner, bonus_keys = cfg.learner, [bonus.out_key for bonus in bonuses]
-    clip = cfg.env.clip_streams
+    of_the_task: Any = {"clip_streams": cfg.env.clip_streams, "scales": reward_scales(networks)}
     if learner.value_heads == 1 or not bonuses:
         weights = {"reward": learner.extrinsic_weight} | dict.fromkeys(bonus_keys, 1.0)
-        mix = MixRewards(weights, clip_streams=clip, clip=learner.clip_total)
+        mix = MixRewards(weights, clip=learner.clip_total, **of_the_task)
         return Compose(mix), [RewardStream("total_reward", learner.gamma)]
     mixes = (
-        MixRewards(["reward"], "task_reward", clip_streams=clip),
+        MixRewards(["reward"], "task_reward", **of_the_task),
         MixRewards(bonus_keys, "bonus_reward"),
     )
     # With nothing to value, the second head's own errors would still move the advantages.

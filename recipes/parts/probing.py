@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
 from trl_explore.envs import RAM_LABELS
+from trl_explore.functional.nested import tensors_in
 from trl_explore.recipes.configs.representations.schema import RepresentationsConfig as Config
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.errors import as_setting_error
@@ -52,7 +53,7 @@ def label_sources(cfg: Config, env: EnvBase) -> Sources:
                 suffix = f"_{place}" if isinstance(given, list) else ""
                 sources[str(category), f"{name}{suffix}"] = source
     if cfg.probe.labels is not None and sources:
-        with closing(make_env(cfg, env.device, ram=True)) as trial:
+        with closing(make_env(cfg, env.device, ram=True, quiet=True)) as trial:
             next(_play(trial))
             _read_labels(trial, sources)
     return sources if cfg.probe.frames else {}
@@ -96,11 +97,13 @@ def assess(
                 break
     frames, title = torch.stack(seen), f"An episode of random play, under {cfg.encoder.name}"
     embeddings = torch.cat([embed_fixed(encoder, part) for part in frames.split(100)])
-    save_embedding_path(folder / "embedding.png", embeddings, frames, title)
+    save_embedding_path(
+        folder / "embedding.png", embeddings, max(tensors_in(frames), key=Tensor.numel), title
+    )
     if not sources:
         return {}
     say(f"Probing on {cfg.probe.frames:,} fresh frames.")
-    with closing(make_env(cfg, device, ram=True)) as env:
+    with closing(make_env(cfg, device, ram=True, quiet=True)) as env:
         embeddings, labels, episodes, frame_ids = _labelled_play(cfg, env, sources, encoder)
     figures: dict[str, Any] = {}
     settings, noise = cfg.probe, torch.get_rng_state()
@@ -133,7 +136,8 @@ def _labelled_play(
     for _ in range(math.ceil(cfg.probe.frames / envs)):
         after = next(play)
         frames = after["observation"]
-        digests = [hashlib.sha1(x.numpy().tobytes()).digest()[:7] for x in frames.cpu()]
+        rows = zip(*(entry.cpu().numpy() for entry in tensors_in(frames)), strict=True)
+        digests = [hashlib.sha1(b"".join(x.tobytes() for x in row)).digest()[:7] for row in rows]
         step: dict[Any, Tensor] = {
             "embedding": embed_fixed(encoder, frames),
             "episode": episode,

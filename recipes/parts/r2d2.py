@@ -11,20 +11,25 @@ from trl_explore.data import CuriousSampler, SequenceReplayBuffer
 from trl_explore.modules import (
     RecurrentQActor,
     RecurrentQNetwork,
-    default_encoder,
     epsilon_ladder,
-    is_image,
+    is_image_spec,
 )
 from trl_explore.recipes.configs.r2d2_curiosity.schema import R2D2Config
 from trl_explore.recipes.parts.bonuses import bonuses_in, make_bonuses, make_mix
-from trl_explore.recipes.parts.encoders import make_encoder, own_encoder
+from trl_explore.recipes.parts.encoders import make_encoder, own_encoder, q_encoder
 from trl_explore.recipes.parts.envs import make_env, num_actions
-from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.random_play import standardize_on_random_play
 from trl_explore.recipes.parts.replay import make_replay
+from trl_explore.recipes.parts.units import (
+    as_the_bonus_sees,
+    normalized,
+    observed_spec,
+    with_reward_scale,
+)
 from trl_explore.runs import Accelerator, Agent
 from trl_explore.runs.actors.worker import Acting
 from trl_explore.transforms import AgentMemory, IntrinsicReward
+from trl_explore.transforms.keys import action_mask_key
 
 
 class R2D2Networks(nn.ModuleDict):
@@ -38,7 +43,8 @@ def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> R2D2Ne
     start_state, sizes = cfg.learner.start_state, cfg.encoder
     encoder = None
     if sizes.name != "auto":
-        encoder = make_encoder(sizes, env, own_encoder(cfg.bonus, "bonus", env))
+        seen = as_the_bonus_sees(cfg.bonus, env)[0]
+        encoder = make_encoder(sizes, seen, own_encoder(cfg.bonus, "bonus", seen))
     bonuses = make_bonuses(
         cfg.bonus, env, sizes.layers, sizes.size, encoder, start_state=start_state
     )
@@ -48,18 +54,21 @@ def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> R2D2Ne
 def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> RecurrentQNetwork:
     actions, sizes = num_actions(cfg, env, "R2D2"), cfg.network
     own = own_encoder(sizes, "network", env)
-    with as_setting_error("network.layers"):
-        spec = env.full_observation_spec_unbatched["observation"]
-        encoder = own or default_encoder(spec, sizes.input_size, sizes.layers).to(env.device)
+    spec = observed_spec(env)
+    encoder = normalized(
+        own or q_encoder(spec, sizes.input_size, sizes.input_size, sizes.layers), env
+    )
     if standardize:
         standardize_on_random_play(encoder, env)
-    return RecurrentQNetwork(
+    network = RecurrentQNetwork(
         encoder,
         actions,
-        input_size=None if is_image(spec.shape) else sizes.input_size,
+        input_size=None if is_image_spec(spec) else sizes.input_size,
         hidden_size=sizes.hidden_size,
         head_size=sizes.head_size,
-    ).to(env.device)
+        action_mask_key=action_mask_key(env),
+    )
+    return with_reward_scale(cfg, network.to(env.device))
 
 
 def with_agent_inputs(
@@ -67,6 +76,7 @@ def with_agent_inputs(
     env: EnvBase,
     bonuses: list[IntrinsicReward],
     accelerator: Accelerator | None = None,
+    networks: nn.Module | None = None,
 ) -> EnvBase:
     """The actor scores the bonus too, since the previous total reward is one of its inputs."""
     for bonus in bonuses:
@@ -75,17 +85,19 @@ def with_agent_inputs(
         if accelerator is not None:
             acting_bonus.score_step = accelerator.function(acting_bonus.score_step)
         env = env.append_transform(acting_bonus)
-    env = env.append_transform(make_mix(cfg, bonuses))
+    env = env.append_transform(make_mix(cfg, bonuses, networks))
     return env.append_transform(AgentMemory(cfg.network.hidden_size, reward_key="total_reward"))
 
 
 def make_acting(cfg: R2D2Config, accelerator: Accelerator) -> Acting:
     """Return a remote actor's parts. The learner sends their weights, statistics and epsilons."""
-    env = make_env(cfg, accelerator.device)
+    env = make_env(cfg, accelerator.device, quiet=True)
     networks = make_networks(cfg, env, standardize=False)
     actor, bonuses = RecurrentQActor(networks.q_network, make_epsilon(cfg)), bonuses_in(networks)
     return Acting(
-        with_agent_inputs(cfg, env, bonuses, accelerator), actor, nn.ModuleList([actor, *bonuses])
+        with_agent_inputs(cfg, env, bonuses, accelerator, networks),
+        actor,
+        nn.ModuleList([actor, *bonuses]),
     )
 
 
@@ -95,7 +107,9 @@ def make_agent(
     """Return the agent that evaluation plays. Without ``networks`` it gets untrained ones."""
     env = make_env(cfg, device, for_eval=True)
     networks = networks or make_networks(cfg, env, standardize=False)
-    attach = functools.partial(with_agent_inputs, cfg, bonuses=bonuses_in(networks))
+    attach = functools.partial(
+        with_agent_inputs, cfg, bonuses=bonuses_in(networks), networks=networks
+    )
     policy = RecurrentQActor(networks.q_network, cfg.eval.epsilon)
     return Agent(policy, attach(env), networks, attach)
 

@@ -10,6 +10,7 @@ from trl_explore.data import SequenceReplayBuffer
 from trl_explore.recipes.configs.shared.envs import EnvConfig
 from trl_explore.recipes.configs.shared.replay import StorageConfig
 from trl_explore.runs.resources import check_replay_fits
+from trl_explore.transforms.keys import action_mask_key
 
 
 class WithReplay(Protocol):
@@ -36,6 +37,8 @@ def make_replay(
     """
     replay = cfg.replay
     device = torch.device("cpu") if replay.on_cpu or replay.memmap_dir else env.device
+    if (mask := action_mask_key(env)) is not None:
+        options["observation_keys"] = [*options.get("observation_keys", ["observation"]), mask]
     buffer = SequenceReplayBuffer(
         replay.capacity,
         frame_stack=getattr(cfg.env, "frame_stack", 1),

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from trl_explore.recipes.configs.shared.run import RunConfig
+from trl_explore.recipes.configs.shared.sizes import check_sizes
 from trl_explore.runs import Accelerator, SettingError, say
 from trl_explore.runs.devices import allow_tf32, choose_device
 from trl_explore.runs.resources import keep_freed_memory
@@ -27,6 +28,7 @@ def set_up(cfg: RunConfig) -> Accelerator:
     device = choose_device(cfg.device, slower_on_a_gpu=cfg.SLOWER_ON_A_GPU)
     if device.type == "cuda":
         allow_tf32(cfg.tf32)
+    check_sizes(cfg)
     if cfg.compiler != "auto" and not cfg.compile:
         say(f"compiler={cfg.compiler} has no effect, since compile=false. Add compile=true.")
     accelerator = Accelerator(

@@ -43,7 +43,8 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         stratified: whether a batch takes one window from each equal share of the priorities.
         sampler: a :class:`CuriousSampler`, in place of those four. ``update_priority`` then takes
             windows' losses and counts a visit to each, and a sample has no ``"priority_weight"``.
-        observation_keys: the keys whose ``"next"`` value is the following step's own.
+        observation_keys: the keys whose ``"next"`` value is the following step's own. A
+            composite one is stored entry by entry.
         state_keys: the keys kept at window starts only. A sample has zeros after its first step.
         step_keys: the keys kept with every step. By default, all the others.
         frame_stack: the frames stacked along each observation's first dimension, as by

@@ -1,5 +1,6 @@
 """Whole episodes with irregular gaps: checked, split, cut, saved and loaded."""
 
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -166,14 +167,15 @@ class Trajectories:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        data = io.BytesIO(Path(path).read_bytes())  # Any later OSError is damage.
         try:
-            saved = torch.load(path, map_location="cpu", weights_only=True)
+            saved = torch.load(data, map_location="cpu", weights_only=True)
             version, lengths = saved["format_version"], saved["lengths"]
             steps = TensorDict(saved["steps"], [int(lengths.sum())]) if version == _FORMAT else None
-        except OSError:
-            raise
         except Exception as error:  # Damage shows as almost any kind.
-            raise ValueError(f"{path} is not a file that Trajectories.save wrote.") from error
+            raise ValueError(
+                f"{path} is damaged, or not a file that Trajectories.save wrote."
+            ) from error
         if steps is None:
             raise ValueError(f"{path} has format {version}, which needs a later release.")
         return cls(steps, lengths)

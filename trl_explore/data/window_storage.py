@@ -1,6 +1,7 @@
 """A TorchRL storage whose items are overlapping windows of each env's stream."""
 
 import math
+import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -15,6 +16,7 @@ from torchrl.data import Storage
 from trl_explore.data.observation_ring import Allocator
 from trl_explore.data.streams import DONE, TERMINATED, TRUNCATED, Streams
 from trl_explore.data.torchrl_hooks import SavedAsStateDict
+from trl_explore.functional.nested import leaves
 from trl_explore.transforms.keys import MASK_KEY, key_parts, next_key, require
 
 
@@ -82,6 +84,7 @@ class WindowStorage(SavedAsStateDict, Storage):
         self.memmap_dir.mkdir(parents=True, exist_ok=True)
         # The mapping outlives the file's name, so the space is freed however the process ends.
         with tempfile.NamedTemporaryFile(dir=self.memmap_dir) as file:
+            _reserve(file, math.prod(shape) * dtype.itemsize)
             mapped = torch.from_file(file.name, shared=True, size=math.prod(shape), dtype=dtype)
         return mapped.view(*shape)
 
@@ -94,22 +97,26 @@ class WindowStorage(SavedAsStateDict, Storage):
                 f"A capacity of {layout.capacity} steps is too small for windows of "
                 f"{layout.length} from {envs} envs. Raise it to {layout.smallest_capacity(envs)}."
             )
-        shared = [*self.observation_keys, *self.state_keys]
+        seen = [x for key in self.observation_keys for x in self._tensors_under(example, key)]
+        shared = [*seen, *self.state_keys]
         apart = [*shared, *map(next_key, shared), "is_init", DONE, TERMINATED, TRUNCATED, MASK_KEY]
         offered = example.keys(True, True) if self.step_keys is None else self.step_keys
         step_keys = [key for key in offered if key_parts(key) not in map(key_parts, apart)]
-        for key in [*shared, *map(next_key, self.observation_keys), DONE, TERMINATED, *step_keys]:
+        for key in [*shared, *map(next_key, seen), DONE, TERMINATED, *step_keys]:
             require(example, key, self)
         steps = layout.capacity // envs
-        streams = Streams(
-            example, steps, self.observation_keys, step_keys, layout.frame_stack, allocate
-        )
+        streams = Streams(example, steps, seen, step_keys, layout.frame_stack, allocate)
         rounds = (steps + layout.burn_in) // layout.unroll + 1
         states = {
             key: allocate((rounds * envs, *example[key].shape[1:]), example[key].dtype).zero_()
             for key in self.state_keys
         }
         return streams, states
+
+    def _tensors_under(self, example: TensorDictBase, key: NestedKey) -> list[NestedKey]:
+        if isinstance(value := require(example, key, self), Tensor):
+            return [key]
+        return sorted((*key_parts(key), *key_parts(x)) for x in leaves(value))
 
     def _start(self, example: TensorDictBase) -> None:
         self._streams, self.states = self._build(example, self._allocate)
@@ -208,3 +215,12 @@ class WindowStorage(SavedAsStateDict, Storage):
             self.streams.load_state_dict(state["streams"])
             for stored, saved in zip(self.states.values(), state["states"], strict=True):
                 stored.copy_(saved)
+
+
+def _reserve(file: Any, size: int) -> None:
+    """Claim a file's space now. A mapped page that the disk has no room for kills the process."""
+    if size and hasattr(os, "posix_fallocate"):
+        try:
+            os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.path.dirname(file.name)) from error

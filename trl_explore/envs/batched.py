@@ -1,5 +1,6 @@
 """What our environments share."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,13 @@ class BatchedEnv(EnvBase):
     Attributes:
         max_steps: the time limit, if there is one and nothing else truncates an episode.
         frames_per_step: the simulator frames in one step.
+        draws_apart: whether its renderer is not to be trusted, so that an episode is drawn apart
+            from those that are scored, inside :meth:`drawing`.
     """
 
     max_steps: int | None = None
     frames_per_step = 1
+    draws_apart = False
 
     def __init__(
         self,
@@ -57,6 +61,13 @@ class BatchedEnv(EnvBase):
     def draw(self) -> np.ndarray | None:
         """Return a ``[H, W, 3]`` uint8 picture of the first env, if it can be drawn."""
         return None
+
+    def drawing(self) -> AbstractContextManager:
+        """Return a context in which no failure of :meth:`draw` can end this process.
+
+        Reset the env on entering it, and again on leaving it.
+        """
+        return nullcontext()
 
     def snapshot(self) -> dict[str, Any] | None:
         """Return all that :meth:`restore` needs, as tensors, or None if it cannot be saved."""

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
-from torchrl.data import Categorical, TensorSpec, Unbounded
+from torchrl.data import Binary, Categorical, Composite, TensorSpec, Unbounded
 
 from trl_explore.envs.batched import BatchedEnv
-from trl_explore.modules.encoders import is_image
+from trl_explore.envs.user.actions import random_legal_action
+from trl_explore.modules.specs import ImageSpec, entries_of, is_image_spec
+from trl_explore.transforms.keys import ACTION_MASK_KEY, action_mask_key
 
 
 class TaskBatch(BatchedEnv):
@@ -19,11 +22,12 @@ class TaskBatch(BatchedEnv):
 
     Observations that differ in shape or dtype become float vectors, padded with zeros to the
     widest. There are as many actions as the largest task has. One that a row's task lacks is an
-    error, and random actions avoid them.
+    error, and random actions avoid them. If any task has an ``"action_mask"``, the batch has one.
 
     Args:
         tasks: this library's envs by name, without transforms, with discrete actions and equal
-            ``num_envs``. Pictures can only join pictures of the same shape.
+            ``num_envs``. Images can only join images of the same shape, and composite observations
+            only those with the same entries.
 
     Attributes:
         num_actions: each task's number of actions.
@@ -54,7 +58,10 @@ class TaskBatch(BatchedEnv):
         first, *others = (env.full_observation_spec_unbatched for env in envs)
         # Such as Atari's "game_over".
         self._extras = [key for key in first.keys() if all(key in x.keys() for x in others)]  # noqa: SIM118
-        self._extras.remove("observation")
+        self._extras = [key for key in self._extras if key not in ("observation", ACTION_MASK_KEY)]
+        self._is_masked, self.draws_apart = any(map(action_mask_key, envs)), envs[0].draws_apart
+        if self._is_masked:
+            self._add_observations(**{ACTION_MASK_KEY: Binary(max(counts), dtype=torch.bool)})
         self._add_observations(task=Categorical(len(envs)), **{x: first[x] for x in self._extras})
 
     def _merged(self, parts: list[Any], keys: list[str]) -> dict[str, Tensor]:
@@ -64,8 +71,16 @@ class TaskBatch(BatchedEnv):
             columns["observation"] = [
                 torch.nn.functional.pad(x, (0, self._width - x.shape[1])) for x in vectors
             ]
+        if self._is_masked:
+            columns[ACTION_MASK_KEY] = list(map(self._padded_mask, parts, self.num_actions))
         merged = {key: torch.stack(column, 1).flatten(0, 1) for key, column in columns.items()}
         return merged | {"task": self._task}
+
+    def _padded_mask(self, part: Any, count: int) -> Tensor:
+        mask = part.get(ACTION_MASK_KEY, None)
+        if mask is None:
+            mask = torch.ones(len(part["observation"]), count, dtype=torch.bool, device=self.device)
+        return torch.nn.functional.pad(mask, (0, max(self.num_actions) - count))
 
     def _by_task(self, values: Tensor) -> list[tuple[BatchedEnv, Tensor]]:
         return list(zip(self.tasks.values(), values.view(-1, len(self.tasks)).T, strict=True))
@@ -93,6 +108,9 @@ class TaskBatch(BatchedEnv):
         return TensorDict(self._merged(parts, keys), self.batch_size, self.device)
 
     def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
+        if self._is_masked and tensordict is not None:
+            spec = self.action_spec_unbatched
+            return tensordict.set("action", random_legal_action(tensordict[ACTION_MASK_KEY], spec))
         action = (torch.rand(self.num_envs, device=self.device) * self._limits).long()
         empty = TensorDict({}, self.batch_size, self.device)
         return (empty if tensordict is None else tensordict).set("action", action)
@@ -110,6 +128,9 @@ class TaskBatch(BatchedEnv):
 
     def draw(self) -> np.ndarray | None:
         return next(iter(self.tasks.values())).draw()
+
+    def drawing(self) -> AbstractContextManager:
+        return next(iter(self.tasks.values())).drawing()
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         for env in self.tasks.values():
@@ -131,16 +152,20 @@ def _joint_spec(tasks: Mapping[str, BatchedEnv]) -> tuple[TensorSpec, bool]:
     """Return the spec that holds any task's observation, and whether that takes padding."""
     specs = {name: x.full_observation_spec_unbatched["observation"] for name, x in tasks.items()}
     (first_name, first), *others = specs.items()
-    differing = [
-        (name, x) for name, x in others if (x.shape, x.dtype) != (first.shape, first.dtype)
-    ]
+    differing = [(name, x) for name, x in others if _layout(x) != _layout(first)]
     for name, spec in differing:
-        if is_image(first.shape) or is_image(spec.shape):
+        if any(is_image_spec(x) or isinstance(x, Composite) for x in (first, spec)):
             raise ValueError(
-                f"{first_name} observes {list(first.shape)} {first.dtype} and {name} "
-                f"{list(spec.shape)} {spec.dtype}, so they cannot share one network: pictures must "
-                "all be alike, and cannot mix with vectors."
+                f"{first_name} observes {_layout(first)} and {name} {_layout(spec)}, so they "
+                "cannot share one network: images must all be alike, and cannot mix with vectors."
             )
     if differing:
         return Unbounded(max(math.prod(spec.shape) for spec in specs.values())), True
+    if isinstance(first, Composite | ImageSpec):
+        return first.clone(), False
     return Unbounded(first.shape, dtype=first.dtype), False
+
+
+def _layout(spec: TensorSpec) -> str:
+    entries = entries_of(spec).items()
+    return ", ".join(f"{'.'.join(path)} {list(x.shape)} {x.dtype}".strip() for path, x in entries)

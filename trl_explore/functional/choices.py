@@ -37,3 +37,17 @@ def boltzmann(values: Tensor, temperature: Tensor) -> Tensor:
     noise = -torch.rand_like(values).clamp(min=1e-20).log().neg().log()
     gaps = values - values.amax(-1, keepdim=True)  # Large values would round the noise away.
     return (gaps + temperature.clamp(min=1e-20).unsqueeze(-1) * noise).argmax(-1)
+
+
+def only_legal(scores: Tensor, mask: Tensor | None, illegal: float = -torch.inf) -> Tensor:
+    """Give the score ``illegal`` to each action that is false in ``mask``.
+
+    A row with no legal action, as in padding, is left as it is.
+
+    Example:
+        >>> only_legal(torch.ones(2, 2), torch.tensor([[True, False], [False, False]])).tolist()
+        [[1.0, -inf], [1.0, 1.0]]
+    """
+    if mask is None:
+        return scores
+    return torch.where(mask | ~mask.any(-1, keepdim=True), scores, illegal)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from trl_explore.functional.nested import Observation, map_entries
+
 
 def check_same_shape(**tensors: Tensor) -> None:
     """Refuse tensors that would broadcast, as ``[B]`` times ``[B, 1]`` does to ``[B, B]``."""
@@ -22,9 +24,11 @@ def blank(value: Tensor, keep: Tensor | None) -> Tensor:
     return value if keep is None else select(keep, value, value.new_zeros(()))
 
 
-def blank_input(value: Tensor, keep: Tensor | None) -> Tensor:
+def blank_input(value: Observation, keep: Tensor | None) -> Observation:
     """Make a network's input harmless outside ``keep``. Bytes, as in large images, already are."""
-    return value if value.dtype == torch.uint8 else blank(value, keep)
+    if keep is None:
+        return value
+    return map_entries(lambda x: x if x.dtype == torch.uint8 else blank(x, keep), value)
 
 
 def delay(sequence: Tensor, first: Tensor) -> Tensor:

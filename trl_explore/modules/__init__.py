@@ -11,15 +11,20 @@ from trl_explore.modules.dqn import QActor, QNetwork
 from trl_explore.modules.dreamer.behaviour import DreamerActor, DreamerBehaviour, LatentEnsemble
 from trl_explore.modules.dreamer.world_model import DreamerSizes, DreamerWorldModel
 from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseModel
-from trl_explore.modules.embeddings import GridEncoder, VectorEncoder, learned_encoder
+from trl_explore.modules.embeddings import (
+    DiscreteEncoder,
+    GridEncoder,
+    VectorEncoder,
+    learned_encoder,
+)
 from trl_explore.modules.encoders import (
     ActionEncoder,
     ConvEncoder,
     FlatEncoder,
     default_encoder,
-    is_image,
 )
 from trl_explore.modules.gru import ResetGRU
+from trl_explore.modules.joined import JoinedEncoder
 from trl_explore.modules.multitask import MultiTaskQNetwork
 from trl_explore.modules.ode.base import TimedModel
 from trl_explore.modules.ode.errors import SolverError
@@ -39,6 +44,7 @@ from trl_explore.modules.other_agent import OtherAgentModel
 from trl_explore.modules.predictor import LatentPredictor
 from trl_explore.modules.q_network import RecurrentQNetwork
 from trl_explore.modules.scan_operator import steps_compiled_with
+from trl_explore.modules.specs import ImageSpec, is_image, is_image_spec
 from trl_explore.modules.standardizer import StateEncoder
 
 __all__ = [
@@ -54,6 +60,7 @@ __all__ = [
     "CustomEncoder",
     "DecayRNN",
     "DeterministicPolicy",
+    "DiscreteEncoder",
     "DreamerActor",
     "DreamerBehaviour",
     "DreamerSizes",
@@ -66,7 +73,9 @@ __all__ = [
     "GapRNN",
     "GaussianHead",
     "GridEncoder",
+    "ImageSpec",
     "InverseModel",
+    "JoinedEncoder",
     "LatentEnsemble",
     "LatentODE",
     "LatentPredictor",
@@ -94,6 +103,7 @@ __all__ = [
     "epsilon_ladder",
     "heads_for",
     "is_image",
+    "is_image_spec",
     "learned_encoder",
     "steps_compiled_with",
 ]

@@ -5,10 +5,14 @@ from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
+from trl_explore.functional.choices import only_legal
 from trl_explore.functional.masks import episode_starts
 from trl_explore.modules.action_heads import CategoricalHeads, GaussianHead
+from trl_explore.modules.dqn import with_mask_key
 from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.head import Head, init_orthogonal
+
+_NEVER = -1e9  # Finite, so that an illegal action adds 0 to the entropy, and not NaN.
 
 
 class ActorCritic(nn.Module):
@@ -26,12 +30,16 @@ class ActorCritic(nn.Module):
         head_size: the width of the hidden layer of the policy and of the values.
         num_values: the reward streams that are valued apart.
         observation_key: where the observation is.
+        action_mask_key: where an env marks its legal actions, if it does, with one entry for each
+            logit. An illegal action then has no probability.
 
     Example:
         >>> from trl_explore.modules import FlatEncoder
         >>> ActorCritic(FlatEncoder((4,)), CategoricalHeads(3), hidden_size=16).in_keys
         ['observation', 'prev_action', 'recurrent_state']
     """
+
+    action_mask_key: NestedKey | None = None
 
     def __init__(
         self,
@@ -42,12 +50,13 @@ class ActorCritic(nn.Module):
         head_size: int = 64,
         num_values: int = 1,
         observation_key: NestedKey = "observation",
+        action_mask_key: NestedKey | None = None,
     ) -> None:
         super().__init__()
         features = getattr(encoder, "out_features", None)
         if not isinstance(features, int):
             raise ValueError("Set `encoder.out_features` to the width of the encoder's output.")
-        self.encoder, self.heads = encoder, heads
+        self.encoder, self.heads, self.action_mask_key = encoder, heads, action_mask_key
         self.gru = ResetGRU(features + heads.in_features, hidden_size) if hidden_size else None
         self.policy = Head(features + hidden_size, head_size, heads.in_features)
         self.value = Head(features + hidden_size, head_size, num_values)
@@ -76,6 +85,13 @@ class ActorCritic(nn.Module):
             return features, None
         state = self.gru(torch.cat([features, memory[0]], dim=-1), memory[1])
         return torch.cat([features, state], dim=-1), state
+
+    def logits(self, features: Tensor, steps: TensorDictBase) -> Tensor:
+        """Return the policy's outputs for the features of ``steps``."""
+        logits = self.policy(features).float()
+        if self.action_mask_key is None:
+            return logits
+        return only_legal(logits, steps[self.action_mask_key], _NEVER)
 
     def unroll(self, batch: TensorDictBase) -> Tensor:
         """Return the features of ``[B, T]`` steps. Each row begins from its stored state."""
@@ -119,7 +135,11 @@ class PolicyActor(TensorDictModuleBase):
         self, network: ActorCritic, *, greedy: bool = False, action_key: NestedKey = "action"
     ) -> None:
         super().__init__()
-        self.network, self.greedy, self.in_keys = network, greedy, list(network.in_keys)
+        self.network, self.greedy, self.in_keys = (
+            network,
+            greedy,
+            with_mask_key(network.in_keys, network),
+        )
         self.out_keys = [action_key, "action_log_prob", "logits", "state_value"]
         if network.gru is not None:
             self.out_keys.append(("next", "recurrent_state"))
@@ -128,7 +148,7 @@ class PolicyActor(TensorDictModuleBase):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         network, heads = self.network, self.network.heads
         features, state = network.step(*network.inputs(tensordict))
-        logits = network.policy(features)
+        logits = network.logits(features, tensordict)
         action = heads.mode(logits) if self.greedy else heads.sample(logits)
         outputs = (action, heads.log_prob(logits, action), logits, network.value(features), state)
         for key, value in zip(self.out_keys, outputs, strict=False):

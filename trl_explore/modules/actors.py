@@ -5,6 +5,8 @@ from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
+from trl_explore.functional.choices import epsilon_greedy, only_legal
+from trl_explore.modules.dqn import with_mask_key
 from trl_explore.modules.q_network import RecurrentQNetwork
 
 # What the actor remembers from one step to the next. Replay keeps these at window starts.
@@ -65,7 +67,7 @@ class RecurrentQActor(TensorDictModuleBase):
         if not ((epsilon >= 0) & (epsilon <= 1)).all():
             raise ValueError(f"epsilon must lie between 0 and 1, got {epsilon.tolist()}.")
         self.register_buffer("epsilon", epsilon.to(network.gru.weight_hh.device, copy=True))
-        self.in_keys = [observation_key, *MEMORY_KEYS]
+        self.in_keys = with_mask_key([observation_key, *MEMORY_KEYS], network)
         self.out_keys = [action_key, ("next", "recurrent_state")]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -75,11 +77,15 @@ class RecurrentQActor(TensorDictModuleBase):
                 f"The actor reads {self.in_keys}, but was given {list(tensordict.keys())}. "
                 "Append AgentMemory to the env."
             )
-        observation, state, prev_action, prev_reward = inputs
+        observation, state, prev_action, prev_reward, *mask = inputs
         state = self.network.gru(self.network.embed(observation, prev_action, prev_reward), state)
-        greedy = self.network.advantage(state).argmax(-1)  # The value head favours no action.
-        explore = torch.rand(greedy.shape, device=greedy.device) < self.epsilon
-        action = torch.where(explore, torch.randint_like(greedy, self.network.num_actions), greedy)
+        values = self.network.advantage(state)  # The value head favours no action.
+        if mask:
+            action = epsilon_greedy(only_legal(values, mask[0]), self.epsilon)
+        else:
+            greedy = values.argmax(-1)
+            explore = torch.rand(greedy.shape, device=greedy.device) < self.epsilon
+            action = torch.where(explore, torch.randint_like(greedy, values.shape[-1]), greedy)
         if self.one_hot:
             action = torch.nn.functional.one_hot(action, self.network.num_actions)
         return tensordict.set(self.out_keys[0], action).set(self.out_keys[1], state)

@@ -1,13 +1,61 @@
 """A user's own network as an encoder."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
-from torchrl.data import Categorical, TensorSpec
+from torchrl.data import Categorical, Composite, TensorSpec
 
-from trl_explore.modules.encoders import FlatEncoder, channels_first, default_encoder, is_image
+from trl_explore.functional.nested import map_entries
+from trl_explore.modules.encoders import FlatEncoder, channels_first, default_encoder
+from trl_explore.modules.specs import ImageSpec, is_image_spec
+
+
+class _AsFloats(nn.Module):
+    """Turn observations with any leading dimensions into the ``[N, ...]`` floats of a network."""
+
+    def __init__(self, spec: TensorSpec) -> None:
+        super().__init__()
+        self.shape, self.sees_images = tuple(spec.shape), is_image_spec(spec)
+        self.is_planar = isinstance(spec, ImageSpec)
+        if self.sees_images:
+            high = getattr(spec.space, "high", torch.ones(())).max()
+            is_bytes = spec.dtype == torch.uint8 or bool(high == 255)
+            self.flatten = FlatEncoder(spec.shape, scale=1 / 255 if is_bytes else 1.0)
+        else:
+            flat: Any = default_encoder(spec, None)
+            self.sees_images = flat.scale != 1 and len(spec.shape) in (2, 3)
+            is_grid = flat.classes and not isinstance(spec, Categorical)
+            self.flatten = FlatEncoder(spec.shape) if is_grid else flat
+        self.input_shape = tuple(self(spec.zero((1,))).shape[1:])
+
+    def forward(self, observations: Tensor) -> Tensor:
+        # A copy, since the network may work in place.
+        rows = self.flatten(observations).reshape(-1, self.flatten.out_features).clone()
+        if self.flatten.classes or not self.shape:
+            return rows
+        rows = rows.view(-1, *self.shape)
+        return (
+            channels_first(rows).contiguous() if self.sees_images and not self.is_planar else rows
+        )
+
+
+class _Entries(nn.Module):
+    def __init__(self, spec: Composite) -> None:
+        super().__init__()
+        self.names = sorted(spec.keys())
+        parts = [
+            (_Entries if isinstance(spec[x], Composite) else _AsFloats)(spec[x]) for x in self.names
+        ]
+        self.parts, self.sees_images = nn.ModuleList(parts), any(x.sees_images for x in parts)
+        self.input_shape: Any = {x: y.input_shape for x, y in zip(self.names, parts, strict=True)}
+
+    def forward(self, observations: TensorDictBase) -> TensorDictBase:
+        entries = {x: part(observations[x]) for x, part in zip(self.names, self.parts, strict=True)}
+        return TensorDict(entries, [math.prod(observations.batch_size)])
 
 
 class CustomEncoder(nn.Module):
@@ -15,6 +63,7 @@ class CustomEncoder(nn.Module):
 
     Images come as ``[N, C, H, W]`` in [0, 1], and discrete observations as one-hot vectors.
     Anything else keeps its shape, and bytes that use their whole range are divided by 255.
+    A composite observation comes as a TensorDict of these, and ``shape`` is then a dictionary.
 
     Without gradients, as in acting and in computing targets, the network runs in eval mode. So
     batch norm learns, and dropout drops, only in the pass that trains it.
@@ -40,24 +89,17 @@ class CustomEncoder(nn.Module):
         self, make_network: Callable[..., nn.Module], spec: TensorSpec, /, **kwargs: Any
     ) -> None:
         super().__init__()
-        self.shape, self.sees_images = tuple(spec.shape), is_image(spec.shape)
-        if self.sees_images:
-            high = getattr(spec.space, "high", torch.ones(())).max()
-            is_bytes = spec.dtype == torch.uint8 or bool(high == 255)
-            self.to_floats = FlatEncoder(spec.shape, scale=1 / 255 if is_bytes else 1.0)
-        else:
-            flat: Any = default_encoder(spec, None)
-            self.sees_images = flat.scale != 1 and len(spec.shape) in (2, 3)
-            is_grid = flat.classes and not isinstance(spec, Categorical)
-            self.to_floats = FlatEncoder(spec.shape) if is_grid else flat
+        self.prepare: Any = _Entries(spec) if isinstance(spec, Composite) else _AsFloats(spec)
+        self.shape, self.sees_images = tuple(spec.shape), self.prepare.sees_images
         example = spec.zero((2,))
-        shape = tuple(self._inputs(example).shape[1:])
+        shape = self.prepare.input_shape
         self.network = make_network(shape, **kwargs).to(example.device)
         with torch.no_grad():
-            output = in_eval_mode(self.network, self._inputs(example))
+            output = in_eval_mode(self.network, self.prepare(example))
         if not (isinstance(output, Tensor) and output.ndim == 2 and len(output) == 2):
             got = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
-            raise ValueError(f"It must map {[2, *shape]} observations to [2, D], but gave {got}.")
+            given = f"2 of {shape}" if isinstance(shape, dict) else [2, *shape]
+            raise ValueError(f"It must map {given} observations to [2, D], but gave {got}.")
         self.out_features = output.shape[1]
         self.pretrained = [
             layer
@@ -75,16 +117,8 @@ class CustomEncoder(nn.Module):
             layer.training = False
         return self
 
-    def _inputs(self, observations: Tensor) -> Tensor:
-        # A copy, since the network may work in place.
-        rows = self.to_floats(observations).reshape(-1, self.to_floats.out_features).clone()
-        if self.to_floats.classes or not self.shape:
-            return rows
-        rows = rows.view(-1, *self.shape)
-        return channels_first(rows).contiguous() if self.sees_images else rows
-
     def forward(self, observations: Tensor) -> Tensor:
-        inputs = self._inputs(observations)
+        inputs = self.prepare(observations)
         trains = torch.is_grad_enabled()
         features = self.network(inputs) if trains else in_eval_mode(self.network, inputs)
         leading = observations.shape[: observations.ndim - len(self.shape)]
@@ -94,11 +128,11 @@ class CustomEncoder(nn.Module):
         """Move batch norm's running statistics, for an owner that trains it in eval mode."""
         if not self._norms or not any(x.requires_grad for x in self.parameters()):
             return
-        inputs = self._inputs(observations)
+        inputs = self.prepare(observations)
         if valid is not None:  # The first real row stands in for padding.
             real = valid.flatten()
             rows = torch.arange(len(real), device=real.device).where(real, real.byte().argmax())
-            inputs = inputs.index_select(0, rows)
+            inputs = map_entries(lambda x: x.index_select(0, rows), inputs)
         if len(inputs) > 1:
             with torch.no_grad():
                 in_eval_mode(self.network, inputs, but=self._norms)

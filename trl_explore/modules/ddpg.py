@@ -42,7 +42,11 @@ class DeterministicPolicy(nn.Module):
 
 
 class ActionCritic(nn.Module):
-    """``Q(*state, action)``, as ``[N, 1]``. The action joins after the first layer."""
+    """``Q(*state, action)``, as ``[N, 1]``. The action joins after the first layer.
+
+    Attributes:
+        actions: encodes the action first. By default it is taken as it is.
+    """
 
     def __init__(
         self, encoder: nn.Module, action_size: int, hidden_sizes: Sequence[int] = (64, 64)
@@ -53,10 +57,12 @@ class ActionCritic(nn.Module):
             nn.Linear(getattr(encoder, "out_features", 0), hidden_sizes[0]),
         )
         self.head = mlp(hidden_sizes[0] + action_size, hidden_sizes[1:], 1)
+        self.actions: nn.Module = nn.Identity()
 
     def forward(self, *inputs: Tensor) -> Tensor:
         features = self.first(self.encoder(*inputs[:-1])).relu()
-        return self.head(torch.cat([features, inputs[-1].to(features.dtype)], dim=-1)).float()
+        action = self.actions(inputs[-1]).to(features.dtype)
+        return self.head(torch.cat([features, action], dim=-1)).float()
 
 
 class NoisyActor(TensorDictModuleBase):

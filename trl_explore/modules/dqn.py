@@ -7,7 +7,7 @@ from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
-from trl_explore.functional.choices import boltzmann, epsilon_greedy
+from trl_explore.functional.choices import boltzmann, epsilon_greedy, only_legal
 from trl_explore.modules.head import mlp
 
 
@@ -18,6 +18,8 @@ class QNetwork(nn.Module):
         encoder: maps observations with any leading dimensions to ``encoder.out_features`` floats.
         num_actions: the number of discrete actions.
         hidden_sizes: the widths of the layers between.
+        action_mask_key: where an env marks its legal actions, if it does. The mask is then the
+            network's last argument, and an illegal action is valued at ``-inf``.
 
     Example:
         >>> from trl_explore.modules import FlatEncoder
@@ -25,17 +27,33 @@ class QNetwork(nn.Module):
         torch.Size([3, 2])
     """
 
+    action_mask_key: NestedKey | None = None
+
     def __init__(
-        self, encoder: nn.Module, num_actions: int, hidden_sizes: Sequence[int] = (128, 128)
+        self,
+        encoder: nn.Module,
+        num_actions: int,
+        hidden_sizes: Sequence[int] = (128, 128),
+        *,
+        action_mask_key: NestedKey | None = None,
     ) -> None:
         super().__init__()
         features = getattr(encoder, "out_features", None)
         if not isinstance(features, int):
             raise ValueError("Set `encoder.out_features` to the width of the encoder's output.")
         self.encoder, self.head = encoder, mlp(features, hidden_sizes, num_actions)
+        self.action_mask_key = action_mask_key
 
     def forward(self, *state: Tensor) -> Tensor:
-        return self.head(self.encoder(*state)).float()
+        if self.action_mask_key is None:
+            return self.head(self.encoder(*state)).float()
+        return only_legal(self.head(self.encoder(*state[:-1])).float(), state[-1])
+
+
+def with_mask_key(in_keys: Sequence[NestedKey], network: nn.Module) -> list[NestedKey]:
+    """Return ``in_keys``, followed by the network's ``action_mask_key`` if it has one."""
+    key = getattr(network, "action_mask_key", None)
+    return [*in_keys, *([] if key is None or key in in_keys else [key])]
 
 
 class QActor(TensorDictModuleBase):
@@ -50,7 +68,7 @@ class QActor(TensorDictModuleBase):
         network: maps ``in_keys`` to each action's value. It is shared and not copied.
         epsilon: one number, or one for each env.
         temperature: likewise. Higher is more random.
-        in_keys: the network's arguments.
+        in_keys: the network's arguments, apart from its action mask.
         action_key: where the action goes.
         one_hot: whether the env takes one-hot actions, as TorchRL's ``GymEnv`` does by default.
 
@@ -77,7 +95,7 @@ class QActor(TensorDictModuleBase):
     ) -> None:
         super().__init__()
         self.network, self.one_hot = network, one_hot
-        self.in_keys, self.out_keys = list(in_keys), [action_key]
+        self.in_keys, self.out_keys = with_mask_key(in_keys, network), [action_key]
         device = next(network.parameters()).device
         for name, value, most in (("epsilon", epsilon, 1), ("temperature", temperature, torch.inf)):
             if value is not None:

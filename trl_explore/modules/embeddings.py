@@ -5,16 +5,20 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torchrl.data import TensorSpec
+from torchrl.data import Composite, TensorSpec
 
 from trl_explore.functional.lookup import look_up
 from trl_explore.modules.encoders import (
     NATURE_LAYERS,
     ConvEncoder,
+    Layers,
     default_encoder,
     grid_classes,
+    index_classes,
 )
 from trl_explore.modules.head import Head
+from trl_explore.modules.joined import JoinedEncoder
+from trl_explore.modules.specs import Path, entries_of, is_image_spec
 
 _LARGEST_TABLE = 1024
 
@@ -75,14 +79,61 @@ class VectorEncoder(nn.Sequential):
         self.out_features = out_features
 
 
+class DiscreteEncoder(nn.Module):
+    """Embed each integer of an observation with a table of its own, and sum the embeddings.
+
+    Args:
+        shape: the observation's.
+        classes: the number of values of each integer, or of each along the last dimension.
+        out_features: the width of the embedding.
+
+    Example:
+        >>> DiscreteEncoder((2,), [500, 3], 16)(torch.tensor([[499, 0]])).shape
+        torch.Size([1, 16])
+    """
+
+    offsets: Tensor
+
+    def __init__(
+        self, shape: Sequence[int], classes: int | Sequence[int], out_features: int
+    ) -> None:
+        super().__init__()
+        self.shape, self.out_features = tuple(shape), out_features
+        counts = torch.tensor(classes).expand(self.shape).flatten()
+        self.register_buffer("offsets", counts.cumsum(0) - counts, persistent=False)
+        self.table = nn.Parameter(torch.empty(int(counts.sum()), out_features))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.table, std=len(self.offsets) ** -0.5)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        leading = codes.shape[: codes.ndim - len(self.shape)]
+        rows = codes.reshape(-1, len(self.offsets)).long() + self.offsets
+        embeddings = look_up(self.table, rows.flatten())
+        return embeddings.view(*leading, len(self.offsets), self.out_features).sum(-2)
+
+
+def entry_encoder(
+    spec: TensorSpec, out_features: int, *, hidden_size: int = 128, layers: Layers = NATURE_LAYERS
+) -> nn.Module:
+    """As :func:`learned_encoder`, but integers are looked up, and never made one-hot."""
+    if not grid_classes(spec) and (classes := index_classes(spec)):
+        return DiscreteEncoder(spec.shape, classes, out_features)
+    return learned_encoder(spec, out_features, hidden_size=hidden_size, layers=layers)
+
+
 def learned_encoder(
     spec: TensorSpec,
     out_features: int,
     *,
     hidden_size: int = 128,
     layers: Sequence[Sequence[int]] = NATURE_LAYERS,
-) -> ConvEncoder | GridEncoder | VectorEncoder:
+) -> ConvEncoder | GridEncoder | VectorEncoder | JoinedEncoder:
     """Return a network with weights that suits an image, a symbolic grid or a vector.
+
+    In a composite observation each image and grid gets such a network, each discrete entry an
+    embedding table, and all the vectors one MLP. One more layer mixes their outputs.
 
     Args:
         spec: the observation spec of one env, without batch dimensions.
@@ -90,9 +141,25 @@ def learned_encoder(
         hidden_size: the width of the MLP, for a grid or a vector.
         layers: the convolutions, for an image.
     """
+    if isinstance(spec, Composite):
+        return _joined(spec, out_features, hidden_size, layers)
     if classes := grid_classes(spec):
         return GridEncoder(spec.shape, classes, out_features, hidden_size=hidden_size)
     plain = default_encoder(spec, out_features, layers)
     if isinstance(plain, ConvEncoder):
         return plain
     return VectorEncoder(plain, plain.out_features, hidden_size, out_features)
+
+
+def _joined(spec: Composite, width: int, hidden_size: int, layers: Layers) -> JoinedEncoder:
+    encoders: dict[Path, nn.Module] = {}
+    vectors: dict[Path, nn.Module] = {}
+    for path, entry in entries_of(spec).items():
+        if is_image_spec(entry) or grid_classes(entry) or index_classes(entry):
+            encoders[path] = entry_encoder(entry, width, hidden_size=hidden_size, layers=layers)
+        else:
+            vectors[path] = default_encoder(entry, None)
+    if vectors:
+        flat = JoinedEncoder(vectors)
+        encoders[()] = VectorEncoder(flat, flat.out_features, hidden_size, width)
+    return JoinedEncoder(encoders, width if len(encoders) > 1 else None)

@@ -8,13 +8,25 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
-from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, OneHot, TensorSpec
+from torchrl.data import (
+    Binary,
+    Bounded,
+    Categorical,
+    Composite,
+    MultiCategorical,
+    OneHot,
+    TensorSpec,
+)
+
+from trl_explore.functional.nested import Observation, map_entries
+from trl_explore.modules.joined import JoinedEncoder
+from trl_explore.modules.specs import ImageSpec, entries_of, is_image, is_image_spec
 
 # Each convolution's channels, kernel size and stride.
 Layers = Sequence[Sequence[int]]
 NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side.
 _LARGEST_GRID, _MOST_CODES = 15, 64
+_NO_BOUND = 2e9
 
 
 class FlatEncoder(nn.Module):
@@ -71,10 +83,13 @@ class ActionEncoder(FlatEncoder):
 
     Args:
         spec: the action spec of one env, without batch dimensions.
+        rescale: whether continuous actions with finite bounds are mapped to [-1, 1].
     """
 
-    def __init__(self, spec: TensorSpec) -> None:
-        classes = _classes(spec)
+    rescale = False
+
+    def __init__(self, spec: TensorSpec, *, rescale: bool = False) -> None:
+        classes = index_classes(spec)
         super().__init__(spec.shape, classes=classes)
         # The widths of the one-hot groups in the output. Empty for continuous actions.
         self.sizes: list[int] = []
@@ -88,10 +103,18 @@ class ActionEncoder(FlatEncoder):
         if isinstance(spec, Bounded) and spec.dtype.is_floating_point:
             bounds = torch.stack([spec.space.low, spec.space.high]).reshape(2, -1).float()
         self.register_buffer("bounds", bounds, persistent=False)
+        self.rescale = rescale
 
     def forward(self, value: Tensor) -> Tensor:
         flat = super().forward(value)
-        return flat if self.bounds is None else flat.clamp(self.bounds[0], self.bounds[1])
+        if self.bounds is None:
+            return flat
+        low, high = self.bounds[0], self.bounds[1]
+        flat = flat.clamp(low, high)
+        if self.rescale:
+            middle, reach = middle_and_reach(low, high)
+            flat = (flat - middle) / reach
+        return flat
 
     def error(self, prediction: Tensor, encoded: Tensor) -> Tensor:
         """Return the cross-entropy of logits, summed over heads, or else the mean squared error."""
@@ -99,6 +122,17 @@ class ActionEncoder(FlatEncoder):
             return (prediction - encoded).square().mean(-1)
         logs = [head.log_softmax(-1) for head in prediction.split(self.sizes, -1)]
         return -(torch.cat(logs, dim=-1) * encoded).sum(-1)
+
+
+def middle_and_reach(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the middle of each range and half its width, or 0 and 1 where it is unbounded."""
+    is_bounded = has_bounds(low, high)
+    return (high / 2 + low / 2).where(is_bounded, 0.0), (high / 2 - low / 2).where(is_bounded, 1.0)
+
+
+def has_bounds(low: Tensor, high: Tensor) -> Tensor:
+    """Envs write "no bound" as infinity, or as the largest number of their dtype."""
+    return (low < high) & (low.abs() < _NO_BOUND) & (high.abs() < _NO_BOUND)
 
 
 class ConvEncoder(nn.Module):
@@ -110,6 +144,7 @@ class ConvEncoder(nn.Module):
         shape: ``[C, H, W]``, ``[H, W, C]`` or ``[H, W]``. The shorter end is the channels.
         out_features: the width of the embedding. With None, there is no linear layer.
         layers: the channels, kernel size and stride of each convolution.
+        is_planar: whether ``shape`` is ``[C, H, W]`` even if ``C`` is not the shorter end.
 
     Example:
         >>> ConvEncoder((1, 84, 84), 32)(torch.zeros(2, 5, 1, 84, 84, dtype=torch.uint8)).shape
@@ -118,18 +153,21 @@ class ConvEncoder(nn.Module):
 
     pixel_mean: Tensor
     pixel_gain: Tensor
+    is_planar = False
 
     def __init__(
         self,
         shape: Sequence[int],
         out_features: int | None,
         layers: Sequence[Sequence[int]] = NATURE_LAYERS,
+        *,
+        is_planar: bool = False,
     ) -> None:
         super().__init__()
         if any(len(layer) != 3 or min(layer) < 1 for layer in layers):
             raise ValueError(f"Each layer needs a positive channels, kernel and stride: {layers}.")
-        self.shape = tuple(shape)
-        channels, height, width = channels_first(torch.empty(1, *shape, device="meta")).shape[1:]
+        self.shape, self.is_planar = tuple(shape), is_planar
+        channels, height, width = self._planes(torch.empty(shape, device="meta")).shape[1:]
         self.register_buffer("pixel_mean", torch.zeros(channels, height, width))
         self.register_buffer("pixel_gain", torch.ones(()))
         self.convolutions = nn.Sequential()
@@ -145,24 +183,27 @@ class ConvEncoder(nn.Module):
         self.linear = nn.Linear(features, out_features) if out_features else nn.Identity()
         self.out_features = out_features or features
 
+    def _planes(self, images: Tensor) -> Tensor:
+        images = images.reshape(-1, *self.shape)
+        return images if self.is_planar else channels_first(images)
+
     @torch.no_grad()
     def standardize_on(self, images: Tensor) -> None:
         """From now on, subtract the mean of ``images`` and divide by the spread that remains.
 
         In a game with a still background this leaves only what moves, so learning starts sooner.
         """
-        pixels = channels_first(images.reshape(-1, *self.shape)).float()
+        pixels = self._planes(images).float()
         pixels = pixels / 255 if images.dtype == torch.uint8 else pixels
         self.pixel_mean.copy_(pixels.mean(0))
         self.pixel_gain.copy_(1 / (pixels - self.pixel_mean).std().clamp(min=0.02))
 
     def forward(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
-            pixels = _scale_bytes(
-                images, len(self.shape), self.pixel_gain / 255, -self.pixel_gain * self.pixel_mean
-            )
+            gain, offset = self.pixel_gain / 255, -self.pixel_gain * self.pixel_mean
+            pixels = _scale_bytes(images, len(self.shape), gain, offset)
         else:
-            pixels = channels_first(images.reshape(-1, *self.shape)).to(self.pixel_mean.dtype)
+            pixels = self._planes(images).to(self.pixel_mean.dtype)
             pixels = (pixels - self.pixel_mean) * self.pixel_gain
         features = self.convolutions(pixels).permute(0, 2, 3, 1).flatten(1)
         return self.linear(features).view(*images.shape[: -len(self.shape)], self.out_features)
@@ -175,7 +216,8 @@ def _scale_bytes(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) 
     It is an operator to keep it from Inductor, whose CPU code for bytes is several times slower.
     """
     pixels = _empty_pixels(images, image_dims, gain, offset)
-    pixels.copy_(channels_first(images.reshape(-1, *images.shape[-image_dims:])))
+    images = images.reshape(-1, *images.shape[-image_dims:])
+    pixels.copy_(images if images.shape == pixels.shape else channels_first(images))
     return torch.addcmul(offset, pixels, gain, out=pixels)
 
 
@@ -184,11 +226,6 @@ def _empty_pixels(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor)
     channels, height, width = offset.shape
     count = math.prod(images.shape[:-image_dims])
     return offset.new_empty(count, height, width, channels).permute(0, 3, 1, 2)
-
-
-def is_image(shape: Sequence[int]) -> bool:
-    """Whether one observation of this shape is a picture, rather than a vector or a small grid."""
-    return len(shape) in (2, 3) and sorted(shape)[-2] >= _SMALLEST_IMAGE
 
 
 def has_channels_last(images: Tensor, batch_dims: int = 1) -> bool:
@@ -215,23 +252,39 @@ def map_images(function: Callable[[Tensor], Tensor], images: Tensor, batch_dims:
     return mapped.movedim(-3, -1) if is_last else mapped
 
 
+def map_large_images(function: Callable[[Tensor], Tensor], rows: Observation) -> Observation:
+    """As :func:`map_images`, on each entry of ``[N]`` observations that is 36 pixels a side."""
+    return map_entries(lambda x: map_images(function, x) if is_image(x.shape[1:]) else x, rows)
+
+
 def default_encoder(
     spec: TensorSpec, image_features: int | None, layers: Sequence[Sequence[int]] = NATURE_LAYERS
-) -> ConvEncoder | FlatEncoder:
+) -> ConvEncoder | FlatEncoder | JoinedEncoder:
     """Return a :class:`ConvEncoder` for images, and a :class:`FlatEncoder` for anything else.
+
+    A composite observation gets one for each entry, in a :class:`JoinedEncoder`.
 
     Args:
         spec: the observation spec of one env, without batch dimensions.
         image_features: the width of an image's embedding. None ends it at the convolutions.
-        layers: the convolutions for an image.
+        layers: the convolutions for an image. One under 36 pixels a side that they do not fit
+            gets their channels, with kernels of 3.
 
     Example:
         >>> default_encoder(Categorical(5), 32).out_features
         5
     """
-    if is_image(spec.shape):
-        return ConvEncoder(spec.shape, image_features, layers)
-    if classes := _classes(spec) or grid_classes(spec):
+    if isinstance(spec, Composite):
+        entries = entries_of(spec).items()
+        return JoinedEncoder(
+            {x: default_encoder(own, image_features, layers) for x, own in entries}
+        )
+    if is_image_spec(spec):
+        layers = layers if is_image(spec.shape) else _fitted(layers, min(spec.shape[-2:]))
+        return ConvEncoder(
+            spec.shape, image_features, layers, is_planar=isinstance(spec, ImageSpec)
+        )
+    if classes := index_classes(spec) or grid_classes(spec):
         return FlatEncoder(spec.shape, classes=classes)
     # Bytes that use their whole range, as a console's RAM does, are scaled. Small codes are not.
     high = getattr(spec.space, "high", None)
@@ -241,17 +294,31 @@ def default_encoder(
     return FlatEncoder(spec.shape, scale=1 / 255 if is_bytes else 1.0)
 
 
+def _fitted(layers: Layers, side: int) -> Layers:
+    left = side
+    for _, kernel, stride in (x for x in layers if len(x) == 3 and min(x) > 0):
+        left = (left - kernel) // stride + 1
+    if left >= 1:
+        return layers
+    small = []
+    for channels, *_ in layers:
+        small.append((channels, min(3, side), 2 if side > 12 else 1))
+        side = (side - small[-1][1]) // small[-1][2] + 1
+    return small
+
+
 def grid_classes(spec: TensorSpec) -> list[int] | None:
     """The number of codes in each channel of a symbolic ``[H, W, C]`` grid, or else None."""
-    is_integers = spec.dtype != torch.bool and not spec.dtype.is_floating_point
-    if len(spec.shape) != 3 or not is_integers or not isinstance(spec, Bounded):
+    if len(spec.shape) != 3 or not isinstance(spec, Bounded):
+        return None
+    if spec.dtype == torch.bool or spec.dtype.is_floating_point:
         return None
     high = spec.space.high.flatten(0, 1).amax(0)
     is_codes = spec.space.low.min() >= 0 and 1 < high.max() < _MOST_CODES
-    return [int(code) + 1 for code in high] if is_codes and not is_image(spec.shape) else None
+    return [int(code) + 1 for code in high] if is_codes and not is_image_spec(spec) else None
 
 
-def _classes(spec: TensorSpec) -> int | list[int] | None:
+def index_classes(spec: TensorSpec) -> int | list[int] | None:
     """The number of values that an index spec's entries take, or None for any other spec."""
     if isinstance(spec, OneHot | Binary) or not isinstance(spec, Categorical):
         return None

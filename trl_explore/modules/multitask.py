@@ -7,9 +7,12 @@ from typing import Any, Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
-from torchrl.data import TensorSpec
+from torchrl.data import Composite, TensorSpec
 
-from trl_explore.modules.encoders import NATURE_LAYERS, default_encoder, is_image
+from trl_explore.functional.choices import only_legal
+from trl_explore.modules.embeddings import learned_encoder
+from trl_explore.modules.encoders import NATURE_LAYERS, default_encoder
+from trl_explore.modules.specs import is_image_spec
 
 
 class MultiTaskQNetwork(nn.Module):
@@ -23,12 +26,17 @@ class MultiTaskQNetwork(nn.Module):
         shared: the middle, which all tasks share.
         heads: each task's private head, with one output for each of its actions.
 
+    Attributes:
+        action_mask_key: where the env marks its legal actions, if it does.
+
     Example:
         >>> from torchrl.data import Unbounded
         >>> network = MultiTaskQNetwork.from_specs([Unbounded(4), Unbounded(6)], [2, 3])
         >>> network(torch.zeros(3, 6), task=torch.tensor([1, 1, 0])).isfinite().sum(1)
         tensor([3, 3, 2])
     """
+
+    action_mask_key: str | None = None
 
     def __init__(
         self, inputs: Sequence[nn.Module], shared: nn.Module, heads: Sequence[nn.Module]
@@ -95,14 +103,19 @@ class MultiTaskQNetwork(nn.Module):
         _init_xavier(network.heads, 1.0)
         return network
 
-    def forward(self, observation: Tensor, task: Tensor | None = None) -> Tensor:
+    def forward(
+        self, observation: Tensor, task: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
         """Return ``[N, A]`` values.
 
         Args:
             observation: ``[N, ...]``.
             task: ``[N]``, in any order. Every input block then sees every row. Without it, row
                 ``i`` is of task ``i % M``, as in a ``TaskBatch``, and no work is wasted.
+            mask: ``[N, A]``, the legal actions. Without a ``task`` it may come second.
         """
+        if task is not None and task.dtype == torch.bool:
+            task, mask = None, task
         count = len(self.heads)
         if task is None and len(observation) % count:
             raise ValueError(f"{len(observation)} rows are not {count} tasks in turn: pass `task`.")
@@ -115,8 +128,8 @@ class MultiTaskQNetwork(nn.Module):
             [nn.functional.pad(x, (0, width - x.shape[1]), value=-math.inf) for x in values], dim=1
         )
         if task is None:
-            return padded.flatten(0, 1)
-        return padded.gather(1, task.view(-1, 1, 1).expand(-1, 1, width)).squeeze(1)
+            return only_legal(padded.flatten(0, 1), mask)
+        return only_legal(padded.gather(1, task.view(-1, 1, 1).expand(-1, 1, width))[:, 0], mask)
 
 
 class _Unpad(nn.Module):
@@ -127,14 +140,18 @@ class _Unpad(nn.Module):
         self.shape = tuple(shape)
 
     def forward(self, rows: Tensor) -> Tensor:
+        if not isinstance(rows, Tensor):  # A composite observation is never padded.
+            return rows
         return rows.reshape(len(rows), -1)[:, : math.prod(self.shape)].reshape(-1, *self.shape)
 
 
 def _input_block(
     spec: TensorSpec, size: int, layers: Sequence[Sequence[int]]
 ) -> tuple[nn.Module, int]:
+    if isinstance(spec, Composite):
+        return nn.Sequential(learned_encoder(spec, size, layers=layers), nn.ReLU()), size
     encoder = default_encoder(spec, None, layers)
-    if is_image(spec.shape):
+    if is_image_spec(spec):
         return encoder, encoder.out_features
     linear = nn.Linear(encoder.out_features, size)
     return nn.Sequential(_Unpad(spec.shape), encoder, linear, nn.ReLU()), size

@@ -1,6 +1,7 @@
 """R2D2's Q-network."""
 
 import torch
+from tensordict import NestedKey
 from torch import Tensor, nn
 
 from trl_explore.modules.gru import ResetGRU
@@ -21,6 +22,8 @@ class RecurrentQNetwork(nn.Module):
             encoder and the three enter the GRU side by side.
         hidden_size: the width of the GRU.
         head_size: the width of each head's hidden layer.
+        action_mask_key: where an env marks its legal actions, if it does. The actor and the loss
+            then choose among those alone.
 
     Example:
         >>> from trl_explore.modules import FlatEncoder
@@ -30,6 +33,8 @@ class RecurrentQNetwork(nn.Module):
         torch.Size([3, 2])
     """
 
+    action_mask_key: NestedKey | None = None
+
     def __init__(
         self,
         encoder: nn.Module,
@@ -38,9 +43,11 @@ class RecurrentQNetwork(nn.Module):
         input_size: int | None = 32,
         hidden_size: int = 128,
         head_size: int = 128,
+        action_mask_key: NestedKey | None = None,
     ) -> None:
         super().__init__()
         self.encoder, self.num_actions = encoder, num_actions
+        self.action_mask_key = action_mask_key
         features = getattr(encoder, "out_features", None)
         if not isinstance(features, int):
             raise ValueError("Set `encoder.out_features` to the width of the encoder's output.")

@@ -9,8 +9,9 @@ from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
 
 from trl_explore.functional import info_nce, random_intensity, random_shift
+from trl_explore.functional.nested import Observation
 from trl_explore.functional.private_ops import lerp_all_
-from trl_explore.modules.encoders import is_image, map_images
+from trl_explore.modules.encoders import map_images, map_large_images
 from trl_explore.objectives.common import Reduction
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.transforms.networks import Sized, embed_fixed
@@ -36,7 +37,8 @@ class CURLLoss(EncoderLoss):
         key_update_rate: the share of the way that the key encoder moves at each update.
         augment: draws a view of each ``[N, C, H, W]`` image, or ``[N, D]`` vector. By default,
             images of 36 pixels a side or more are shifted by up to 4 and change their intensity,
-            and anything else is left as it is, which leaves the loss little to learn.
+            and anything else is left as it is, which leaves the loss little to learn. Of a
+            composite observation, only such images are augmented.
         reduction: ``"mean"``, ``"sum"``, or ``"none"`` for one loss an observation.
 
     Example:
@@ -80,11 +82,7 @@ class CURLLoss(EncoderLoss):
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         first = second = self._rows(batch, self.tensor_keys.observation)
-        augment = self.augment or (shift_and_brighten if is_image(first.shape[1:]) else None)
-        if augment is not None:
-            first, second = (
-                map_images(augment, x) if x.ndim > 2 else augment(x) for x in (first, second)
-            )
+        first, second = self._view_of(first), self._view_of(second)
         queries, keys = self.encoder(first).float(), embed_fixed(self.heads.key_encoder, second)
         if self.temperature is None:
             queries = self.heads.bilinear(queries)
@@ -94,6 +92,11 @@ class CURLLoss(EncoderLoss):
         valid = self._valid(batch)
         loss, hit = info_nce(queries, keys, valid)
         return self._results(batch, valid, loss_curl=loss, curl_accuracy=hit)
+
+    def _view_of(self, rows: Observation) -> Observation:
+        if self.augment is None or not isinstance(rows, Tensor):
+            return map_large_images(self.augment or shift_and_brighten, rows)
+        return map_images(self.augment, rows) if rows.ndim > 2 else self.augment(rows)
 
     @torch.no_grad()
     def after_update(self) -> None:

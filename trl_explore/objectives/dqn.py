@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torchrl.modules import QValueModule
 from torchrl.objectives import DQNLoss
 
+from trl_explore.modules.dqn import with_mask_key
 from trl_explore.objectives.common import ReducingLoss, Reduction, list_in_keys
 from trl_explore.objectives.transitions import (
     BASE_GAMMA,
@@ -51,7 +52,7 @@ class NStepDQNLoss(DQNLoss):
         gamma: the discount.
         double: whether the online network chooses the next action (van Hasselt et al. 2016).
         distance: ``"huber"``, with threshold 1, or ``"squared"``.
-        in_keys: the network's arguments.
+        in_keys: the network's arguments, apart from its action mask.
         augment: a transform of the ``[B]`` transitions that the windows become.
         reduction: ``"mean"`` or ``"sum"`` over windows, or ``"none"``.
 
@@ -81,6 +82,7 @@ class NStepDQNLoss(DQNLoss):
                 f"Need a 'huber' or 'squared' distance and gamma in [0, 1], got {distance!r} and "
                 f"{gamma}."
             )
+        in_keys = with_mask_key(in_keys, network)
         values = _ActionValues(
             TensorDictModule(network, list(in_keys), ["action_value"]),
             QValueModule(action_space="categorical"),

@@ -80,7 +80,7 @@ class DreamerModelLoss(ReducingLoss):
         self.__dict__["critic"] = critic  # Its weights are not this loss's to train.
 
     def _reads(self) -> list[NestedKey]:
-        keys, seen = self.tensor_keys, list(self.world.senses)
+        keys, seen = self.tensor_keys, list(self.world.observation_keys.values())
         after = (*seen, keys.reward, keys.done, keys.terminated)
         return [*seen, keys.action, *map(next_key, after)]
 
@@ -93,7 +93,7 @@ class DreamerModelLoss(ReducingLoss):
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         world = self.world
-        moments = as_moments(batch, world.senses, self.tensor_keys, self)
+        moments = as_moments(batch, world.observation_keys.values(), self.tensor_keys, self)
         targets, action, states, posterior = filter_moments(world, moments)
         rows, valid = states.flatten(0, 1), moments.valid.flatten()
         posterior, prior = (
@@ -181,7 +181,9 @@ def dreamer_open_loop(
     A new episode's first observation is seen too. Returns each observation's ``[B, T, ...]`` truth
     and prediction, as the decoders draw them: pictures in [0, 1], and vectors flat and in symlog.
     """
-    moments = as_moments(batch, world.senses, DreamerModelLoss.default_keys(), world)
+    moments = as_moments(
+        batch, world.observation_keys.values(), DreamerModelLoss.default_keys(), world
+    )
     targets, action, filtered, _ = filter_moments(world, moments)
     is_seen = moments.starts | ~moments.valid | (moments.valid.cumsum(1) <= max(1, context))
     states = [filtered[:, 0]]

@@ -24,6 +24,7 @@ class EncoderLoss(ReducingLoss):
     Attributes:
         encoder: any module that maps ``[N, *observation]`` to ``[N, D]``.
         heads: the networks that only the loss needs, by name.
+        view: if set, what each observation passes first, as in the bonus that owns the encoder.
     """
 
     @dataclass
@@ -38,6 +39,7 @@ class EncoderLoss(ReducingLoss):
         super().__init__(reduction)
         self.encoder: Any = encoder
         self.heads: Any = nn.ModuleDict(heads)
+        self.view: nn.Module | None = None
 
     @classmethod
     def from_env(
@@ -83,7 +85,11 @@ class EncoderLoss(ReducingLoss):
             raise ValueError(
                 f"{type(self).__name__} needs a batch of 2 or more, got {list(batch.batch_size)}."
             )
-        return blank_input(values.flatten(0, batch.ndim - 1), self._valid(batch))
+        values = values.flatten(0, batch.ndim - 1) if batch.ndim > 1 else values
+        values, seen = blank_input(values, self._valid(batch)), self.tensor_keys.observation
+        return (
+            self.view(values) if self.view is not None and key in (seen, next_key(seen)) else values
+        )
 
     def _pairs(self, batch: TensorDictBase) -> Tensor:
         """Return all the observations, and then all the next ones."""

@@ -8,6 +8,7 @@ from tensordict.nn import TensorDictModule
 from torchrl.objectives import ClipPPOLoss
 
 from trl_explore.modules import ActorCritic
+from trl_explore.modules.dqn import with_mask_key
 from trl_explore.objectives.common import Reduction
 from trl_explore.transforms.keys import MASK_KEY, require
 
@@ -79,7 +80,9 @@ class MultiHeadPPOLoss(ClipPPOLoss):
     def _set_in_keys(self) -> None:
         keys = self.tensor_keys
         own = [keys.action, keys.sample_log_prob, keys.value, keys.advantage, keys.value_target]
-        trunk = self.network.in_keys if "network" in self._modules else []
+        trunk = (
+            with_mask_key(self.network.in_keys, self.network) if "network" in self._modules else []
+        )
         self._in_keys = [*trunk, *own, ("next", "done")]
 
     @property
@@ -113,7 +116,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         if self.normalize_advantage and advantage.numel() > 1:
             advantage = (advantage - advantage.mean()) / advantage.std().clamp(min=1e-6)
         features = network.unroll(batch)
-        logits, value = network.policy(features).float(), network.value(features).float()
+        logits, value = network.logits(features, batch), network.value(features).float()
 
         mask, entropy = heads.mask(action), heads.entropy(logits)
         log_ratio = (heads.log_prob(logits, action) - old_log_prob) * mask

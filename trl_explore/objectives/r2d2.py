@@ -9,10 +9,12 @@ from torch import Tensor
 from torchrl.modules.functional import signed_hyperbolic, signed_parabolic
 
 from trl_explore.functional import n_step_returns, sequence_priority
+from trl_explore.functional.choices import only_legal
 from trl_explore.functional.masks import blank, blank_input, delay, episode_starts
 from trl_explore.functional.private_ops import assert_on_device
 from trl_explore.modules import RecurrentQNetwork
 from trl_explore.modules.actors import MEMORY_KEYS
+from trl_explore.modules.dqn import with_mask_key
 from trl_explore.objectives.common import ReducingLoss, Reduction
 from trl_explore.objectives.q_unroll import QUnroll, Window
 from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
@@ -109,7 +111,9 @@ class R2D2Loss(ReducingLoss):
 
     def _reads(self) -> list[NestedKey]:
         keys = self.tensor_keys
-        after = (keys.observation, keys.reward, keys.done, keys.terminated)
+        after = with_mask_key(
+            [keys.observation, keys.reward, keys.done, keys.terminated], self.network
+        )
         memory = [x for x in MEMORY_KEYS if x != "recurrent_state" or self.start_state == "stored"]
         return [keys.observation, keys.action, *map(next_key, after), *memory]
 
@@ -142,6 +146,8 @@ class R2D2Loss(ReducingLoss):
         q_values, next_q = self._unroll.with_weights(self.network_params, window)
         with torch.no_grad():
             _, next_target_q = self._unroll.with_weights(self.target_network_params, window)
+            if (key := self.network.action_mask_key) is not None:
+                next_q = only_legal(next_q, require(batch, next_key(key), self)[:, burn_in:])
             next_value = next_target_q.gather(-1, next_q.argmax(-1, keepdim=True)).squeeze(-1)
             target = n_step_returns(
                 reward[:, burn_in:],

@@ -6,7 +6,7 @@ from tensordict import TensorDictBase
 from torch import nn
 
 from trl_explore.functional import random_shift, whiten
-from trl_explore.modules.encoders import is_image, map_images
+from trl_explore.modules.encoders import map_large_images
 from trl_explore.objectives.common import Reduction
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.transforms.networks import Sized
@@ -55,8 +55,8 @@ class WMSELoss(EncoderLoss):
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         observations, valid = self._pairs(batch), self._valid(batch)
-        if self.max_shift and is_image(observations.shape[1:]):
-            observations = map_images(lambda x: random_shift(x, self.max_shift), observations)
+        if self.max_shift:
+            observations = map_large_images(lambda x: random_shift(x, self.max_shift), observations)
         both = None if valid is None else valid.repeat(2)
         first, second = whiten(self.encoder(observations), ridge=self.ridge, valid=both).chunk(2)
         return self._results(batch, valid, loss_wmse=(first - second).square().mean(-1))

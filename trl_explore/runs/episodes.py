@@ -1,21 +1,24 @@
 """Raw scores of whole episodes, in training and in evaluation."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import EnvBase
 
-from trl_explore.envs import Labyrinth, TaskBatch
+from trl_explore.envs import TaskBatch
+from trl_explore.envs.batched import BatchedEnv
 from trl_explore.functional import running_returns
 from trl_explore.functional.masks import delay
 from trl_explore.runs.compile.accelerator import Step
+from trl_explore.runs.progress import say
+from trl_explore.runs.recording import Recording, record_apart
 from trl_explore.transforms.keys import ELAPSED_KEY, next_key
 
-_MOST_STEPS_DRAWN = 1000
+_SECONDS_BETWEEN_LINES = 10
 
 
 def reward_and_end(steps: TensorDictBase) -> tuple[Tensor, Tensor]:
@@ -42,45 +45,9 @@ class EpisodeTally:
         return returns, lengths
 
 
-class Recording:
-    """Follow a batched env's first copy from its reset to the end of its episode.
-
-    Attributes:
-        pictures: one for each moment, if the env can be drawn.
-        bonuses: each step's raw bonus, if there is one.
-        openings: in a labyrinth, the maze.
-        cells: in a labyrinth, where the agent was at each moment.
-    """
-
-    def __init__(self, env: EnvBase, wanted: bool = True) -> None:
-        self._env, self._is_over = env, not wanted
-        self.pictures: list[np.ndarray] = []
-        self.bonuses: list[float] = []
-        self.cells: list[int] = []
-        is_maze = isinstance(getattr(env, "base_env", env), Labyrinth)
-        self.openings = env.openings[0].tolist() if is_maze else None
-        if wanted:
-            self._look()
-
-    def _look(self) -> None:
-        picture = getattr(self._env, "draw", lambda: None)()
-        if picture is not None:
-            self.pictures.append(picture)
-        if self.openings is not None:
-            self.cells.append(int(self._env.position[0]))
-        self._is_over = picture is None or len(self.pictures) > _MOST_STEPS_DRAWN
-
-    def add(self, step: TensorDictBase, over: Tensor) -> None:
-        if not self._is_over:
-            self._look()
-            if (bonus := step.get(("next", "intrinsic_reward_raw"), None)) is not None:
-                self.bonuses.append(bonus[0].item())
-            self._is_over |= bool(over[0])
-
-
 @dataclass
 class Evaluation:
-    """Each episode's raw return and length, and a record of the first env's first episode.
+    """Each episode's raw return and length, and a record of one of the first env's episodes.
 
     Attributes:
         discounted: each episode's discounted return, if a discount was given.
@@ -123,14 +90,17 @@ def evaluate(
     Each env plays a share that is fixed in advance. Taking the first episodes to finish would
     favour short ones. With ``gamma``, one for all envs or one for each, returns are also
     discounted: by ``("next", "elapsed")`` if the env gives it, and otherwise by steps.
-    ``record`` says whether the first episode is drawn.
+    ``record`` says whether the first episode is drawn, or in a user's env one more episode. A long
+    evaluation reports its progress.
     """
     rows = torch.arange(env.batch_size[0], device=env.device)
     left = (rows < episodes % len(rows)) + episodes // len(rows)
     # Each env's return, steps, discounted return and time so far.
     sums, finished = torch.zeros(len(rows), 4, dtype=torch.float64, device=env.device), []
     state = env.reset()
-    first = Recording(env, record)
+    base = getattr(env, "base_env", env)
+    is_apart = record and isinstance(base, BatchedEnv) and base.draws_apart
+    first, told_at = Recording(env, record and not is_apart), time.monotonic()
     while left.any():
         step = env.step(policy(state))
         reward, over = reward_and_end(step)
@@ -144,8 +114,17 @@ def evaluate(
             finished.append(torch.cat([sums[:, :3], rows.unsqueeze(1)], dim=1)[counted])
             left, sums[over] = left - counted.long(), 0
         state = env.maybe_reset(env.step_mdp(step))
+        if time.monotonic() - told_at > _SECONDS_BETWEEN_LINES:
+            told_at, done, longest = (
+                time.monotonic(),
+                episodes - int(left.sum()),
+                int(sums[:, 1].max()),
+            )
+            say(f"Evaluating: {done} of {episodes} episodes are over; one is at step {longest:,}.")
+    first = record_apart(env, policy) if is_apart else first
+    if first.fault is not None:
+        say(f"The episode is not drawn: {first.fault}.")
     returns, lengths, discounted, played_by = torch.cat(finished).cpu().unbind(1)
-    base = getattr(env, "base_env", env)
     names = list(base.tasks) if isinstance(base, TaskBatch) else []
     tasks = {name: played_by % len(names) == place for place, name in enumerate(names)}
     return Evaluation(returns, lengths, first, None if gamma is None else discounted, tasks)

@@ -86,3 +86,10 @@ def _free_memory() -> int:
         if file.exists() and (limit := file.read_text().strip()).isdigit():
             free = min(free, int(limit) - psutil.Process().memory_info().rss)
     return free
+
+
+def total_memory() -> int:
+    """Return the bytes of main memory, and of the largest GPU's once CUDA is in use."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    on_a_gpu = max((torch.cuda.get_device_properties(x).total_memory for x in gpus), default=0)
+    return psutil.virtual_memory().total + on_a_gpu

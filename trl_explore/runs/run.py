@@ -1,5 +1,6 @@
 """A training loop's counters, reports and checkpoints."""
 
+import errno
 import math
 import os
 import shlex
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from torchrl.checkpoint import StopOnSignal
 from torchrl.collectors import Collector
 
+from trl_explore.envs import EnvError
 from trl_explore.runs import folder, stopping
 from trl_explore.runs.actors.pool import ActorPool
 from trl_explore.runs.agent import Agent
@@ -33,6 +35,8 @@ from trl_explore.runs.resuming import restore
 from trl_explore.runs.states import CollectorState, RandomState, TensorState
 from trl_explore.runs.summary import write_summary
 from trl_explore.runs.weights import save_weights
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Run:
@@ -121,8 +125,11 @@ class Run:
                 self._save(final=False)
             self._progress.close()
             self._logger.close(failed=error is not None)
-        if isinstance(error, FloatingPointError):  # Such as a solver's failure.
+        if isinstance(error, EnvError | FloatingPointError):  # The second: a solver's failure.
             raise RunError(f"{error} {self._way_back()}") from error
+        if isinstance(error, OSError) and error.errno in _NO_ROOM and error.filename:
+            fault = f"{error.filename} could not be written: {error.strerror}."
+            raise RunError(f"{fault} {self._way_back()}") from error
         if isinstance(error, RunError):
             error.args = (f"{error} {self._way_back()}",)
             return

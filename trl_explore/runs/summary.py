@@ -29,7 +29,7 @@ def write_summary(
         "versions": {package: version(package) for package in _PACKAGES},
     }
     with replacing(folder / "summary.json") as file:
-        file.write(f"{json.dumps(summary, indent=2)}\n".encode())
+        file.write(f"{as_json(summary, indent=2)}\n".encode())
     print(
         "Return {eval_return_mean:.1f} and {eval_length_mean:.1f} steps an episode, over "
         "{eval_episodes} fresh episodes.\n{frames:,} frames and {updates:,} updates in "
@@ -37,6 +37,11 @@ def write_summary(
     )
     print(*result_details(summary), f"Files are in {folder}", sep="\n")
     return summary
+
+
+def as_json(figures: Any, indent: int | None = None) -> str:
+    """NaN and infinity are no JSON, so they become null."""
+    return json.dumps(json.loads(json.dumps(figures), parse_constant=lambda _: None), indent=indent)
 
 
 def result_details(figures: dict[str, Any]) -> list[str]:

@@ -32,6 +32,7 @@ from trl_explore.transforms.normalizers import (
     RunningMoments,
 )
 from trl_explore.transforms.starts import EpisodeStarts
+from trl_explore.transforms.units import NormalizedEncoder, ObservationView, RewardScale
 
 __all__ = [
     "AgentMemory",
@@ -54,7 +55,9 @@ __all__ = [
     "LatentWorldModelReward",
     "MeanStdNormalizer",
     "MixRewards",
+    "NormalizedEncoder",
     "NovelDReward",
+    "ObservationView",
     "Option",
     "RIDEReward",
     "RNDReward",
@@ -63,6 +66,7 @@ __all__ = [
     "RandomShift",
     "ReturnNormalizer",
     "RewardNormalizer",
+    "RewardScale",
     "RunningMoments",
     "SocialInfluenceReward",
 ]

@@ -9,8 +9,9 @@ from torch import Tensor
 from torchrl.envs import Transform
 
 from trl_explore.functional import random_crop, random_intensity, random_shift
-from trl_explore.modules.encoders import map_images
-from trl_explore.transforms.keys import require
+from trl_explore.functional.nested import leaves, map_entries
+from trl_explore.modules.encoders import is_image, map_images
+from trl_explore.transforms.keys import key_parts, require
 
 
 class Augmentation(Transform):
@@ -23,7 +24,7 @@ class Augmentation(Transform):
     overwritten, so stored frames stay as they were.
 
     Args:
-        in_keys: the images.
+        in_keys: the images. A composite observation stands for its images of 36 pixels or more.
         out_keys: where the results go. By default, in their place.
         share_across_keys: with False, each key gets its own draw, as in DrQ.
     """
@@ -47,7 +48,12 @@ class Augmentation(Transform):
         raise NotImplementedError
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        images, dims = [require(batch, key, self) for key in self.in_keys], batch.ndim
+        keys = [
+            x
+            for pair in zip(self.in_keys, self.out_keys, strict=True)
+            for x in self._images(batch, *pair)
+        ]
+        images, dims = [batch.get(key) for key, _ in keys], batch.ndim
         if dims == 0 or any(value.ndim - dims not in (2, 3) for value in images):
             raise ValueError(
                 f"{type(self).__name__} needs a batch of images, but {self.in_keys} have shapes "
@@ -59,9 +65,22 @@ class Augmentation(Transform):
             results = map_images(self.augment, torch.stack(images, dim=1), dims + 1).unbind(1)
         else:
             results = tuple(map_images(self.augment, value, dims) for value in images)
-        for key, value in zip(self.out_keys, results, strict=True):
+        for (_, key), value in zip(keys, results, strict=True):
             batch.set(key, value)
         return batch
+
+    def _images(
+        self, batch: TensorDictBase, key: NestedKey, out_key: NestedKey
+    ) -> list[tuple[NestedKey, NestedKey]]:
+        """Return where each image under ``key`` is, and where its result goes."""
+        if isinstance(value := require(batch, key, self), Tensor):
+            return [(key, out_key)]
+        entries = {key_parts(x): y for x, y in leaves(value).items()}
+        paths = sorted(x for x, y in entries.items() if is_image(y.shape[batch.ndim :]))
+        if not paths:
+            raise ValueError(f"{key!r} holds no image of 36 pixels a side: name one in in_keys.")
+        batch.set(out_key, map_entries(lambda x: x, value))
+        return [((*key_parts(key), *x), (*key_parts(out_key), *x)) for x in paths]
 
     def _call(self, *_: Any) -> TensorDictBase:
         raise RuntimeError(

@@ -8,6 +8,7 @@ from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
 from trl_explore.functional.masks import blank, episode_starts
+from trl_explore.functional.nested import tensors_in
 from trl_explore.functional.private_ops import assert_on_device
 from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
 
@@ -51,8 +52,9 @@ def _is_unbroken(
     """Whether each step begins where the one before it ended, unless an episode ended there."""
     ended = require(batch, next_key(done_key), reader).flatten()[:-1]
     after = require(batch, next_key(observation_key), reader)[:-1]
-    differs = after != require(batch, observation_key, reader)[1:]
-    return ~blank(differs, ~ended).any()
+    following = require(batch, observation_key, reader)[1:]
+    pairs = zip(tensors_in(after), tensors_in(following), strict=True)
+    return ~torch.stack([blank(x != y, ~ended).any() for x, y in pairs]).any()
 
 
 def on_rows(

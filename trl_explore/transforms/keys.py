@@ -8,10 +8,14 @@ from torch import Tensor
 from torchrl.data import Composite, NonTensor, TensorSpec
 from torchrl.envs import EnvBase, TransformedEnv
 
+from trl_explore.modules.specs import entries_of
+
 # TorchRL's mark for the real steps of a padded batch.
 MASK_KEY = ("collector", "mask")
 # Under "next": how long a step took, in an env whose steps differ in length.
 ELAPSED_KEY = "elapsed"
+# True for each legal action, in an env that has illegal ones.
+ACTION_MASK_KEY = "action_mask"
 
 
 def key_parts(key: NestedKey) -> tuple[str, ...]:
@@ -55,6 +59,11 @@ def gates_of(env: EnvBase) -> Any:
     )
 
 
+def action_mask_key(env: EnvBase) -> str | None:
+    """Return where an env marks its legal actions, or None if it does not."""
+    return ACTION_MASK_KEY if ACTION_MASK_KEY in env.full_observation_spec.keys() else None  # noqa: SIM118
+
+
 def specs_of(
     env: EnvBase, observation_key: NestedKey, action_key: NestedKey
 ) -> tuple[TensorSpec, TensorSpec]:
@@ -65,13 +74,14 @@ def specs_of(
         ("action_key", action_key, env.full_action_spec_unbatched),
     ):
         keys = list(available.keys(True, True))
-        if key_parts(key) not in map(key_parts, keys):
+        may_be_composite = name == "observation_key"
+        if key_parts(key) not in map(key_parts, available.keys(True, not may_be_composite)):
             raise KeyError(f"The env has no {key!r}. Set {name} to one of {keys}.")
-        spec = available[key]
-        if isinstance(spec, NonTensor) or -1 in spec.shape or spec.dtype.is_complex:
-            raise ValueError(
-                f"{key!r} is {spec}, and not a tensor of real numbers with a fixed shape. Set "
-                f"{name} to another of {keys}."
-            )
-        specs.append(spec)
+        for path, spec in entries_of(available[key]).items():
+            if isinstance(spec, NonTensor) or -1 in spec.shape or spec.dtype.is_complex:
+                raise ValueError(
+                    f"{(*key_parts(key), *path) if path else key!r} is {spec}, and not a tensor of "
+                    f"real numbers with a fixed shape. Set {name} to another of {keys}."
+                )
+        specs.append(available[key])
     return specs[0], specs[1]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from tensordict import NestedKey, TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 from torchrl.data import Composite, Unbounded
 from torchrl.envs import Transform
 
@@ -23,6 +23,7 @@ class MixRewards(Transform):
             buffer ``weights``: change it in place.
         out_key: the sum's name.
         clip_streams: bounds on the size of single streams, applied before weighting.
+        scales: modules such as :class:`RewardScale`, which single streams pass after their bounds.
         clip: the bound on the size of the sum.
 
     Example:
@@ -42,18 +43,23 @@ class MixRewards(Transform):
         *,
         clip_streams: Mapping[NestedKey, float] | None = None,
         clip: float | None = None,
+        scales: Mapping[NestedKey, nn.Module] | None = None,
     ) -> None:
         if isinstance(streams, str) or not streams:
             raise ValueError(f"streams must be a list or a mapping of keys, got {streams!r}.")
         if key_parts(out_key) in map(key_parts, streams):
             raise ValueError(f"out_key {out_key!r} would overwrite a stream. Choose another name.")
-        if unknown := set(clip_streams or ()) - set(streams):
-            raise ValueError(f"clip_streams names {unknown}, but the streams are {list(streams)}.")
+        for name, given in (("clip_streams", clip_streams), ("scales", scales)):
+            if unknown := set(given or ()) - set(streams):
+                raise ValueError(f"{name} names {unknown}, but the streams are {list(streams)}.")
         super().__init__(in_keys=list(streams), out_keys=[out_key])
         weights = list(streams.values()) if isinstance(streams, Mapping) else [1] * len(streams)
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
         self.clip = clip
         self.bounds = [(clip_streams or {}).get(key) for key in streams]
+        self.scales = nn.ModuleDict(
+            {str(i): scales[key] for i, key in enumerate(streams) if scales and key in scales}
+        )
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         self._call(require(tensordict, "next", self))
@@ -66,6 +72,8 @@ class MixRewards(Transform):
             stream if bound is None else stream.clamp(-bound, bound)
             for stream, bound in zip(streams.values(), self.bounds, strict=True)
         ]
+        for place, scale in self.scales.items():
+            clipped[int(place)] = scale(clipped[int(place)])
         total = (torch.stack(clipped, dim=-1).float() * self.weights).sum(-1)
         total = total if self.clip is None else total.clamp(-self.clip, self.clip)
         return next_tensordict.set(self.out_keys[0], total)

@@ -14,6 +14,7 @@ from trl_explore.modules.custom_encoder import in_eval_mode
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.keys import specs_of
 from trl_explore.transforms.normalizers import MeanStdNormalizer
+from trl_explore.transforms.units import ObservationView
 
 
 class Sized(NamedTuple):
@@ -52,6 +53,10 @@ def redraw(network: nn.Module) -> None:
     kept = {
         x for own in network.modules() if isinstance(own, CustomEncoder) for x in own.pretrained
     }
+    # The env's units have not changed.
+    kept |= {
+        x for own in network.modules() if isinstance(own, ObservationView) for x in own.modules()
+    }
     # Parents go last, since their rule may replace their children's.
     for module in reversed(list(network.modules())):
         if module not in kept:
@@ -82,7 +87,7 @@ def embed(encoder: nn.Module, observations: Tensor, leading: Sequence[int] | Non
     """
     if leading is None:
         return in_eval_mode(encoder, observations).float()
-    rows = observations.flatten(0, len(leading) - 1)
+    rows = observations.flatten(0, len(leading) - 1) if len(leading) > 1 else observations
     return in_eval_mode(encoder, rows).float().unflatten(0, leading)
 
 

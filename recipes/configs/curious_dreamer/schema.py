@@ -130,3 +130,7 @@ class DreamerConfig(RunConfig):
             raise SettingError(
                 f"model.blocks={self.model.blocks} must divide model.belief={self.model.belief}."
             )
+
+    def unused_keys(self) -> dict[str, str]:
+        reason = "this recipe's model has model.standardize instead"
+        return super().unused_keys() | {"env.normalize_observations": reason}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from trl_explore.recipes.configs.shared.envs import AtariConfig, CatchConfig, GymConfig
+from trl_explore.recipes.configs.shared.envs import OWN_ENVS, AtariConfig, CatchConfig
 from trl_explore.recipes.configs.shared.q_learning import QLearningConfig
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.settings import setting
@@ -43,7 +43,7 @@ class AugmentConfig:
 @dataclass
 class CURLConfig(QLearningConfig):
     GROUPS: ClassVar[dict[str, dict[str, Any]]] = RunConfig.GROUPS | {
-        "env": {"catch": CatchConfig(), "atari": AtariConfig(), "gym": GymConfig()}
+        "env": {"catch": CatchConfig(), "atari": AtariConfig(), **OWN_ENVS}
     }
 
     variant: str = setting(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from trl_explore.recipes.configs.shared.envs import GymConfig, MuJoCoConfig
+from trl_explore.recipes.configs.shared.envs import OWN_ENVS, MuJoCoConfig
 from trl_explore.recipes.configs.shared.ode import MODELS, ModelConfig, TimedConfig
 from trl_explore.recipes.configs.shared.run import EvalConfig, RunConfig
 from trl_explore.recipes.configs.shared.settings import Count, count, free_setting, setting
@@ -30,7 +30,7 @@ class PlanEvalConfig(EvalConfig):
 @dataclass
 class MPCConfig(TimedConfig):
     GROUPS: ClassVar[dict[str, dict[str, Any]]] = RunConfig.GROUPS | {
-        "env": {"mujoco": MuJoCoConfig(), "gym": GymConfig()},
+        "env": {"mujoco": MuJoCoConfig(), **OWN_ENVS},
         "model": {name: ModelConfig(name) for name in MODELS},
     }
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from trl_explore.recipes.configs.shared import q_learning
-from trl_explore.recipes.configs.shared.envs import AtariConfig, GymConfig
+from trl_explore.recipes.configs.shared.envs import AtariConfig, GymConfig, TorchRLConfig
 from trl_explore.recipes.configs.shared.network import ConvNetworkConfig
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.settings import Count, count, setting, walk
@@ -20,6 +20,13 @@ def _limits() -> Any:
 @dataclass
 class GymTasksConfig(GymConfig):
     id: Any = setting(_CLASSIC, "the tasks: Gymnasium ids, or module:Name-v0", each=str)
+    num_envs: int = setting(4, "envs of each task", low=1)
+    max_steps: Any = _limits()
+
+
+@dataclass
+class TorchRLTasksConfig(TorchRLConfig):
+    id: Any = setting("trl_explore.envs:Labyrinth", "the tasks, each as module:Class", each=str)
     num_envs: int = setting(4, "envs of each task", low=1)
     max_steps: Any = _limits()
 
@@ -72,7 +79,11 @@ class ScoreConfig:
 @dataclass
 class MultiTaskConfig(q_learning.QLearningConfig):
     GROUPS: ClassVar[dict[str, dict[str, Any]]] = RunConfig.GROUPS | {
-        "env": {"gym": GymTasksConfig(), "atari": AtariTasksConfig()}
+        "env": {
+            "gym": GymTasksConfig(),
+            "torchrl": TorchRLTasksConfig(),
+            "atari": AtariTasksConfig(),
+        }
     }
 
     network: NetworkConfig = field(default_factory=NetworkConfig)  # type: ignore[assignment]

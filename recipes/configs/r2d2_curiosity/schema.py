@@ -142,6 +142,10 @@ class R2D2Config(RunConfig):
     encoder: BonusEncoderConfig = MISSING
 
     @property
+    def loads_from(self) -> str | None:
+        return self.init_from or self.encoder.load
+
+    @property
     def window(self) -> int:
         return self.replay.burn_in + self.replay.unroll + self.learner.n_step - 1
 

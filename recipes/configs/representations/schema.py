@@ -59,6 +59,8 @@ class RepresentationsConfig(RunConfig):
 
     def unused_keys(self) -> dict[str, str]:
         replaced = ("size", "layers", "standardize") if self.network.encoder else ()
-        return super().unused_keys() | {
-            f"encoder.{x}": "it is for network.encoder=null" for x in replaced
-        }
+        return (
+            super().unused_keys()
+            | {"env.normalize_rewards": "this recipe learns from no reward"}
+            | {f"encoder.{x}": "it is for network.encoder=null" for x in replaced}
+        )

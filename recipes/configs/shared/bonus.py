@@ -7,6 +7,7 @@ from typing import Any
 from omegaconf import MISSING
 
 from trl_explore.recipes.configs.shared.classes import find_class, is_class_name
+from trl_explore.recipes.configs.shared.envs import entry_names
 from trl_explore.recipes.configs.shared.network import (
     NATURE_CNN,
     EncoderChoice,
@@ -30,7 +31,7 @@ FILLED_IN = {
 }
 _SET_BY_KEYS = ("scale", "clip", "normalizer", "encoder")
 _NEVER_UNUSED = ("name", "plus", "kwargs")
-_FOR_ALL = ("scale", "normalizer", "momentum", "clip", "reinit_at")
+_FOR_ALL = ("scale", "normalizer", "momentum", "clip", "reinit_at", "observation_keys")
 
 
 def _with_declared_keys(config: Any) -> Any:
@@ -82,6 +83,7 @@ class BonusConfig(EncoderChoice, _Named):
     scale: float = setting(1.0, "multiplies the normalised bonus")
     plus: Any = setting(None, "more bonuses and their scales, such as {count:0.01,e3b:0.1}")
     kwargs: Any = setting(None, "more arguments of its from_env, such as {width:3}")
+    observation_keys: Any = setting(None, "entries of the observation that it sees; null: all")
     normalizer: str = setting(
         "auto",
         "auto is each bonus's own",
@@ -130,6 +132,7 @@ class BonusConfig(EncoderChoice, _Named):
                 f"bonus.plus={{{others[0]}:0.01}}."
             )
         check_are_arguments("bonus.kwargs", self.kwargs)
+        entry_names("bonus.observation_keys", self.observation_keys)
         for key in set(_SET_BY_KEYS) & set(self.kwargs or ()):
             raise SettingError(f"bonus.kwargs cannot hold {key}: set bonus.{key}.")
         if sum(kind.needs_encoder_loss for kind in self.kinds.values()) > 1:

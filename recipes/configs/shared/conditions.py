@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from omegaconf import ListConfig
+
 _ABSENT = object()
 
 
 def holds(condition: str, lookup: Callable[[str], Any]) -> bool:
-    """Whether every term is true. One on a key that the config lacks is false."""
+    """Whether every term is true. One on a missing key is false. One on a list is for all."""
     return all(_term_holds(term, lookup) for term in condition.split())
 
 
@@ -25,4 +27,6 @@ def _term_holds(term: str, lookup: Callable[[str], Any]) -> bool:
     if is_bound:
         return (value := lookup(key)) is not _ABSENT and value > float(bound)
     key, _, allowed = term.partition("=")
-    return ("null" if (value := lookup(key)) is None else str(value)) in allowed.split(",")
+    value = lookup(key)
+    values = value if isinstance(value, list | ListConfig) else [value]
+    return all(("null" if x is None else str(x)) in allowed.split(",") for x in values)

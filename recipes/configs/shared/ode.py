@@ -108,3 +108,7 @@ class TimedConfig(RunConfig):
             raise SettingError("policy.hidden_sizes needs at least one width.")
         if not self.has_model and (self.policy.use_latent or self.data.load):
             raise SettingError("policy.use_latent and data.load need a model.")
+
+    def unused_keys(self) -> dict[str, str]:
+        reason = "this recipe's model has model.standardize instead"
+        return super().unused_keys() | {"env.normalize_observations": reason}

@@ -1,6 +1,7 @@
 """The keys that every recipe has."""
 
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -9,9 +10,10 @@ from omegaconf import MISSING
 from trl_explore.recipes.configs.shared.bonus import BonusConfig
 from trl_explore.recipes.configs.shared.conditions import holds, value_at
 from trl_explore.recipes.configs.shared.envs import (
+    OWN_ENVS,
+    READING_KEYS,
     AtariConfig,
     EnvConfig,
-    GymConfig,
     LabyrinthConfig,
     MiniGridConfig,
 )
@@ -19,6 +21,8 @@ from trl_explore.recipes.configs.shared.network import EncoderChoice
 from trl_explore.recipes.configs.shared.settings import Count, count, free_setting, setting, walk
 from trl_explore.runs import SettingError
 from trl_explore.runs.compile.compilers import COMPILERS
+from trl_explore.runs.files import as_path
+from trl_explore.runs.folder import is_run, read_config
 from trl_explore.runs.loggers import LOGGERS
 
 
@@ -51,7 +55,7 @@ class RunConfig:
         "env": {
             "labyrinth": LabyrinthConfig(),
             "atari": AtariConfig(),
-            "gym": GymConfig(),
+            **OWN_ENVS,
             "minigrid": MiniGridConfig(),
         },
     }
@@ -83,8 +87,25 @@ class RunConfig:
     env: EnvConfig = MISSING
     eval: EvalConfig = field(default_factory=EvalConfig)
 
+    def fill_in(self, given: Collection[str]) -> None:
+        """For a new run, set the keys that follow from others and are not among ``given``."""
+        self.env.follow_its_name(given)
+        source = self.loads_from
+        if source is not None and is_run(as_path(source)):
+            # Its weights mean what they should only if the env is read as it was then.
+            saved, unset = read_config(as_path(source))[1].get("env", {}), type(self.env)()
+            for key in READING_KEYS if saved.get("name") == self.env.name else ():
+                if hasattr(unset, key) and f"env.{key}" not in given:
+                    setattr(self.env, key, saved.get(key, getattr(unset, key)))
+
+    @property
+    def loads_from(self) -> str | None:
+        """The run that some of the networks begin as."""
+        return self.init_from
+
     def check_together(self) -> None:
         """Refuse settings that are each allowed, but cannot work with one another."""
+        self.env.check_together()
         if self.init_networks is not None and (self.init_from is None or not self.init_networks):
             raise SettingError("init_networks needs init_from=RUN, and at least one name.")
         for section, choice in self._encoder_choices().items():

@@ -8,14 +8,16 @@ from ale_py import ALEInterface, roms
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-_SCREEN, _FRAMES_A_STEP, _MOST_NOOPS = (210, 160), 4, 30
+_SCREEN, _FRAMES_A_STEP = (210, 160), 4
 
 
 class ALEConsoles(VectorEnv):
     """The frames that :class:`~trl_explore.envs.Atari` takes from ALE, with ``info["ram"]``."""
 
-    def __init__(self, rom: str, num_envs: int, size: tuple[int, int], sticky: float) -> None:
-        self.num_envs, self.sticky = num_envs, sticky
+    def __init__(
+        self, rom: str, num_envs: int, size: tuple[int, int], sticky: float, noops: int = 30
+    ) -> None:
+        self.num_envs, self.sticky, self.noops = num_envs, sticky, noops
         self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
         self.consoles = [ALEInterface() for _ in range(num_envs)]
         for console in self.consoles:
@@ -33,7 +35,7 @@ class ALEConsoles(VectorEnv):
         for row in np.flatnonzero((options or {}).get("reset_mask", np.ones(self.num_envs))):
             console, self._held[row] = self.consoles[row], 0
             console.reset_game()
-            for _ in range(self.np_random.integers(_MOST_NOOPS + 1)):
+            for _ in range(self.np_random.integers(self.noops + 1)):
                 console.act(0)
             self._screens[row] = console.getScreenGrayscale()
         return self._frames(), self._info()

@@ -16,16 +16,21 @@ from trl_explore.envs.adapters.gym_vector import GymVectorEnv
 class Atari(GymVectorEnv):
     """Copies of one Atari game, as ``[1, 84, 84]`` grey uint8 frames with raw rewards.
 
-    A step is four frames, of which the last two are max-pooled. A game begins with up to 30 no-ops.
+    A step is four frames, of which the last two are max-pooled. A game begins with some no-ops.
     ``"game_over"`` marks the end of a whole game, which a score is summed over; ``"done"`` may also
     mark a lost life. Stack frames with TorchRL's ``CatFrames(N, dim=-3)``.
 
+    At game over ALE repeats the frame before as the last one. No value is bootstrapped from it, but
+    a bonus sees no change in that one step.
+
     Args:
-        game: ``"MontezumaRevenge"``, ``"montezuma_revenge"`` or ``"ALE/MontezumaRevenge-v5"``.
+        game: ``"MontezumaRevenge"``, ``"montezuma_revenge"`` or ``"ALE/MontezumaRevenge-v5"``. It
+            only picks the game: for the last name's protocol, pass ``**protocol_of(game)`` too.
         num_envs: the games that step together.
         episodic_life: whether a lost life terminates the episode. The game itself goes on.
         max_steps: the steps after which a game is truncated.
         sticky_actions: the chance that the console repeats the previous action.
+        noops: the most no-ops that a game begins with.
         full_size: whether frames are the screen's own 210x160.
         ram: whether ``env.info["ram"]`` holds each console's 128 bytes after a step. The consoles
             then run on one thread.
@@ -49,6 +54,7 @@ class Atari(GymVectorEnv):
         episodic_life: bool = False,
         max_steps: int = 27_000,
         sticky_actions: float = 0.0,
+        noops: int = 30,
         full_size: bool = False,
         ram: bool = False,
         num_threads: int | None = None,
@@ -64,7 +70,7 @@ class Atari(GymVectorEnv):
         if ram:
             from trl_explore.envs.adapters.ale_consoles import ALEConsoles
 
-            env: Any = ALEConsoles(rom, num_envs, size, sticky_actions)
+            env: Any = ALEConsoles(rom, num_envs, size, sticky_actions, noops)
         else:
             env = ale_py.AtariVectorEnv(
                 rom,
@@ -77,6 +83,7 @@ class Atari(GymVectorEnv):
                 img_height=size[0],
                 img_width=size[1],
                 stack_num=1,
+                noop_max=noops,
                 # ALE's own clipping would also clip the score, and its own life handling hides
                 # the end of the game.
                 reward_clipping=False,
@@ -112,6 +119,18 @@ class Atari(GymVectorEnv):
         """Draw what the first agent sees. A small frame is enlarged three times."""
         zoom = 3 if self._observation.shape[-1] < 160 else 1
         return self._observation[0, 0].repeat(zoom, 0).repeat(zoom, 1)[..., None].repeat(3, 2)
+
+
+def protocol_of(game: str) -> dict[str, Any]:
+    """Return the arguments of :class:`Atari` that a Gymnasium id stands for. A bare name has none.
+
+    Example:
+        >>> protocol_of("ALE/Pong-v5")
+        {'sticky_actions': 0.25, 'episodic_life': False, 'noops': 0}
+    """
+    if re.fullmatch(r"(ALE/)?\w+-v5", game, re.IGNORECASE):  # Machado et al. 2018.
+        return {"sticky_actions": 0.25, "episodic_life": False, "noops": 0}
+    return {"sticky_actions": 0.25} if game.endswith("-v0") else {}
 
 
 def _rom_name(game: str) -> str:

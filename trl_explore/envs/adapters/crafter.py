@@ -20,7 +20,8 @@ class Crafter(BatchedEnv):
     Args:
         num_envs: the worlds that step together.
         max_steps: the time limit.
-        seed: fixes the worlds. By default it is drawn from torch's generator.
+        seed: fixes the worlds and all that happens in them. By default it
+            is drawn from torch's generator.
         device: where the tensors go.
 
     Attributes:
@@ -49,11 +50,9 @@ class Crafter(BatchedEnv):
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
-        import crafter
-
         seed = int(torch.randint(2**62, ())) if seed is None else seed
         seeds = np.random.SeedSequence(seed).generate_state(self.num_envs).tolist()
-        self._worlds: list[Any] = [crafter.Env(length=self.max_steps, seed=own) for own in seeds]
+        self._worlds: list[Any] = [_world(self.max_steps, own) for own in seeds]
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.tensor(values, device=self.device)
@@ -80,6 +79,17 @@ class Crafter(BatchedEnv):
 
     def draw(self) -> np.ndarray:
         return self._pictures[0].repeat(4, 0).repeat(4, 1)
+
+
+def _world(length: int | None, seed: int) -> Any:
+    import crafter
+
+    class Repeatable(crafter.Env):
+        def _balance_chunk(self, chunk: Any, objects: Any) -> None:
+            # Crafter picks the creature to remove from a set, whose order changes between runs.
+            super()._balance_chunk(chunk, sorted(objects, key=lambda x: tuple(x.pos)))
+
+    return Repeatable(length=length, seed=seed)
 
 
 class CrafterScore:

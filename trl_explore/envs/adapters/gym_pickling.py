@@ -2,6 +2,7 @@
 
 import pickle
 from contextlib import closing
+from copy import deepcopy
 from typing import Any
 
 import cloudpickle
@@ -50,7 +51,7 @@ def survives_pickling(vector_env: gymnasium.vector.VectorEnv) -> bool:
                 futures = []
                 for env in (original, copy):
                     generators.load_state_dict(before)  # An env may draw from these too.
-                    futures.append([*_play(env, actions[_TRIAL_STEPS:]), np.array(env.reset()[0])])
+                    futures.append([*_play(env, actions[_TRIAL_STEPS:]), deepcopy(env.reset()[0])])
         return data_equivalence(futures[0], futures[1], exact=True)
     except Exception:  # A copy without its state often cannot step at all.
         return False
@@ -62,7 +63,7 @@ def _play(env: gymnasium.Env, actions: list[Any]) -> list[Any]:
     seen = []
     for action in actions:
         observation, reward, terminated, truncated, _ = env.step(action)
-        seen += [np.array(observation), np.array([reward, terminated, truncated], dtype=float)]
+        seen += [deepcopy(observation), np.array([reward, terminated, truncated], dtype=float)]
         if terminated or truncated:
-            seen.append(np.array(env.reset()[0]))
+            seen.append(deepcopy(env.reset()[0]))
     return seen

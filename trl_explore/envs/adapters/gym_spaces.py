@@ -4,7 +4,7 @@ import functools
 import importlib
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
@@ -14,6 +14,7 @@ from gymnasium import spaces
 from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, TensorSpec
 
 from trl_explore.envs.adapters.minigrid import LARGEST_CODES
+from trl_explore.modules import is_image
 
 _MOST_JOINT_ACTIONS = 4096
 
@@ -65,17 +66,49 @@ def _shaped(space: spaces.MultiDiscrete, actions: np.ndarray) -> np.ndarray:
     return (actions.reshape(-1, *space.shape) + space.start).astype(space.dtype)
 
 
+def minigrid_codes() -> list[int]:
+    """Return the largest code of an object, a colour and a state."""
+    largest = list(LARGEST_CODES)
+    # A task with objects of its own has added them to MiniGrid's tables by now.
+    if (tables := sys.modules.get("minigrid.core.constants")) is not None:
+        for channel, name in enumerate(("OBJECT_TO_IDX", "COLOR_TO_IDX", "STATE_TO_IDX")):
+            largest[channel] = max(largest[channel], *getattr(tables, name).values())
+    return largest
+
+
+def layers_of(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    """Yield an env's wrappers from the outside in, and then the env itself."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from layers_of(env.env)
+
+
+def true_space(env: gymnasium.Env, space: Any) -> Any:
+    """MiniGrid declares its grids of small codes as if they were pixels."""
+    grid: Any = env.unwrapped
+    is_minigrid = any(kind.__name__ == "MiniGridEnv" for kind in type(grid).__mro__)
+    if not (is_minigrid and isinstance(space, spaces.Box) and space.dtype == np.uint8):
+        return space
+    largest = minigrid_codes()
+    if any(type(layer).__name__ == "FullyObsWrapper" for layer in layers_of(env)):
+        sides, largest[2] = (grid.width, grid.height), max(largest[2], 3)  # The agent's direction.
+    else:
+        sides = (grid.agent_view_size, grid.agent_view_size)
+    if space.shape != (*sides, 3):
+        return space
+    high = np.broadcast_to(np.array(largest, np.uint8), space.shape)
+    return spaces.Box(np.zeros_like(high), high, dtype=np.uint8)
+
+
 class _SymbolicView(gymnasium.ObservationWrapper):
     """Keep a MiniGrid env's view alone, with the true range of its codes."""
 
     def __init__(self, env: gymnasium.Env, shape: tuple[int, ...]) -> None:
         super().__init__(env)
-        largest = list(LARGEST_CODES)
-        # A task with objects of its own has added them to MiniGrid's tables by now.
-        if (tables := sys.modules.get("minigrid.core.constants")) is not None:
-            for channel, name in enumerate(("OBJECT_TO_IDX", "COLOR_TO_IDX", "STATE_TO_IDX")):
-                largest[channel] = max(largest[channel], *getattr(tables, name).values())
-        self._largest = np.array(largest, dtype=np.uint8)
+        declared: Any = env.observation_space
+        space = true_space(env, declared["image"])
+        is_codes = space is declared["image"] and not is_image(shape)
+        self._largest = np.array(minigrid_codes() if is_codes else space.high[0, 0], np.uint8)
         high = np.broadcast_to(self._largest, shape)
         self.observation_space = spaces.Box(np.zeros_like(high), high, dtype=np.uint8)
 
@@ -96,10 +129,8 @@ class ElapsedAsFloat(gymnasium.Wrapper):
         return *outcome, info | {"elapsed": float(np.asarray(info.get("elapsed", 1)).item())}
 
 
-def make_single(
-    env_id: str, max_steps: int | None, fallback_max_steps: int | None, *, render: bool
-) -> gymnasium.Env:
-    """Make one env whose observations are arrays."""
+def register_family(env_id: str) -> None:
+    """Import the package whose id this is, where Gymnasium would not."""
     if env_id.startswith((".", ":")) or env_id.count(":") > 1:
         raise ValueError("An id is Name-v0, or module:Name-v0 with a module's full name.")
     if env_id.startswith("ALE/") or "NoFrameskip" in env_id:
@@ -113,15 +144,27 @@ def make_single(
             raise ImportError(
                 "This needs the minigrid extra: run `pip install minigrid`."
             ) from error
-    env = gymnasium.make(env_id, max_episode_steps=max_steps)
-    if render and "rgb_array" in env.metadata.get("render_modes", ()):
-        env.close()
-        env = gymnasium.make(env_id, max_episode_steps=max_steps, render_mode="rgb_array")
-    if fallback_max_steps and not (env.spec and env.spec.max_episode_steps):
-        env = gymnasium.wrappers.TimeLimit(env, fallback_max_steps)
+
+
+def flattened(env: gymnasium.Env) -> gymnasium.Env:
+    """Make the observation one array: MiniGrid's symbolic view, or else a flat vector."""
     space = env.observation_space
     if isinstance(space, spaces.Dict) and {"image", "mission"} <= space.keys():
         return _SymbolicView(env, space["image"].shape or ())
     if isinstance(space, spaces.Box) or not space.is_np_flattenable:
         return env
     return gymnasium.wrappers.FlattenObservation(env)
+
+
+def make_single(
+    env_id: str, max_steps: int | None, fallback_max_steps: int | None, *, render: bool
+) -> gymnasium.Env:
+    """Make one env whose observations are arrays."""
+    register_family(env_id)
+    env = gymnasium.make(env_id, max_episode_steps=max_steps)
+    if render and "rgb_array" in env.metadata.get("render_modes", ()):
+        env.close()
+        env = gymnasium.make(env_id, max_episode_steps=max_steps, render_mode="rgb_array")
+    if fallback_max_steps and not (env.spec and env.spec.max_episode_steps):
+        env = gymnasium.wrappers.TimeLimit(env, fallback_max_steps)
+    return flattened(env)

@@ -45,17 +45,18 @@ class SplitImages(Transform):
 
     @classmethod
     def of(cls, env: Any) -> "SplitImages | None":
-        """Return the transform for an env of ``GymVectorEnv.from_id``, if it needs one."""
+        """Return the transform for a Gymnasium env that was flattened, if it needs one."""
         from gymnasium import spaces, wrappers
 
         single = getattr(getattr(env, "vector_env", None), "envs", [None])[0]
         if isinstance(single, wrappers.FlattenObservation):
             space = single.env.observation_space
-            if isinstance(space, spaces.Dict) and any(
-                is_image(x.shape or ()) for x in space.values()
-            ):
-                return cls(space)
-        return None
+        else:
+            space = getattr(getattr(env, "simulators", None), "flattened_space", None)
+        has_images = isinstance(space, spaces.Dict) and any(
+            is_image(x.shape or ()) for x in space.values()
+        )
+        return cls(space) if has_images else None
 
     def _call(self, step: TensorDictBase) -> TensorDictBase:
         flat = step.get("observation")

@@ -127,7 +127,12 @@ class DreamerActor(TensorDictModuleBase):
     def __init__(self, world: DreamerWorldModel, behaviour: DreamerBehaviour) -> None:
         super().__init__()
         self.world, self.behaviour = world, behaviour
-        self.in_keys = [*world.senses, "recurrent_state", "prev_action", "is_init"]
+        self.in_keys = [
+            *world.observation_keys.values(),
+            "recurrent_state",
+            "prev_action",
+            "is_init",
+        ]
         self.out_keys = ["action", ("next", "recurrent_state")]
 
     @torch.no_grad()

@@ -8,6 +8,7 @@ from torchrl.data import TensorSpec
 from torchrl.modules import DreamerV3ImageDecoder, DreamerV3ImageEncoder, DreamerV3MLP, symlog
 
 from trl_explore.modules.encoders import channels_first, default_encoder
+from trl_explore.modules.specs import ImageSpec, is_image
 from trl_explore.modules.standardizer import Standardizer
 
 _STAGES = (1, 2, 4, 8)  # Each halves the image, and has this many times `depth` channels.
@@ -31,20 +32,32 @@ class ObservationModel(nn.Module):
 
 
 class ImageModel(ObservationModel):
-    """Convolutions on ``[C, H, W]`` values in [0, 1]. Sides that 16 does not divide become 64."""
+    """Convolutions on ``[C, H, W]`` values in [0, 1].
+
+    Sides that 16 does not divide become 64, or in a small image the next multiple of 16.
+    """
 
     def __init__(self, spec: TensorSpec, features: int, depth: int) -> None:
         super().__init__()
-        channels, *sides = channels_first(torch.empty(1, *spec.shape, device="meta")).shape[1:]
-        self.shape = (channels, *(_SIDE if side % 16 else side for side in sides))
+        self.is_planar = isinstance(spec, ImageSpec)
+        self.is_unbounded = self.is_planar and bool(spec.space.high.isinf().any())
+        channels, *sides = self._planes(torch.empty(1, *spec.shape, device="meta")).shape[1:]
+        if is_image(spec.shape):
+            self.shape = (channels, *(_SIDE if side % 16 else side for side in sides))
+        else:
+            self.shape = (channels, *(side + -side % 16 for side in sides))
         self.encoder = DreamerV3ImageEncoder(channels, depth, _STAGES)
         self.decoder = DreamerV3ImageDecoder(features, self.shape, depth, _STAGES, num_blocks=1)
         self.out_features = self.encoder.output_features(self.shape)
         # On a CPU the backward pass is far faster in this layout, which the norms want too.
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def _planes(self, images: Tensor) -> Tensor:
+        return images if self.is_planar else channels_first(images)
+
     def target(self, observation: Tensor) -> Tensor:
-        pixels = channels_first(observation).float()
+        pixels = self._planes(observation).float()
+        pixels = symlog(pixels) if self.is_unbounded else pixels
         pixels = pixels / 255 if observation.dtype == torch.uint8 else pixels
         if pixels.shape[1:] != self.shape:
             pixels = nn.functional.interpolate(pixels, self.shape[1:], mode="bilinear")

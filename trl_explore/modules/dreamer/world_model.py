@@ -1,20 +1,23 @@
 """DreamerV3's world model, on TorchRL's modules."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
+from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 from torchrl.modules import DreamerV3MLP, RSSMPosteriorV3, RSSMPriorV3, SymExpTwoHot
 
 from trl_explore.modules.dreamer.observations import ImageModel, VectorModel
-from trl_explore.modules.encoders import ActionEncoder, is_image
+from trl_explore.modules.encoders import ActionEncoder
 from trl_explore.modules.ode.planning import check_bounded
 from trl_explore.modules.scan import scan
 from trl_explore.modules.scan_operator import LoopOwner
+from trl_explore.modules.specs import entries_of, is_image_spec
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,13 @@ class DreamerWorldModel(LoopOwner):
     before an episode's first observation. Actions are as :meth:`encode_action` gives them.
 
     Args:
-        observation_specs: one env's pictures and vectors, by key.
+        observation_specs: one env's images and vectors, by key. A composite gives its entries.
         action_spec: one env's discrete action, or bounded vector of continuous ones.
         sizes: of the networks.
 
     Attributes:
-        senses: each observation's encoder and decoder.
+        senses: each observation's encoder and decoder, by name.
+        observation_keys: where each of those observations is, by the same names.
         reward_head, continue_head: map states to logits. ``two_hot`` decodes the reward's.
     """
 
@@ -108,14 +112,19 @@ class DreamerWorldModel(LoopOwner):
             check_bounded(action_spec)
         self.is_discrete, self.action_dtype = bool(self.actions.sizes), action_spec.dtype
         self.takes_indices = self.actions.classes is not None
-        self.senses = nn.ModuleDict(
-            {
-                key: ImageModel(spec, sizes.state, sizes.depth)
-                if is_image(spec.shape)
-                else VectorModel(spec, sizes.state, sizes.units, sizes.layers)
-                for key, spec in observation_specs.items()
-            }
-        )
+        self.senses, self.observation_keys = nn.ModuleDict(), dict[str, NestedKey]()
+        for key, whole in observation_specs.items():
+            for path, spec in entries_of(whole).items():
+                # It names a module, a loss and a file.
+                name = re.sub(r"\W", "_", "_".join([key, *path]))
+                while name in self.senses:
+                    name += "_"
+                self.observation_keys[name] = (key, *path) if path else key
+                self.senses[name] = (
+                    ImageModel(spec, sizes.state, sizes.depth)
+                    if is_image_spec(spec)
+                    else VectorModel(spec, sizes.state, sizes.units, sizes.layers)
+                )
         shared = {"hidden_dim": sizes.units, "rnn_hidden_dim": sizes.belief}
         shared |= {"num_categoricals": sizes.variables, "num_classes": sizes.classes}
         self.prior = RSSMPriorV3(
@@ -155,9 +164,10 @@ class DreamerWorldModel(LoopOwner):
             return torch.lerp(bounds[0], bounds[1], share).to(self.action_dtype)
         return encoded.argmax(-1) if self.takes_indices else encoded.round().long()
 
-    def targets(self, observations: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def targets(self, observations: Mapping[Any, Tensor]) -> dict[str, Tensor]:
         """Return ``[N, ...]`` observations as the decoders are to redraw them."""
-        return {key: sense.target(observations[key]) for key, sense in self.senses.items()}
+        keys = self.observation_keys.items()
+        return {name: self.senses[name].target(observations[key]) for name, key in keys}
 
     def evidence(self, targets: Mapping[str, Tensor]) -> Tensor:
         """Return the observations' share of the posterior's first layer, which needs no state."""

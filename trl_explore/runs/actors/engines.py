@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torchrl.collectors import MultiSyncCollector
 
+from trl_explore.envs.processes import end_with_parent
 from trl_explore.runs.actors.ray_session import ray_session, require_ray
 from trl_explore.runs.actors.worker import ActorCollector, Assignment
 from trl_explore.runs.resources import family_of, kill_all
@@ -44,7 +45,7 @@ class Engine:
 
 
 class ProcessEngine(Engine):
-    """Actors are child processes. One whose learner is killed ends when its pipe closes."""
+    """Actors are child processes. If the learner is killed, so are they."""
 
     @contextmanager
     def session(self, actors: int) -> Iterator[None]:
@@ -86,6 +87,7 @@ class _UnwrappingCollector(ActorCollector):
             for number in _LEARNERS_SIGNALS:
                 signal.signal(number, lambda *_: None)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _LEARNERS_SIGNALS)
+        end_with_parent()
         super().__init__(wrapped.fn)
 
 

@@ -9,8 +9,10 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import CudaGraphModule, TensorDictModuleBase
 from torch import Tensor, nn
 
+from trl_explore.functional.nested import leaves
 from trl_explore.runs.compile.compilers import COMPILERS, Compiler, Named, Outputs
 from trl_explore.runs.optimizer import Optimizer
+from trl_explore.transforms.keys import key_parts
 
 Step = Callable[[TensorDictBase], TensorDictBase]
 
@@ -92,7 +94,7 @@ class Accelerator:
             with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
                 results = objective(batch)
             losses = [value for key, value in results.items() if key.startswith("loss_")]
-            detached = {key: value.detach() for key, value in _leaves(results).items()}
+            detached = {key: value.detach() for key, value in leaves(results).items()}
             return detached | {_TOTAL: torch.stack(losses).sum()}
 
         def differentiate(outputs: Outputs) -> Outputs:
@@ -105,7 +107,7 @@ class Accelerator:
         def step(batch: TensorDictBase) -> TensorDictBase:
             self.is_warming_up = False
             if self.compiles:
-                outputs = compiled(batch, _leaves(batch))
+                outputs = compiled(batch, leaves(batch))
             else:
                 outputs = differentiate(evaluate(batch.copy()))
             optimizer.apply([outputs.pop(place, None) for place in range(weights)])
@@ -132,7 +134,7 @@ class Accelerator:
             with torch.no_grad():
                 if self.is_warming_up or not self.compiles:
                     return policy(step)
-                outputs = compiled(step, {key: step.get(key) for key in policy.in_keys})
+                outputs = compiled(step, _tensors_at(step, policy.in_keys))
             for key, value in outputs.items():
                 step.set(key, value)
             return step
@@ -153,11 +155,19 @@ class Accelerator:
         if not self.compiles:
             return function
         graphs: dict[Hashable, Named] = {}
+        of_batch = self._graphs_of_batches(
+            lambda batch: function(*[batch[str(i)] for i in range(len(list(batch.keys())))])
+        )
 
         def call(*tensors: Tensor) -> Outputs:
             with torch.no_grad():
                 if self.is_warming_up:
                     return function(*tensors)
+                if not all(isinstance(x, Tensor) for x in tensors):  # A composite observation.
+                    batch = TensorDict(
+                        {str(i): x for i, x in enumerate(tensors)}, [len(tensors[0])]
+                    )
+                    return of_batch(batch, leaves(batch))
                 if (kind := tuple((x.shape, x.dtype) for x in tensors)) in graphs:
                     return graphs[kind](*tensors)
                 return self._add_graph(graphs, kind, function, dict, list(tensors))
@@ -231,11 +241,9 @@ class Accelerator:
         return timed
 
 
-def _leaves(batch: TensorDictBase, prefix: tuple[str, ...] = ()) -> dict[Any, Tensor]:
-    leaves: dict[Any, Tensor] = {}
-    for key, value in batch.items():
-        if isinstance(value, Tensor):
-            leaves[(*prefix, key) if prefix else key] = value
-        else:
-            leaves |= _leaves(value, (*prefix, key))
-    return leaves
+def _tensors_at(step: TensorDictBase, keys: list) -> dict[Any, Tensor]:
+    tensors = {}
+    for key in keys:
+        value = step.get(key)
+        tensors |= {key: value} if isinstance(value, Tensor) else leaves(value, key_parts(key))
+    return tensors

@@ -14,9 +14,26 @@ from trl_explore.runs.metrics import Row, read_rows
 from trl_explore.runs.progress import say
 
 # Runs that differ only in these are repeats of one experiment.
-_BOOKKEEPING = ("seed", "out", "resume", "logger", "report_every", "replay.memmap_dir")
+_BOOKKEEPING = (
+    "seed",
+    "out",
+    "resume",
+    "logger",
+    "report_every",
+    "replay.memmap_dir",
+    "env.asynchronous",
+)
 # What a run has that was saved before these keys existed.
 _ADDED = {"compiler": "auto", "tf32": True, "network.encoder": None, "bonus.encoder": None}
+_ADDED_TO_ENVS: dict[str, dict[str, Any]] = {
+    "atari": {"env.noops": 30},
+    "gym": {"env.flatten": True}
+    | {
+        f"env.{x}": False
+        for x in ("normalize_observations", "normalize_rewards", "rescale_actions")
+    },
+}
+_UNSET_BY_DEFAULT = ("kwargs", "wrappers", "observation_keys", "read_as", "action_mask")
 # Scores under different values of these cannot share an axis.
 _TASK_KEYS = ("env.name", "env.id", "env.size")
 
@@ -80,12 +97,14 @@ def _run_folders(path: Path) -> Iterator[Path]:
 
 def _read(folder: Path) -> SavedRun:
     recipe, config = read_config(folder)
+    env = config.get("env")
+    added = _ADDED | _ADDED_TO_ENVS.get(str(env.get("name")) if isinstance(env, dict) else "", {})
     settings = {
         key: value
-        for key, value in _flat({"recipe": recipe, **_ADDED, **config})
+        for key, value in _flat({"recipe": recipe, **added, **config})
         if key not in _BOOKKEEPING
         and not key.startswith("checkpoint_")
-        and not (key.endswith("kwargs") and value == "null")
+        and not (key.endswith(_UNSET_BY_DEFAULT) and value == "null")
     }
     rows = read_rows(folder / "metrics.csv")
     return SavedRun(folder, config.get("seed"), settings, rows, read_summary(folder))

@@ -102,7 +102,7 @@ def _on_rows(
 
 
 def read(bonus: "IntrinsicReward", rows: Rows, key: NestedKey) -> Tensor:
-    return blank_input(require(rows.steps, key, bonus), rows.valid)
+    return bonus._as_seen(key, blank_input(require(rows.steps, key, bonus), rows.valid))
 
 
 def score_rows(

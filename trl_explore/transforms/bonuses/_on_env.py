@@ -31,7 +31,8 @@ def check_parent(bonus: "IntrinsicReward") -> None:
 
 def check_env(bonus: "IntrinsicReward", env: EnvBase) -> None:
     keys = (bonus.observation_key, bonus.action_key)
-    for key, spec in zip(keys, specs_of(env, *keys), strict=True):
+    specs = (bonus._observation_spec(env), specs_of(env, *keys)[1])
+    for key, spec in zip(keys, specs, strict=True):
         if spec.shape != bonus.expected_shapes.get(key, spec.shape):
             raise ValueError(
                 f"{type(bonus).__name__} was made for {key!r} of shape "
@@ -53,7 +54,8 @@ def step(bonus: "IntrinsicReward", before: TensorDictBase, after: TensorDictBase
             value = require(after, key[1:], bonus)
         else:
             value = require(before, key, bonus)
-        return value if len(envs) == 1 else value.reshape(-1, *value.shape[len(envs) :])
+        value = value if len(envs) == 1 else value.reshape(-1, *value.shape[len(envs) :])
+        return bonus._as_seen(key, value)
 
     for key, value in bonus.score_step(*map(read, bonus._step_keys())).items():
         after.set(key, value if len(envs) == 1 else value.reshape(*envs, *value.shape[1:]))

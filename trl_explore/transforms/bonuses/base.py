@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
-from torchrl.data import Composite
+from torchrl.data import Composite, TensorSpec
 from torchrl.envs import EnvBase, Transform
 
 from trl_explore.modules import CustomEncoder
@@ -19,6 +19,7 @@ from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.keys import next_key, sibling_key, specs_of
 from trl_explore.transforms.networks import redraw
 from trl_explore.transforms.normalizers import RewardNormalizer, State
+from trl_explore.transforms.units import ObservationView
 
 _CARRIED = "carried."
 
@@ -46,7 +47,7 @@ class IntrinsicReward(Transform):
             which ``train()`` and ``eval()`` leave alone. Scoring changes nothing else.
         start_state: where each row of a batch begins: from the state ``"stored"`` with its first
             step, or from the ``"initial"`` one.
-        observation_key: what is scored.
+        observation_key: what is scored. If it is composite, :meth:`encode` gets TensorDicts.
         action_key: the action taken.
         done_key: the flag that ends an episode.
         out_key: the bonus's name. Give each of several bonuses its own.
@@ -60,6 +61,8 @@ class IntrinsicReward(Transform):
         is_model_error: whether the raw bonus is a world model's error, as Curious Replay needs.
         reads_elapsed: whether it uses ``("next", "elapsed")``, which a recipe must provide.
         reads_policy: whether it reads the policy's logits, which only PPO has.
+        view: if set, an :class:`ObservationView` that each observation passes before
+            :meth:`encode`. The networks must have been made for its ``spec``.
 
     Example:
         >>> from trl_explore.envs import Labyrinth
@@ -112,6 +115,7 @@ class IntrinsicReward(Transform):
         self.observation_key, self.action_key, self.done_key = observation_key, action_key, done_key
         self.expected_shapes: dict[NestedKey, torch.Size] = {}
         self.carried: State = {}
+        self.view: ObservationView | None = None
 
     # What a subclass writes.
 
@@ -288,6 +292,15 @@ class IntrinsicReward(Transform):
 
     def _follow(self, rollout: TensorDictBase, rows: Rows, restarted: Tensor) -> None:
         """Advance any state that does not travel in the TensorDict."""
+
+    def _as_seen(self, key: NestedKey, value: Any) -> Any:
+        is_observation = key in (self.observation_key, next_key(self.observation_key))
+        return self.view(value) if self.view is not None and is_observation else value
+
+    def _observation_spec(self, env: EnvBase) -> TensorSpec:
+        """The spec of what :meth:`encode` gets."""
+        spec = specs_of(env, self.observation_key, self.action_key)[0]
+        return spec if self.view is None else self.view.spec
 
     def _reward_keys(self) -> list[NestedKey]:
         return [self.out_key, self.raw_key]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.counts import count_visits, first_of_each
+from trl_explore.functional.nested import tensors_in
 from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
 from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.bonuses.step import BonusStep
@@ -78,7 +79,7 @@ class EpisodicCountReward(EpisodicReward):
 
     def _check_env(self, env: EnvBase) -> None:
         super()._check_env(env)
-        shape = env.full_observation_spec_unbatched[self.observation_key].shape
+        shape = self._observation_spec(env).shape
         if self.keys == "cells" and len(shape) < 2:
             raise ValueError(
                 f"keys='cells' needs a grid, but {self.observation_key!r} is {list(shape)}."
@@ -94,18 +95,20 @@ class EpisodicCountReward(EpisodicReward):
     def lasting_memory(self) -> State:
         return {"counts": super().initial_memory()["counts"].unsqueeze(0)} if self.lifelong else {}
 
-    def _keys_of(self, seen: Tensor) -> Tensor:
-        """Return ``[B, T, K, D]`` keys."""
+    def _hashes_of(self, seen: Tensor) -> Tensor:
+        """Return the hashes of ``[B, T, K]`` keys."""
         if callable(self.keys):
             keys = self.keys(seen.flatten(0, 1))
-            return keys.reshape(*seen.shape[:2], keys.shape[1] if keys.ndim > 2 else 1, -1)
-        cells = (-1, seen.shape[-1]) if self.keys == "cells" else (1, -1)
-        return seen.reshape(*seen.shape[:2], *cells)
+            each = keys.shape[1] if keys.ndim > 2 else 1
+            return self.hashed(keys.reshape(*seen.shape[:2], each, -1))
+        if self.keys == "cells":
+            return self.hashed(seen.reshape(*seen.shape[:2], -1, seen.shape[-1]))
+        return self.hashed_whole(seen).unsqueeze(2)
 
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
-        hashes = self.hashed(self._keys_of(values[0]))
+        hashes = self._hashes_of(values[0])
         rows, steps, each = hashes.shape[:3]
         counted = first_of_each(hashes)
         counted = counted if valid is None else counted & valid.unsqueeze(-1)
@@ -123,7 +126,7 @@ class EpisodicCountReward(EpisodicReward):
         return total if self.tanh is None else self.tanh * total.tanh()
 
     def encode(self, seen: Tensor) -> State:
-        return {"seen": seen}
+        return {"seen": tensors_in(seen)[0]}  # Only for its length.
 
     def step(self, inputs: State, state: State) -> BonusStep:
         ones = torch.ones(len(inputs["seen"]), device=self.scale.device)

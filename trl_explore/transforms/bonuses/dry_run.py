@@ -20,7 +20,15 @@ def dry_run(bonus: IntrinsicReward, env: EnvBase) -> list[str]:
             raise ValueError(f"It must define {method}().")
     batch = env.fake_tensordict().reshape(-1)[0].expand(_ROWS, _STEPS).clone()
     values = [require(batch, key, bonus) for key in bonus.read_keys]
-    inputs = bonus.encode(*values)
+    try:
+        inputs = bonus.encode(*values)
+    except Exception as error:
+        if all(map(torch.is_tensor, values)):
+            raise
+        raise ValueError(
+            f"encode() fails on an observation with several entries, which is a TensorDict "
+            f"({error!r}). If it takes a tensor, pick one entry with bonus.observation_keys"
+        ) from error
     if not isinstance(inputs, dict) or any(
         _shape(x)[:2] != [_ROWS, _STEPS] for x in inputs.values()
     ):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from trl_explore.functional.counts import HASHES, count_visits, hash_keys
 from trl_explore.functional.masks import blank
+from trl_explore.functional.nested import Observation, tensors_in
 from trl_explore.modules import CustomEncoder
 from trl_explore.transforms.batches import Rows
 from trl_explore.transforms.bonuses._on_batches import check_may_start_afresh, read, write_rewards
@@ -88,11 +89,15 @@ class EpisodicReward(IntrinsicReward):
             keys = (keys / self.resolution).round()
         return hash_keys(keys)
 
+    def hashed_whole(self, observations: Observation) -> Tensor:
+        """Return the hashes of ``[B, T]`` observations, each taken as one key."""
+        hashes = [self.hashed(x.reshape(*x.shape[:2], -1)) for x in tensors_in(observations)]
+        return hashes[0] if len(hashes) == 1 else hash_keys(torch.cat(hashes, dim=-1))
+
     def earlier_visits(self, values: list[Tensor], starts: Tensor | None, memory: State) -> Tensor:
         """Return the episode's earlier visits to each next observation. Its first one counts."""
         observation, _, next_observation = values
-        shape = (len(observation), observation.shape[1], -1)
-        hashes = [self.hashed(value.reshape(shape)) for value in (observation, next_observation)]
+        hashes = [self.hashed_whole(value) for value in (observation, next_observation)]
         is_first = (
             torch.zeros_like(hashes[0][..., 0], dtype=torch.bool) if starts is None else starts
         )

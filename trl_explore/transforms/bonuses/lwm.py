@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Literal, Self
 
+import torch
 from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
@@ -108,8 +109,9 @@ class LatentWorldModelReward(IntrinsicReward):
         return self.predictor
 
     def check_settings(self, env: EnvBase) -> None:
-        space, flat = env.full_observation_spec_unbatched[self.observation_key].space, self.encoder
-        is_unit = not hasattr(space, "low") or bool(space.low.min() >= 0 and space.high.max() <= 1)
+        space, flat = getattr(self._observation_spec(env), "space", None), self.encoder
+        low, high = (getattr(space, side, torch.zeros(())) for side in ("low", "high"))
+        is_unit = bool(low.min() >= 0 and high.max() <= 1)
         fits = isinstance(flat, FlatEncoder) and (is_unit or flat.classes)
         if self.prediction != "real" and not fits:
             raise ValueError(

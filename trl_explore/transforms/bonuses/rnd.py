@@ -6,10 +6,13 @@ from typing import Any, ClassVar, Literal, Self
 import torch
 from tensordict import NestedKey
 from torch import Tensor, nn
+from torchrl.data import Composite
 from torchrl.envs import EnvBase
 
+from trl_explore.functional.nested import Observation, map_entries
 from trl_explore.modules import ConvEncoder, CustomEncoder
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.modules.specs import Path, entries_of, is_image_spec
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.bonuses.step import BonusStep
@@ -43,6 +46,9 @@ class Distillation(nn.Module):
         super().__init__()
         self.predictor, self.target, self.shape = predictor, target.requires_grad_(False), shape
         self.moments = RunningMoments(shape=shape) if whiten else None
+        # The entries of a composite observation that are whitened.
+        self.paths: list[Path] = []
+        self.entry_moments: Any = nn.ModuleList()
 
     @classmethod
     def sized(cls, sized: Sized, *, whiten: bool | None) -> Self:
@@ -51,6 +57,8 @@ class Distillation(nn.Module):
         A :class:`CustomEncoder` is promised images in [0, 1], so by default they stay there.
         """
         encoder, spec = sized.encoder, sized.observation
+        if isinstance(spec, Composite):
+            return cls._of_entries(encoder, spec, whiten)
         if whiten is None and isinstance(encoder, CustomEncoder) and encoder.sees_images:
             whiten = False
         elif whiten is None:
@@ -59,18 +67,31 @@ class Distillation(nn.Module):
             raise ValueError("whiten=True needs images or floats, but the observations are codes.")
         return cls(encoder, redrawn(encoder), tuple(spec.shape), whiten=whiten)
 
-    def observe(self, observations: Tensor, valid: Tensor | None) -> None:
+    @classmethod
+    def _of_entries(cls, encoder: nn.Module, spec: Composite, whiten: bool | None) -> Self:
+        distillation = cls(encoder, redrawn(encoder), (), whiten=False)
+        for path, entry in entries_of(spec).items():
+            by_default = not (isinstance(encoder, CustomEncoder) and is_image_spec(entry))
+            is_measured = is_image_spec(entry) or entry.dtype.is_floating_point
+            if is_measured and (by_default if whiten is None else whiten):
+                distillation.paths.append(path)
+                distillation.entry_moments.append(RunningMoments(shape=entry.shape))
+        return distillation
+
+    def observe(self, observations: Observation, valid: Tensor | None) -> None:
         if self.moments is not None:
             self.moments.update(observations, valid)
+        for path, moments in zip(self.paths, self.entry_moments, strict=True):
+            moments.update(observations[path], valid)
         if isinstance(self.predictor, CustomEncoder):
             self.predictor.update_statistics(self._whitened(observations), valid)
 
-    def _whitened(self, observations: Tensor) -> Tensor:
-        if self.moments is None:
-            return observations
-        # An entry that has never varied is left in its own units.
-        std = torch.where(self.moments.std > 1e-6, self.moments.std, 1.0).float()
-        return ((observations.float() - self.moments.mean.float()) / std).clamp(-5, 5)
+    def _whitened(self, observations: Observation) -> Observation:
+        if self.paths:
+            observations = map_entries(lambda x: x, observations)  # The batch keeps its own.
+        for path, moments in zip(self.paths, self.entry_moments, strict=True):
+            observations.set(path, _whiten(observations[path], moments))
+        return observations if self.moments is None else _whiten(observations, self.moments)
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Return the prediction and its target, for any leading dimensions."""
@@ -78,6 +99,12 @@ class Distillation(nn.Module):
         observations = self._whitened(observations)
         target = embed_fixed(self.target, observations, leading)
         return embed(self.predictor, observations, leading), target
+
+
+def _whiten(values: Tensor, moments: RunningMoments) -> Tensor:
+    # An entry that has never varied is left in its own units.
+    std = torch.where(moments.std > 1e-6, moments.std, 1.0).float()
+    return ((values.float() - moments.mean.float()) / std).clamp(-5, 5)
 
 
 def _reads_codes(encoder: nn.Module) -> bool:

@@ -12,3 +12,8 @@ replay: {capacity: 5000, warmup_frames: 100, batch_size: 100, alpha: 0}
 # Targets of 2 or 4 steps solve MountainCar sooner, but often leave Acrobot unsolved.
 learner: {double: false, n_step: 1}
 score: {every: 15000}
+
+when:
+  # The paper's own tasks keep its raw units.
+  env.id=CartPole-v1,Acrobot-v1,MountainCar-v0:
+    env: {normalize_observations: false, normalize_rewards: false}

@@ -1,6 +1,6 @@
 # The settings of D'Eramo et al. 2020, where they differ from each env's own values.
 when:
-  env=gym:
+  env=gym,torchrl:
     env: {num_envs: 1}
     actor: {steps_per_turn: 1}
     score: {every: 3000}

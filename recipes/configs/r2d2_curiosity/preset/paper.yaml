@@ -3,7 +3,7 @@ ignore_env_file: true
 
 when:
   # The paper has no Gymnasium or MiniGrid setting, so those take its labyrinth's.
-  env=labyrinth,gym,minigrid:
+  env=labyrinth,gym,torchrl,minigrid:
     total_frames: 1e6
     env: {num_envs: 8, max_steps: 1000}
     eval: {episodes: 128, epsilon: 0.01, max_steps: 1000}
@@ -25,7 +25,7 @@ when:
       pretrain_updates: 1000
       pretrain_batch_size: 64
       pretrain_length: 100
-  env=gym,minigrid:
+  env=gym,torchrl,minigrid:
     env: {max_steps: null}
     eval: {max_steps: null}
   # Only the observation itself is in [0, 1], and not an encoder's output.

@@ -1,0 +1,7 @@
+like: curious_dreamer/env/gym
+env: {max_steps: null}
+
+when:
+  # It has no time limit of its own.
+  env.id=torchrl.envs:PendulumEnv:
+    env: {max_steps: 200}

@@ -1,0 +1,2 @@
+like: dqn/env/gym
+env: {id: "trl_explore.envs:Labyrinth"}

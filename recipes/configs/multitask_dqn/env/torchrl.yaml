@@ -1,0 +1,1 @@
+like: multitask_dqn/env/gym

@@ -1,0 +1,10 @@
+# How every recipe reads a user's env. The schema's defaults differ, for the first release's runs.
+when:
+  env=gym,torchrl:
+    env:
+      action_mask: action_mask
+      normalize_observations: true
+      normalize_rewards: true
+      rescale_actions: true
+  env=gym:
+    env: {flatten: false}

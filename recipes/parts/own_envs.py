@@ -1,0 +1,116 @@
+"""A Gymnasium or TorchRL env, from the keys of ``env=``."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import torch
+from torchrl.envs import EnvBase, Transform
+
+from trl_explore.envs import GymSimulators, TorchRLSimulators, UserEnv
+from trl_explore.envs.user.simulators import Simulators
+from trl_explore.recipes.configs.shared.classes import (
+    allow_imports_from_here,
+    find_class,
+    in_one_line,
+)
+from trl_explore.recipes.configs.shared.envs import GymConfig, OwnEnvConfig, entry_names
+from trl_explore.runs import SettingError, say
+
+LONGEST_EPISODE = 27_000  # Half an hour of Atari.
+
+
+def keys_for(env: Any) -> OwnEnvConfig | None:
+    """Return the keys of an env that enters as a user's does, or None for any other."""
+    if isinstance(env, OwnEnvConfig):
+        return env
+    if env.name == "mujoco":
+        return GymConfig(id=f"trl_explore.envs.adapters.mujoco:Timed{env.id}-v0")
+    return GymConfig(id=env.id) if env.name == "minigrid" and ":" in env.id else None
+
+
+def make_own_env(
+    keys: OwnEnvConfig,
+    device: torch.device,
+    num_envs: int,
+    max_steps: int | None,
+    *,
+    for_eval: bool,
+    **options: Any,
+) -> UserEnv:
+    """``options`` are those of ``UserEnv`` that the recipe decides."""
+    allow_imports_from_here()
+    is_flat = getattr(keys, "flatten", False)
+    fallback = (None if is_flat else keys.max_steps) or LONGEST_EPISODE if for_eval else None
+    simulators = _simulators(keys, num_envs, max_steps, fallback)
+    options = {"rescale_actions": keys.rescale_actions} | options
+    options["join"] = options.get("join", False) and not is_flat
+    try:
+        return UserEnv(
+            simulators, read_as=keys.read_as, convert=not is_flat, device=device, **options
+        )
+    except BaseException:
+        simulators.close()
+        raise
+
+
+def _simulators(
+    keys: OwnEnvConfig, count: int, limit: int | None, fallback: int | None
+) -> Simulators:
+    shared: dict[str, Any] = {"kwargs": keys.kwargs, "action_mask": keys.action_mask}
+    shared["observation_keys"] = entry_names("env.observation_keys", keys.observation_keys)
+    if not isinstance(keys, GymConfig):
+        kind, transforms = find_class("env.id", keys.id, EnvBase), _wrappers(keys, Transform)
+        with in_one_line(keys.as_typed):
+            return TorchRLSimulators(
+                kind,
+                count,
+                transforms=transforms,
+                max_steps=limit,
+                fallback_max_steps=fallback,
+                **shared,
+            )
+    shared |= {"wrappers": _wrappers(keys, gymnasium.Wrapper), "flatten": keys.flatten}
+    try:
+        return GymSimulators(
+            keys.id,
+            count,
+            max_steps=limit,
+            fallback_max_steps=fallback,
+            asynchronous=keys.asynchronous,
+            **shared,
+        )
+    except (TypeError, AssertionError, LookupError) as error:
+        if not keys.kwargs:
+            raise
+        reason = str(error).partition(" was raised from")[0]
+        raise SettingError(
+            f"env.kwargs={keys.kwargs} gives {type(error).__name__}: {reason}"
+        ) from error
+
+
+def _wrappers(keys: OwnEnvConfig, base: type) -> list[Callable]:
+    return [
+        functools.partial(_wrap, name, find_class("env.wrappers", name, base), arguments)
+        for name, arguments in keys.wrapper_arguments()
+    ]
+
+
+def _wrap(name: str, kind: type, arguments: dict[str, Any], *env: Any) -> Any:
+    if env:  # YAML has no tuples, and Gymnasium's wrappers insist on them.
+        arguments = {key: tuple(x) if isinstance(x, list) else x for key, x in arguments.items()}
+    with in_one_line(f"env.wrappers: {name}"):
+        return kind(*env, **arguments)
+
+
+def announce(keys: OwnEnvConfig, env: UserEnv, *, is_standardized: bool) -> None:
+    """Say how each entry is read, and whether an episode may never end."""
+    say(f"Reading {keys.id}{', with vectors standardised' if is_standardized else ''}:")
+    for line in env.describe():
+        say(f"  {line}")
+    if not env.simulators.has_time_limit:
+        say(
+            f"{keys.id} declares no time limit, so an episode lasts until the env ends it, and in "
+            f"evaluation up to {LONGEST_EPISODE:,} steps. To set one, use env.max_steps."
+        )

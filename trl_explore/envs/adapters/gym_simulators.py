@@ -1,0 +1,305 @@
+"""Copies of a registered Gymnasium env, for :class:`UserEnv`."""
+
+import dataclasses
+import functools
+import multiprocessing.util
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from torch import Tensor
+from torchrl.data import Bounded, TensorSpec
+
+from trl_explore.envs.adapters import gym_copy, gym_pickling, gym_spaces
+from trl_explore.envs.adapters.gym_copy import Leaf, MaskSource, PlainCopy
+from trl_explore.envs.adapters.gym_renderer import RenderingCopy
+from trl_explore.envs.processes import START_METHOD, become_a_worker
+from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_entries
+from trl_explore.modules import Rules
+from trl_explore.modules.specs import name_of
+from trl_explore.transforms.keys import ACTION_MASK_KEY
+
+_MOST_CHOICES = 1024
+
+Wrappers = Sequence[Callable[[gymnasium.Env], gymnasium.Env]]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Maker:
+    """How to build one copy, with the user's wrappers."""
+
+    env_id: str
+    kwargs: Mapping[str, Any]
+    wrappers: Wrappers
+    fallback_max_steps: int | None
+    flatten: bool
+
+    def __call__(self, **kwargs: Any) -> gymnasium.Env:
+        gym_spaces.register_family(self.env_id)
+        # `PlainCopy` makes the same checks, with errors in place of warnings.
+        env = gymnasium.make(self.env_id, **{"disable_env_checker": True, **self.kwargs, **kwargs})
+        for wrapper in self.wrappers:
+            env = wrapper(env)
+        if self.fallback_max_steps and not _is_wrapped_in_a_limit(env):
+            env = gymnasium.wrappers.TimeLimit(env, self.fallback_max_steps)
+        return gym_spaces.flattened(env) if self.flatten else env
+
+
+def _is_wrapped_in_a_limit(env: gymnasium.Env) -> bool:
+    return any(isinstance(x, gymnasium.wrappers.TimeLimit) for x in gym_spaces.layers_of(env))
+
+
+class GymSimulators(Simulators):
+    """Copies of a registered Gymnasium env, or of ``"module:Name-v0"``, to give to ``UserEnv``.
+
+    Args:
+        env_id: the env.
+        num_envs: how many copies.
+        kwargs: the arguments of its constructor.
+        wrappers: functions that each wrap a copy, from the inside out.
+        max_steps: replaces the env's own time limit.
+        fallback_max_steps: the time limit if it has none.
+        observation_keys: the entries to read, such as ``"sensors.camera"``. By default, all those
+            that are arrays or integers.
+        action_mask: the entry, or else the key of ``info``, that marks the legal actions if the env
+            has it. An ``action_masks()`` method serves too. With None, masks are ignored.
+        asynchronous: whether each copy steps in a process of its own, which suits slow simulators.
+        flatten: whether a Dict, Tuple or discrete observation is first flattened into one vector.
+
+    Attributes:
+        vector_env: Gymnasium's.
+        flattened_space: the observation space that was flattened, if one was.
+    """
+
+    def __init__(
+        self,
+        env_id: str,
+        num_envs: int = 1,
+        *,
+        kwargs: Mapping[str, Any] | None = None,
+        wrappers: Wrappers = (),
+        max_steps: int | None = None,
+        fallback_max_steps: int | None = None,
+        observation_keys: Sequence[str] | None = None,
+        action_mask: str | None = ACTION_MASK_KEY,
+        asynchronous: bool = False,
+        flatten: bool = False,
+    ) -> None:
+        if num_envs < 1:
+            raise ValueError(f"num_envs must be at least 1, got {num_envs}.")
+        limit = {} if max_steps is None else {"max_episode_steps": max_steps}
+        self._make = _Maker(
+            env_id, {**(kwargs or {}), **limit}, wrappers, fallback_max_steps, flatten
+        )
+        self.num_envs, first = num_envs, self._make()
+        self._note_what_it_offers(first)
+        self._wrap = self._plan_reading(first, observation_keys, action_mask)
+        makers = [self._maker_of(row) for row in range(num_envs)]
+        self.vector_env: Any
+        if asynchronous:
+            first.close()
+            self.vector_env = _in_processes(makers)
+        else:
+            own = self._wrap(first, 0)
+            self.vector_env = SyncVectorEnv([lambda: own, *makers[1:]], autoreset_mode="Disabled")
+            self.vector_env.env_fns = makers  # A spare copy is made from the first.
+        self._pending_seed: int | None = None
+        self._info: Any = {}
+
+    def _note_what_it_offers(self, env: Any) -> None:
+        is_flattened = self._make.flatten and isinstance(env, gymnasium.wrappers.FlattenObservation)
+        self.flattened_space = env.env.observation_space if is_flattened else None
+        self.action_spec, self._decode = _actions(env.action_space)
+        self.can_draw = "rgb_array" in env.metadata.get("render_modes", ())
+        keeps_its_own = hasattr(env.unwrapped, "max_steps") or hasattr(env.unwrapped, "ale")
+        self.has_time_limit = _is_wrapped_in_a_limit(env) or keeps_its_own
+        rules = env.get_wrapper_attr("rules") if env.has_wrapper_attr("rules") else None
+        self.rules = rules if isinstance(rules, Rules) else None
+
+    def _plan_reading(
+        self, env: gymnasium.Env, names: Sequence[str] | None, mask_name: str | None
+    ) -> Callable[[gymnasium.Env, int], PlainCopy]:
+        leaves = {
+            leaf.path: leaf for leaf in gym_copy.leaves_of(env, as_declared=self._make.flatten)
+        }
+        self.left_out = {path: kind for path, x in leaves.items() if (kind := _unreadable(x.space))}
+        readable = [path for path in leaves if path not in self.left_out]
+        mask = None if mask_name is None else self._find_mask(env, leaves, mask_name)
+        self.mask_source = None if mask is None else str(mask)
+        mask_path = mask.leaf.path if mask is not None and mask.leaf is not None else None
+        chosen = chosen_entries(readable, self.left_out, names, mask_path)
+        self.entries = {path: _entry_spec(leaves[path].space) for path in chosen}
+        read, unexpected = [leaves[path] for path in chosen], None if mask else mask_name
+        return functools.partial(PlainCopy, leaves=read, mask=mask, unexpected=unexpected)
+
+    def _find_mask(
+        self, env: gymnasium.Env, leaves: Mapping[Any, Leaf], name: str
+    ) -> MaskSource | None:
+        spec = self.action_spec
+        size = int(spec.nvec.sum()) if hasattr(spec, "nvec") else int(getattr(spec, "n", 0))
+        for path, leaf in leaves.items():
+            if path and name in (name_of(path), path[-1]):
+                return MaskSource(size, leaf=leaf)
+        if name == ACTION_MASK_KEY and env.has_wrapper_attr("action_masks"):
+            return MaskSource(size)
+        if name in PlainCopy(env, 0, [], None, None).reset(seed=0)[1]["own"].values:
+            return MaskSource(size, info_key=name)
+        if name != ACTION_MASK_KEY:
+            raise ValueError(f"The action mask {name!r} is neither in the observation nor in info.")
+        return None
+
+    def _maker_of(self, row: int, **kwargs: Any) -> Callable[[], PlainCopy]:
+        return functools.partial(_wrapped, self._make, self._wrap, row, kwargs)
+
+    def seed(self, seed: int) -> None:
+        self._pending_seed = seed
+
+    def _seen(self, arrays: tuple[np.ndarray, ...]) -> Seen:
+        tensors = [torch.from_numpy(array) for array in arrays]
+        mask = tensors.pop().bool() if self.mask_source else None
+        return Seen(dict(zip(self.entries, tensors, strict=True)), mask)
+
+    def reset(self, rows: Tensor) -> Seen:
+        if (wanted := rows.cpu().numpy().copy()).all():
+            seed, self._pending_seed = self._pending_seed, None
+            self._arrays = self.vector_env.reset(seed=seed)[0]
+        elif wanted.any():
+            self._arrays = self.vector_env.reset(options={"reset_mask": wanted})[0]
+        return self._seen(tuple(array.copy() for array in self._arrays))
+
+    def step(self, action: Tensor) -> Outcome:
+        self._arrays, reward, terminated, truncated, self._info = self.vector_env.step(
+            self._decode(action.cpu().numpy())
+        )
+        with np.errstate(over="ignore"):
+            columns = (reward.astype(np.float32), terminated, truncated)
+        return Outcome(self._seen(self._arrays), *map(torch.from_numpy, columns))
+
+    def infos(self) -> list[Mapping[str, Any]]:
+        return [own.values for own in self._info.get("own", ())]
+
+    @functools.cached_property
+    def _survives_pickling(self) -> bool:
+        return gym_pickling.survives_pickling(self.vector_env)
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """Pickle the copies, if a trial shows that they would go on alike."""
+        state = (self.vector_env, self._arrays, None, self._pending_seed)
+        data = gym_pickling.pickled(state) if self._survives_pickling else None
+        return None if data is None else {"pickle": data}
+
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        """Unpickle the copies. That can run any code, so trust the snapshot's source."""
+        if (state := gym_pickling.unpickled(snapshot["pickle"])) is None:
+            return False
+        self.vector_env.close()
+        self.vector_env, self._arrays, _, self._pending_seed = state
+        if not isinstance(self.vector_env.envs[0], PlainCopy):  # The first release saved it.
+            self._adopt(self.vector_env.envs, self._arrays)
+        return True
+
+    def _adopt(self, envs: list[gymnasium.Env], observations: np.ndarray) -> None:
+        copies = [self._wrap(env, row) for row, env in enumerate(envs)]
+        self.vector_env = _in_this_process(copies)
+        self.vector_env.env_fns = [self._maker_of(row) for row in range(self.num_envs)]
+        # A partial reset gives the other copies' last observations again.
+        self.vector_env._env_obs = [(observation,) for observation in observations]
+        self._arrays = (observations,)
+
+    def draw(self) -> np.ndarray | None:
+        if not (self.can_draw and isinstance(self.vector_env, SyncVectorEnv)):
+            return None
+        first: Any = self.vector_env.envs[0]
+        first.unwrapped.render_mode = "rgb_array"  # No copy was built with a renderer.
+        return first.render()
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Swap in new copies, the first of which renders in a process of its own."""
+        kept, make_first = self.vector_env, self._maker_of(0, render_mode="rgb_array")
+        first = RenderingCopy(make_first, kept.single_observation_space, kept.single_action_space)
+        with closing(first):
+            others = [self._maker_of(row)() for row in range(1, self.num_envs)]
+            try:
+                self.vector_env, self._pending_seed = (
+                    _in_this_process([first, *others]),
+                    int(torch.randint(2**30, ())),
+                )
+                yield
+            finally:
+                self.vector_env = kept
+                for env in others:
+                    env.close()
+
+    def close(self) -> None:
+        self.vector_env.close()
+
+
+def _wrapped(make: _Maker, wrap: Callable, row: int, kwargs: dict[str, Any]) -> PlainCopy:
+    return wrap(make(**kwargs), row)
+
+
+def _in_this_process(envs: Sequence[gymnasium.Env]) -> SyncVectorEnv:
+    return SyncVectorEnv([lambda env=env: env for env in envs], autoreset_mode="Disabled")  # type: ignore[misc]
+
+
+def _in_processes(makers: Sequence[Callable[[], gymnasium.Env]]) -> AsyncVectorEnv:
+    in_workers = [functools.partial(_in_worker, make, os.getpid()) for make in makers]
+    vector_env = AsyncVectorEnv(in_workers, context=START_METHOD, autoreset_mode="Disabled")
+    # They ignore the SIGTERM with which multiprocessing would end them at exit.
+    for process in vector_env.processes:
+        multiprocessing.util.Finalize(vector_env, process.kill, exitpriority=0)
+    return vector_env
+
+
+def _in_worker(make: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
+    if os.getpid() != parent:  # Gymnasium also builds one here, to read its spaces.
+        become_a_worker()
+    return make()
+
+
+def _unreadable(space: spaces.Space) -> str | None:
+    if not isinstance(space, gym_copy.READABLE):
+        is_text = isinstance(space, spaces.Text) or type(space).__name__ == "MissionSpace"
+        return "text" if is_text else f"a {type(space).__name__} space"
+    return "empty" if 0 in (space.shape or ()) else None
+
+
+def _entry_spec(space: Any) -> TensorSpec:
+    box = gym_copy.stored_space(space)
+    if isinstance(space, spaces.Discrete):
+        return gym_spaces.observation_spec(spaces.Discrete(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        return gym_spaces.observation_spec(spaces.MultiDiscrete(space.nvec))
+    return gym_spaces.observation_spec(space if isinstance(space, spaces.MultiBinary) else box)
+
+
+def _actions(space: Any) -> tuple[TensorSpec, Callable[[np.ndarray], np.ndarray]]:
+    """Return one copy's action spec, and what turns a batch of those into Gymnasium's."""
+    if not isinstance(space, spaces.Box):
+        return gym_spaces.action_spec_and_decoder(space, joint=False)
+    if space.dtype is not None and space.dtype.kind == "f":
+        low, high = (torch.tensor(x.flatten()).float() for x in (space.low, space.high))
+        return Bounded(low, high, low.shape), functools.partial(_within, space)
+    counts = space.high.astype(float) - space.low + 1
+    if not counts.max() <= _MOST_CHOICES:
+        raise ValueError(
+            f"The action space {space} has over {_MOST_CHOICES} integers to choose from: declare "
+            "it as floats, and round them in the env."
+        )
+    as_choices = spaces.MultiDiscrete(
+        counts.flatten().astype(np.int64), start=space.low.flatten().astype(np.int64)
+    )
+    spec, decode = gym_spaces.action_spec_and_decoder(as_choices, joint=False)
+    return spec, lambda actions: _within(space, decode(actions))
+
+
+def _within(space: spaces.Box, actions: np.ndarray) -> np.ndarray:
+    """float32 may have rounded a bound outwards."""
+    return actions.reshape(-1, *space.shape).astype(space.dtype).clip(space.low, space.high)

@@ -1,0 +1,93 @@
+"""From the actions that a policy gives to those that a user's env takes."""
+
+import math
+
+import torch
+from torch import Tensor
+from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec
+
+from trl_explore.modules.encoders import has_bounds, middle_and_reach
+
+_MOST_JOINT_ACTIONS = 4096
+
+
+class Actions:
+    """One env's action as a policy sees it.
+
+    Args:
+        spec: the env's: ``Categorical``, ``MultiCategorical``, or a vector of floats.
+        joint: whether several discrete choices become one index over all their combinations.
+        rescale: whether floats with finite bounds are given in [-1, 1].
+
+    Attributes:
+        spec: the policy's.
+        sizes: the number of values of each of the env's discrete choices.
+    """
+
+    def __init__(self, spec: TensorSpec, *, joint: bool, rescale: bool) -> None:
+        self.given, self.spec, self.sizes = spec, spec, list[int]()
+        self._combinations: Tensor | None = None
+        self._is_rescaled = False
+        if isinstance(spec, MultiCategorical):
+            self.sizes = spec.nvec.flatten().tolist()
+            if joint:
+                self._join()
+        elif isinstance(spec, Categorical):
+            self.sizes = [int(spec.n)]
+        else:
+            self._low, self._high = spec.space.low, spec.space.high
+            self._middle, self._reach = middle_and_reach(self._low, self._high)
+            self._is_rescaled = rescale and bool(has_bounds(self._low, self._high).any())
+            if self._is_rescaled:
+                is_bounded = has_bounds(self._low, self._high)
+                low, high = self._low.where(~is_bounded, -1.0), self._high.where(~is_bounded, 1.0)
+                self.spec = Bounded(low, high, spec.shape, spec.device)
+
+    def _join(self) -> None:
+        if (count := math.prod(self.sizes)) > _MOST_JOINT_ACTIONS:
+            raise ValueError(
+                f"Choices of {self.sizes} have over {_MOST_JOINT_ACTIONS} combinations, and this "
+                "agent values each. Wrap the env to offer fewer, or use ppo_bonus."
+            )
+        self._combinations = torch.stack(torch.unravel_index(torch.arange(count), self.sizes), 1)
+        self.spec = Categorical(count)
+
+    @property
+    def mask_size(self) -> int:
+        return sum(self.sizes) if self._combinations is None else len(self._combinations)
+
+    def for_env(self, action: Tensor) -> Tensor:
+        if self._combinations is not None:
+            return self._combinations.to(action.device)[action]
+        if self.sizes:
+            return action
+        bounds = (self._middle, self._reach, self._low, self._high)
+        middle, reach, low, high = (x.to(action.device) for x in bounds)
+        return (middle + reach * action if self._is_rescaled else action).clamp(low, high)
+
+    def can_act(self, mask: Tensor) -> Tensor:
+        """Whether each row of the env's mask leaves a value for every choice."""
+        return torch.stack([part.any(-1) for part in mask.split(self.sizes, -1)]).all(0)
+
+    def mask_for_policy(self, mask: Tensor) -> Tensor:
+        """The env's mask has its choices side by side. A combination needs each to be legal."""
+        if self._combinations is None:
+            return mask
+        pairs = zip(mask.split(self.sizes, -1), self._combinations.to(mask.device).T, strict=True)
+        return torch.stack([part[:, chosen] for part, chosen in pairs]).all(0)
+
+    def describe(self) -> str:
+        if len(self.sizes) == 1:
+            return f"{self.sizes[0]} choices"
+        if self.sizes:
+            return f"choices of {self.sizes}"
+        scale = ", mapped from [-1, 1] to the env's bounds" if self._is_rescaled else ""
+        return f"{self.spec.shape[0]} continuous{scale}"
+
+
+def random_legal_action(mask: Tensor, spec: TensorSpec) -> Tensor:
+    """Sample uniformly among the actions that ``[num_envs, n]`` masks allow."""
+    scores = torch.rand(mask.shape, device=mask.device).where(mask, -1.0)
+    if not isinstance(spec, MultiCategorical):
+        return scores.argmax(-1)
+    return torch.stack([x.argmax(-1) for x in scores.split(spec.nvec.flatten().tolist(), -1)], -1)

@@ -1,0 +1,205 @@
+"""A user's env, converted and checked."""
+
+import math
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Binary, Unbounded
+
+from trl_explore.envs.batched import BatchedEnv
+from trl_explore.envs.errors import EnvError, NonFiniteError
+from trl_explore.envs.user.actions import Actions, random_legal_action
+from trl_explore.envs.user.observations import Observations
+from trl_explore.envs.user.simulators import Seen, Simulators
+from trl_explore.modules.encoders import grid_classes, index_classes
+from trl_explore.modules.specs import Path, name_of
+from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY
+
+
+class UserEnv(BatchedEnv):
+    """Copies of any Gymnasium or TorchRL env, in the form that every agent and bonus takes.
+
+    ``"observation"`` is a tensor, or a TensorDict with the env's own structure. Images are
+    ``[C, H, W]``, vectors are float32 or bytes, and discrete entries count from 0. Legal actions
+    are marked in ``"action_mask"``, if the env has illegal ones. A value that is not finite, or not
+    in its declared range of codes, raises :class:`EnvError` before anything else sees it.
+
+    Args:
+        simulators: a :class:`GymSimulators` or a :class:`TorchRLSimulators`.
+        read_as: ``"image"`` or ``"vector"`` by an entry's name, where its shape misleads.
+        convert: with False, observations keep their dtypes and layouts.
+        join: whether the entries become one float vector, if none is an image.
+        joint_actions: whether several discrete choices are one index over their combinations.
+        rescale_actions: whether continuous actions are taken in [-1, 1], and mapped to the env's
+            bounds. Either way they are clipped to those.
+        timed: whether ``info["elapsed"]`` is passed on as ``"elapsed"``. Without it a step takes 1.
+        seed: seeds the first reset. By default it is drawn from torch's generator.
+        device: where the tensors go.
+
+    Example:
+        >>> from trl_explore.envs import GymSimulators
+        >>> env = UserEnv(GymSimulators("Blackjack-v1", num_envs=2))
+        >>> env.describe()[0]
+        '0: discrete with 32 values'
+        >>> env.reset()["observation", "0"].shape
+        torch.Size([2])
+    """
+
+    def __init__(
+        self,
+        simulators: Simulators,
+        *,
+        read_as: Mapping[str, str] | None = None,
+        convert: bool = True,
+        join: bool = False,
+        joint_actions: bool = True,
+        rescale_actions: bool = True,
+        timed: bool = False,
+        seed: int | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        observations = Observations(
+            simulators.entries, read_as, convert=convert, join=join, narrow=timed
+        )
+        actions = Actions(simulators.action_spec, joint=joint_actions, rescale=rescale_actions)
+        if simulators.mask_source and not actions.sizes:
+            raise ValueError(f"It has {simulators.mask_source}, but its actions are continuous.")
+        super().__init__(simulators.num_envs, observations.spec, actions.spec, device)
+        self.simulators, self.observations, self.actions = simulators, observations, actions
+        self.rules, self.draws_apart, self._is_timed = simulators.rules, simulators.can_draw, timed
+        if simulators.mask_source:
+            self._add_observations(**{ACTION_MASK_KEY: Binary(actions.mask_size, dtype=torch.bool)})
+        if timed:
+            self._add_observations(**{ELAPSED_KEY: Unbounded(1)})
+        self._code_limits = {
+            path: torch.tensor(classes)
+            for path, entry in observations.entries.items()
+            if (classes := index_classes(entry.spec) or grid_classes(entry.spec))
+        }
+        # Each copy's place, for messages. A reset is step 0.
+        self._episodes, self._steps = np.zeros((2, self.num_envs), dtype=np.int64)
+        self._set_seed(seed)
+
+    def describe(self) -> list[str]:
+        """Return a line on how each entry is read, and one on the actions."""
+        source = self.simulators
+        left_out = [f"{name_of(x)}: left out, as it is {y}" for x, y in source.left_out.items()]
+        masked = f", masked by {source.mask_source}" if source.mask_source else ""
+        return [
+            *self.observations.describe(),
+            *left_out,
+            f"action: {self.actions.describe()}{masked}",
+        ]
+
+    def _set_seed(self, seed: int | None) -> None:
+        seed = int(torch.randint(2**62, ())) if seed is None else seed
+        # Copy i gets the seed plus i, so seeds 0 and 1 would share all copies but one.
+        self.simulators.seed(int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2))
+
+    def _restart(self, rows: Tensor) -> dict[str, Tensor]:
+        restarted = rows.cpu().numpy()
+        self._episodes += restarted & (self._steps > 0)
+        self._steps[restarted] = 0
+        values = self._read(self.simulators.reset(rows), must_act=rows)
+        if self._is_timed:
+            values[ELAPSED_KEY] = torch.zeros(self.num_envs, 1)
+        return {key: value.to(self.device) for key, value in values.items()}
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if (active := tensordict.get("_step", None)) is not None and not active.all():
+            raise NotImplementedError("All copies step together: use break_when_any_done=False.")
+        outcome = self.simulators.step(self.actions.for_env(tensordict.get("action").detach()))
+        self._steps += 1
+        done = outcome.terminated | outcome.truncated
+        self._check_finite("the reward", outcome.reward)
+        columns = {"reward": outcome.reward, "done": done}
+        columns |= {"terminated": outcome.terminated, "truncated": outcome.truncated}
+        if self._is_timed:
+            gaps = [np.asarray(x.get(ELAPSED_KEY, 1)).item() for x in self.simulators.infos()]
+            columns[ELAPSED_KEY] = elapsed = torch.tensor(gaps or [1] * self.num_envs).float()
+            is_fine = elapsed.isfinite() & (elapsed >= 0)
+            self._require(
+                is_fine, "info['elapsed']", elapsed, "finite and not negative", NonFiniteError
+            )
+        values = {name: column.unsqueeze(1) for name, column in columns.items()}
+        return TensorDict(values | self._read(outcome.seen, ~done), self.batch_size, self.device)
+
+    def _read(self, seen: Seen, must_act: Tensor) -> dict[str, Tensor]:
+        entries = self.observations(seen.entries)
+        for path, value in entries.items():
+            if value.is_floating_point():
+                self._check_finite(_label(path), value)
+            elif (limit := self._code_limits.get(path)) is not None:
+                is_known = (value >= 0) & (value < limit.to(value.device))
+                self._require(is_known, _label(path), value, "within its space", EnvError)
+        values = {"observation": self.observations.pack(entries)}
+        if (mask := seen.mask) is not None:
+            can_act = self.actions.can_act(mask)
+            is_fine = can_act | ~must_act.to(mask.device)
+            self._require(is_fine, "the action mask", mask, "true for some action", EnvError)
+            # After an episode's last step there may be no action, and none is taken.
+            values[ACTION_MASK_KEY] = self.actions.mask_for_policy(mask | ~can_act.unsqueeze(1))
+        return values
+
+    def _check_finite(self, name: str, values: Tensor) -> None:
+        if not math.isfinite(values.sum()):  # One cheap look first.
+            self._require(values.isfinite(), name, values, "finite", NonFiniteError)
+
+    def _require(
+        self, is_fine: Tensor, name: str, values: Tensor, demand: str, error: type
+    ) -> None:
+        if not is_fine.all():
+            row, *place = (~is_fine).nonzero()[0].tolist()
+            value, within = values[row][tuple(place)].tolist(), f" at {place}" if place else ""
+            raise error(
+                f"Env {row}, episode {self._episodes[row]}, step {self._steps[row]}: {name} is "
+                f"{value}{within}, but it must be {demand}."
+            )
+
+    def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
+        if not self.simulators.mask_source:
+            return super().rand_action(tensordict)
+        if tensordict is None:
+            raise ValueError("This env has illegal actions, so pass the step that holds its mask.")
+        action = random_legal_action(tensordict[ACTION_MASK_KEY], self.actions.spec)
+        return tensordict.set("action", action)
+
+    @property
+    def info(self) -> dict[str, np.ndarray]:
+        """What the copies said beside their last step. ``_<key>`` marks those that said it."""
+        infos, merged = self.simulators.infos(), {}
+        for key in dict.fromkeys(key for info in infos for key in info):
+            values = [info.get(key, 0) for info in infos]
+            is_plain = all(np.isscalar(value) for value in values)
+            merged[key] = np.array(values) if is_plain else np.fromiter(values, object)
+            merged[f"_{key}"] = np.array([key in info for info in infos])
+        return merged
+
+    def snapshot(self) -> dict[str, Any] | None:
+        state = self.simulators.snapshot()
+        place = torch.tensor(np.stack([self._episodes, self._steps]))
+        return None if state is None else state | {"place": place}
+
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        if "place" in snapshot:
+            self._episodes, self._steps = snapshot["place"].numpy().copy()
+        return self.simulators.restore(snapshot)
+
+    def draw(self) -> np.ndarray | None:
+        return self.simulators.draw()
+
+    def drawing(self) -> AbstractContextManager:
+        return self.simulators.drawing()
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self.simulators.close()
+        super().close(raise_if_closed=raise_if_closed)
+
+
+def _label(path: Path) -> str:
+    return f"the observation's {name_of(path)!r}" if path else "the observation"

@@ -1,0 +1,216 @@
+"""Deciding what each entry of a user's observation is, and converting it for the networks."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+from torchrl.data import Binary, Bounded, Composite, TensorSpec, Unbounded
+
+from trl_explore.functional.nested import Observation
+from trl_explore.modules.encoders import FlatEncoder, grid_classes, has_bounds, index_classes
+from trl_explore.modules.specs import ImageSpec, Path, is_image, name_of, named
+
+KINDS = ("image", "vector")
+
+_SMALLEST_SIDE = 3
+_RESERVED = ("shape", "device", "dtype", "space")  # A TorchRL spec cannot have these as keys.
+
+
+class Entry:
+    """One entry as the env gives it. This base class passes it on unchanged.
+
+    Attributes:
+        spec: the spec of what :meth:`convert` returns.
+    """
+
+    kind = "array"
+
+    def __init__(self, spec: TensorSpec, *, narrow: bool = False) -> None:
+        self.given = spec
+        self.spec = (
+            spec.clone().to(torch.float32) if narrow and spec.dtype.is_floating_point else spec
+        )
+
+    def convert(self, values: Tensor) -> Tensor:
+        """Take one value for each env."""
+        return values.to(self.spec.dtype)
+
+    def describe(self) -> str:
+        dtype = str(self.given.dtype).removeprefix("torch.")
+        return f"{self.kind} {list(self.given.shape)} of {dtype}"
+
+
+class _Grid(Entry):
+    kind = "symbolic grid"
+
+
+class _Discrete(Entry):
+    def __init__(self, spec: TensorSpec) -> None:
+        super().__init__(spec)
+        self.classes: Any = index_classes(spec)
+
+    def describe(self) -> str:
+        shape = f" {list(self.given.shape)}" if self.given.shape else ""
+        return f"discrete{shape} with {self.classes} values"
+
+
+class _Vector(Entry):
+    kind = "vector"
+
+    def __init__(self, spec: TensorSpec, *, flat: bool = False) -> None:
+        super().__init__(spec)
+        # The networks would take some shapes for images or grids.
+        shape = spec.shape if len(spec.shape) in (1, 2) and not flat else (math.prod(spec.shape),)
+        if isinstance(spec, Binary) or spec.dtype == torch.bool:
+            self.spec = Binary(shape=shape, dtype=torch.int8)
+        else:
+            dtype = torch.uint8 if spec.dtype == torch.uint8 else torch.float32
+            low, high = (x.reshape(shape).to(dtype) for x in _bounds(spec))
+            self.spec = Bounded(low, high, shape, "cpu", dtype)
+
+    def convert(self, values: Tensor) -> Tensor:
+        return values.reshape(len(values), *self.spec.shape).to(self.spec.dtype)
+
+
+class _Image(Entry):
+    """It becomes ``[C, H, W]``: bytes if 256 levels are enough, and else floats in [0, 1]."""
+
+    kind = "image"
+
+    def __init__(self, spec: TensorSpec) -> None:
+        super().__init__(spec)
+        self.channels_last = _has_channels_last(spec.shape)
+        sides = spec.shape[-3:-1] if self.channels_last else spec.shape[-2:]
+        shape = (math.prod(spec.shape) // math.prod(sides), *sides)
+        low, high = _bounds(spec)
+        self.low, self.range = low.min().item(), (high.max() - low.min()).item()
+        if not has_bounds(low.min(), high.max()):
+            self.low, self.range = 0.0, 1.0
+            self.spec = ImageSpec(-torch.inf, torch.inf, shape, "cpu")
+        elif not spec.dtype.is_floating_point and self.range <= 255:
+            self.spec = ImageSpec(0, 255, shape, "cpu", torch.uint8)
+        else:
+            self.spec = ImageSpec(0, 1, shape, "cpu")
+
+    def convert(self, values: Tensor) -> Tensor:
+        planes = values.movedim(-1, -3) if self.channels_last else values
+        planes = planes.reshape(len(values), *self.spec.shape)
+        is_bytes = self.spec.dtype == torch.uint8
+        if is_bytes and (planes.dtype, self.low, self.range) == (torch.uint8, 0, 255):
+            return planes.contiguous()
+        scaled = (planes.float() - self.low) / self.range
+        return ((255 * scaled).round().clamp(0, 255).byte() if is_bytes else scaled).contiguous()
+
+    def describe(self) -> str:
+        channels, height, width = self.spec.shape
+        return f"{super().describe()}, as {channels} x {height} x {width}"
+
+
+def _bounds(spec: TensorSpec) -> tuple[Tensor, Tensor]:
+    if isinstance(spec, Bounded):
+        return spec.space.low.cpu().double(), spec.space.high.cpu().double()
+    most = 1 if isinstance(spec, Binary) or spec.dtype == torch.bool else 255
+    sides = (0, most) if most == 1 or spec.dtype == torch.uint8 else (-math.inf, math.inf)
+    low, high = (torch.full(spec.shape, side, dtype=torch.float64) for side in sides)
+    return low, high
+
+
+def _has_channels_last(shape: torch.Size) -> bool:
+    """Two equal lengths are the sides. Otherwise the channels are the shorter end."""
+    if len(shape) < 3:
+        return False
+    first, middle, last = shape[-3:]
+    return middle != last and (first == middle or last < first)
+
+
+def _looks_like_an_image(spec: TensorSpec) -> bool:
+    if len(spec.shape) == 2:  # It may as well be a stack or a table of vectors.
+        low, high = (x.unique().tolist() for x in _bounds(spec))
+        has_levels = low == [0] and high in ([1], [255], [65535])
+        return is_image(spec.shape) or (min(spec.shape) >= 5 and has_levels)
+    if len(spec.shape) not in (3, 4, 5):
+        return False
+    sides = spec.shape[-3:-1] if _has_channels_last(spec.shape) else spec.shape[-2:]
+    return min(sides) >= _SMALLEST_SIDE
+
+
+def _entry(name: str, spec: TensorSpec, kind: str | None) -> Entry:
+    if index_classes(spec):
+        if kind is not None:
+            raise ValueError(f"{name!r} is discrete, so it cannot be read as {kind}.")
+        return _Discrete(spec)
+    if kind == "image" and len(spec.shape) < 2:
+        raise ValueError(f"{name!r} has the shape {list(spec.shape)}, so it is no image.")
+    if kind is None and _looks_like_an_image(spec):
+        if _has_channels_last(spec.shape) and grid_classes(spec):
+            return _Grid(spec)
+        kind = "image"
+    return _Image(spec) if kind == "image" else _Vector(spec, flat=is_image(spec.shape))
+
+
+class Observations:
+    """Turn an env's entries into the ``"observation"`` that agents and bonuses read.
+
+    Args:
+        specs: each entry's, by its path.
+        read_as: ``"image"`` or ``"vector"`` by an entry's name, where its shape misleads.
+        convert: with False, the entries keep their dtypes and layouts.
+        narrow: whether floats become float32 even so.
+        join: whether entries become one float vector, in the env's order, if none is an image.
+            Discrete ones are one-hot in it.
+
+    Attributes:
+        spec: the result's. It is a ``Composite`` if there are several entries.
+    """
+
+    def __init__(
+        self,
+        specs: Mapping[Path, TensorSpec],
+        read_as: Mapping[str, str] | None = None,
+        *,
+        convert: bool = True,
+        narrow: bool = False,
+        join: bool = False,
+    ) -> None:
+        kinds = {x: y for name, y in (read_as or {}).items() for x in named([*specs], [str(name)])}
+        if unknown := [kind for kind in kinds.values() if kind not in KINDS]:
+            raise ValueError(f"An entry can be read as {' or '.join(KINDS)}, not {unknown[0]!r}.")
+        self.entries = {
+            path: _entry(name_of(path), spec, kinds.get(path))
+            if convert
+            else Entry(spec, narrow=narrow)
+            for path, spec in specs.items()
+        }
+        own = [entry.spec for entry in self.entries.values()]
+        self._flat: list[FlatEncoder] = []
+        has_image = any(isinstance(x, ImageSpec) or is_image(x.shape) for x in own)
+        is_vector = len(own) == 1 and len(own[0].shape) == 1 and own[0].dtype == torch.float32
+        if join and not has_image and not is_vector:
+            self._flat = [FlatEncoder(x.shape, classes=index_classes(x)) for x in own]
+            self.spec = Unbounded(sum(x.out_features for x in self._flat), "cpu", torch.float32)
+        elif len(own) == 1:
+            self.spec = own[0]
+        else:
+            self.spec = Composite(dict(zip(map(as_key, self.entries), own, strict=True)))
+
+    def __call__(self, given: Mapping[Path, Tensor]) -> dict[Path, Tensor]:
+        return {path: entry.convert(given[path]) for path, entry in self.entries.items()}
+
+    def pack(self, converted: Mapping[Path, Tensor]) -> Observation:
+        values = list(converted.values())
+        if self._flat:
+            return torch.cat([flat(x) for flat, x in zip(self._flat, values, strict=True)], -1)
+        if len(values) == 1:
+            return values[0]
+        return TensorDict(dict(zip(map(as_key, converted), values, strict=True)), [len(values[0])])
+
+    def describe(self) -> list[str]:
+        joined = ", joined into one vector" if self._flat and len(self.entries) > 1 else ""
+        return [f"{name_of(path)}: {x.describe()}{joined}" for path, x in self.entries.items()]
+
+
+def as_key(path: Path) -> Path:
+    return tuple(f"{name}_" if name in _RESERVED else name for name in path)

@@ -1,0 +1,100 @@
+"""What :class:`UserEnv` needs from a library of envs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+from torchrl.data import TensorSpec
+
+from trl_explore.modules import Rules
+from trl_explore.modules.specs import Path, name_of, named
+
+
+class Seen(NamedTuple):
+    """What each copy shows: the entries of its observation, and any mask of legal actions."""
+
+    entries: dict[Path, Tensor]
+    mask: Tensor | None
+
+
+class Outcome(NamedTuple):
+    """A step of each copy. All but ``seen`` are ``[num_envs]``."""
+
+    seen: Seen
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+
+
+class Simulators:
+    """Copies of one env, as flat tensors in the env's own dtypes and units.
+
+    Attributes:
+        entries: the spec of each entry of one copy's observation, in the env's order.
+        left_out: the entries that cannot be read, each with what it is.
+        action_spec: one copy's: ``Categorical``, ``MultiCategorical``, or a vector of floats.
+        mask_source: where the mask of legal actions comes from, in words, if there is one.
+        has_time_limit: whether the env declares one, or was given one.
+        can_draw: whether the env says that it renders to an array.
+        rules: the env's own, if it has any.
+    """
+
+    num_envs: int
+    entries: dict[Path, TensorSpec]
+    left_out: dict[Path, str]
+    action_spec: TensorSpec
+    mask_source: str | None = None
+    has_time_limit = can_draw = False
+    rules: Rules | None = None
+
+    def seed(self, seed: int) -> None:
+        raise NotImplementedError
+
+    def reset(self, rows: Tensor) -> Seen:
+        """Begin new episodes where ``rows`` is true, and return what all copies show."""
+        raise NotImplementedError
+
+    def step(self, action: Tensor) -> Outcome:
+        raise NotImplementedError
+
+    def infos(self) -> list[Mapping[str, Any]]:
+        """Return what each copy said beside its last step."""
+        return []
+
+    def snapshot(self) -> dict[str, Any] | None:
+        return None
+
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        return False
+
+    def draw(self) -> np.ndarray | None:
+        return None
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        yield
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+
+def chosen_entries(
+    readable: Sequence[Path],
+    left_out: Mapping[Path, str],
+    names: Sequence[str] | None,
+    mask: Path | None,
+) -> list[Path]:
+    """Return the entries that ``names`` pick, or by default all but the action mask."""
+    for path, kind in left_out.items():
+        if not readable or name_of(path) in (names or ()):
+            raise ValueError(
+                f"{name_of(path)!r} is {kind}, which cannot be read. Add a wrapper that turns it "
+                "into an array of a fixed shape."
+            )
+    if not readable:
+        raise ValueError("The observation has no entries.")
+    if names is not None:
+        return named(readable, names)
+    return [path for path in readable if path != mask] or list(readable)

@@ -1,0 +1,184 @@
+"""Bringing an env's observations and rewards to unit size, inside the networks that read them.
+
+Replay keeps the raw values, so old steps are always normalised with the present statistics.
+"""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor, nn
+from torchrl.data import Bounded, Categorical, Composite, OneHot, TensorSpec, Unbounded
+
+from trl_explore.functional.nested import Observation, entry_at
+from trl_explore.modules.encoders import grid_classes, has_bounds
+from trl_explore.modules.specs import ImageSpec, Path, entries_of, is_image_spec
+from trl_explore.transforms.normalizers import RunningMoments
+
+_LINEAR_UP_TO = 10.0
+
+
+class RunningStandardizer(nn.Module):
+    """Subtract the mean of the values so far, and divide by their standard deviation.
+
+    Beyond 10 standard deviations the result grows as a logarithm. It is not clipped, since a bonus
+    must still tell far states apart. An entry that has never varied is divided by its declared
+    range, or else by its own size.
+    """
+
+    shift: Tensor
+    gain: Tensor
+    width: Tensor
+
+    def __init__(self, spec: TensorSpec) -> None:
+        super().__init__()
+        self.is_image = is_image_spec(spec)
+        shape = spec.shape[:1] if self.is_image else spec.shape or (1,)  # One for each channel.
+        self.moments, width = RunningMoments(shape=shape), torch.zeros(shape)
+        if isinstance(spec, Bounded) and not self.is_image:
+            low, high = (x.float().cpu().reshape(shape) for x in (spec.space.low, spec.space.high))
+            width = (high - low).where(has_bounds(low, high), 0.0)
+        self.register_buffer("width", width, persistent=False)
+        shape = (*shape, 1, 1) if self.is_image else spec.shape
+        self.register_buffer("shift", torch.zeros(shape))
+        self.register_buffer("gain", torch.ones(shape))
+
+    @torch.no_grad()
+    def update(self, values: Tensor) -> None:
+        self.moments.update((values.movedim(-3, -1) if self.is_image else values).double())
+        mean, std = self.moments.mean, self.moments.std
+        fallback = self.width.where(self.width > 0, mean.abs().clamp(min=1).float())
+        spread = std.where(std > 1e-7 * mean.abs() + 1e-30, fallback.double())
+        self.shift.copy_(mean.view_as(self.shift))
+        self.gain.copy_(spread.reciprocal().view_as(self.gain))
+
+    def forward(self, values: Tensor) -> Tensor:
+        scaled = (values.to(self.shift.dtype) - self.shift) * self.gain
+        near = scaled.clamp(-_LINEAR_UP_TO, _LINEAR_UP_TO)
+        return near + (scaled - near).asinh()
+
+
+def has_units(spec: TensorSpec) -> bool:
+    """Whether an entry is a vector of measurements, or an image with no known range."""
+    if is_image_spec(spec):
+        return isinstance(spec, ImageSpec) and bool(spec.space.high.isinf().any())
+    is_codes = isinstance(spec, Categorical | OneHot) or spec.dtype == torch.bool
+    return not (is_codes or grid_classes(spec))
+
+
+class ObservationView(nn.Module):
+    """Pick entries of an observation, and standardise those that are in the env's own units.
+
+    The statistics move only in :meth:`update`, so they are frozen in evaluation. They are buffers,
+    and are saved with the network that holds the view.
+
+    Args:
+        spec: the observation spec of one env, without batch dimensions.
+        picked: the nested keys of the entries to keep, or None for all. A lone one comes out as a
+            tensor.
+        standardized: those of them to standardise. By default, each one that ``has_units``.
+
+    Attributes:
+        spec: the spec of what it returns.
+
+    Example:
+        >>> view = ObservationView(Unbounded(1))
+        >>> view.update(torch.tensor([[100.0], [500.0]]))
+        >>> view(torch.tensor([700.0]))
+        tensor([2.])
+    """
+
+    def __init__(
+        self,
+        spec: TensorSpec,
+        picked: Sequence[Path] | None = None,
+        standardized: Sequence[Path] | None = None,
+    ) -> None:
+        super().__init__()
+        specs = {x: own for x, own in entries_of(spec).items() if picked is None or x in picked}
+        self.paths, self.entries = list(specs), nn.ModuleList()
+        for path, own in specs.items():
+            if has_units(own) if standardized is None else path in standardized:
+                self.entries.append(RunningStandardizer(own))
+                specs[path] = (
+                    ImageSpec(-torch.inf, torch.inf, own.shape, own.device)
+                    if is_image_spec(own)
+                    else Unbounded(own.shape, own.device, torch.float32)
+                )
+            else:
+                self.entries.append(nn.Identity())
+        self.is_lone = len(specs) == 1 and (picked is not None or not isinstance(spec, Composite))
+        self.spec = specs[self.paths[0]] if self.is_lone else Composite(specs, device=spec.device)
+
+    @property
+    def standardizes(self) -> bool:
+        return any(isinstance(entry, RunningStandardizer) for entry in self.entries)
+
+    def update(self, observation: Observation) -> None:
+        """Add raw observations, with any leading dimensions, to the statistics."""
+        for path, entry in zip(self.paths, self.entries, strict=True):
+            if isinstance(entry, RunningStandardizer):
+                entry.update(entry_at(observation, path))
+
+    def forward(self, observation: Observation) -> Observation:
+        seen = {
+            path: entry(entry_at(observation, path))
+            for path, entry in zip(self.paths, self.entries, strict=True)
+        }
+        return seen[self.paths[0]] if self.is_lone else TensorDict(seen, observation.batch_size)
+
+
+class NormalizedEncoder(nn.Module):
+    """An encoder behind an :class:`ObservationView`, for whose ``spec`` it was made."""
+
+    def __init__(self, view: ObservationView, inner: nn.Module) -> None:
+        super().__init__()
+        self.view, self.inner = view, inner
+        self.out_features = cast(int, getattr(inner, "out_features", None))
+
+    def forward(self, observation: Observation) -> Tensor:
+        return self.inner(self.view(observation))
+
+
+class RewardScale(nn.Module):
+    """Divide rewards by the standard deviation of their discounted sums so far.
+
+    The divisor is at least the largest reward over ``most``. So a rare reward is never blown up,
+    and none has to be clipped, which would change the task. Until :meth:`update` sees a reward
+    that is not zero, nothing changes.
+
+    Args:
+        most: the largest size that a reward can have afterwards.
+        tasks: with several, row ``i`` of a batch is of task ``i % tasks``, and each has its scale.
+
+    Example:
+        >>> scale, rewards = RewardScale(), torch.tensor([[1e4, 3e4]])
+        >>> scale.update(rewards, returns=rewards)
+        >>> scale(rewards)
+        tensor([[1., 3.]])
+    """
+
+    largest: Tensor
+    factor: Tensor
+
+    def __init__(self, most: float = 10.0, tasks: int = 1) -> None:
+        super().__init__()
+        self.most, self.moments = most, RunningMoments(shape=(tasks,))
+        self.register_buffer("largest", torch.zeros(tasks))
+        self.register_buffer("factor", torch.ones(tasks))
+
+    @torch.no_grad()
+    def update(self, rewards: Tensor, returns: Tensor) -> None:
+        """Take ``[num_envs, T]`` rewards, and their discounted sums since each episode began."""
+        tasks = len(self.factor)
+        self.moments.update(returns.T.reshape(-1, tasks))
+        self.largest.copy_(self.largest.maximum(rewards.T.reshape(-1, tasks).abs().amax(0)))
+        divisor = self.moments.std.float().maximum(self.largest / self.most)
+        self.factor.copy_(divisor.reciprocal().where(self.largest > 0, 1.0))
+
+    def forward(self, rewards: Tensor) -> Tensor:
+        if len(self.factor) == 1:
+            return rewards * self.factor
+        factors = self.factor.repeat(len(rewards) // len(self.factor))
+        return rewards * factors.view(-1, *[1] * (rewards.ndim - 1))
