@@ -23,6 +23,7 @@ import yaml
 sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
+from benchmarks.own_env_tables import GYM_TASKS
 from trl_explore.runs.folder import read_config
 from trl_explore.runs.metrics import read_rows
 
@@ -41,6 +42,9 @@ EXPERIMENTS = {
     "social": "ppo_bonus env=social",
     "pong": "representations",
     "boxing": "representations env.id=Boxing",
+    **{f"gym_{name}": f"ppo_bonus env=gym env.id={x} bonus=none" for name, x in GYM_TASKS.items()},
+    "gym_mountaincar": "ppo_bonus env=gym env.id=MountainCarContinuous-v0 bonus=rnd",
+    "dqn_mountaincar": "dqn env.id=MountainCar-v0 bonus=rnd",
     "dqn": "dqn",
     "catch": "curl_dqn",
     "multitask": "multitask_dqn",

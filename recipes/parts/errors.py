@@ -15,5 +15,5 @@ def as_setting_error(key: str) -> Iterator[None]:
     try:
         yield
     except (RunError, EnvError, ValueError, KeyError, GymnasiumError, ImportError) as error:
-        reason = error.args[0] if isinstance(error, KeyError) else error
-        raise SettingError(f"{key}: {str(reason).strip()}") from error
+        reason = str(error.args[0] if isinstance(error, KeyError) else error).strip()
+        raise SettingError(f"{key}: {reason.removeprefix(f'{key}: ')}") from error

@@ -60,3 +60,21 @@ def test_crafter_counts_the_achievements_of_finished_episodes():
     )
     unlocked = (after["achievements"] & ~steps["achievements"]).any(-1)
     assert after["reward"][unlocked].min() > 0 and len(figures["crafter_success_percent"]) == 22
+
+
+@pytest.mark.slow
+def test_a_seed_fixes_which_of_crafters_creatures_vanish():
+    pytest.importorskip("crafter")
+
+    def survivors():
+        env = Crafter(seed=1)
+        env.reset()
+        world = env._worlds[0]
+        for step in range(0, 3000, 10):  # Nights fill the world, and days empty it.
+            world._step = step
+            world._update_time()
+            for chunk, objects in world._world.chunks.items():
+                world._balance_chunk(chunk, objects)
+        return sorted(tuple(x.pos) for x in world._world.objects)
+
+    assert survivors() == survivors()

@@ -1,6 +1,7 @@
 """Running recipes from tests: in this process, and as the command."""
 
 import csv
+import functools
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ import torch
 from trl_explore.recipes.cli.catalog import recipe_module
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.parts import setup as parts
-from trl_explore.runs import Accelerator, Run
+from trl_explore.runs import Accelerator, Run, evaluate
 
 R2D2 = "r2d2_curiosity"
 ROOT = Path(__file__).parents[2]
@@ -33,6 +34,10 @@ def _train(recipe, overrides, draws):
     with pytest.MonkeyPatch.context() as patch:
         for name in () if draws else ("save_curves", "save_episode"):
             patch.setattr(f"trl_explore.runs.run.{name}", lambda *arguments: None)
+        if not draws:
+            patch.setattr(
+                "trl_explore.runs.run.evaluate", functools.partial(evaluate, record=False)
+            )
         return recipe_module(recipe).train(load_config(recipe, overrides))
 
 

@@ -65,17 +65,18 @@ def test_runs_go_side_by_side_and_a_signal_saves_them_and_starts_no_more(tmp_pat
 
 
 @pytest.mark.slow
-def test_a_preempted_job_saves_is_requeued_and_ends_as_if_nothing_had_happened(tmp_path):
+@pytest.mark.parametrize("warning", [signal.SIGUSR2, signal.SIGTERM])
+def test_a_preempted_job_saves_is_requeued_and_ends_as_if_nothing_had_happened(tmp_path, warning):
     sweep, longer = tmp_path / "sweep", ("total_frames=3000", "checkpoint_every=1e6", "threads=1")
     with started("hydra/launcher=submitit_local", "seed=1", *longer, f"out={sweep}") as main:
         wait_for((sweep / "0" / "metrics.csv").exists)
         children = psutil.Process(main.pid).children(recursive=True)
         (job,) = [x for x in children if "submitit.core._submit" in x.cmdline()]
-        job.send_signal(signal.SIGUSR2)
+        job.send_signal(warning)
         run(tmp_path / "whole", "seed=1", *longer)
         assert main.wait(200) == 0
     (log,) = sweep.glob(".submitit/*/*.err")
-    assert "Stopped by SIGUSR2" in log.read_text() and "Resuming after" in log.read_text()
+    assert f"Stopped by {warning.name}" in log.read_text() and "Resuming after" in log.read_text()
     assert same_weights(tmp_path / "whole", sweep / "0")
 
 

@@ -52,6 +52,7 @@ class Evaluation:
     Attributes:
         discounted: each episode's discounted return, if a discount was given.
         tasks: in a ``TaskBatch``, which episodes were each task's.
+        terminated: whether each episode ended by itself, and not at a time limit.
     """
 
     returns: Tensor
@@ -59,6 +60,7 @@ class Evaluation:
     first: Recording
     discounted: Tensor | None = None
     tasks: dict[str, Tensor] = field(default_factory=dict)
+    terminated: Tensor | None = None
 
     def figures(self) -> dict[str, Any]:
         figures = {
@@ -67,6 +69,8 @@ class Evaluation:
             "eval_length_mean": self.lengths.mean().item(),
             "eval_episodes": len(self.returns),
         }
+        if self.terminated is not None:
+            figures["eval_terminated_share"] = self.terminated.double().mean().item()
         if self.discounted is not None:
             figures["eval_discounted_return_mean"] = self.discounted.mean().item()
         for kind, values in (("return", self.returns), ("discounted_return", self.discounted)):
@@ -111,7 +115,8 @@ def evaluate(
         sums += torch.stack([reward, ones, weight * reward, elapsed], dim=1)
         if over.any():
             counted = over & (left > 0)
-            finished.append(torch.cat([sums[:, :3], rows.unsqueeze(1)], dim=1)[counted])
+            ended = step["next", "terminated"]
+            finished.append(torch.cat([sums[:, :3], rows.unsqueeze(1), ended], dim=1)[counted])
             left, sums[over] = left - counted.long(), 0
         state = env.maybe_reset(env.step_mdp(step))
         if time.monotonic() - told_at > _SECONDS_BETWEEN_LINES:
@@ -124,7 +129,8 @@ def evaluate(
     first = record_apart(env, policy) if is_apart else first
     if first.fault is not None:
         say(f"The episode is not drawn: {first.fault}.")
-    returns, lengths, discounted, played_by = torch.cat(finished).cpu().unbind(1)
+    returns, lengths, discounted, played_by, terminated = torch.cat(finished).cpu().unbind(1)
     names = list(base.tasks) if isinstance(base, TaskBatch) else []
     tasks = {name: played_by % len(names) == place for place, name in enumerate(names)}
-    return Evaluation(returns, lengths, first, None if gamma is None else discounted, tasks)
+    discounted_returns = None if gamma is None else discounted
+    return Evaluation(returns, lengths, first, discounted_returns, tasks, terminated.bool())

@@ -1,5 +1,6 @@
 """Refusing sizes that cannot fit in memory, by the key that sets them."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ _ROWS = re.compile(r".*(batch_size|num_envs|candidates)")
 _STEPS = re.compile(r".*(length|unroll|burn_in|n_step|horizon|steps_per_turn)")
 _WIDTHS = re.compile(r"(?!env\.).*(sizes?|belief|units|depth|bins|clusters)")
 # Widths that a square matrix of weights has on both sides.
-_SQUARE = re.compile(r"network\.hidden_size|.*(belief|units|field_size|context_size)")
+_SQUARE = re.compile(r"network\.hidden_size|.*(belief|units|field_size|context_size|latent_size)")
 _BYTES_A_WEIGHT = 16  # With its gradient and Adam's two moments.
 _BYTES_A_GYM_ENV, _BYTES_A_PROCESS = 10_000, 10_000_000
 
@@ -42,6 +43,9 @@ def _least_bytes(config: RunConfig) -> Iterator[tuple[int, list[str]]]:
     for key in widths:
         other_side = sizes[key] if _SQUARE.fullmatch(key) else 4
         yield _BYTES_A_WEIGHT * sizes[key] * other_side, [key]
+    for key, holder, field in walk(config):
+        if key in widths and isinstance(layers := getattr(holder, field.name), list):
+            yield _BYTES_A_WEIGHT * sum(x * y for x, y in itertools.pairwise(layers)), [key]
     for key in rows:
         # A row has a value for each unit of a layer, and in an update a gradient for it too.
         section = key.partition(".")[0]

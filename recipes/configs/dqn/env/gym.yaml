@@ -1,4 +1,4 @@
-# Tuned on CartPole.
+# One setting for all tasks, tuned on CartPole and MountainCar.
 total_frames: 1e5
 report_every: 5000
 env: {num_envs: 16}
@@ -13,4 +13,12 @@ learner:
   lr: 2e-3
   final_lr_factor: 0.0
   distance: squared
-bonus: {scale: 0.1, clip: 10, hidden_size: 64, embedding_size: 32, resolution: 0.1}
+bonus: {scale: 0.1, clip: 10, hidden_size: 64, embedding_size: 32, resolution: 0.1, normalizer: auto}
+
+when:
+  # A step's normalised reward may be 0.03. A bonus above that pays the agent to avoid the goal.
+  env=gym,torchrl:
+    bonus: {scale: 0.01}
+  # Centred, a bonus that comes on every step gives no such reason.
+  env=gym,torchrl bonus=rnd,icm,disagreement:
+    bonus: {normalizer: mean_std}

@@ -1,0 +1,289 @@
+"""The door: what each space becomes, and what is refused there."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.spaces import Box
+from torchrl.envs import GymEnv, PendulumEnv, check_env_specs
+from torchrl.objectives import SoftUpdate
+
+from tests import own_envs
+from trl_explore.envs import (
+    EnvError,
+    GymSimulators,
+    Labyrinth,
+    TaskBatch,
+    TorchRLSimulators,
+    UserEnv,
+)
+from trl_explore.modules import FlatEncoder, ImageSpec, QNetwork, RecurrentQNetwork, learned_encoder
+from trl_explore.modules.specs import entries_of
+from trl_explore.objectives import NStepDQNLoss, R2D2Loss
+from trl_explore.transforms import AgentMemory
+
+
+def sampled(observations=None, actions=None, spoil=None, keys=None, **options):
+    kwargs = {"observations": observations, "actions": actions, "spoil": spoil}
+    return UserEnv(GymSimulators("Sampled-v0", 1, kwargs=kwargs, observation_keys=keys), **options)
+
+
+def room(num_envs=3, asynchronous=False, **kwargs):
+    return UserEnv(
+        GymSimulators("Room-v0", num_envs, kwargs=kwargs, asynchronous=asynchronous), seed=0
+    )
+
+
+def play(env, steps=20):
+    return env.rollout(steps, break_when_any_done=False)
+
+
+def first_copy(env):
+    return env.simulators.vector_env.envs[0].unwrapped
+
+
+def spec_of(env):
+    return env.full_observation_spec_unbatched["observation"]
+
+
+@pytest.mark.parametrize(
+    ("space", "shape", "dtype", "as_planes"),
+    [
+        (Box(0, 255, (5, 5, 3), np.uint8), (3, 5, 5), torch.uint8, lambda x: x.transpose(2, 0, 1)),
+        (Box(0, 255, (3, 9, 7), np.int64), (3, 9, 7), torch.uint8, lambda x: x),
+        (Box(0, 1, (12, 5, 5), np.bool_), (12, 5, 5), torch.uint8, lambda x: 255 * x),
+        (Box(0, 1, (5, 5, 8)), (8, 5, 5), torch.float32, lambda x: x.transpose(2, 0, 1)),
+        (Box(0, 255, (8, 8), np.uint8), (1, 8, 8), torch.uint8, lambda x: x[None]),
+        (
+            Box(0, 255, (40, 40, 1), np.float64),
+            (1, 40, 40),
+            torch.float32,
+            lambda x: x[None, ..., 0] / 255,
+        ),
+        (Box(0, 5000, (1, 6, 6), np.uint16), (1, 6, 6), torch.float32, lambda x: x / 5000),
+        (Box(-1, 1, (1, 6, 6), np.float16), (1, 6, 6), torch.float32, lambda x: x / 2 + 0.5),
+        (
+            Box(0, 255, (4, 6, 7, 3), np.uint8),
+            (12, 6, 7),
+            torch.uint8,
+            lambda x: np.concatenate([frame.transpose(2, 0, 1) for frame in x]),
+        ),
+    ],
+)
+def test_an_image_of_any_layout_and_dtype_meets_convolutions(space, shape, dtype, as_planes):
+    env = sampled(space)
+    seen, spec = env.reset()["observation"], spec_of(env)
+    assert isinstance(spec, ImageSpec) and (spec.shape, spec.dtype) == (shape, dtype)
+    np.testing.assert_allclose(seen[0], as_planes(first_copy(env).last), atol=1e-3)
+    encoder = learned_encoder(spec, 8)
+    assert encoder.convolutions[0].in_channels == shape[0] and encoder(seen).shape == (1, 8)
+
+
+@pytest.mark.parametrize(
+    ("space", "line"),
+    [
+        (Box(-1, 1, (4, 6)), "vector [4, 6] of float32"),  # Stacked vectors.
+        (Box(0, 9, (), np.int32), "vector [] of int32"),
+        (Box(0, 255, (128,), np.uint8), "vector [128] of uint8"),
+        (Box(0, 5, (7, 7, 2), np.int64), "symbolic grid [7, 7, 2] of int64"),
+        (spaces.Discrete(9, start=4), "discrete with 9 values"),
+        (spaces.MultiDiscrete([3, 4], start=[-1, 7]), "discrete [2] with [3, 4] values"),
+        (spaces.MultiBinary(5), "vector [5] of int8"),
+    ],
+)
+def test_it_says_what_it_took_an_observation_for(space, line):
+    env = sampled(space)
+    assert env.describe()[0] == f"observation: {line}"
+    check_env_specs(env)
+    assert spec_of(env).is_in(play(env)["observation"][0, 9])
+
+
+def test_a_guess_can_be_overruled():
+    space = spaces.Dict(board=Box(-1, 1, (6, 7)), scan=Box(0, 1, (40, 40)))
+    specs = spec_of(sampled(space, read_as={"board": "image", "scan": "vector"}))
+    assert isinstance(specs["board"], ImageSpec) and specs["scan"].shape == (1600,)
+    with pytest.raises(ValueError, match="no entry 'bored': it has board, scan"):
+        sampled(space, read_as={"bored": "image"})
+
+
+def test_structure_is_kept_and_text_is_left_out_by_name():
+    env = UserEnv(GymSimulators("Everything-v0", 2))
+    check_env_specs(env)
+    assert [".".join(x) for x in entries_of(spec_of(env))] == [
+        *("done", "sensors.camera", "sensors.depth", "sensors.heat"),
+        *("shape_.0", "shape_.1", "shape_.2", "training"),
+    ]
+    assert "mission: left out, as it is text" in env.describe()
+    seen = env.reset()["observation"]
+    assert seen["shape_", "0"][0] == first_copy(env).last["shape"][0] + 2
+
+
+def test_entries_are_picked_by_name_or_by_group():
+    space = own_envs.everything().observation_space
+    assert {x[0] for x in entries_of(spec_of(sampled(space, keys=["sensors"])))} == {"sensors"}
+    assert spec_of(sampled(space, keys=["sensors.depth"])).shape == (2, 6, 6)
+    with pytest.raises(ValueError, match="'mission' is text, which cannot be read"):
+        sampled(space, keys=["mission"])
+    with pytest.raises(ValueError, match="'observation' is a Sequence space"):
+        sampled(spaces.Sequence(spaces.Discrete(2)))
+
+
+def test_joined_entries_are_laid_out_as_gymnasium_flattens_them():
+    space = spaces.Dict([("z", Box(0, 1, (2, 2))), ("a", spaces.Discrete(3, start=1))])
+    env = sampled(space, join=True)
+    seen = env.reset()["observation"][0]
+    np.testing.assert_allclose(seen, spaces.flatten(space, first_copy(env).last))
+
+
+def test_actions_in_the_unit_range_reach_the_envs_own_bounds():
+    space = Box(np.array([[30, -0.01, -np.inf]]), np.array([[1000, 0.01, 5]]), dtype=np.float64)
+    env = sampled(actions=space)
+    assert env.action_spec_unbatched.space.high.tolist() == [1, 1, 5]
+    for given, taken in (([0, 0.5, -70], [515, 0.005, -70]), ([-3, 1, 9], [30, 0.01, 5])):
+        env.step(env.reset().set("action", torch.tensor([given], dtype=torch.float32)))
+        np.testing.assert_allclose(first_copy(env).action, [taken], rtol=1e-6)
+
+
+@pytest.mark.parametrize("joint", [False, True])
+def test_a_box_of_integers_is_a_set_of_choices(joint):
+    env = sampled(actions=Box(-1, 1, (2,), np.int32), joint_actions=joint)
+    env.step(env.reset().set("action", torch.tensor([2] if joint else [[0, 2]])))
+    assert first_copy(env).action.tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize("source", ["info", "method", "entry"])
+def test_random_play_keeps_to_a_mask_wherever_it_is(source):
+    rollout = play(env := room(mask=source), 100)
+    place = (4 * rollout["observation"][..., :2]).round().long()
+    legal = ((place.unsqueeze(-2) + torch.tensor(own_envs.MOVES) - 2).abs() <= 2).all(-1)
+    assert rollout["action_mask"].equal(legal) and not legal.all()
+    assert "masked by" in env.describe()[-1]
+
+
+def test_a_mask_for_several_choices_allows_the_combinations_of_legal_ones():
+    class Masked(gymnasium.Wrapper):
+        def action_masks(self):
+            return np.int8([0, 1]), np.int8([1, 0, 1])
+
+    kwargs = {"actions": spaces.MultiDiscrete([2, 3])}
+    joint, apart = (
+        UserEnv(GymSimulators("Sampled-v0", kwargs=kwargs, wrappers=[Masked]), joint_actions=x)
+        for x in (True, False)
+    )
+    assert joint.reset()["action_mask"].int().tolist() == [[0, 0, 0, 1, 0, 1]]
+    assert set(map(tuple, play(apart)["action"][0].tolist())) == {(1, 0), (1, 2)}
+
+
+def test_a_batch_of_tasks_pads_its_masks():
+    tasks = {"room": room(1, mask="info"), "cart": UserEnv(GymSimulators("CartPole-v1"))}
+    masks = play(TaskBatch(tasks), 60)["action_mask"]
+    assert masks[1].int().unique(dim=0).tolist() == [[1, 1, 0, 0]] and not masks[0].all()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (
+            lambda o, r, *x: (o * np.nan, r, *x),
+            r"episode 0, step 3: the observation is nan at \[0\]",
+        ),
+        (lambda o, r, *x: (o, 1e99, *x), "Env 0, episode 0, step 3: the reward is inf"),
+        (lambda o, r, *x: (o[:2], r, *x), r"has the shape \[2\], but its space is Box"),
+        (lambda o, r, *x: (None, r, *x), "the observation has the shape"),
+        (lambda o, r, *x: (o, [1, 2], *x), r"the reward is \[1, 2\], but it must be one number"),
+        (lambda o, r, *x: (o, r, False, {}), r"step\(\) must return"),
+        (lambda *x: (*x[:4], {"action_mask": [1, 1, 0]}), r"reset\(\) must give it too"),
+    ],
+)
+def test_a_bad_step_is_named_where_the_env_enters(spoil, message):
+    with pytest.raises(EnvError, match=message):
+        play(sampled(spoil=spoil))
+
+
+@pytest.mark.parametrize(
+    ("space", "value", "message"),
+    [
+        (spaces.Discrete(3), 3, "step 3: the observation is 3, but it must be within its space"),
+        (Box(0, 255, (5, 5), np.uint8), np.full((5, 5), 0.5), "holds 0.5, but its space is"),
+        (spaces.Dict(a=spaces.Discrete(2)), {"b": 1}, "'a' cannot be read"),
+    ],
+)
+def test_a_value_outside_its_space_is_refused(space, value, message):
+    with pytest.raises(EnvError, match=message):
+        play(sampled(space, spoil=lambda _, *rest: (value, *rest)))
+
+
+def test_careless_types_are_converted():
+    def careless(seen, *_):
+        return [seen.tolist()], np.array([2]), np.array([False]), 0, {"n": None}
+
+    step = play(sampled(spoil=careless), 3)[0, 2]["next"]
+    assert step["reward"] == 2 and step["observation"].shape == (3,) and not step["done"]
+
+
+def test_copies_in_processes_give_the_same_steps():
+    rollouts = []
+    for asynchronous in (False, True):
+        torch.manual_seed(0)
+        rollouts.append(play(env := room(camera=True, mask="info", asynchronous=asynchronous), 30))
+        env.close()
+    assert (rollouts[0] == rollouts[1]).all()
+    assert not any(process.is_alive() for process in env.simulators.vector_env.processes)
+
+
+def test_a_torchrl_env_is_played_as_it_is():
+    env = UserEnv(TorchRLSimulators(own_envs.Line, 2, kwargs={"prize": 7}, max_steps=5))
+    assert env.describe() == [
+        "body.place: vector [1] of float64",
+        "label: left out, as it is not a tensor",
+        "action: 2 choices, masked by the entry 'action_mask'",
+    ]
+    rollout = play(env, 60)
+    after = rollout["next"]
+    assert after["observation"].equal(
+        rollout["observation"] + 200 * rollout["action"][..., None] - 100
+    )
+    assert after["terminated"].equal(after["observation"] == 300) and after["truncated"].any()
+    assert after["reward"].equal(7 * after["terminated"].float())
+    assert (rollout["observation"][:, 1:][after["done"][:, :-1]] == 0).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "kwargs"),
+    [(PendulumEnv, {}), (Labyrinth, {"size": 2}), (GymEnv, {"env_name": "CartPole-v1"})],
+)
+def test_stateless_batched_and_wrapped_torchrl_envs_restart_one_by_one(kind, kwargs):
+    env = UserEnv(TorchRLSimulators(kind, 3, kwargs=kwargs, max_steps=30), join=True)
+    check_env_specs(env)
+    state = env.step_mdp(env.rand_step(env.reset()))
+    again = env.reset(state.clone().set("_reset", torch.tensor([[False], [True], [False]])))
+    kept = env._restart(torch.zeros(3, dtype=torch.bool))["observation"]
+    assert kept[::2].equal(state["observation"][::2]) and kept.equal(again["observation"])
+    assert play(env, 31)["next", "done"].any(1).all()
+
+
+def test_no_illegal_action_is_bootstrapped_from():
+    env = room(8, mask="info").append_transform(AgentMemory(4))
+    feedforward = QNetwork(FlatEncoder((4,)), 4, [], action_mask_key="action_mask")
+    recurrent = RecurrentQNetwork(
+        FlatEncoder((4,)), 4, hidden_size=4, action_mask_key="action_mask"
+    )
+    for weight in [*feedforward.parameters(), *recurrent.parameters()]:
+        weight.data.zero_()
+    # The first action is worth 6 everywhere, and the others -2.
+    for layer in (feedforward.head[-1], recurrent.advantage[-1]):
+        layer.bias.data.copy_(torch.tensor([6.0, -2, -2, -2]))
+    steps = play(env, 60).reshape(-1, 1)
+    steps = steps[~steps["next", "terminated"].flatten()]
+    best = torch.where(steps["next", "action_mask"][..., 0], 6.0, -2.0)
+    expected = (0.5 * best - torch.where(steps["action"] == 0, 6.0, -2.0)).abs()
+    assert len(best.unique()) == 2
+    for loss in (
+        NStepDQNLoss(feedforward, gamma=0.5),
+        NStepDQNLoss(feedforward, gamma=0.5, double=False),
+        R2D2Loss(recurrent, gamma=0.5, n_step=1, rescale=False),
+    ):
+        SoftUpdate(loss, tau=0.1)
+        loss(batch := steps.clone())
+        torch.testing.assert_close(batch["td_error"], expected)

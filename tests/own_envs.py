@@ -1,0 +1,199 @@
+"""Envs as users write them. `env=gym env.id=tests.own_envs:Room-v0` loads one."""
+
+import os
+import string
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from tensordict import TensorDict
+from torchrl import data
+from torchrl.envs import EnvBase
+
+MOVES = np.array([[0, 1], [0, -1], [1, 0], [-1, 0]])
+CORNERS = np.array([[0, 0], [0, 4], [4, 0], [4, 4]])
+
+
+class Room(gymnasium.Env):
+    """Walk to one of a 5x5 room's corners within 12 steps. Random play succeeds once in nine.
+
+    With `mask`, walls cannot be walked into, and the env raises if they are.
+    """
+
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, unit=1.0, prize=1.0, camera=False, mask=None):
+        self.unit, self.prize, self.camera, self.mask = unit, prize, camera, mask
+        space = spaces.Box(0, unit, (4,), np.float32)
+        if camera:  # Only the camera shows the agent, and only the other entries show the goal.
+            goal = spaces.Tuple([spaces.Discrete(2, start=1), spaces.Box(0, 1000, (1,))])
+            sensors = spaces.Dict(camera=spaces.Box(0, 255, (5, 5, 3), np.uint8))
+            space = spaces.Dict(sensors=sensors, goal=goal, note=spaces.Text(9))
+        if mask == "entry":
+            space = spaces.Dict(state=space, action_mask=spaces.MultiBinary(4))
+        if mask == "method":
+            self.action_masks = self.legal
+        self.observation_space = space
+
+    def legal(self):
+        return (abs(self.place + MOVES - 2) <= 2).all(1)
+
+    def seen(self):
+        seen = np.float32([*self.place, *self.goal]) * self.unit / 4
+        if self.camera:
+            image = np.zeros((5, 5, 3), np.uint8)
+            image[tuple(self.place)] = 255
+            goal = (self.goal[0] // 4 + 1, np.float32([250 * self.goal[1]]))
+            seen = {"sensors": {"camera": image}, "goal": goal, "note": "hurry"}
+        if self.mask == "entry":
+            seen = {"state": seen, "action_mask": self.legal()}
+        return seen, {"action_mask": self.legal()} if self.mask == "info" else {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal = self.np_random.integers(1, 4, 2), self.np_random.choice(CORNERS)
+        return self.seen()
+
+    def step(self, action):
+        assert self.mask is None or self.legal()[action], "An illegal action was taken."
+        self.place = (self.place + MOVES[action]).clip(0, 4)
+        arrived = bool((self.place == self.goal).all())
+        seen, info = self.seen()
+        return seen, self.prize * arrived, arrived, False, info
+
+
+class Sampled(gymnasium.Env):
+    """Samples of any space, in episodes of 7 steps. `spoil` may replace what a step returns."""
+
+    def __init__(self, observations=None, actions=None, spoil=None):
+        self.observation_space = observations or spaces.Box(-1, 1, (3,))
+        self.action_space, self.spoil = actions or spaces.Discrete(3), spoil
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        self.t, self.last = 0, self.observation_space.sample()
+        return self.last, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.t, self.last, self.action = self.t + 1, self.observation_space.sample(), action
+        result = (self.last, float(self.t % 2), self.t == 7, False, {})
+        return self.spoil(*result) if self.spoil and self.t == 3 else result
+
+
+def everything(continuous=False):
+    """One entry of each kind, some under names that TorchRL and torch use themselves."""
+    sensors = {
+        "camera": spaces.Box(0, 255, (40, 40, 3), np.uint8),
+        "depth": spaces.Box(0, 5000, (2, 6, 6), np.uint16),
+        "heat": spaces.Box(-np.inf, np.inf, (6, 6, 1), np.float64),
+    }
+    parts = [spaces.Discrete(5, start=-2), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)]
+    observations = {
+        "sensors": spaces.Dict(sensors),
+        "shape": spaces.Tuple(parts),
+        "done": spaces.Box(0, 1000, (), np.float64),
+        "training": spaces.Box(0, 4, (3, 3, 2), np.int64),
+        "mission": spaces.Text(5, charset=string.ascii_letters),
+    }
+    return Sampled(spaces.Dict(observations), spaces.Box(30, 1000, (2,)) if continuous else None)
+
+
+class Breaks(Sampled):
+    """Gives NaN from a copy's `at`-th step on, while the variable `ENV_IS_BROKEN` is set."""
+
+    def __init__(self, at=40, what="reward"):
+        super().__init__()
+        self.left, self.what = at, what
+
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        self.left -= 1
+        if self.left <= 0 and os.environ.get("ENV_IS_BROKEN"):
+            reward, seen = (np.nan, seen) if self.what == "reward" else (reward, seen + np.inf)
+        return seen, reward, *rest
+
+
+class Stuck(Sampled):
+    """Never returns from a step, and first leaves its process's number in `folder`."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
+    def step(self, action):
+        Path(self.folder, str(os.getpid())).touch()
+        time.sleep(1000)
+
+
+class Drawn(Sampled):
+    """Renders in one of the ways that renderers go wrong."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, way, render_mode=None):
+        super().__init__()
+        if render_mode and way == "aborts_when_made":
+            os._exit(134)
+        self.way, self.render_mode, self.canvas = way, render_mode, np.zeros((8, 8, 3), np.uint8)
+
+    def render(self):
+        if self.way == "raises":
+            raise RuntimeError("no screen")
+        if self.way == "aborts_later" and self.t == 3:
+            os._exit(134)
+        self.canvas[:] = 30 * self.t  # The same array each time.
+        return {
+            "floats": self.canvas / 255,
+            "grey": self.canvas[..., 0],
+            "planes": self.canvas.transpose(2, 0, 1),
+            "grows": self.canvas[: self.t + 1],
+            "nothing": None,
+        }.get(self.way, self.canvas)
+
+
+class Line(EnvBase):
+    """An unbatched TorchRL env with one-hot actions, a mask, and text. It ends 3 steps right."""
+
+    def __init__(self, prize=1.0):
+        super().__init__()
+        self.prize = prize
+        self.observation_spec = data.Composite(
+            body=data.Composite(place=data.Unbounded(1, dtype=torch.float64)),
+            action_mask=data.Binary(2, dtype=torch.bool),
+            label=data.NonTensor(example_data="a"),
+        )
+        self.action_spec = data.OneHot(2)
+
+    def seen(self, **more):
+        place, mask = (
+            torch.tensor([100.0 * self.place]).double(),
+            torch.tensor([self.place > 0, True]),
+        )
+        return TensorDict(body={"place": place}, action_mask=mask, label="a", **more)
+
+    def _reset(self, tensordict=None):
+        self.place = 0
+        return self.seen()
+
+    def _step(self, tensordict):
+        self.place += 1 if tensordict["action"][1] else -1
+        assert self.place >= 0, "An illegal action was taken."
+        done = torch.tensor([self.place == 3])
+        return self.seen(reward=self.prize * done.float(), done=done, terminated=done)
+
+    def _set_seed(self, seed):
+        pass
+
+
+if "Room-v0" not in gymnasium.registry:
+    for name in ("Room", "OtherRoom"):
+        gymnasium.register(f"{name}-v0", Room, max_episode_steps=12)
+    for name in ("Everything", "AllThings"):
+        gymnasium.register(f"{name}-v0", everything)
+    for kind in (Sampled, Breaks, Stuck, Drawn):
+        gymnasium.register(f"{kind.__name__}-v0", kind)
