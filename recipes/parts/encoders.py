@@ -70,7 +70,7 @@ def make_encoder(cfg: EncoderConfig, env: EnvBase, own: CustomEncoder | None = N
     encoder = normalized(encoder, env)
     if cfg.name == "iic":
         sizes = {key: getattr(cfg, key) for key in ("clusters", "heads", "overclustering")}
-        encoder = ClusterEncoder(encoder, encoder.out_features, **sizes)
+        encoder = ClusterEncoder(encoder, cast(int, encoder.out_features), **sizes)
     return encoder.to(env.device)
 
 

@@ -47,7 +47,7 @@ class _Entries(nn.Module):
     def __init__(self, spec: Composite) -> None:
         super().__init__()
         self.names = sorted(spec.keys())
-        parts = [
+        parts: list[Any] = [
             (_Entries if isinstance(spec[x], Composite) else _AsFloats)(spec[x]) for x in self.names
         ]
         self.parts, self.sees_images = nn.ModuleList(parts), any(x.sees_images for x in parts)

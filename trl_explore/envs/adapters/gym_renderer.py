@@ -45,7 +45,7 @@ class RenderingCopy(gymnasium.Env):
             raise EnvError(error)
         return result
 
-    def reset(self, **options: Any) -> Any:  # type: ignore[override]
+    def reset(self, **options: Any) -> Any:
         return self._call("reset", **options)
 
     def step(self, action: Any) -> Any:

@@ -246,7 +246,7 @@ def _wrapped(make: _Maker, wrap: Callable, row: int, kwargs: dict[str, Any]) -> 
 
 
 def _in_this_process(envs: Sequence[gymnasium.Env]) -> SyncVectorEnv:
-    return SyncVectorEnv([lambda env=env: env for env in envs], autoreset_mode="Disabled")  # type: ignore[misc]
+    return SyncVectorEnv([lambda env=env: env for env in envs], autoreset_mode="Disabled")
 
 
 def _in_processes(makers: Sequence[Callable[[], gymnasium.Env]]) -> AsyncVectorEnv:

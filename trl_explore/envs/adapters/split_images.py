@@ -49,6 +49,7 @@ class SplitImages(Transform):
         from gymnasium import spaces, wrappers
 
         single = getattr(getattr(env, "vector_env", None), "envs", [None])[0]
+        space: Any
         if isinstance(single, wrappers.FlattenObservation):
             space = single.env.observation_space
         else:

@@ -242,7 +242,7 @@ class Accelerator:
 
 
 def _tensors_at(step: TensorDictBase, keys: list) -> dict[Any, Tensor]:
-    tensors = {}
+    tensors: dict[Any, Tensor] = {}
     for key in keys:
         value = step.get(key)
         tensors |= {key: value} if isinstance(value, Tensor) else leaves(value, key_parts(key))
