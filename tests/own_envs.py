@@ -167,7 +167,7 @@ class Line(EnvBase):
             action_mask=data.Binary(2, dtype=torch.bool),
             label=data.NonTensor(example_data="a"),
         )
-        self.action_spec = data.OneHot(2)
+        self.action_spec, self.reward_spec = data.OneHot(2), data.Unbounded(1)
 
     def seen(self, **more):
         place, mask = (

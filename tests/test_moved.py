@@ -9,6 +9,7 @@ import pytest
 
 from tests.recipes.driving import run, same_weights
 from trl_explore import envs, transforms
+from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.catalog import RECIPES
 
 HERE = Path(__file__).parent
@@ -39,6 +40,8 @@ def test_a_released_path_gives_todays_class_however_it_is_reached():
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_copy_of_a_released_script_trains_as_todays_does(recipe, tmp_path, monkeypatch):
     extra = ["bonus=lwm", "env=catch"] if recipe == "dqn" else []
+    # A copy does not update the running statistics, which the release did not have.
+    extra += ["env.normalize_rewards=false"] if recipe == "curious_dreamer" else []
     run(tmp_path / "today", *extra, recipe=recipe)
     for name in ("save_curves", "save_episode"):
         monkeypatch.setattr(f"trl_explore.runs.run.{name}", lambda *arguments: None)
@@ -46,3 +49,13 @@ def test_a_copy_of_a_released_script_trains_as_todays_does(recipe, tmp_path, mon
     monkeypatch.setattr("sys.argv", ["copy.py", *words])
     runpy.run_path(str(HERE / "recipes/released_scripts" / f"{recipe}.py"), run_name="__main__")
     assert same_weights(tmp_path / "today", tmp_path / "copy")
+
+
+@pytest.mark.parametrize("recipe", ["r2d2_curiosity", "ppo_bonus", "dqn"])
+@pytest.mark.slow_after(1)
+def test_a_copy_of_a_released_script_takes_structure_and_masks_too(recipe, tmp_path, monkeypatch):
+    room = ["env=gym", "env.id=tests.own_envs:Room-v0", "env.kwargs={camera:true,mask:info}"]
+    monkeypatch.setattr("sys.argv", ["copy.py", "preset=smoke", f"out={tmp_path}", *room])
+    runpy.run_path(str(HERE / "recipes/released_scripts" / f"{recipe}.py"), run_name="__main__")
+    agent = load_agent(tmp_path)
+    assert "action_mask" in agent.policy.in_keys and len(agent.env.rollout(2, agent.policy))

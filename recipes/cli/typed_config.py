@@ -56,21 +56,9 @@ def from_values(schema: type[RunConfig], values: Mapping[str, Any]) -> RunConfig
 
 
 def check_is_whole(schema: type[RunConfig], values: Mapping[str, Any], folder: Path) -> None:
-    """Refuse a run's config that was cut short, since its missing keys would take their defaults.
-
-    A key that is added to a recipe must therefore not be its last.
-    """
-    section = fields(schema)[-1].name
-    example = (
-        next(iter(schema.GROUPS[section].values()))
-        if section in schema.GROUPS
-        else getattr(schema(), section)
-    )
-    last = fields(example)[-1].name
-    if not isinstance(values.get(section), Mapping) or last not in values[section]:
-        raise SettingError(
-            f"{folder / 'config.yaml'} was cut short: it lacks its last key, {section}.{last}."
-        )
+    """The first release's configs have no mark at their end, so look for their last section."""
+    if (section := fields(schema)[-1].name) not in values:
+        raise SettingError(f"{folder / 'config.yaml'} was cut short: it has no {section}.")
 
 
 def literal(value: Any) -> Any:

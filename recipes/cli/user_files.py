@@ -22,7 +22,7 @@ from trl_explore.recipes.configs.shared.bonus import shortest
 from trl_explore.recipes.configs.shared.classes import is_class_name
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import SettingError
-from trl_explore.runs.folder import check_format
+from trl_explore.runs.folder import check_format, check_not_cut_short
 
 
 class _Loader(get_yaml_loader()):  # type: ignore[misc]
@@ -74,6 +74,7 @@ class UserFiles:
         try:
             # YAML's own reader knows the byte-order marks.
             text = yaml.reader.Reader(path.read_bytes()).buffer.strip("\ufeff\0")
+            check_not_cut_short(text.encode(), path)
             header = file_config_source.FileConfigSource._get_header_dict(text)
             values = yaml.load(text, _Loader)
         except yaml.reader.ReaderError as error:

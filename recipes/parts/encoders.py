@@ -11,7 +11,7 @@ from torchrl.envs import EnvBase
 
 from trl_explore import objectives
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.modules import ClusterEncoder, CustomEncoder, default_encoder
+from trl_explore.modules import ClusterEncoder, CustomEncoder, default_encoder, learned_encoder
 from trl_explore.modules.embeddings import entry_encoder
 from trl_explore.modules.encoders import Layers, index_classes
 from trl_explore.modules.head import init_orthogonal
@@ -65,7 +65,7 @@ def make_encoder(cfg: EncoderConfig, env: EnvBase, own: CustomEncoder | None = N
     spec, encoder = observed_spec(env), cast(Any, own)
     if own is None:
         with as_setting_error("encoder.layers"):
-            encoder = entry_encoder(spec, cfg.size, layers=cfg.layers)
+            encoder = learned_encoder(spec, cfg.size, layers=cfg.layers)
         init_orthogonal(encoder)
     encoder = normalized(encoder, env)
     if cfg.name == "iic":

@@ -115,7 +115,10 @@ def test_a_mistake_in_a_file_gets_one_message(composed, content, message):
         (f"{R2D2} gamma=0.9", "Did you mean learner.gamma?"),
         (f"{R2D2} env.id=Pong", "env.id is a key of env=atari or gym"),
         (f"{R2D2} preset=fast", "preset=fast is not known: choose from default, paper, smoke."),
-        (f"{R2D2} env=maze", "env=maze is not known: choose from labyrinth, atari, gym, minigrid."),
+        (
+            f"{R2D2} env=maze",
+            "env=maze is not known: choose from labyrinth, atari, gym, torchrl, minigrid.",
+        ),
         (f"{R2D2} env.size=-4", "env.size=-4 is not allowed"),
         (f"{R2D2} env.size=big", "env.size: Value 'big'"),
         (f"{R2D2} seed=0,1", "--multirun"),

@@ -15,6 +15,8 @@ from trl_explore.runs.files import as_path, replacing, writing
 
 FORMAT_VERSION = 1
 
+# Most of a YAML file is valid YAML too, and the keys that it lacked would take their defaults.
+_FIRST_LINE, _LAST_LINE = b"# The config of a run.", b"# The end of the config."
 _LOCK = ".lock"
 _LEFT_BY_A_FAILED_START = {_LOCK, ".config.yaml.partial"}
 
@@ -69,7 +71,8 @@ def write_config(folder: Path, recipe: str, config: Mapping[str, Any]) -> None:
     saved = {"recipe": recipe, "format_version": FORMAT_VERSION, **config}
     saved |= {"out": str(folder), "resume": None}
     with replacing(folder / "config.yaml") as file:
-        yaml.safe_dump(saved, file, encoding="utf-8", allow_unicode=True, sort_keys=False)
+        text = yaml.safe_dump(saved, encoding="utf-8", allow_unicode=True, sort_keys=False)
+        file.write(b"\n".join([_FIRST_LINE, text + _LAST_LINE, b""]))
 
 
 def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
@@ -81,13 +84,19 @@ def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
             fault = f"holds runs. Name one at a time, such as {inner.parent}"
         raise RunError(f"{folder} is not a run folder: it {fault}.")
     try:
-        config = yaml.safe_load(path.read_bytes())
+        check_not_cut_short(text := path.read_bytes(), path)
+        config = yaml.safe_load(text)
     except (OSError, yaml.YAMLError) as error:
         raise RunError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
     if not isinstance(config, dict) or not {"recipe", "format_version"} <= config.keys():
         raise RunError(f"{path} is not a run's config: it names no recipe and format_version.")
     check_format(config.pop("format_version"), path)
     return str(config.pop("recipe")), config
+
+
+def check_not_cut_short(text: bytes, path: Path) -> None:
+    if _FIRST_LINE in text and _LAST_LINE not in text:
+        raise RunError(f"{path} was cut short: it lacks its last line, {_LAST_LINE.decode()!r}.")
 
 
 def read_summary(folder: Path) -> dict[str, Any] | None:

@@ -51,8 +51,7 @@ def _least_bytes(config: RunConfig) -> Iterator[tuple[int, list[str]]]:
         section = key.partition(".")[0]
         alike = [x for x in widths if x.startswith(f"{section}.")]
         alike = alike or [x for x in widths if x.startswith(("network.", "model.", "encoder."))]
-        widest = max(alike, key=sizes.__getitem__)
-        yield 8 * sizes[key] * max(sizes[widest], 32), [key, widest]
+        yield 8 * sizes[key] * max([32, *map(sizes.__getitem__, alike)]), [key, *alike]
     envs, steps = sizes["env.num_envs"], sizes["actor.steps_per_turn"]
     yield 64 * envs * steps, ["env.num_envs", "actor.steps_per_turn"]
     if config.env.name in ("gym", "torchrl", "atari", "mujoco", "crafter", "minigrid", "dmc"):

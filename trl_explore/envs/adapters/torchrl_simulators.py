@@ -86,14 +86,14 @@ class TorchRLSimulators(Simulators):
 
     def _note_what_it_offers(self, names: Sequence[str] | None, mask_name: str | None) -> None:
         env, base = self.env, getattr(self.env, "base_env", self.env)
-        rewards = list(env.full_reward_spec_unbatched.values(True, True))  # It may declare none.
-        is_one_reward = sum(spec.shape.numel() for spec in rewards) <= 1
+        rewards = list(env.full_reward_spec_unbatched.values(True, True))
+        is_one_reward = sum(spec.shape.numel() for spec in rewards) == 1
         if len(env.action_keys) != 1 or not is_one_reward or "done" not in env.done_keys:
             raise ValueError(
                 f"It has the actions {env.action_keys}, the rewards {env.reward_keys} and the "
                 f"flags {env.done_keys}, but an agent here takes one action and one reward a step."
             )
-        self._action_key, self._reward_key = env.action_keys[0], [*env.reward_keys, "reward"][0]
+        self._action_key, self._reward_key = env.action_keys[0], env.reward_keys[0]
         self._native_action = env.full_action_spec_unbatched[self._action_key]
         self.action_spec = _plain_action(self._native_action)
         specs = {key_parts(x): y for x, y in env.full_observation_spec_unbatched.items(True, True)}

@@ -121,7 +121,9 @@ class UserEnv(BatchedEnv):
         columns |= {"terminated": outcome.terminated, "truncated": outcome.truncated}
         if self._is_timed:
             gaps = [np.asarray(x.get(ELAPSED_KEY, 1)).item() for x in self.simulators.infos()]
-            columns[ELAPSED_KEY] = elapsed = torch.tensor(gaps or [1] * self.num_envs).float()
+            columns[ELAPSED_KEY] = elapsed = torch.tensor(
+                gaps or [1] * self.num_envs, dtype=torch.float32, device=self.device
+            )
             is_fine = elapsed.isfinite() & (elapsed >= 0)
             self._require(
                 is_fine, "info['elapsed']", elapsed, "finite and not negative", NonFiniteError
