@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 from torchrl import data
 from torchrl.data import TensorSpec
-from torchrl.envs import EnvBase, SerialEnv, StepCounter, Transform
+from torchrl.envs import EnvBase, StepCounter, Transform, TransformedEnv
 
 from trl_explore.envs.errors import EnvError
 from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_entries
 from trl_explore.modules import Rules
 from trl_explore.modules.encoders import one_hot_columns
-from trl_explore.modules.specs import Path, name_of
+from trl_explore.modules.specs import name_of
 from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY, key_parts
 
 # TorchRL lists these beside the observations, but they are not the task's state.
@@ -68,24 +68,25 @@ class TorchRLSimulators(Simulators):
                 env = env.append_transform(transform())
             return env
 
-        self.num_envs, self._max_steps, self.env = num_envs, max_steps, make()
-        self._note_what_it_offers(observation_keys, action_mask)
+        self.num_envs, self._max_steps, first = num_envs, max_steps, make()
+        self._note_what_it_offers(first, observation_keys, action_mask)
         if not self.has_time_limit:
             self._max_steps = fallback_max_steps
-        self._is_stateless = not self.env.batch_size and not self.env.batch_locked
-        if not self.env.batch_size and not self._is_stateless:
-            self.env.close(raise_if_closed=False)
-            self.env = SerialEnv(num_envs, make)
-        elif self.env.batch_size and self.env.batch_size != (num_envs,):
+        if first.batch_size and first.batch_size != (num_envs,):
             raise ValueError(
-                f"Its batch size is {list(self.env.batch_size)}, but {num_envs} copies are needed. "
+                f"Its batch size is {list(first.batch_size)}, but {num_envs} copies are needed. "
                 "Give its constructor a num_envs argument, or leave it unbatched."
             )
-        self._state: TensorDictBase | None = None
+        # Not a `SerialEnv`, whose partial resets fail on an env that observes text.
+        self._is_serial = not first.batch_size and first.batch_locked
+        self.envs = [first, *(make() for _ in range(num_envs - 1 if self._is_serial else 0))]
+        self._states: list[TensorDictBase] = []
         self._steps = torch.zeros(num_envs, dtype=torch.long)
 
-    def _note_what_it_offers(self, names: Sequence[str] | None, mask_name: str | None) -> None:
-        env, base = self.env, getattr(self.env, "base_env", self.env)
+    def _note_what_it_offers(
+        self, env: EnvBase, names: Sequence[str] | None, mask_name: str | None
+    ) -> None:
+        base = env.base_env if isinstance(env, TransformedEnv) else env
         rewards = list(env.full_reward_spec_unbatched.values(True, True))
         is_one_reward = sum(spec.shape.numel() for spec in rewards) == 1
         if len(env.action_keys) != 1 or not is_one_reward or "done" not in env.done_keys:
@@ -101,6 +102,7 @@ class TorchRLSimulators(Simulators):
         self._mask = next((x for x in specs if mask_name in (name_of(x), x[-1])), None)
         if self._mask is None and mask_name not in (None, ACTION_MASK_KEY):
             raise ValueError(f"The action mask {mask_name!r} is not in the observation.")
+        self._mask_size = 0 if self._mask is None else specs[self._mask].shape.numel()
         self.mask_source = None if self._mask is None else f"the entry {name_of(self._mask)!r}"
         readable = [
             x for x in specs if x not in self.left_out and (names or x[-1] not in _BOOKKEEPING)
@@ -114,68 +116,79 @@ class TorchRLSimulators(Simulators):
         )
 
     def seed(self, seed: int) -> None:
-        self.env.set_seed(seed)
+        for place, env in enumerate(self.envs):
+            env.set_seed(seed + place)
 
-    def _seen(self, state: TensorDictBase) -> Seen:
-        entries = {
-            path: self._entry(state, path, spec.shape) for path, spec in self.entries.items()
-        }
-        mask = None if self._mask is None else state[self._mask].reshape(self.num_envs, -1).bool()
-        return Seen(entries, mask)
+    def _gather(self, states: list[TensorDictBase], key: NestedKey, *shape: int) -> Tensor:
+        """Return a new ``[num_envs, *shape]`` tensor, since an env may write into its own again."""
+        values, rows = [state.get(key, None) for state in states], self.num_envs // len(states)
+        for value in values:
+            if value is None or value.numel() != rows * math.prod(shape):
+                fault = "is missing" if value is None else f"has the shape {list(value.shape)}"
+                raise EnvError(
+                    f"{name_of(key_parts(key))!r} {fault}, but its spec has {list(shape)}."
+                )
+        return torch.cat([value.reshape(rows, *shape) for value in values])
 
-    def _entry(self, state: TensorDictBase, path: Path, shape: torch.Size) -> Tensor:
-        value = state.get(path, None)
-        if value is None or value.numel() != self.num_envs * math.prod(shape):
-            fault = "is missing" if value is None else f"has the shape {list(value.shape[1:])}"
-            raise EnvError(
-                f"The observation's {name_of(path)!r} {fault}, but its spec has {list(shape)}."
-            )
-        return value.reshape(self.num_envs, *shape).clone()  # The env may write into it again.
+    def _seen(self, states: list[TensorDictBase]) -> Seen:
+        entries = {path: self._gather(states, path, *x.shape) for path, x in self.entries.items()}
+        if self._mask is None:
+            return Seen(entries, None)
+        return Seen(entries, self._gather(states, self._mask, self._mask_size).bool())
 
     def reset(self, rows: Tensor) -> Seen:
         self._steps[rows.cpu()] = 0
-        state = self._state
-        if state is None or rows.all():
-            fresh = range(self.num_envs)
-            state = (
-                torch.stack([self.env.reset() for _ in fresh])
-                if self._is_stateless
-                else self.env.reset()
-            )
-        elif self._is_stateless:
-            state = state.clone()
-            for row in rows.nonzero().flatten().tolist():
-                first = self.env.reset()
-                state[row] = first.select(*state.keys(True, True), strict=False)
-        elif rows.any():
-            wanted = rows.to(state["done"].device).view_as(state["done"])
-            state = self.env.reset(state.copy().set("_reset", wanted))
-        self._state = state
-        return self._seen(state)
+        env, restarted = self.envs[0], rows.nonzero().flatten().tolist()
+        if self._is_serial:
+            fresh = {row: self.envs[row].reset() for row in restarted}
+            self._states = [
+                fresh[x] if x in fresh else self._states[x] for x in range(self.num_envs)
+            ]
+        elif len(restarted) == self.num_envs:
+            whole = env.reset() if env.batch_size else torch.stack([env.reset() for _ in restarted])
+            self._states = [whole]
+        elif restarted and env.batch_size:
+            wanted = rows.to((state := self._states[0])["done"].device).view_as(state["done"])
+            self._states = [env.reset(state.copy().set("_reset", wanted))]
+        elif restarted:  # All of its state is in the TensorDict.
+            self._states = [state := self._states[0].clone()]
+            for row in restarted:
+                state[row] = env.reset().select(*state.keys(True, True), strict=False)
+        return self._seen(self._states)
 
-    def step(self, action: Tensor) -> Outcome:
-        assert self._state is not None, "reset() comes first."
+    def _for_env(self, action: Tensor) -> Tensor:
         spec = self._native_action
         if isinstance(spec, data.OneHot):
             action = one_hot_columns(action.reshape(self.num_envs, -1), _sizes(spec))
         elif isinstance(spec, data.Bounded) and not spec.dtype.is_floating_point:
             action = action.reshape(self.num_envs, -1) + spec.space.low.flatten().to(action.device)
-        action = action.reshape(self.num_envs, *spec.shape).to(spec.device or "cpu", spec.dtype)
-        step = self.env.step(self._state.copy().set(self._action_key, action))
-        self._state, after = self.env.step_mdp(step), step["next"]
-        done = after["done"].flatten().clone()
-        terminated = after.get("terminated", after["done"]).flatten().clone()
+        return action.reshape(self.num_envs, *spec.shape).to(spec.device or "cpu", spec.dtype)
+
+    def step(self, action: Tensor) -> Outcome:
+        actions = self._for_env(action).unbind() if self._is_serial else [self._for_env(action)]
+        steps = [
+            env.step(state.copy().set(self._action_key, own))
+            for env, state, own in zip(self.envs, self._states, actions, strict=True)
+        ]
+        self._states = [env.step_mdp(step) for env, step in zip(self.envs, steps, strict=True)]
+        after = [step["next"] for step in steps]
+        reward, done, terminated = (
+            self._gather(after, x) for x in (self._reward_key, "done", "terminated")
+        )
         self._steps += 1
         is_late = (self._steps >= (self._max_steps or math.inf)).to(done.device)
-        reward = after[self._reward_key].flatten().float().clone()
-        return Outcome(self._seen(after), reward, terminated, (done & ~terminated) | is_late)
+        return Outcome(
+            self._seen(after), reward.float(), terminated, (done & ~terminated) | is_late
+        )
 
     def infos(self) -> list[Mapping[str, Any]]:
-        gaps = None if self._state is None else self._state.get(ELAPSED_KEY, None)
-        return [] if gaps is None else [{ELAPSED_KEY: gap} for gap in gaps.flatten().tolist()]
+        if not self._states or ELAPSED_KEY not in self._states[0]:
+            return []
+        return [{ELAPSED_KEY: gap} for gap in self._gather(self._states, ELAPSED_KEY).tolist()]
 
     def close(self) -> None:
-        self.env.close(raise_if_closed=False)
+        for env in self.envs:
+            env.close(raise_if_closed=False)
 
 
 def _unreadable(spec: TensorSpec) -> str | None:
