@@ -115,5 +115,7 @@ def quoted(text: str) -> str:
 
 
 def _whole_if_it_is(text: str) -> str:
+    if text.startswith("[") or text.endswith("]"):  # A list, or in a sweep a piece of one.
+        return re.sub(r"[^\[\],\s]+", lambda found: _whole_if_it_is(found[0]), text)
     is_whole = _SCIENTIFIC.fullmatch(text) and float(text).is_integer() and float(text) < 2**53
     return str(int(float(text))) if is_whole else text

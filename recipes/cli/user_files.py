@@ -140,6 +140,8 @@ def _tidied(value: Any) -> Any:
     """Nest dotted keys, and let ``1e6`` be a whole number."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)
+    if isinstance(value, list):
+        return [x if isinstance(x, dict) else _tidied(x) for x in value]
     if not isinstance(value, dict):
         return value
     nested: dict[str, Any] = {}

@@ -9,7 +9,7 @@ from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.envs import EnvBase
 
-from trl_explore.envs.user.actions import random_legal_action
+from trl_explore.envs.user.actions import random_action, random_legal_action
 from trl_explore.functional.nested import entry_at
 from trl_explore.modules import ConvEncoder, JoinedEncoder
 from trl_explore.transforms import NormalizedEncoder
@@ -20,7 +20,8 @@ def random_policy(env: EnvBase) -> TensorDictModule:
     if (key := action_mask_key(env)) is not None:
         sample = functools.partial(random_legal_action, spec=env.action_spec_unbatched)
         return TensorDictModule(sample, in_keys=[key], out_keys=["action"])
-    return TensorDictModule(env.action_spec.rand, in_keys=[], out_keys=["action"])
+    sample_any = functools.partial(random_action, env.action_spec)
+    return TensorDictModule(sample_any, in_keys=[], out_keys=["action"])
 
 
 def random_play(env: EnvBase) -> TensorDictBase:

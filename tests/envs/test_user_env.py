@@ -6,6 +6,9 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.spaces import Box
+from gymnasium.wrappers import FrameStackObservation
+from torchrl.collectors import Collector
+from torchrl.data import Composite
 from torchrl.envs import GymEnv, PendulumEnv, check_env_specs
 from torchrl.objectives import SoftUpdate
 
@@ -193,6 +196,9 @@ def test_a_batch_of_tasks_pads_its_masks():
         (lambda o, r, *x: (None, r, *x), "the observation has the shape"),
         (lambda o, r, *x: (o, [1, 2], *x), r"the reward is \[1, 2\], but it must be one number"),
         (lambda o, r, *x: (o, r, False, {}), r"step\(\) must return"),
+        (lambda *x: None, r"step\(\) must return"),
+        (lambda *x: (*x[:4], None), "gave None as info"),
+        (lambda o, *x: (torch.ones(3, requires_grad=True), *x), "the observation cannot be read"),
         (lambda *x: (*x[:4], {"action_mask": [1, 1, 0]}), r"reset\(\) must give it too"),
     ],
 )
@@ -206,6 +212,11 @@ def test_a_bad_step_is_named_where_the_env_enters(spoil, message):
     [
         (spaces.Discrete(3), 3, "step 3: the observation is 3, but it must be within its space"),
         (Box(0, 255, (5, 5), np.uint8), np.full((5, 5), 0.5), "holds 0.5, but its space is"),
+        (
+            Box(0, 1, (8, 8, 1), np.uint8),
+            np.full((8, 8, 1), 3),
+            r"is 3 at \[0, 0, 0\], but it must",
+        ),
         (spaces.Dict(a=spaces.Discrete(2)), {"b": 1}, "'a' cannot be read"),
     ],
 )
@@ -220,6 +231,63 @@ def test_careless_types_are_converted():
 
     step = play(sampled(spoil=careless), 3)[0, 2]["next"]
     assert step["reward"] == 2 and step["observation"].shape == (3,) and not step["done"]
+
+
+def test_random_play_is_finite_where_an_action_lacks_a_bound():
+    most = np.finfo(np.float32).max
+    low, high = np.float32([-np.inf, 2, -most, -5]), np.float32([np.inf, np.inf, -2, 5])
+    actions = play(sampled(actions=Box(low, high)), 200)["action"][0]
+    assert actions.abs().max() < 8 and (actions.std(0) > 0.4).all()
+    assert actions[:, 1].min() >= 2 and actions[:, 2].max() <= -2
+
+
+@pytest.mark.parametrize("name", ["_id", "", "names", "batch_size", "self", "cls", "data_cls"])
+def test_an_entry_may_have_any_name(name):
+    env = sampled(spaces.Dict({name: spaces.Discrete(3), "position": Box(0, 1, (2,))}))
+    batch = next(iter(Collector(env, None, frames_per_batch=4)))
+    assert len(batch["observation"].keys()) == 2
+
+
+def test_copies_that_share_an_array_keep_their_own_observations():
+    shared, rows = np.zeros(3, np.float32), iter(range(3))
+
+    def write(_, *rest):
+        shared[:] = next(rows) / 4
+        return shared, *rest
+
+    env = UserEnv(GymSimulators("Sampled-v0", 3, kwargs={"spoil": write}))
+    assert play(env, 3)["next", "observation"][:, 2, 0].tolist() == [0, 0.25, 0.5]
+
+
+def test_narrow_integers_keep_their_values_and_their_dtype():
+    env = sampled(spaces.Discrete(256), spaces.Discrete(3, dtype=np.uint8))
+    assert play(env, 50)["observation"].max() > 127 and first_copy(env).action.dtype == np.uint8
+    with pytest.raises(ValueError, match="too many to embed"):
+        sampled(spaces.Discrete(10**9))
+
+
+@pytest.mark.parametrize(
+    ("wrappers", "shape", "most"),
+    [
+        (lambda own: [lambda x: own.ViewSizeWrapper(x, 5)], (5, 5, 3), 10),
+        (lambda own: [own.OneHotPartialObsWrapper], (20, 7, 7), 255),
+        (lambda own: [own.ImgObsWrapper, lambda x: FrameStackObservation(x, 4)], (7, 7, 12), 10),
+    ],
+)
+def test_minigrids_wrappers_keep_their_codes_apart(wrappers, shape, most):
+    own = pytest.importorskip("minigrid.wrappers")
+    env = UserEnv(GymSimulators("MiniGrid-Empty-5x5-v0", wrappers=wrappers(own)))
+    seen, spec = play(env)["observation"], spec_of(env)
+    spec = spec["image"] if isinstance(spec, Composite) else spec
+    assert spec.shape == shape and spec.space.high.max() == most
+    assert (seen if torch.is_tensor(seen) else seen["image"]).max() >= 0.8 * most
+
+
+def test_the_newest_of_stacked_masks_counts():
+    wrappers = [lambda env: FrameStackObservation(env, 3)]
+    env = UserEnv(GymSimulators("Room-v0", 2, kwargs={"mask": "entry"}, wrappers=wrappers))
+    steps = play(env, 60)
+    assert steps["action_mask"].gather(-1, steps["action"].unsqueeze(-1)).all()
 
 
 def test_copies_in_processes_give_the_same_steps():

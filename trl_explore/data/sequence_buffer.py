@@ -27,8 +27,10 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
     kept. It is plain torch: it needs no C++ extension, and priorities live on ``device``.
 
     A sample has the stored keys, ``"is_init"``, the three done flags under ``"next"``,
-    ``("collector", "mask")`` (false in padding), ``"priority_weight"`` and ``"index"``. An index is
-    a window's serial number and is never reused, so a late priority cannot reach another window.
+    ``("collector", "mask")`` (false in padding), ``"is_learned"`` (true in the ``unroll`` steps,
+    which our losses check against their own settings), ``"priority_weight"`` and ``"index"``. An
+    index is a window's serial number and is never reused, so a late priority cannot reach another
+    window.
     ``len(buffer)`` counts windows. As in torch, ``state_dict()`` refers to the live tensors: save
     or copy it before the next ``extend``.
 

@@ -17,7 +17,7 @@ from trl_explore.data.observation_ring import Allocator
 from trl_explore.data.streams import DONE, TERMINATED, TRUNCATED, Streams
 from trl_explore.data.torchrl_hooks import SavedAsStateDict
 from trl_explore.functional.nested import leaves
-from trl_explore.transforms.keys import MASK_KEY, key_parts, next_key, require
+from trl_explore.transforms.keys import LEARNED_KEY, MASK_KEY, key_parts, next_key, require
 
 
 @dataclass(frozen=True)
@@ -185,6 +185,9 @@ class WindowStorage(SavedAsStateDict, Storage):
             values[key] = stored.new_zeros(*shape, *stored.shape[1:])
             values[key][:, 0] = stored[index % len(stored)]
         values[MASK_KEY] = times >= 0
+        if length is None:
+            since_burn_in = times - (first + layout.burn_in).unsqueeze(1)
+            values[LEARNED_KEY] = (since_burn_in >= 0) & (since_burn_in < layout.unroll)
         return TensorDict(values, shape, device=self.device)
 
     def contains(self, item: Any) -> Tensor:

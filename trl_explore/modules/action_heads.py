@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torchrl.data import Binary, Categorical, MultiCategorical, OneHot, TensorSpec
 
-from trl_explore.modules.encoders import one_hot_columns
+from trl_explore.modules.encoders import one_hot_columns, one_hot_sizes
 
 Gates = Mapping[int, tuple[int, int]]
 
@@ -132,7 +132,7 @@ def heads_for(spec: TensorSpec, gates: Gates | None = None) -> CategoricalHeads 
     if spec.dtype.is_floating_point and not isinstance(spec, OneHot | Categorical):
         return GaussianHead(spec.shape)
     if isinstance(spec, OneHot) and len(spec.shape) == 1:
-        sizes = [int(n) for n in getattr(spec, "nvec", None) or [spec.n]]
+        sizes = one_hot_sizes(spec)
         return CategoricalHeads(sizes, gates=gates, one_hot=True)
     if isinstance(spec, Categorical) and len(spec.shape) <= 1:
         if isinstance(spec, MultiCategorical):

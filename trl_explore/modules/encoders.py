@@ -5,6 +5,7 @@ Each accepts any leading dimensions, and gives its width as ``out_features``.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +41,8 @@ class FlatEncoder(nn.Module):
         tensor([[0., 0., 1.]])
     """
 
+    dtype = torch.float32
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -60,8 +63,13 @@ class FlatEncoder(nn.Module):
             value = one_hot_columns(value, self.classes)
         elif self.classes is not None:
             value = value.unsqueeze(-1) == torch.arange(self.classes, device=value.device)
-        flat = value.reshape(*leading, self.out_features).float()
+        flat = value.reshape(*leading, self.out_features).to(self.dtype)
         return flat if self.scale == 1.0 else flat * self.scale
+
+    def _apply(self, function: Any, recurse: bool = True) -> Self:
+        # It has no weights to follow `double()`.
+        self.dtype = function(torch.empty(0, dtype=self.dtype, device="cpu")).dtype
+        return super()._apply(function, recurse)
 
 
 def one_hot_columns(codes: Tensor, classes: Sequence[int]) -> Tensor:
@@ -94,7 +102,7 @@ class ActionEncoder(FlatEncoder):
         # The widths of the one-hot groups in the output. Empty for continuous actions.
         self.sizes: list[int] = []
         if isinstance(spec, OneHot):
-            self.sizes = [int(n) for n in getattr(spec, "nvec", None) or [spec.n]]
+            self.sizes = one_hot_sizes(spec)
         elif classes is not None:
             self.sizes = [classes] if isinstance(classes, int) else list(classes)
         self.sizes *= self.out_features // max(1, sum(self.sizes))
@@ -124,6 +132,39 @@ class ActionEncoder(FlatEncoder):
         return -(torch.cat(logs, dim=-1) * encoded).sum(-1)
 
 
+class CompositeActionEncoder(ActionEncoder):
+    """Encode each entry of a TensorDict of actions, and concatenate them. Their errors add up."""
+
+    def __init__(self, spec: Composite) -> None:
+        nn.Module.__init__(self)
+        entries = entries_of(spec)
+        self.paths, self.parts = list(entries), nn.ModuleList(map(ActionEncoder, entries.values()))
+        self.widths = [cast(int, part.out_features) for part in self.parts]
+        self.shape, self.classes, self.sizes, self.bounds = (), None, [], None
+        self.out_features = sum(self.widths)
+
+    def forward(self, value: Any) -> Tensor:
+        return torch.cat(
+            [x(value[path]) for path, x in zip(self.paths, self.parts, strict=True)], -1
+        )
+
+    def error(self, prediction: Tensor, encoded: Tensor) -> Tensor:
+        pieces = (x.split(self.widths, -1) for x in (prediction, encoded))
+        parts: Any = self.parts
+        return torch.stack([x.error(*own) for x, *own in zip(parts, *pieces, strict=True)]).sum(0)
+
+
+def action_encoder(spec: TensorSpec) -> ActionEncoder:
+    """Return the encoder for one env's action, which may be composite."""
+    return CompositeActionEncoder(spec) if isinstance(spec, Composite) else ActionEncoder(spec)
+
+
+def one_hot_sizes(spec: OneHot) -> list[int]:
+    """Return the number of values of each choice along a one-hot spec's last dimension."""
+    sizes = getattr(spec, "nvec", None)
+    return [int(spec.n)] if sizes is None else [int(size) for size in sizes]
+
+
 def middle_and_reach(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     """Return the middle of each range and half its width, or 0 and 1 where it is unbounded."""
     is_bounded = has_bounds(low, high)
@@ -131,8 +172,12 @@ def middle_and_reach(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def has_bounds(low: Tensor, high: Tensor) -> Tensor:
+    return (low < high) & is_a_bound(low) & is_a_bound(high)
+
+
+def is_a_bound(limit: Tensor) -> Tensor:
     """Envs write "no bound" as infinity, or as the largest number of their dtype."""
-    return (low < high) & (low.abs() < _NO_BOUND) & (high.abs() < _NO_BOUND)
+    return limit.abs() < _NO_BOUND
 
 
 class ConvEncoder(nn.Module):

@@ -8,6 +8,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from trl_explore.functional.nested import entry_at
+from trl_explore.functional.precision import at_least_float32
 from trl_explore.modules.specs import Path
 
 
@@ -40,5 +41,7 @@ class JoinedEncoder(nn.Module):
     def forward(self, observation: TensorDictBase) -> Tensor:
         pairs = zip(self.paths, self.entries, strict=True)
         return self.mix(
-            torch.cat([encoder(entry_at(observation, x)).float() for x, encoder in pairs], -1)
+            torch.cat(
+                [at_least_float32(encoder(entry_at(observation, x))) for x, encoder in pairs], -1
+            )
         )

@@ -1,6 +1,7 @@
 """TorchRL's DDPG loss, discounted by elapsed time."""
 
 from collections.abc import Sequence
+from typing import Any, Self
 
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModule
@@ -10,6 +11,7 @@ from torchrl.objectives import DDPGLoss
 from trl_explore.objectives.common import ReducingLoss, Reduction, list_in_keys
 from trl_explore.objectives.transitions import (
     BASE_GAMMA,
+    discount_asked_for,
     fold_steps,
     transition_keys,
     window_weights,
@@ -56,7 +58,7 @@ class NStepDDPGLoss(DDPGLoss):
             reduction="none",
             use_prioritized_weights=False,
         )
-        self.make_value_estimator(gamma=BASE_GAMMA)
+        super().make_value_estimator(gamma=BASE_GAMMA)
         self.discount, self.observation_keys = gamma, list(in_keys)
         self.windows = ReducingLoss(reduction)
         list_in_keys(self)
@@ -64,6 +66,11 @@ class NStepDDPGLoss(DDPGLoss):
     def _forward_value_estimator_keys(self, **keys: NestedKey) -> None:
         """``set_keys`` calls this. The estimator sees transitions with the usual names."""
         list_in_keys(self)
+
+    def make_value_estimator(self, value_type: Any = None, **hyperparams: Any) -> Self:
+        """Set ``gamma``, as on TorchRL's losses."""
+        self.discount = discount_asked_for(value_type, hyperparams)
+        return self
 
     def _set_in_keys(self) -> None:
         self._in_keys = transition_keys(self.__dict__.get("observation_keys", ()), self.tensor_keys)

@@ -1,7 +1,7 @@
 """TorchRL's DQN loss, on windows of experience."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal, Self
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
@@ -14,6 +14,7 @@ from trl_explore.modules.dqn import with_mask_key
 from trl_explore.objectives.common import ReducingLoss, Reduction, list_in_keys
 from trl_explore.objectives.transitions import (
     BASE_GAMMA,
+    discount_asked_for,
     fold_steps,
     transition_keys,
     window_weights,
@@ -95,7 +96,7 @@ class NStepDQNLoss(DQNLoss):
             reduction="none",
             use_prioritized_weights=False,  # It would divide them by their sum.
         )
-        self.make_value_estimator(gamma=BASE_GAMMA)
+        super().make_value_estimator(gamma=BASE_GAMMA)
         self.discount, self.augment, self.observation_keys = gamma, augment, list(in_keys)
         self.windows = ReducingLoss(reduction)
         list_in_keys(self)
@@ -105,6 +106,11 @@ class NStepDQNLoss(DQNLoss):
         choice = self.value_network[1]
         choice.out_keys = [self.tensor_keys.action, *choice.out_keys[1:]]
         list_in_keys(self)
+
+    def make_value_estimator(self, value_type: Any = None, **hyperparams: Any) -> Self:
+        """Set ``gamma``, as on TorchRL's losses."""
+        self.discount = discount_asked_for(value_type, hyperparams)
+        return self
 
     def _set_in_keys(self) -> None:
         self._in_keys = transition_keys(self.__dict__.get("observation_keys", ()), self.tensor_keys)

@@ -7,7 +7,7 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 
 from trl_explore.objectives.common import ReducingLoss, Reduction
 from trl_explore.transforms import IntrinsicReward
-from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, sibling_key
+from trl_explore.transforms.keys import MASK_KEY, members, next_key, optional_flag, sibling_key
 
 
 class IntrinsicLoss(ReducingLoss):
@@ -56,7 +56,7 @@ class IntrinsicLoss(ReducingLoss):
             return bonus.in_keys
         names = bonus.initial_state() if bonus.start_state == "stored" else ()
         state = [sibling_key(bonus.out_key, name) for name in names]
-        return [*bonus.read_keys, next_key(bonus.done_key), *state]
+        return [*members(*bonus.read_keys), next_key(bonus.done_key), *state]
 
     def _returns(self) -> list[str]:
         return [name + self.bonus.term_suffix for name in self.bonus.loss_keys or ()]
@@ -67,6 +67,7 @@ class IntrinsicLoss(ReducingLoss):
         options = {"any_shape": True} if may_differ and self.reduction != "none" else {}
         terms = self.bonus.score(batch, burn_in=self.burn_in, write=self.rescore, **options)
         shape = self.bonus.sequence_shape(batch)
+        batch = self.bonus._per_agent(batch, self.tensor_keys.priority_weight)
         weight, valid = (
             None if flag is None else flag.reshape(shape)[:, self.burn_in :]
             for flag in (

@@ -77,6 +77,12 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         self.network = network
         self.set_keys(sample_log_prob="action_log_prob")
 
+    def make_value_estimator(self, value_type: Any = None, **hyperparams: Any) -> None:
+        raise NotImplementedError(
+            "This loss reads advantages that are already in the batch. Give gamma and lmbda to "
+            "StreamGAE."
+        )
+
     def _set_in_keys(self) -> None:
         keys = self.tensor_keys
         own = [keys.action, keys.sample_log_prob, keys.value, keys.advantage, keys.value_target]

@@ -1,7 +1,7 @@
 """R2D2's loss on windows of experience."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Self
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase, TensorDictParams
@@ -17,6 +17,7 @@ from trl_explore.modules.actors import MEMORY_KEYS
 from trl_explore.modules.dqn import with_mask_key
 from trl_explore.objectives.common import ReducingLoss, Reduction
 from trl_explore.objectives.q_unroll import QUnroll, Window
+from trl_explore.objectives.transitions import check_learns_from, discount_asked_for
 from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
 
 
@@ -109,6 +110,11 @@ class R2D2Loss(ReducingLoss):
         self.start_state, self.rescale, self.skip_excess = start_state, rescale, skip_excess
         self.priority_max_weight, self.max_truncations = priority_max_weight, max_truncations
 
+    def make_value_estimator(self, value_type: Any = None, **hyperparams: Any) -> Self:
+        """Set ``gamma``, as on TorchRL's losses."""
+        self.gamma = discount_asked_for(value_type, hyperparams)
+        return self
+
     def _reads(self) -> list[NestedKey]:
         keys = self.tensor_keys
         after = with_mask_key(
@@ -127,6 +133,8 @@ class R2D2Loss(ReducingLoss):
                 f"R2D2Loss needs [B, T] windows with T >= burn_in + n_step = "
                 f"{burn_in + self.n_step}, got {list(batch.shape)}."
             )
+        advice = "R2D2Loss needs the buffer's own burn_in, and an n_step of its lookahead plus 1."
+        check_learns_from(batch, burn_in, batch.shape[1] - self.n_step + 1, advice)
         mask = optional_flag(batch, MASK_KEY)
         reward, done, terminated = (
             blank(require(batch, next_key(key), self).reshape(batch.shape), mask)

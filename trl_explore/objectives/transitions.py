@@ -6,10 +6,19 @@ from typing import Any
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
+from torchrl.objectives import ValueEstimators, default_value_kwargs
 
 from trl_explore.functional.masks import blank_input
 from trl_explore.functional.returns import first_step_return
-from trl_explore.transforms.keys import ELAPSED_KEY, MASK_KEY, next_key, optional_flag, require
+from trl_explore.transforms.batches import check
+from trl_explore.transforms.keys import (
+    ELAPSED_KEY,
+    LEARNED_KEY,
+    MASK_KEY,
+    next_key,
+    optional_flag,
+    require,
+)
 
 # TorchRL discounts by one gamma to the power of "steps_to_next_obs". With this gamma, that power
 # can stand for any discount of a transition's own.
@@ -31,6 +40,19 @@ def fold_steps(
         raise ValueError(
             f"{type(reader).__name__} needs [B] steps or [B, n] windows, got {list(batch.shape)}."
         )
+
+    if batch.get(("next", "original_reward"), None) is not None:
+        raise ValueError(
+            f"{type(reader).__name__} sums rewards over its [B, n] windows itself, so it takes "
+            "steps that MultiStep or NStepReturns has not merged."
+        )
+    check_learns_from(
+        batch,
+        0,
+        1,
+        "This loss learns from each window's first step alone: give the buffer unroll=1, "
+        "burn_in=0 and lookahead=n - 1.",
+    )
 
     def windows(key: NestedKey) -> Tensor:
         value = require(batch, key, reader)
@@ -83,3 +105,19 @@ def transition_keys(observation_keys: Sequence[NestedKey], keys: Any) -> list[Ne
     """Return the entries that :func:`fold_steps` needs."""
     after = (*observation_keys, keys.reward, keys.done, keys.terminated)
     return [*observation_keys, getattr(keys, "action", "action"), *map(next_key, after)]
+
+
+def discount_asked_for(value_type: Any, hyperparams: dict[str, Any]) -> float:
+    """Return the ``gamma`` of a call to ``make_value_estimator``, if that is all that it sets."""
+    if value_type not in (None, ValueEstimators.TD0) or set(hyperparams) - {"gamma"}:
+        raise NotImplementedError(
+            "This loss makes its own n-step targets, so make_value_estimator can only set gamma."
+        )
+    return float(hyperparams.get("gamma", default_value_kwargs(ValueEstimators.TD0)["gamma"]))
+
+
+def check_learns_from(batch: TensorDictBase, first: int, stop: int, advice: str) -> None:
+    """Refuse windows of our replay that are meant to be learned from at other steps than these."""
+    if (marked := batch.get(LEARNED_KEY, None)) is not None and batch.ndim == 2:
+        times = torch.arange(batch.shape[1], device=marked.device)
+        check((marked == ((times >= first) & (times < stop))).all(), advice)

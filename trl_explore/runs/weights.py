@@ -55,6 +55,11 @@ def load_weights(networks: nn.Module, weights: Mapping[str, Tensor], names: Sequ
 def warm_start(networks: nn.Module, folder: Path, names: Sequence[str] | None = None) -> list[str]:
     """Load the named networks from a run, or all that both have. Return their names."""
     weights, own = read_weights(folder), _network_names(networks.state_dict())
+    # A schedule belongs to its run, so this one's starts afresh.
+    weights = {key: x for key, x in weights.items() if not key.endswith(".annealed")}
+    for key, value in networks.state_dict().items():
+        if key.endswith(".annealed") and key.partition(".")[0] in _network_names(weights):
+            weights[key] = value
     if names is None:
         names = [name for name in own if name in _network_names(weights)] or own
     load_weights(networks, weights, names)

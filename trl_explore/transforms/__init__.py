@@ -25,6 +25,7 @@ from trl_explore.transforms.embedding import CPCTransform, EmbeddingTransform
 from trl_explore.transforms.latent_tracker import LatentTracker
 from trl_explore.transforms.memory import AgentMemory
 from trl_explore.transforms.mix import MixRewards
+from trl_explore.transforms.n_step import NStepReturns
 from trl_explore.transforms.normalizers import (
     MeanStdNormalizer,
     ReturnNormalizer,
@@ -55,6 +56,7 @@ __all__ = [
     "LatentWorldModelReward",
     "MeanStdNormalizer",
     "MixRewards",
+    "NStepReturns",
     "NormalizedEncoder",
     "NovelDReward",
     "ObservationView",

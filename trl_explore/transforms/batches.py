@@ -7,10 +7,17 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
-from trl_explore.functional.masks import blank, episode_starts
-from trl_explore.functional.nested import tensors_in
+from trl_explore.functional.masks import episode_starts
+from trl_explore.functional.nested import Observation, tensors_in
 from trl_explore.functional.private_ops import assert_on_device
-from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
+from trl_explore.transforms.keys import (
+    EPISODE_KEY,
+    MASK_KEY,
+    Keys,
+    next_key,
+    optional_flag,
+    require,
+)
 
 
 class Rows(NamedTuple):
@@ -46,15 +53,108 @@ def _may_be_a_rollout(batch: TensorDictBase) -> bool:
     return batch.ndim == 1 and batch.names == ["time"] and not is_from_a_buffer(batch)
 
 
+def _equal(after: Observation, following: Observation) -> Tensor:
+    """Whether each of ``[N]`` steps' ``after`` is the next step's ``following``, as ``[N - 1]``."""
+    pairs = zip(tensors_in(after), tensors_in(following), strict=True)
+    return torch.stack([(x[:-1] == y[1:]).reshape(len(x) - 1, -1).all(1) for x, y in pairs]).all(0)
+
+
+def _carried_keys(batch: TensorDictBase, reader: object) -> list[NestedKey]:
+    """The parts of the reader's state that the batch holds both before and after each step."""
+    keys = getattr(reader, "state_keys", [])
+    return [x for x in keys if all(batch.get(y, None) is not None for y in (x, next_key(x)))]
+
+
+def _follow_on(batch: TensorDictBase, observation_key: Keys, reader: object) -> Tensor:
+    """Whether nothing in a flat batch speaks against each step following the one before it."""
+    keys = [observation_key, *_carried_keys(batch, reader)]
+    agree = [_equal(require(batch, next_key(x), reader), require(batch, x, reader)) for x in keys]
+    if (episode := batch.get(EPISODE_KEY, None)) is not None:
+        agree.append(_equal(episode, episode))
+    return torch.stack(agree).all(0)
+
+
 def _is_unbroken(
-    batch: TensorDictBase, observation_key: NestedKey, done_key: NestedKey, reader: object
+    batch: TensorDictBase, observation_key: Keys, done_key: NestedKey, reader: object
 ) -> Tensor:
     """Whether each step begins where the one before it ended, unless an episode ended there."""
     ended = require(batch, next_key(done_key), reader).flatten()[:-1]
-    after = require(batch, next_key(observation_key), reader)[:-1]
-    following = require(batch, observation_key, reader)[1:]
-    pairs = zip(tensors_in(after), tensors_in(following), strict=True)
-    return ~torch.stack([blank(x != y, ~ended).any() for x, y in pairs]).any()
+    return (
+        (ended | _follow_on(batch, observation_key, reader)).all()
+        if len(batch) > 1
+        else ended.all()
+    )
+
+
+def links(
+    batch: TensorDictBase, observation_key: Keys, done_key: NestedKey, reader: object
+) -> Tensor | None:
+    """Mark the steps of a flat batch that go on from the step before, as in a sampler's slices.
+
+    Equal observations may be chance, so it takes a stored state or a buffer's index to show it.
+    Without either, the result is None.
+    """
+    index, has_states = batch.get("index", None), len(_carried_keys(batch, reader)) > 0
+    if len(batch) < 2 or (index is None and not has_states):
+        return None
+    linked = _follow_on(batch, observation_key, reader)
+    if not has_states:
+        moves = index.reshape(len(batch), -1).diff(dim=0)
+        linked = linked & (moves.sum(1) == 1) & (moves >= 0).all(1)
+    done = require(batch, next_key(done_key), reader).reshape(1, -1)
+    flags = [optional_flag(batch, key) for key in ("is_init", MASK_KEY)]
+    starts = episode_starts(done, *(None if x is None else x.unsqueeze(0) for x in flags))[0]
+    return torch.cat([torch.zeros_like(linked[:1]), linked]) & ~starts
+
+
+def _check_rows_are_sequences(rows: Rows, reader: Any) -> None:
+    """Refuse ``[B, T]`` steps whose stored states or episode numbers show that they are not."""
+    steps, later = rows.steps, rows.starts[:, 1:]
+    if steps.shape[1] < 2:
+        return
+    agree = []
+    if (episode := optional_flag(steps, EPISODE_KEY)) is not None:
+        agree.append(later | (episode[:, 1:] == episode[:, :-1]))
+    initial = getattr(reader, "initial_entries", dict)()
+    for key in _carried_keys(steps, reader):
+        stored, expected = steps.get(key)[:, 1:], steps.get(next_key(key))[:, :-1]
+        is_same = (stored == expected).reshape(*later.shape, -1).all(2)
+        is_first = (
+            (stored == initial[key]).reshape(*later.shape, -1).all(2) if key in initial else later
+        )
+        agree.append(torch.where(later, is_first, is_same))
+    if agree:
+        is_fine = torch.stack(agree).all(0)
+        check(
+            (is_fine if rows.valid is None else is_fine | ~rows.valid[:, 1:]).all(),
+            "The steps along this batch's last dimension do not follow one another. Pass "
+            "batch.reshape(-1), in which each step is scored from its own stored state.",
+        )
+
+
+def check(condition: Tensor, message: str) -> None:
+    """Raise ``ValueError`` unless a condition holds, or in a graph fail on the device."""
+    if torch.compiler.is_compiling():
+        assert_on_device(condition, message)
+    elif not condition:
+        raise ValueError(message)
+
+
+def check_single_steps(batch: TensorDictBase, reader: object) -> None:
+    """Refuse a batch in which ``"next"`` is several steps ahead."""
+    if batch.get(("next", "original_reward"), None) is not None:
+        raise ValueError(
+            f"{type(reader).__name__} reads single steps, but MultiStep has merged these. Store "
+            "them unmerged, sample with a SliceSampler, and pass each sample through the bonus, "
+            "MixRewards and then trl_explore.transforms.NStepReturns."
+        )
+
+
+def check_time_is_last(batch: TensorDictBase) -> None:
+    if batch.ndim > 1 and "time" in batch.names[:-1]:
+        raise ValueError(
+            f"Time must be a batch's last dimension, but these are {batch.names}. Transpose it."
+        )
 
 
 def on_rows(
@@ -80,6 +180,9 @@ def on_rows(
         must_be_a_rollout: whether a graph refuses the second reading, whose shape it cannot give.
     """
     keys = (reader.observation_key, reader.done_key)
+    check_single_steps(batch, reader)
+    if order_matters:
+        check_time_is_last(batch)
     shape = sequence_shape(batch, *keys, reader)
     if torch.compiler.is_compiling() and _may_be_a_rollout(batch) and len(batch) > 1:
         is_rollout = _is_unbroken(batch, *keys, reader)
@@ -98,7 +201,10 @@ def on_rows(
             for key in writes:
                 batch.set(key, torch.where(is_rollout, whole.get(key), apart.get(key)))
             return {name: torch.where(is_rollout, x, others[name].T) for name, x in terms.items()}
-    return work(batch, as_rows(batch, shape, keys[1], reader))
+    rows = as_rows(batch, shape, keys[1], reader)
+    if order_matters and batch.ndim > 1:
+        _check_rows_are_sequences(rows, reader)
+    return work(batch, rows)
 
 
 def as_rows(

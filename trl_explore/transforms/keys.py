@@ -1,17 +1,25 @@
 """Looking up keys in batches and specs, with errors that say what is there instead."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
-from tensordict import NestedKey, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
-from torchrl.data import Composite, NonTensor, TensorSpec
+from torchrl.data import Composite, NonTensor, StackedComposite, TensorSpec
 from torchrl.envs import EnvBase, TransformedEnv
 
 from trl_explore.modules.specs import entries_of
 
+Keys = Any
+"""A nested key, or a list of them that are read together."""
+
 # TorchRL's mark for the real steps of a padded batch.
 MASK_KEY = ("collector", "mask")
+# A collector's number for each episode.
+EPISODE_KEY = ("collector", "traj_ids")
+# In a window of our replay: true between its burn-in and its look-ahead.
+LEARNED_KEY = "is_learned"
 # Under "next": how long a step took, in an env whose steps differ in length.
 ELAPSED_KEY = "elapsed"
 # True for each legal action, in an env that has illegal ones.
@@ -23,9 +31,20 @@ def key_parts(key: NestedKey) -> tuple[str, ...]:
     return (key,) if isinstance(key, str) else tuple(key)
 
 
-def next_key(key: NestedKey) -> tuple[str, ...]:
+def members(*keys: Keys) -> list[NestedKey]:
+    """Return single keys, with each list of keys taken apart."""
+    return [x for key in keys for x in (key if isinstance(key, list) else [key])]
+
+
+def next_key(key: Keys) -> Any:
     """Return where ``key`` is after a step."""
-    return ("next", *key_parts(key))
+    return [next_key(x) for x in key] if isinstance(key, list) else ("next", *key_parts(key))
+
+
+def before_step(key: NestedKey) -> tuple[str, ...]:
+    """Return a key without any leading ``"next"``."""
+    parts = key_parts(key)
+    return parts[1:] if parts[0] == "next" else parts
 
 
 def sibling_key(key: NestedKey, suffix: str) -> NestedKey:
@@ -34,8 +53,16 @@ def sibling_key(key: NestedKey, suffix: str) -> NestedKey:
     return (*group, f"{name}_{suffix}") if group else f"{name}_{suffix}"
 
 
-def require(source: TensorDictBase | Composite, key: NestedKey, reader: object) -> Any:
-    """Return ``source[key]``, or say who wanted it and which keys there are."""
+def require(source: TensorDictBase | Composite, key: Keys, reader: object) -> Any:
+    """Return ``source[key]``, or say who wanted it and which keys there are.
+
+    A list of keys gives one TensorDict or ``Composite``, which holds them without ``"next"``.
+    """
+    if isinstance(key, list):
+        entries = {before_step(x): require(source, x, reader) for x in key}
+        if isinstance(source, Composite):
+            return Composite(entries, shape=source.shape, device=source.device)
+        return TensorDict(entries, source.batch_size)
     value = source.get(key, None)
     if value is None:
         kind = reader if isinstance(reader, type) else type(reader)
@@ -64,24 +91,54 @@ def action_mask_key(env: EnvBase) -> str | None:
     return ACTION_MASK_KEY if ACTION_MASK_KEY in env.full_observation_spec.keys() else None  # noqa: SIM118
 
 
+def agents_under(spec: Composite, key: NestedKey) -> int | None:
+    """Return the number of agents in the group that ``key`` is in, or None if it is in none."""
+    group = spec.get(key_parts(key)[:-1], None) if key_parts(key)[:-1] else None
+    is_group = isinstance(group, Composite | StackedComposite) and group.ndim > spec.ndim
+    return group.shape[spec.ndim] if is_group else None
+
+
+def is_in_group_of(key: NestedKey, other: NestedKey) -> bool:
+    """Whether ``key``, before or after a step, is under the group that holds ``other``."""
+    group = key_parts(other)[:-1]
+    return before_step(key)[: len(group)] == group
+
+
 def specs_of(
-    env: EnvBase, observation_key: NestedKey, action_key: NestedKey
+    env: EnvBase, observation_key: Keys, action_key: Keys, out_key: NestedKey = "intrinsic_reward"
 ) -> tuple[TensorSpec, TensorSpec]:
-    """Return one env's observation and action spec, without batch dimensions."""
-    specs = []
-    for name, key, available in (
-        ("observation_key", observation_key, env.full_observation_spec_unbatched),
-        ("action_key", action_key, env.full_action_spec_unbatched),
-    ):
+    """Return one env's observation and action spec, without batch dimensions.
+
+    If ``out_key`` is in a group of agents, they are one agent's.
+    """
+    observations, actions = env.full_observation_spec_unbatched, env.full_action_spec_unbatched
+    is_per_agent = agents_under(observations, out_key) is not None
+
+    def spec_of(name: str, key: Keys, available: Composite) -> TensorSpec:
+        if isinstance(key, list):
+            entries = {key_parts(x): spec_of(name, x, available) for x in key}
+            return Composite(entries, device=available.device)
         keys = list(available.keys(True, True))
-        may_be_composite = name == "observation_key"
-        if key_parts(key) not in map(key_parts, available.keys(True, not may_be_composite)):
-            raise KeyError(f"The env has no {key!r}. Set {name} to one of {keys}.")
+        if key_parts(key) not in map(key_parts, available.keys(True)):
+            raise KeyError(f"The env has no {key!r}. Set {name} to one of {keys}, or to a list.")
         for path, spec in entries_of(available[key]).items():
             if isinstance(spec, NonTensor) or -1 in spec.shape or spec.dtype.is_complex:
                 raise ValueError(
                     f"{(*key_parts(key), *path) if path else key!r} is {spec}, and not a tensor of "
                     f"real numbers with a fixed shape. Set {name} to another of {keys}."
                 )
-        specs.append(available[key])
-    return specs[0], specs[1]
+        spec = available[key]
+        return spec[0] if is_per_agent and is_in_group_of(key, out_key) else spec
+
+    observation = spec_of("observation_key", observation_key, observations)
+    return observation, spec_of("action_key", action_key, actions)
+
+
+def specs_named_in(env: EnvBase, options: Mapping[str, Any]) -> tuple[TensorSpec, TensorSpec]:
+    """As :func:`specs_of`, with the keys among a bonus's options."""
+    defaults = {
+        "observation_key": "observation",
+        "action_key": "action",
+        "out_key": "intrinsic_reward",
+    }
+    return specs_of(env, *(options.get(name, key) for name, key in defaults.items()))

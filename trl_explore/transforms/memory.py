@@ -5,6 +5,7 @@ from tensordict import NestedKey, TensorDictBase
 from torchrl.data import Binary, Composite, Unbounded
 
 from trl_explore.modules import ActionEncoder
+from trl_explore.modules.encoders import action_encoder
 from trl_explore.transforms.keys import require
 from trl_explore.transforms.placement import (
     ReadsTransitions,
@@ -46,7 +47,7 @@ class AgentMemory(ReadsTransitions):
     def _action_encoder(self) -> ActionEncoder:
         if self._actions is None:
             specs = self.parent.full_action_spec_unbatched
-            self._actions = ActionEncoder(require(specs, self.action_key, self)).to(specs.device)
+            self._actions = action_encoder(require(specs, self.action_key, self)).to(specs.device)
         return self._actions
 
     def _widths(self) -> dict[str, int]:

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 
+from trl_explore.functional.precision import at_least_float32
 from trl_explore.modules import ActionEncoder, CustomEncoder, learned_encoder
 from trl_explore.modules.custom_encoder import in_eval_mode
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
-from trl_explore.transforms.keys import specs_of
+from trl_explore.modules.encoders import NATURE_LAYERS, Layers, action_encoder
+from trl_explore.transforms.keys import specs_named_in
 from trl_explore.transforms.normalizers import MeanStdNormalizer
 from trl_explore.transforms.units import ObservationView
 
@@ -35,8 +36,7 @@ def size_networks(
     conv_layers: Layers = NATURE_LAYERS,
 ) -> Sized:
     """Return ``encoder``, or the default for the observation that ``options`` names."""
-    keys = (options.get("observation_key", "observation"), options.get("action_key", "action"))
-    observation, action = specs_of(env, *keys)
+    observation, action = specs_named_in(env, options)
     if encoder is None:
         encoder = learned_encoder(
             observation, embedding_size, hidden_size=hidden_size, layers=conv_layers
@@ -44,14 +44,28 @@ def size_networks(
     example = embed_fixed(encoder.to(env.device), observation.zero((2,)))
     if example.ndim != 2:
         raise ValueError(f"The encoder must give [N, D] embeddings, not {list(example.shape)}.")
-    return Sized(observation, ActionEncoder(action), encoder, example.shape[1])
+    return Sized(observation, action_encoder(action), encoder, example.shape[1])
+
+
+class FixedTrunk(nn.Module):
+    """An encoder that came with nothing to train. It is never re-initialised."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.pretrained = encoder, list(encoder.modules())
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return embed_fixed(self.encoder, observations)
 
 
 @torch.no_grad()
 def redraw(network: nn.Module) -> None:
     """Re-initialise the weights in place, except those that a user's encoder came with frozen."""
     kept = {
-        x for own in network.modules() if isinstance(own, CustomEncoder) for x in own.pretrained
+        x
+        for own in network.modules()
+        if isinstance(own, CustomEncoder | FixedTrunk)
+        for x in own.pretrained
     }
     # The env's units have not changed.
     kept |= {
@@ -86,9 +100,9 @@ def embed(encoder: nn.Module, observations: Tensor, leading: Sequence[int] | Non
     The encoder gets one batch dimension, in place of the ``leading`` ones.
     """
     if leading is None:
-        return in_eval_mode(encoder, observations).float()
+        return at_least_float32(in_eval_mode(encoder, observations))
     rows = observations.flatten(0, len(leading) - 1) if len(leading) > 1 else observations
-    return in_eval_mode(encoder, rows).float().unflatten(0, leading)
+    return at_least_float32(in_eval_mode(encoder, rows)).unflatten(0, leading)
 
 
 def embed_fixed(

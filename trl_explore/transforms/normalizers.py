@@ -1,6 +1,7 @@
 """Ways to bring a bonus to a steady scale."""
 
 from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +46,15 @@ class RunningMoments(nn.Module):
         self.count.zero_()
         self.mean.zero_()
         self.variance.fill_(1)
+
+    def _apply(self, function: Any, recurse: bool = True) -> Self:
+        """Follow a move or ``share_memory()``, but stay in float64."""
+
+        def keep_dtype(value: Tensor) -> Tensor:
+            moved = function(value)
+            return moved if moved.dtype == value.dtype else value.to(moved.device)
+
+        return super()._apply(keep_dtype, recurse)
 
     @property
     def std(self) -> Tensor:

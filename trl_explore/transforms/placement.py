@@ -8,14 +8,36 @@ import multiprocessing
 
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
-from torchrl.envs import Compose, Transform, TransformedEnv
+from torchrl.envs import CatTensors, Compose, Transform, TransformedEnv
+from torchrl.envs.transforms import (
+    BatchSizeTransform,
+    ConditionalPolicySwitch,
+    ConditionalSkip,
+    FrameSkipTransform,
+    MultiAction,
+    NoopResetEnv,
+    RewardSum,
+)
 
-from trl_explore.transforms.keys import key_parts, require
+from trl_explore.transforms.keys import Keys, key_parts, members, require
+
+# After a transform that reads whole transitions, these take steps of which it sees a part or none.
+_STEP_BY_THEMSELVES = (
+    FrameSkipTransform,
+    NoopResetEnv,
+    MultiAction,
+    ConditionalPolicySwitch,
+    BatchSizeTransform,
+)
 
 
 def note_action(transform: Transform, step: TensorDictBase) -> TensorDictBase:
     """Use this as ``_inv_call``."""
-    transform.__dict__["_chosen_action"] = step.get(transform.action_key, None)
+    is_there = all(step.get(key, None) is not None for key in members(transform.action_key))
+    action = require(step, transform.action_key, transform) if is_there else None
+    transform.__dict__["_chosen_action"] = (
+        action.copy() if isinstance(action, TensorDictBase) else action
+    )
     return step
 
 
@@ -26,17 +48,62 @@ def policy_action(transform: Transform, step: TensorDictBase) -> Tensor:
     return require(step, transform.action_key, transform) if action is None else action
 
 
-def check_nothing_later_rewrites(transform: Transform, *keys: NestedKey) -> None:
+def _siblings(transform: Transform) -> list[Transform]:
+    """Return all the transforms of its env in order, or nothing if it is on none."""
+    try:
+        env = transform.container
+    except ValueError:  # It is on a replay buffer.
+        return []
+    return _flat(env.transform) if isinstance(env, TransformedEnv) else []
+
+
+def _flat(chain: Transform) -> list[Transform]:
+    return [x for part in chain for x in _flat(part)] if isinstance(chain, Compose) else [chain]
+
+
+def later_than(transform: Transform) -> list[Transform]:
+    siblings = _siblings(transform)
+    return siblings[siblings.index(transform) + 1 :] if transform in siblings else []
+
+
+def is_summed_later(transform: Transform, key: NestedKey) -> bool:
+    """Whether a ``RewardSum`` names ``key``, which it must then find among the env's rewards."""
+    sums = [x for x in later_than(transform) if isinstance(x, RewardSum)]
+    return any(key_parts(key) in map(key_parts, vars(x).get("_in_keys") or ()) for x in sums)
+
+
+def check_nothing_later_rewrites(transform: Transform, *keys: Keys) -> None:
     """Call this from ``_reset`` when all envs restart, as they do before the first step."""
-    env, name = transform.container, type(transform).__name__
-    chain = env.transform if isinstance(env, TransformedEnv) else None
-    siblings = list(chain) if isinstance(chain, Compose) else []
-    for later in siblings[siblings.index(transform) + 1 :] if transform in siblings else []:
-        rewritten = {key_parts(key) for key in [*later.out_keys, *later.in_keys_inv]}
-        if clashes := [key for key in keys if key_parts(key) in rewritten]:
+    name, read = type(transform).__name__, [key_parts(key) for key in members(*keys)]
+    for later in later_than(transform):
+        written = [key_parts(key) for key in [*later.out_keys, *later.in_keys_inv]]
+        if clashes := [x for x in read for y in written if x[: len(y)] == y[: len(x)]]:
+            shown = clashes[0] if clashes[0][1:] else clashes[0][0]
             raise ValueError(
-                f"{type(later).__name__} rewrites {clashes[0]!r}, which {name} reads. Append "
-                f"{name} after it."
+                f"{type(later).__name__} rewrites {shown!r}, which {name} reads. Append {name} "
+                "after it."
+            )
+
+
+def check_sees_each_step(transform: Transform, *outputs: NestedKey) -> None:
+    """Refuse neighbours that change what a step is, or that would show ``outputs`` to a policy."""
+    name = type(transform).__name__
+    if any(isinstance(x, ConditionalSkip) for x in _siblings(transform)):
+        raise ValueError(
+            f"ConditionalSkip leaves steps out, which {name} would score as if they were taken. "
+            "Skip inside the env, so that each step that it returns is a real one."
+        )
+    for later in later_than(transform):
+        if isinstance(later, _STEP_BY_THEMSELVES):
+            raise ValueError(
+                f"{type(later).__name__} changes what a step is. Append {name} after it."
+            )
+        # By default it takes every entry. Nobody would ask for all of these by name.
+        joined = (later.in_keys or outputs) if isinstance(later, CatTensors) else ()
+        if set(map(key_parts, outputs)) <= set(map(key_parts, joined)):
+            raise ValueError(
+                f"CatTensors would join {name}'s outputs to the observation. Give it in_keys, or "
+                f"append {name} after it."
             )
 
 

@@ -24,8 +24,8 @@ class StorageConfig:
             if getattr(self, key) < steps * envs:
                 raise SettingError(
                     f"replay.{key}={getattr(self, key)} is too small for windows of {length} steps "
-                    f"({source}) from {envs} envs: raise it to {steps * envs}, or shorten the "
-                    "window."
+                    f"({source}) from {envs} envs: raise it to {steps * envs}, lower "
+                    "env.num_envs, or shorten the window."
                 )
 
     def check_warms_up(self, total_frames: int, buffers: int = 1) -> None:

@@ -110,11 +110,13 @@ class PlainCopy(gymnasium.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, ...]:
         result = self.env.step(action)
-        if len(result) != 5:
+        if not (isinstance(result, tuple | list) and len(result) == 5):
             raise self._fault(
                 "step() must return (observation, reward, terminated, truncated, info)"
             )
         observation, reward, terminated, truncated, info = result
+        if not isinstance(info, Mapping):
+            raise self._fault(f"step() gave {info!r} as info, but it must be a dict")
         if self._unexpected in info:
             raise self._fault(
                 f"info[{self._unexpected!r}] comes with a step, so reset() must give it too"
@@ -141,7 +143,7 @@ class PlainCopy(gymnasium.Wrapper):
     def _array(self, leaf: Leaf, box: spaces.Box, observation: Any) -> np.ndarray:
         try:
             value = np.asarray(leaf.value_in(observation))
-        except (LookupError, TypeError, ValueError) as error:
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise self._misfit(leaf, f"cannot be read ({error!r})") from None
         if value.shape != box.shape:
             if value.squeeze().shape != tuple(side for side in box.shape if side != 1):
@@ -152,7 +154,7 @@ class PlainCopy(gymnasium.Wrapper):
         if (start := getattr(leaf.space, "start", None)) is not None:
             value = np.asarray(value - start)
         if value.dtype == box.dtype:
-            return value
+            return value.copy()  # Copies of an env may all write into one array.
         with np.errstate(invalid="ignore", over="ignore"):
             cast = value.astype(box.dtype)
         if cast.dtype.kind != "f" and not np.array_equal(cast, value):
@@ -171,10 +173,14 @@ class PlainCopy(gymnasium.Wrapper):
                 raise self._fault(f"{source} is missing, but every reset and step must give it")
             mask = np.ones(source.size)
         # Gymnasium's mask for several choices is one array for each.
-        flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
+        flat = np.hstack([[], *mask]) if isinstance(mask, tuple | list) else np.ravel(mask)
+        if has_ended and not flat.size:
+            flat = np.zeros(source.size)
+        elif source.leaf is not None and flat.size > source.size == np.shape(mask)[-1]:
+            flat = flat[-source.size :]  # Frames are stacked, and the newest is the last.
         if flat.shape != (source.size,) or not ((flat == 0) | (flat == 1)).all():
             raise self._fault(
-                f"{source} must be {source.size} values of 0 or 1, but is {flat.tolist()}"
+                f"{source} must be {source.size} values of 0 or 1, but is {mask!r:.120}"
             )
         return flat.astype(np.int8)
 

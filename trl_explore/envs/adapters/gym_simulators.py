@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import multiprocessing.util
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -19,13 +20,14 @@ from torchrl.data import Bounded, TensorSpec
 from trl_explore.envs.adapters import gym_copy, gym_pickling, gym_spaces
 from trl_explore.envs.adapters.gym_copy import Leaf, MaskSource, PlainCopy
 from trl_explore.envs.adapters.gym_renderer import RenderingCopy
+from trl_explore.envs.errors import EnvError
 from trl_explore.envs.processes import START_METHOD, become_a_worker
 from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_entries
 from trl_explore.modules import Rules
 from trl_explore.modules.specs import name_of
 from trl_explore.transforms.keys import ACTION_MASK_KEY
 
-_MOST_CHOICES = 1024
+_MOST_CHOICES, _MOST_ACTIONS = 1024, 2**24
 
 Wrappers = Sequence[Callable[[gymnasium.Env], gymnasium.Env]]
 
@@ -135,6 +137,7 @@ class GymSimulators(Simulators):
         mask_path = mask.leaf.path if mask is not None and mask.leaf is not None else None
         chosen = chosen_entries(readable, self.left_out, names, mask_path)
         self.entries = {path: _entry_spec(leaves[path].space) for path in chosen}
+        self.declared_dtypes = {path: str(leaves[path].space.dtype) for path in chosen}
         read, unexpected = [leaves[path] for path in chosen], None if mask else mask_name
         return functools.partial(PlainCopy, leaves=read, mask=mask, unexpected=unexpected)
 
@@ -249,9 +252,24 @@ def _in_this_process(envs: Sequence[gymnasium.Env]) -> SyncVectorEnv:
     return SyncVectorEnv([lambda env=env: env for env in envs], autoreset_mode="Disabled")
 
 
+class _InProcesses(AsyncVectorEnv):
+    """Gymnasium warns with a worker's traceback, which adds nothing to a refusal of ours."""
+
+    def _raise_if_errors(self, successes: Any) -> None:
+        if all(successes):
+            return
+        try:
+            with warnings.catch_warnings(record=True) as tracebacks:
+                super()._raise_if_errors(successes)
+        except Exception as error:
+            if not isinstance(error, EnvError):
+                error.add_note("\n".join(str(x.message) for x in tracebacks))
+            raise
+
+
 def _in_processes(makers: Sequence[Callable[[], gymnasium.Env]]) -> AsyncVectorEnv:
     in_workers = [functools.partial(_in_worker, make, os.getpid()) for make in makers]
-    vector_env = AsyncVectorEnv(in_workers, context=START_METHOD, autoreset_mode="Disabled")
+    vector_env = _InProcesses(in_workers, context=START_METHOD, autoreset_mode="Disabled")
     # They ignore the SIGTERM with which multiprocessing would end them at exit.
     for process in vector_env.processes:
         multiprocessing.util.Finalize(vector_env, process.kill, exitpriority=0)
@@ -282,6 +300,10 @@ def _entry_spec(space: Any) -> TensorSpec:
 
 def _actions(space: Any) -> tuple[TensorSpec, Callable[[np.ndarray], np.ndarray]]:
     """Return one copy's action spec, and what turns a batch of those into Gymnasium's."""
+    if 0 in (space.shape or ()):
+        raise ValueError(f"The action space {space} is empty.")
+    if isinstance(space, spaces.Discrete) and space.n > _MOST_ACTIONS:
+        raise ValueError(f"The action space {space} has too many actions to score each.")
     if not isinstance(space, spaces.Box):
         return gym_spaces.action_spec_and_decoder(space, joint=False)
     if space.dtype is not None and space.dtype.kind == "f":

@@ -42,7 +42,7 @@ def action_spec_and_decoder(
     if isinstance(space, spaces.Box):
         return observation_spec(space), functools.partial(_clipped, space)
     if isinstance(space, spaces.Discrete):
-        return Categorical(int(space.n)), functools.partial(np.add, space.start)
+        return Categorical(int(space.n)), functools.partial(_shaped, space)
     if isinstance(space, spaces.MultiBinary):
         space = spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
     if not isinstance(space, spaces.MultiDiscrete):
@@ -62,7 +62,7 @@ def _clipped(space: spaces.Box, actions: np.ndarray) -> np.ndarray:
     return np.clip(actions, space.low, space.high).astype(space.dtype)
 
 
-def _shaped(space: spaces.MultiDiscrete, actions: np.ndarray) -> np.ndarray:
+def _shaped(space: Any, actions: np.ndarray) -> np.ndarray:
     return (actions.reshape(-1, *space.shape) + space.start).astype(space.dtype)
 
 
@@ -89,12 +89,18 @@ def true_space(env: gymnasium.Env, space: Any) -> Any:
     is_minigrid = any(kind.__name__ == "MiniGridEnv" for kind in type(grid).__mro__)
     if not (is_minigrid and isinstance(space, spaces.Box) and space.dtype == np.uint8):
         return space
-    largest = minigrid_codes()
-    if any(type(layer).__name__ == "FullyObsWrapper" for layer in layers_of(env)):
-        sides, largest[2] = (grid.width, grid.height), max(largest[2], 3)  # The agent's direction.
-    else:
-        sides = (grid.agent_view_size, grid.agent_view_size)
-    if space.shape != (*sides, 3):
+    layers, largest = {type(x).__name__: x for x in layers_of(env)}, minigrid_codes()
+    views = [vars(x).get("agent_view_size") for x in layers.values()]
+    sides = [(side, side) for side in views]
+    if "FullyObsWrapper" in layers:
+        sides, largest[2] = (
+            [(grid.width, grid.height)],
+            max(largest[2], 3),
+        )  # The agent's direction.
+    if "OneHotPartialObsWrapper" in layers:
+        largest = [1] * space.shape[-1]
+    is_drawn = any(name.startswith("RGBImg") for name in layers)
+    if is_drawn or space.shape[-3:] not in [(*own, len(largest)) for own in sides]:
         return space
     high = np.broadcast_to(np.array(largest, np.uint8), space.shape)
     return spaces.Box(np.zeros_like(high), high, dtype=np.uint8)

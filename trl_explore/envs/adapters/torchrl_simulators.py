@@ -15,7 +15,7 @@ from torchrl.envs import EnvBase, StepCounter, Transform, TransformedEnv
 from trl_explore.envs.errors import EnvError
 from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_entries
 from trl_explore.modules import Rules
-from trl_explore.modules.encoders import one_hot_columns
+from trl_explore.modules.encoders import one_hot_columns, one_hot_sizes
 from trl_explore.modules.specs import name_of
 from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY, key_parts
 
@@ -128,7 +128,7 @@ class TorchRLSimulators(Simulators):
                 raise EnvError(
                     f"{name_of(key_parts(key))!r} {fault}, but its spec has {list(shape)}."
                 )
-        return torch.cat([value.reshape(rows, *shape) for value in values])
+        return torch.cat([value.detach().reshape(rows, *shape) for value in values])
 
     def _seen(self, states: list[TensorDictBase]) -> Seen:
         entries = {path: self._gather(states, path, *x.shape) for path, x in self.entries.items()}
@@ -172,9 +172,8 @@ class TorchRLSimulators(Simulators):
         ]
         self._states = [env.step_mdp(step) for env, step in zip(self.envs, steps, strict=True)]
         after = [step["next"] for step in steps]
-        reward, done, terminated = (
-            self._gather(after, x) for x in (self._reward_key, "done", "terminated")
-        )
+        reward = self._gather(after, self._reward_key)
+        done, terminated = (self._gather(after, x).bool() for x in ("done", "terminated"))
         self._steps += 1
         is_late = (self._steps >= (self._max_steps or math.inf)).to(done.device)
         return Outcome(
@@ -200,7 +199,7 @@ def _unreadable(spec: TensorSpec) -> str | None:
 
 
 def _sizes(spec: TensorSpec) -> list[int]:
-    return [int(n) for n in getattr(spec, "nvec", None) or [spec.n]] * math.prod(spec.shape[:-1])
+    return one_hot_sizes(spec) * math.prod(spec.shape[:-1])
 
 
 def _plain_action(spec: TensorSpec) -> TensorSpec:

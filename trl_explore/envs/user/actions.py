@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec
 
-from trl_explore.modules.encoders import has_bounds, middle_and_reach
+from trl_explore.modules.encoders import has_bounds, is_a_bound, middle_and_reach
 
 _MOST_JOINT_ACTIONS = 4096
 
@@ -91,3 +91,20 @@ def random_legal_action(mask: Tensor, spec: TensorSpec) -> Tensor:
     if not isinstance(spec, MultiCategorical):
         return scores.argmax(-1)
     return torch.stack([x.argmax(-1) for x in scores.split(spec.nvec.flatten().tolist(), -1)], -1)
+
+
+def random_action(spec: TensorSpec) -> Tensor:
+    """Sample as ``spec.rand()`` does, which gives NaN or huge values where a bound is missing.
+
+    There the sample is normal, and folded at the bound if there is one.
+    """
+    action = spec.rand()
+    if not (isinstance(spec, Bounded) and spec.dtype.is_floating_point):
+        return action
+    low, high = spec.space.low, spec.space.high
+    has_low, has_high = is_a_bound(low), is_a_bound(high)
+    if (has_low & has_high).all():
+        return action
+    noise = torch.randn_like(action)
+    beyond = torch.where(has_low, low + noise.abs(), (high - noise.abs()).where(has_high, noise))
+    return action.where(has_low & has_high, beyond)

@@ -13,10 +13,9 @@ from torchrl.data import Binary, Unbounded
 
 from trl_explore.envs.batched import BatchedEnv
 from trl_explore.envs.errors import EnvError, NonFiniteError
-from trl_explore.envs.user.actions import Actions, random_legal_action
+from trl_explore.envs.user.actions import Actions, random_action, random_legal_action
 from trl_explore.envs.user.observations import Observations
 from trl_explore.envs.user.simulators import Seen, Simulators
-from trl_explore.modules.encoders import grid_classes, index_classes
 from trl_explore.modules.specs import Path, name_of
 from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY
 
@@ -76,11 +75,6 @@ class UserEnv(BatchedEnv):
             self._add_observations(**{ACTION_MASK_KEY: Binary(actions.mask_size, dtype=torch.bool)})
         if timed:
             self._add_observations(**{ELAPSED_KEY: Unbounded(1)})
-        self._code_limits = {
-            path: torch.tensor(classes)
-            for path, entry in observations.entries.items()
-            if (classes := index_classes(entry.spec) or grid_classes(entry.spec))
-        }
         # Each copy's place, for messages. A reset is step 0.
         self._episodes, self._steps = np.zeros((2, self.num_envs), dtype=np.int64)
         self._set_seed(seed)
@@ -91,7 +85,7 @@ class UserEnv(BatchedEnv):
         left_out = [f"{name_of(x)}: left out, as it is {y}" for x, y in source.left_out.items()]
         masked = f", masked by {source.mask_source}" if source.mask_source else ""
         return [
-            *self.observations.describe(),
+            *self.observations.describe(source.declared_dtypes),
             *left_out,
             f"action: {self.actions.describe()}{masked}",
         ]
@@ -136,9 +130,10 @@ class UserEnv(BatchedEnv):
         for path, value in entries.items():
             if value.is_floating_point():
                 self._check_finite(_label(path), value)
-            elif (limit := self._code_limits.get(path)) is not None:
-                is_known = (value >= 0) & (value < limit.to(value.device))
-                self._require(is_known, _label(path), value, "within its space", EnvError)
+            if (limits := self.observations.entries[path].limits) is not None:
+                given = seen.entries[path].long()
+                is_known = (given >= limits[0]) & (given <= limits[1].to(given.device))
+                self._require(is_known, _label(path), given, "within its space", EnvError)
         values = {"observation": self.observations.pack(entries)}
         if (mask := seen.mask) is not None:
             can_act = self.actions.can_act(mask)
@@ -165,7 +160,10 @@ class UserEnv(BatchedEnv):
 
     def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
         if not self.simulators.mask_source:
-            return super().rand_action(tensordict)
+            step = (
+                TensorDict({}, self.batch_size, self.device) if tensordict is None else tensordict
+            )
+            return step.set("action", random_action(self.action_spec))
         if tensordict is None:
             raise ValueError("This env has illegal actions, so pass the step that holds its mask.")
         action = random_legal_action(tensordict[ACTION_MASK_KEY], self.actions.spec)

@@ -16,7 +16,10 @@ from trl_explore.modules.specs import ImageSpec, Path, is_image, name_of, named
 KINDS = ("image", "vector")
 
 _SMALLEST_SIDE = 3
-_RESERVED = ("shape", "device", "dtype", "space")  # A TorchRL spec cannot have these as keys.
+_MOST_VALUES = 2**24  # Each has a row in an embedding table.
+# A TorchRL spec cannot have these as keys: they are its attributes, or its constructor's arguments.
+_RESERVED = {"shape", "device", "dtype", "space", "names", "batch_size"}
+_RESERVED |= {"self", "cls", "data_cls", "step_mdp_static"}
 
 
 class Entry:
@@ -24,35 +27,57 @@ class Entry:
 
     Attributes:
         spec: the spec of what :meth:`convert` returns.
+        limits: the least and the most that the env may give, if other integers would be misread.
     """
 
     kind = "array"
+    limits: tuple[int, Tensor] | None = None
 
     def __init__(self, spec: TensorSpec, *, narrow: bool = False) -> None:
         self.given = spec
         self.spec = (
             spec.clone().to(torch.float32) if narrow and spec.dtype.is_floating_point else spec
         )
+        if classes := index_classes(spec) or grid_classes(spec):
+            self.limits = 0, torch.tensor(classes) - 1
 
     def convert(self, values: Tensor) -> Tensor:
         """Take one value for each env."""
         return values.to(self.spec.dtype)
 
-    def describe(self) -> str:
-        dtype = str(self.given.dtype).removeprefix("torch.")
+    def describe(self, dtype: str) -> str:
         return f"{self.kind} {list(self.given.shape)} of {dtype}"
 
 
 class _Grid(Entry):
+    """It becomes ``[H, W, C]``, with any stacked frames side by side in the channels."""
+
     kind = "symbolic grid"
+
+    def __init__(self, spec: TensorSpec) -> None:
+        super().__init__(spec)
+        if len(spec.shape) == 4:
+            self.spec = _unstacked(spec)
+            self.limits = 0, spec.space.high.long()
+
+    def convert(self, values: Tensor) -> Tensor:
+        return values.movedim(1, 3).flatten(3) if len(self.given.shape) == 4 else values
+
+
+def _unstacked(spec: TensorSpec) -> TensorSpec:
+    if len(spec.shape) != 4 or not isinstance(spec, Bounded):
+        return spec
+    low, high = (x.movedim(0, 2).flatten(2) for x in (spec.space.low, spec.space.high))
+    return Bounded(low, high, low.shape, "cpu", spec.dtype)
 
 
 class _Discrete(Entry):
     def __init__(self, spec: TensorSpec) -> None:
         super().__init__(spec)
         self.classes: Any = index_classes(spec)
+        self.spec = spec.clone().to(torch.int64)
 
-    def describe(self) -> str:
+    def describe(self, dtype: str) -> str:
         shape = f" {list(self.given.shape)}" if self.given.shape else ""
         return f"discrete{shape} with {self.classes} values"
 
@@ -62,6 +87,7 @@ class _Vector(Entry):
 
     def __init__(self, spec: TensorSpec, *, flat: bool = False) -> None:
         super().__init__(spec)
+        self.limits = None
         # The networks would take some shapes for images or grids.
         shape = spec.shape if len(spec.shape) in (1, 2) and not flat else (math.prod(spec.shape),)
         if isinstance(spec, Binary) or spec.dtype == torch.bool:
@@ -82,7 +108,7 @@ class _Image(Entry):
 
     def __init__(self, spec: TensorSpec) -> None:
         super().__init__(spec)
-        self.channels_last = _has_channels_last(spec.shape)
+        self.channels_last, self.limits = _has_channels_last(spec.shape), None
         sides = spec.shape[-3:-1] if self.channels_last else spec.shape[-2:]
         shape = (math.prod(spec.shape) // math.prod(sides), *sides)
         low, high = _bounds(spec)
@@ -92,6 +118,8 @@ class _Image(Entry):
             self.spec = ImageSpec(-torch.inf, torch.inf, shape, "cpu")
         elif not spec.dtype.is_floating_point and self.range <= 255:
             self.spec = ImageSpec(0, 255, shape, "cpu", torch.uint8)
+            if (spec.dtype, self.range) not in ((torch.uint8, 255), (torch.bool, 1)):
+                self.limits = int(self.low), high.max().long()
         else:
             self.spec = ImageSpec(0, 1, shape, "cpu")
 
@@ -102,11 +130,11 @@ class _Image(Entry):
         if is_bytes and (planes.dtype, self.low, self.range) == (torch.uint8, 0, 255):
             return planes.contiguous()
         scaled = (planes.float() - self.low) / self.range
-        return ((255 * scaled).round().clamp(0, 255).byte() if is_bytes else scaled).contiguous()
+        return ((255 * scaled).round().byte() if is_bytes else scaled).contiguous()
 
-    def describe(self) -> str:
+    def describe(self, dtype: str) -> str:
         channels, height, width = self.spec.shape
-        return f"{super().describe()}, as {channels} x {height} x {width}"
+        return f"{super().describe(dtype)}, as {channels} x {height} x {width}"
 
 
 def _bounds(spec: TensorSpec) -> tuple[Tensor, Tensor]:
@@ -138,14 +166,19 @@ def _looks_like_an_image(spec: TensorSpec) -> bool:
 
 
 def _entry(name: str, spec: TensorSpec, kind: str | None) -> Entry:
-    if index_classes(spec):
+    if classes := index_classes(spec):
+        if torch.tensor(classes).max() > _MOST_VALUES:
+            raise ValueError(
+                f"{name!r} has {classes} values, which is too many to embed each. Declare it as a "
+                "Box, or leave it out."
+            )
         if kind is not None:
             raise ValueError(f"{name!r} is discrete, so it cannot be read as {kind}.")
         return _Discrete(spec)
     if kind == "image" and len(spec.shape) < 2:
         raise ValueError(f"{name!r} has the shape {list(spec.shape)}, so it is no image.")
     if kind is None and _looks_like_an_image(spec):
-        if _has_channels_last(spec.shape) and grid_classes(spec):
+        if _has_channels_last(spec.shape) and grid_classes(_unstacked(spec)):
             return _Grid(spec)
         kind = "image"
     return _Image(spec) if kind == "image" else _Vector(spec, flat=is_image(spec.shape))
@@ -184,6 +217,10 @@ class Observations:
             else Entry(spec, narrow=narrow)
             for path, spec in specs.items()
         }
+        if len(set(map(as_key, specs))) < len(specs):
+            raise ValueError(
+                f"Two of {[*map(name_of, specs)]} differ only by underscores. Rename one."
+            )
         own = [entry.spec for entry in self.entries.values()]
         self._flat: list[FlatEncoder] = []
         has_image = any(isinstance(x, ImageSpec) or is_image(x.shape) for x in own)
@@ -207,10 +244,21 @@ class Observations:
             return values[0]
         return TensorDict(dict(zip(map(as_key, converted), values, strict=True)), [len(values[0])])
 
-    def describe(self) -> list[str]:
+    def describe(self, declared_dtypes: Mapping[Path, str]) -> list[str]:
         joined = ", joined into one vector" if self._flat and len(self.entries) > 1 else ""
-        return [f"{name_of(path)}: {x.describe()}{joined}" for path, x in self.entries.items()]
+        dtypes = {
+            path: str(x.given.dtype).removeprefix("torch.") for path, x in self.entries.items()
+        }
+        return [
+            f"{name_of(path)}: {x.describe(declared_dtypes.get(path, dtypes[path]))}{joined}"
+            for path, x in self.entries.items()
+        ]
 
 
 def as_key(path: Path) -> Path:
-    return tuple(f"{name}_" if name in _RESERVED else name for name in path)
+    """Return a path that TorchRL can hold. Its collectors drop what begins with an underscore."""
+    is_taken = (name in _RESERVED or name.startswith("_") for name in path)
+    return tuple(
+        f"{name.lstrip('_') or 'entry'}_" if taken else name
+        for name, taken in zip(path, is_taken, strict=True)
+    )

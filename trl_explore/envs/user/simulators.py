@@ -34,6 +34,7 @@ class Simulators:
     Attributes:
         entries: the spec of each entry of one copy's observation, in the env's order.
         left_out: the entries that cannot be read, each with what it is.
+        declared_dtypes: the env's own name for an entry's dtype, where torch has a wider one.
         action_spec: one copy's: ``Categorical``, ``MultiCategorical``, or a vector of floats.
         mask_source: where the mask of legal actions comes from, in words, if there is one.
         has_time_limit: whether the env declares one, or was given one.
@@ -44,6 +45,7 @@ class Simulators:
     num_envs: int
     entries: dict[Path, TensorSpec]
     left_out: dict[Path, str]
+    declared_dtypes: Mapping[Path, str] = {}
     action_spec: TensorSpec
     mask_source: str | None = None
     has_time_limit = can_draw = False

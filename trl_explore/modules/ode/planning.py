@@ -11,6 +11,7 @@ from torchrl.data import Bounded
 from trl_explore.functional.gaps import best_gap
 from trl_explore.functional.masks import delay
 from trl_explore.functional.private_ops import assert_on_device
+from trl_explore.modules.encoders import is_a_bound
 from trl_explore.modules.ode.base import TimedModel
 from trl_explore.modules.ode.models import LatentODE
 from trl_explore.modules.ode.rules import Rules
@@ -138,8 +139,11 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
 
 def check_bounded(spec: Bounded) -> None:
     is_continuous = isinstance(spec, Bounded) and spec.dtype.is_floating_point and spec.ndim == 1
-    if not (is_continuous and (spec.space.high - spec.space.low).isfinite().all()):
-        raise ValueError(f"The actions must be a vector of bounded real numbers, not {spec}.")
+    if not (is_continuous and (is_a_bound(spec.space.low) & is_a_bound(spec.space.high)).all()):
+        found = f"a {type(spec).__name__} of shape {list(spec.shape)}"
+        if is_continuous:
+            found = f"from {spec.space.low.tolist()} to {spec.space.high.tolist()}"
+        raise ValueError(f"The actions must be a vector of bounded real numbers, not {found}.")
 
 
 class GapChooser(TensorDictModuleBase):

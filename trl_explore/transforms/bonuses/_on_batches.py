@@ -1,4 +1,4 @@
-"""A bonus's work on stored steps: scoring batches, and following rollouts."""
+"""A bonus's work on stored steps: scoring batches."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -7,18 +7,18 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
-from trl_explore.functional.masks import blank, blank_input, delay, select
-from trl_explore.functional.private_ops import assert_on_device
+from trl_explore.functional.masks import blank, blank_input, select
 from trl_explore.transforms.batches import (
     Rows,
-    as_rows,
     check_begin_episodes,
+    links,
     on_rows,
 )
+from trl_explore.transforms.bonuses._agents import per_agent, write_back
+from trl_explore.transforms.bonuses._scan import chained_states
 from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.keys import (
     next_key,
-    optional_flag,
     require,
     sibling_key,
 )
@@ -57,30 +57,6 @@ def score(
     return _on_rows(bonus, work, batch, write, must_be_a_rollout=burn_in > 0 or not any_shape)
 
 
-@torch.no_grad()
-def follow(bonus: "IntrinsicReward", rollout: TensorDictBase) -> TensorDictBase:
-    if bonus.is_on_an_env:
-        raise RuntimeError("This bonus is on an env already. Follow with `bonus.clone()`.")
-    shape = torch.Size([rollout.batch_size[:-1].numel(), rollout.batch_size[-1]])
-    rows, initial = as_rows(rollout, shape, bonus.done_key, bonus), bonus._whole_initial_state()
-    restarted = _restarted(bonus, rows)
-    bonus._follow(rollout, rows, restarted)
-    first = {
-        name: select(
-            restarted, value.expand(len(restarted), *value.shape), bonus.carried.get(name, value)
-        )
-        for name, value in initial.items()
-    }
-    after = bonus._score_rows(rollout, rows, first, 0, write=True, terms=False).state
-    for name, value in after.items():
-        before = select(rows.starts, initial[name].expand_as(value), delay(value, first[name]))
-        rollout.set(
-            sibling_key(bonus.out_key, name), before.reshape(*rollout.shape, *value.shape[2:])
-        )
-    bonus.carry({"ended": rows.done[:, -1], **{name: x[:, -1] for name, x in after.items()}})
-    return rollout
-
-
 def _on_rows(
     bonus: "IntrinsicReward",
     work: Callable,
@@ -88,17 +64,24 @@ def _on_rows(
     write: bool,
     must_be_a_rollout: bool,
 ) -> dict[str, Tensor]:
+    bonus._check_dtype()
     state = bonus._whole_initial_state() if write else bonus.initial_state()
     # An episodic factor that was not stored is found by going through the steps in order.
     lacks_inputs = write and any(batch.get(x, None) is None for x in bonus.reward_inputs.values())
-    return on_rows(
+    steps, writes = per_agent(bonus, batch), [next_key(x) for x in bonus._reward_keys() if write]
+    order_matters = len(state) > 0 or lacks_inputs
+    terms = on_rows(
         work,
-        batch,
+        steps,
         bonus,
-        writes=[next_key(key) for key in bonus._reward_keys() if write],
-        order_matters=len(state) > 0 or lacks_inputs,
+        writes=writes,
+        order_matters=order_matters,
         must_be_a_rollout=must_be_a_rollout,
     )
+    write_back(bonus, batch, steps, writes)
+    if write:
+        bonus.dependents.refresh(batch, bonus)
+    return terms
 
 
 def read(bonus: "IntrinsicReward", rows: Rows, key: NestedKey) -> Tensor:
@@ -130,6 +113,8 @@ def score_rows(
         return bonus.scan(inputs, state, rows.starts[:, part])
 
     state, rewards = {name: first[name] for name in bonus.initial_state()}, []
+    if state and batch.ndim == 1 and rows.done.shape[1] == 1:
+        state = _along_slices(bonus, batch, values, extras, state)
     if burn_in:
         with torch.no_grad():
             warm = scan(slice(burn_in), state, trains=False)
@@ -142,6 +127,21 @@ def score_rows(
     return BonusStep(
         raw, result.losses, result.state | write_rewards(bonus, batch, rows, raw, first)
     )
+
+
+def _along_slices(
+    bonus: "IntrinsicReward",
+    batch: TensorDictBase,
+    values: list[Tensor],
+    extras: State,
+    stored: State,
+) -> State:
+    """Return the state before each step of a flat batch, carried along any slices in it."""
+    linked = links(batch, bonus.observation_key, bonus.done_key, bonus)
+    if linked is None or not (torch.compiler.is_compiling() or linked.any()):
+        return stored
+    inputs = {name: value[:, 0] for name, value in (bonus.encode(*values) | extras).items()}
+    return chained_states(bonus, inputs, stored, linked)
 
 
 def write_rewards(
@@ -178,21 +178,3 @@ def check_may_start_afresh(bonus: "IntrinsicReward", rows: Rows, missing: Nested
             "`follow`, and keep its `state_keys` and `step_keys`. Or pass "
             "start_state='initial' to begin each row afresh.",
         )
-
-
-def _restarted(bonus: "IntrinsicReward", rows: Rows) -> Tensor:
-    """Return which rows of a followed rollout begin an episode."""
-    is_init, ended = optional_flag(rows.steps, "is_init"), bonus.carried.get("ended")
-    if rows.valid is not None:
-        raise ValueError("`follow` takes unbroken rollouts. Collect with split_trajs=False.")
-    if ended is not None and len(ended) == len(rows.done):
-        return ended if is_init is None else ended | is_init[:, 0]
-    message = (
-        "These rows do not continue what `follow` saw last, and do not all begin episodes. "
-        "Pass it every rollout of the same envs, in order, from their reset on."
-    )
-    if is_init is not None and torch.compiler.is_compiling():
-        assert_on_device(is_init[:, 0].all(), message)
-    elif not (ended is None if is_init is None else is_init[:, 0].all()):
-        raise ValueError(message)
-    return torch.ones_like(rows.done[:, 0])

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 Names = tuple[str, ...]
 
 _MOST_STEPS_UNROLLED = 3  # Up to here, unrolling compiles sooner than a loop does.
+_STORED = (
+    "stored state: "  # Marks an input that a step restarts from, in place of the initial state.
+)
 
 
 def scan_steps(bonus: "IntrinsicReward", inputs: State, state: State, starts: Tensor) -> BonusStep:
@@ -39,6 +42,28 @@ def scan_steps(bonus: "IntrinsicReward", inputs: State, state: State, starts: Te
     )
 
 
+def chained_states(bonus: "IntrinsicReward", inputs: State, stored: State, linked: Tensor) -> State:
+    """Return the state before each of ``[N]`` steps: the previous step's where they are ``linked``.
+
+    The others keep their ``stored`` one. Gradients flow along the links.
+    """
+    if torch.compiler.is_compiling():  # The runs' lengths are unknown, so it takes every step.
+        steps = inputs | {_STORED + name: value for name, value in stored.items()}
+        first = {name: value[:1] for name, value in stored.items()}
+        rows = {name: value.unsqueeze(0) for name, value in steps.items()}
+        after = scan_steps(bonus, rows, first, ~linked.unsqueeze(0)).state
+        return {name: select(linked, after[name][0].roll(1, 0), x) for name, x in stored.items()}
+    # All the runs advance together.
+    follows, states = linked.roll(-1), stored
+    now = (~linked & follows).nonzero().squeeze(1)
+    while len(now):
+        own = ({name: value[now] for name, value in x.items()} for x in (inputs, states))
+        after, now = bonus.step(*own).state, now + 1
+        states = {name: value.index_copy(0, now, after[name]) for name, value in states.items()}
+        now = now[follows[now]]
+    return states
+
+
 def flat_step(
     bonus: "IntrinsicReward",
     inputs: Names,
@@ -56,7 +81,7 @@ def _restart_and_step(
     bonus: "IntrinsicReward", inputs: State, state: State, starts: Tensor
 ) -> BonusStep:
     restarted = {
-        name: select(starts, first.expand_as(state[name]), state[name])
+        name: select(starts, inputs.get(_STORED + name, first.expand_as(state[name])), state[name])
         for name, first in bonus.initial_state().items()
     }
     return bonus.step(inputs, restarted)

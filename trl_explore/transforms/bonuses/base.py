@@ -1,5 +1,6 @@
 """The base class of every exploration bonus."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
@@ -13,10 +14,11 @@ from trl_explore.modules import CustomEncoder
 from trl_explore.modules.scan_operator import LoopOwner, register_loop_owner
 from trl_explore.transforms import placement
 from trl_explore.transforms.batches import Rows, sequence_shape
-from trl_explore.transforms.bonuses import _on_batches, _on_env, _scan
+from trl_explore.transforms.bonuses import _agents, _following, _on_batches, _on_env, _scan
+from trl_explore.transforms.bonuses._dependents import Dependents
 from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.bonuses.step import BonusStep
-from trl_explore.transforms.keys import next_key, sibling_key, specs_of
+from trl_explore.transforms.keys import Keys, members, next_key, sibling_key, specs_of
 from trl_explore.transforms.networks import redraw
 from trl_explore.transforms.normalizers import RewardNormalizer, State
 from trl_explore.transforms.units import ObservationView
@@ -42,15 +44,19 @@ class IntrinsicReward(Transform):
     Args:
         normalizer: brings the raw bonus to a steady scale. None leaves it as it is.
         scale: multiplies the bonus last. It becomes a buffer: change it in place.
+        final_scale: with ``decay_frames``, the scale that :meth:`anneal` moves to linearly.
+        decay_frames: the frames that takes.
         clip: the bound on the normalised bonus's size.
         update_stats: whether scoring moves the normaliser's statistics. It is a plain attribute,
             which ``train()`` and ``eval()`` leave alone. Scoring changes nothing else.
         start_state: where each row of a batch begins: from the state ``"stored"`` with its first
             step, or from the ``"initial"`` one.
-        observation_key: what is scored. If it is composite, :meth:`encode` gets TensorDicts.
-        action_key: the action taken.
+        observation_key: what is scored. For a composite or a list of keys, :meth:`encode` gets
+            TensorDicts.
+        action_key: the action taken, likewise.
         done_key: the flag that ends an episode.
-        out_key: the bonus's name. Give each of several bonuses its own.
+        out_key: the bonus's name. Give each of several bonuses its own. Under a group of agents,
+            as ``("agents", "intrinsic_reward")`` is, each agent gets its own reward and memory.
 
     Attributes:
         options: the arguments that a recipe offers as ``bonus.*`` keys, with their meanings.
@@ -82,6 +88,8 @@ class IntrinsicReward(Transform):
     allow_in_workers, term_suffix = False, ""
 
     scale: Tensor
+    annealed: Tensor | None
+    num_agents: int | None = None
     _chosen_action: Tensor | None = None
     __slots__ = LoopOwner.__slots__
 
@@ -94,11 +102,13 @@ class IntrinsicReward(Transform):
         *,
         normalizer: RewardNormalizer | None = None,
         scale: float = 1.0,
+        final_scale: float | None = None,
+        decay_frames: int | None = None,
         clip: float | None = None,
         update_stats: bool = True,
         start_state: Literal["stored", "initial"] = "stored",
-        observation_key: NestedKey = "observation",
-        action_key: NestedKey = "action",
+        observation_key: Keys = "observation",
+        action_key: Keys = "action",
         done_key: NestedKey = "done",
         out_key: NestedKey = "intrinsic_reward",
     ) -> None:
@@ -106,15 +116,23 @@ class IntrinsicReward(Transform):
             raise ValueError(f"start_state must be 'stored' or 'initial', got {start_state!r}.")
         if clip is not None and clip <= 0:
             raise ValueError(f"clip must be positive or None, got {clip}.")
+        if (final_scale is None) != (decay_frames is None) or (
+            decay_frames is not None and decay_frames < 1
+        ):
+            raise ValueError("A schedule needs both final_scale and a positive decay_frames.")
         super().__init__()
         self.out_key, self.raw_key = out_key, sibling_key(out_key, "raw")
         self.normalizer = normalizer or RewardNormalizer()
         # A setting and not a weight: loading another run's weights must leave it alone.
         self.register_buffer("scale", torch.tensor(float(scale)), persistent=False)
+        self.final_scale, self.decay_frames = final_scale, decay_frames
+        self.register_buffer("annealed", None if decay_frames is None else torch.zeros(()))
         self.clip, self.update_stats, self.start_state = clip, update_stats, start_state
         self.observation_key, self.action_key, self.done_key = observation_key, action_key, done_key
         self.expected_shapes: dict[NestedKey, torch.Size] = {}
         self.carried: State = {}
+        self.waiting: dict[int, State] = {}  # What other workers' unfinished episodes carry.
+        self.dependents, self.summed_keys = Dependents(), list[NestedKey]()
         self.view: ObservationView | None = None
 
     # What a subclass writes.
@@ -179,8 +197,8 @@ class IntrinsicReward(Transform):
     def sized_for(self, env: EnvBase) -> Self:
         """End ``from_env``: note the shapes that the networks take, and join the env's device."""
         keys = (self.observation_key, self.action_key)
-        shapes = [spec.shape for spec in specs_of(env, *keys)]
-        self.expected_shapes = dict(zip(keys, shapes, strict=True))
+        specs = zip(keys, specs_of(env, *keys, self.out_key), strict=True)
+        self.expected_shapes = {key: x.shape for key, x in specs if not isinstance(key, list)}
         self._check_env(env)
         return self.to(env.device)
 
@@ -198,8 +216,9 @@ class IntrinsicReward(Transform):
     ) -> dict[str, Tensor]:
         """Score a batch and return its unreduced terms, ``[B, T - burn_in]``, zero in padding.
 
-        Time is the batch's last dimension. A batch with one dimension is a sequence only if it is
-        one env's rollout; otherwise each of its steps is scored from its own stored state.
+        With several dimensions, time is the last. In a flat batch, a step goes on from the one
+        before it if their stored states or a buffer's indices show that it did, as in a rollout or
+        a slice. Any other step begins from its own stored state.
 
         Args:
             batch: the transitions.
@@ -214,13 +233,19 @@ class IntrinsicReward(Transform):
         """Score the next ``[num_envs, T]`` steps of the same envs, as if the bonus were on them.
 
         The state is carried from the previous call, and the first call's rows must begin episodes.
+        With a collector's ``"traj_ids"``, workers' rollouts may come in any order or layout.
         All steps are scored at once, which costs far less than one at a time on the env.
         """
-        return _on_batches.follow(self, rollout)
+        return _following.follow(self, rollout)
+
+    def anneal(self, frames: int) -> None:
+        """Move the scale to where its schedule has it after ``frames``, if it has a schedule."""
+        if self.annealed is not None and self.decay_frames is not None:
+            self.annealed.fill_(min(1.0, frames / self.decay_frames))
 
     def sequence_shape(self, batch: TensorDictBase) -> torch.Size:
         """Return the ``[B, T]`` that a batch is scored as."""
-        return sequence_shape(batch, self.observation_key, self.done_key, self)
+        return sequence_shape(self._per_agent(batch), self.observation_key, self.done_key, self)
 
     @property
     def is_on_an_env(self) -> bool:
@@ -233,7 +258,9 @@ class IntrinsicReward(Transform):
     def in_keys(self) -> list[NestedKey]:
         """The entries of a batch that scoring needs."""
         state = self.state_keys if self.start_state == "stored" else []
-        keys = [*self.read_keys, next_key(self.done_key), *self.reward_inputs.values(), *state]
+        keys = members(
+            *self.read_keys, next_key(self.done_key), *self.reward_inputs.values(), *state
+        )
         return list(dict.fromkeys([*keys, *super().in_keys]))
 
     @Transform.out_keys.getter
@@ -245,6 +272,10 @@ class IntrinsicReward(Transform):
     def state_keys(self) -> list[NestedKey]:
         """The keys that replay must keep at each window's start."""
         return [sibling_key(self.out_key, name) for name in self._whole_initial_state()]
+
+    def initial_entries(self) -> dict[NestedKey, Tensor]:
+        """Return what :attr:`state_keys` hold at an episode's start."""
+        return dict(zip(self.state_keys, self._whole_initial_state().values(), strict=True))
 
     @property
     def step_keys(self) -> list[NestedKey]:
@@ -275,7 +306,7 @@ class IntrinsicReward(Transform):
 
     _inv_call, _reset_on_native_autoreset = placement.note_action, placement.refuse_native_autoreset
     _check_env, _score_rows = _on_env.check_env, _on_batches.score_rows
-    _flat_step, _sized_for = _scan.flat_step, sized_for
+    _flat_step, _sized_for, _per_agent = _scan.flat_step, sized_for, _agents.per_agent
 
     def set_container(self, container: Any) -> None:
         super().set_container(container)
@@ -290,6 +321,21 @@ class IntrinsicReward(Transform):
     def transform_output_spec(self, output_spec: Composite) -> Composite:
         return _on_env.with_outputs(self, output_spec)
 
+    def transform_input_spec(self, input_spec: Composite) -> Composite:
+        _on_env.note_neighbours(self)
+        return super().transform_input_spec(input_spec)
+
+    def _check_dtype(self) -> None:
+        if self.scale.dtype not in (torch.float32, torch.float64):
+            raise TypeError(
+                f"A bonus keeps float32 or float64 weights, and not {self.scale.dtype}. For half "
+                "precision, call it under torch.autocast."
+            )
+
+    def _lasting_names(self) -> list[str]:
+        """The entries of ``carried`` that belong to no one episode."""
+        return []
+
     def _follow(self, rollout: TensorDictBase, rows: Rows, restarted: Tensor) -> None:
         """Advance any state that does not travel in the TensorDict."""
 
@@ -299,7 +345,7 @@ class IntrinsicReward(Transform):
 
     def _observation_spec(self, env: EnvBase) -> TensorSpec:
         """The spec of what :meth:`encode` gets."""
-        spec = specs_of(env, self.observation_key, self.action_key)[0]
+        spec = specs_of(env, self.observation_key, self.action_key, self.out_key)[0]
         return spec if self.view is None else self.view.spec
 
     def _reward_keys(self) -> list[NestedKey]:
@@ -327,7 +373,10 @@ class IntrinsicReward(Transform):
         reward, carried = self.normalizer(raw, state, starts, valid, update=self.update_stats)
         if self.clip is not None:
             reward = reward.clamp(-self.clip, self.clip)
-        return self.scale * reward, carried
+        scale = self.scale
+        if self.annealed is not None and self.final_scale is not None:
+            scale = scale + self.annealed * (self.final_scale - scale)
+        return scale.to(reward.dtype) * reward, carried
 
     def _step_keys(self) -> list[NestedKey]:
         return [*self.read_keys, *self.reward_inputs.values(), *self.state_keys]
@@ -337,7 +386,7 @@ class IntrinsicReward(Transform):
         return {self.out_key: reward, self.raw_key: raw, **named}
 
     def _outputs_at_reset(self) -> dict[NestedKey, Tensor]:
-        zero = self.scale.new_zeros(1)
+        zero = self.scale.new_zeros(1, dtype=torch.float32)
         return self._outputs(zero, zero, self._whole_initial_state())
 
     # State that belongs to particular envs' episodes. It is saved, but a clone begins without it.
@@ -349,12 +398,18 @@ class IntrinsicReward(Transform):
             if old is not None and (old.shape, old.device) == (value.shape, value.device):
                 old.copy_(value)
             else:
-                self.carried[name] = value.clone().contiguous()
+                with torch.inference_mode(False):  # Or it could not be changed outside that mode.
+                    self.carried[name] = value.detach().clone().contiguous()
 
     def clone(self) -> Self:
         twin = super().clone()
-        twin.carried = {}
+        twin.carried, twin.waiting = {}, {}
+        _drop_compiled_methods(twin, vars(twin))
         return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        _drop_compiled_methods(self, state := dict(super().__getstate__()))
+        return state
 
     def _apply(self, function: Any, recurse: bool = True) -> Self:
         moved = {name: value.to(function(value[:0]).device) for name, value in self.carried.items()}
@@ -372,3 +427,10 @@ class IntrinsicReward(Transform):
         saved = [key for key in state if key.startswith(own)]
         self.carry({key.removeprefix(own): state.pop(key).to(device) for key in saved})
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _drop_compiled_methods(bonus: IntrinsicReward, attributes: dict[str, Any]) -> None:
+    """A compiled method is bound to the bonus that it was made from, and not to a copy."""
+    for name in list(attributes):
+        if inspect.isfunction(getattr(type(bonus), name, None)) or name == "_compiled_call_impl":
+            del attributes[name]

@@ -122,6 +122,9 @@ class EpisodicReward(IntrinsicReward):
     def _reward_keys(self) -> list[NestedKey]:
         return [self.out_key, self.raw_key, self.factor_key]
 
+    def _lasting_names(self) -> list[str]:
+        return list(self.lasting_memory())
+
     def _fresh_memory(self, rows: int) -> State:
         own = {name: x.expand(rows, *x.shape) for name, x in self.initial_memory().items()}
         lasting = {name: self.carried.get(name, x) for name, x in self.lasting_memory().items()}
@@ -194,11 +197,11 @@ class EpisodicReward(IntrinsicReward):
         restarted = tensordict.get("_reset", None)
         if restarted is None:
             restarted = self.scale.new_ones(reset.batch_size.numel(), dtype=torch.bool)
-        self._forget(restarted.flatten())
+        self._forget(restarted.flatten().repeat_interleave(self.num_agents or 1))
         return super()._reset(tensordict, reset)
 
     def _outputs_at_reset(self) -> dict[NestedKey, Tensor]:
-        return super()._outputs_at_reset() | {self.factor_key: self.scale.new_zeros(1)}
+        return super()._outputs_at_reset() | {self.factor_key: self.scale.new_zeros(1).float()}
 
 
 # The name to subclass for a bonus that counts visits.

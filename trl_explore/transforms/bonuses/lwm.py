@@ -12,7 +12,7 @@ from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.bonuses.step import BonusStep
-from trl_explore.transforms.keys import specs_of
+from trl_explore.transforms.keys import specs_named_in
 from trl_explore.transforms.networks import embed_fixed, size_networks
 from trl_explore.transforms.normalizers import MeanStdNormalizer, State
 
@@ -95,15 +95,15 @@ class LatentWorldModelReward(IntrinsicReward):
         The default encoder is ``conv_layers`` with ``image_embedding_size`` outputs for images, and
         otherwise the flattened observation. ``input_size`` and ``hidden_size`` are the predictor's.
         """
-        keys = {"observation_key": observation_key, "action_key": action_key}
+        options |= {"observation_key": observation_key, "action_key": action_key}
         if encoder is None:
-            spec = specs_of(env, observation_key, action_key)[0]
+            spec = specs_named_in(env, options)[0]
             encoder = default_encoder(spec, image_embedding_size, conv_layers)
-        _, actions, encoder, width = size_networks(env, encoder, 32, hidden_size, keys)
+        _, actions, encoder, width = size_networks(env, encoder, 32, hidden_size, options)
         predictor = LatentPredictor(
             width, actions.out_features, input_size=input_size, hidden_size=hidden_size
         )
-        return cls(encoder, predictor, actions, **keys, **options).sized_for(env)
+        return cls(encoder, predictor, actions, **options).sized_for(env)
 
     def trained_part(self) -> nn.Module:
         return self.predictor

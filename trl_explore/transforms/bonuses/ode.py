@@ -14,7 +14,7 @@ from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.scan import scan
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.step import BonusStep
-from trl_explore.transforms.keys import ELAPSED_KEY, next_key, specs_of
+from trl_explore.transforms.keys import ELAPSED_KEY, next_key, specs_named_in
 from trl_explore.transforms.networks import embed_fixed, over_std, size_networks
 from trl_explore.transforms.normalizers import State
 
@@ -63,7 +63,7 @@ class LatentODEReward(IntrinsicReward):
         **options: Any,
     ) -> None:
         super().__init__(**over_std(options))
-        self.encoder, self.action_encoder = encoder.requires_grad_(False), action_encoder
+        self.encoder, self.action_encoder = encoder, action_encoder
         self.elapsed_key = elapsed_key
         self.jump = nn.Linear(embedding_size + action_encoder.out_features, latent_size)
         self.carry_over = nn.Linear(latent_size, latent_size, bias=False)
@@ -84,9 +84,9 @@ class LatentODEReward(IntrinsicReward):
 
         The default encoder is the flattened observation, or for images fixed random convolutions.
         """
-        keys = options.get("observation_key", "observation"), options.get("action_key", "action")
         if encoder is None:
-            encoder = default_encoder(specs_of(env, *keys)[0], embedding_size, conv_layers)
+            spec = specs_named_in(env, options)[0]
+            encoder = default_encoder(spec, embedding_size, conv_layers).requires_grad_(False)
         _, actions, encoder, width = size_networks(env, encoder, 32, 32, options)
         if ELAPSED_KEY not in env.full_observation_spec.keys():  # noqa: SIM118
             options.setdefault("elapsed_key", None)
@@ -115,7 +115,7 @@ class LatentODEReward(IntrinsicReward):
         action = self.action_encoder(action)
         leading = action.shape[:-1]
         first, last = (embed_fixed(self.encoder, x, leading) for x in (observation, after))
-        gap = first.new_ones(leading) if gap is None else gap.reshape(leading).float()
+        gap = first.new_ones(leading) if gap is None else gap.reshape(leading).to(first.dtype)
         return {
             "jump": self.jump(torch.cat([first, action], -1)),
             "change": last - first,

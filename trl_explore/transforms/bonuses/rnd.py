@@ -12,12 +12,14 @@ from torchrl.envs import EnvBase
 from trl_explore.functional.nested import Observation, map_entries
 from trl_explore.modules import ConvEncoder, CustomEncoder
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.modules.head import Head
 from trl_explore.modules.specs import Path, entries_of, is_image_spec
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.networks import (
+    FixedTrunk,
     Sized,
     distance,
     embed,
@@ -38,14 +40,22 @@ class Distillation(nn.Module):
         shape: the shape of one observation.
         whiten: whether the networks see each entry in running standard deviations from its mean,
             clipped at 5.
+        trunk: a fixed network that both read from, if any. ``shape`` is then that of its output.
     """
 
     def __init__(
-        self, predictor: nn.Module, target: nn.Module, shape: Sequence[int], *, whiten: bool
+        self,
+        predictor: nn.Module,
+        target: nn.Module,
+        shape: Sequence[int],
+        *,
+        whiten: bool,
+        trunk: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.predictor, self.target, self.shape = predictor, target.requires_grad_(False), shape
         self.moments = RunningMoments(shape=shape) if whiten else None
+        self.trunk, self.observation_dims = trunk, len(shape)
         # The entries of a composite observation that are whitened.
         self.paths: list[Path] = []
         self.entry_moments: Any = nn.ModuleList()
@@ -54,9 +64,21 @@ class Distillation(nn.Module):
     def sized(cls, sized: Sized, *, whiten: bool | None) -> Self:
         """By default, images and float vectors are whitened, and codes are not.
 
-        A :class:`CustomEncoder` is promised images in [0, 1], so by default they stay there.
+        A :class:`CustomEncoder` is promised images in [0, 1], so by default they stay there. An
+        encoder with nothing to train becomes a fixed trunk, under a trained and a random head.
         """
         encoder, spec = sized.encoder, sized.observation
+        if not any(weight.requires_grad for weight in encoder.parameters()):
+            heads = [Head(sized.width, max(128, sized.width), 64) for _ in range(2)]
+            on_trunk = cls(
+                heads[0],
+                heads[1],
+                (sized.width,),
+                whiten=whiten is not False,
+                trunk=FixedTrunk(encoder),
+            )
+            on_trunk.observation_dims = len(spec.shape)
+            return on_trunk
         if isinstance(spec, Composite):
             return cls._of_entries(encoder, spec, whiten)
         if whiten is None and isinstance(encoder, CustomEncoder) and encoder.sees_images:
@@ -80,31 +102,40 @@ class Distillation(nn.Module):
 
     def observe(self, observations: Observation, valid: Tensor | None) -> None:
         if self.moments is not None:
-            self.moments.update(observations, valid)
+            self.moments.update(self._features(observations), valid)
         for path, moments in zip(self.paths, self.entry_moments, strict=True):
             moments.update(observations[path], valid)
         if isinstance(self.predictor, CustomEncoder):
             self.predictor.update_statistics(self._whitened(observations), valid)
 
+    def _leading(self, observations: Observation) -> torch.Size:
+        return observations.shape[: observations.ndim - self.observation_dims]
+
+    def _features(self, observations: Observation) -> Observation:
+        if self.trunk is None:
+            return observations
+        return embed_fixed(self.trunk, observations, self._leading(observations))
+
     def _whitened(self, observations: Observation) -> Observation:
+        dtype = next(self.target.parameters(), torch.empty(0)).dtype
         if self.paths:
             observations = map_entries(lambda x: x, observations)  # The batch keeps its own.
         for path, moments in zip(self.paths, self.entry_moments, strict=True):
-            observations.set(path, _whiten(observations[path], moments))
-        return observations if self.moments is None else _whiten(observations, self.moments)
+            observations.set(path, _whiten(observations[path], moments, dtype))
+        return observations if self.moments is None else _whiten(observations, self.moments, dtype)
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Return the prediction and its target, for any leading dimensions."""
-        leading = observations.shape[: observations.ndim - len(self.shape)]
-        observations = self._whitened(observations)
+        leading = self._leading(observations)
+        observations = self._whitened(self._features(observations))
         target = embed_fixed(self.target, observations, leading)
         return embed(self.predictor, observations, leading), target
 
 
-def _whiten(values: Tensor, moments: RunningMoments) -> Tensor:
+def _whiten(values: Tensor, moments: RunningMoments, dtype: torch.dtype) -> Tensor:
     # An entry that has never varied is left in its own units.
-    std = torch.where(moments.std > 1e-6, moments.std, 1.0).float()
-    return ((values.float() - moments.mean.float()) / std).clamp(-5, 5)
+    std = torch.where(moments.std > 1e-6, moments.std, 1.0).to(dtype)
+    return ((values.to(dtype) - moments.mean.to(dtype)) / std).clamp(-5, 5)
 
 
 def _reads_codes(encoder: nn.Module) -> bool:
@@ -160,7 +191,10 @@ class RNDReward(IntrinsicReward):
         whiten: bool | None = None,
         **options: Any,
     ) -> Self:
-        """Size the networks from an env's specs. The target is ``encoder`` with new weights."""
+        """Size the networks from an env's specs. The target is ``encoder`` with new weights.
+
+        A frozen ``encoder`` is a fixed trunk instead, and only a head on it is trained.
+        """
         sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
         return cls(Distillation.sized(sized, whiten=whiten), **options).sized_for(env)
 
