@@ -14,7 +14,8 @@ from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.transforms.bonuses import BONUSES
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["functional", "modules", "transforms", "objectives", "data", "envs", "runs", "testing"]
+LAYERS = ["functional", "modules", "transforms", "objectives", "data", "envs"]
+LAYERS += ["integrations", "runs", "testing"]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 
 

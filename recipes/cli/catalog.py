@@ -6,6 +6,7 @@ from types import ModuleType
 RECIPES = {
     "r2d2_curiosity": "R2D2 with latent-world-model curiosity, or another bonus",
     "ppo_bonus": "recurrent PPO with any bonus",
+    "sac_bonus": "soft actor-critic with any bonus, or MaxInfoSAC",
     "representations": "a self-supervised encoder on random play, scored by a probe",
     "dqn": "prioritized double DQN with any bonus",
     "curl_dqn": "DQN from pixels, with CURL and augmentation",

@@ -79,7 +79,10 @@ def make_bonuses(
         own = {key: value for key, value in own.items() if value is not None}
         if cfg.normalizer != "auto":
             own["normalizer"] = _normalizer(cfg.normalizer)
-        label = re.sub(r"\W", "_", name)
+        if cfg.decay_frames and name != cfg.times:
+            final = cfg.final_scale_factor * cfg.scales[name]
+            own |= {"final_scale": final, "decay_frames": cfg.decay_frames}
+        label = _label(name)
         if name != cfg.name:
             own["out_key"] = f"{label}_bonus"
         bonus = _build(name, kind, env, own | options | kwargs)
@@ -88,11 +91,18 @@ def make_bonuses(
         if taken & set(bonus.loss_keys or ()):  # Or one term would replace the other.
             bonus.term_suffix = f"_{label}"
         taken |= set(bonus.loss_keys or ())
+        is_a_factor = cfg.times is not None and name in (cfg.name, cfg.times)
+        if is_a_factor and isinstance(bonus.normalizer, MeanStdNormalizer):
+            bonus.normalizer.center = False  # Or two familiar things would multiply to a novel one.
         for moments in bonus.normalizer.modules():
             if isinstance(moments, RunningMoments):
                 moments.momentum = cfg.momentum
         bonuses["bonus" if name == cfg.name else f"bonus_{label}"] = bonus
     return bonuses
+
+
+def _label(name: str) -> str:
+    return re.sub(r"\W", "_", name)
 
 
 def _build(name: str, kind: Kind, env: EnvBase, arguments: dict[str, Any]) -> IntrinsicReward:
@@ -127,8 +137,22 @@ def make_mix(
     cfg: RunConfig, bonuses: list[IntrinsicReward], networks: nn.Module | None = None
 ) -> MixRewards:
     """Return what sums the task's reward, scaled as ``networks`` need it, and the bonuses."""
-    streams = ["reward", *(bonus.out_key for bonus in bonuses)]
-    return MixRewards(streams, clip_streams=cfg.env.clip_streams, scales=reward_scales(networks))
+    streams, factors = streams_and_factors(cfg, bonuses)
+    return MixRewards(
+        ["reward", *streams],
+        clip_streams=cfg.env.clip_streams,
+        scales=reward_scales(networks),
+        factors=factors,
+    )
+
+
+def streams_and_factors(cfg: Any, bonuses: list[IntrinsicReward]) -> tuple[list, dict]:
+    """Return the keys of the bonuses that are summed, and what ``bonus.times`` multiplies."""
+    keys = [bonus.out_key for bonus in bonuses]
+    if not keys or cfg.bonus.times is None:
+        return keys, {}
+    factor = f"{_label(cfg.bonus.times)}_bonus"
+    return [key for key in keys if key != factor], {keys[0]: factor}
 
 
 def bonuses_in(networks: nn.Module) -> list[IntrinsicReward]:
@@ -154,10 +178,10 @@ def with_the_bonuses_view(loss: EncoderLoss, bonuses: list[IntrinsicReward]) -> 
 
 
 def bonus_losses_and_rates(
-    bonuses: list[IntrinsicReward], lr: float
+    bonuses: list[IntrinsicReward], lr: float, *, rescore: bool = False
 ) -> tuple[list[nn.Module], dict[nn.Module, float]]:
     """Return what trains the bonuses on sequences, with W-MSE for a self-supervised encoder."""
-    losses: list[nn.Module] = [IntrinsicLoss(bonus) for bonus in bonuses]
+    losses: list[nn.Module] = [IntrinsicLoss(bonus, rescore=rescore) for bonus in bonuses]
     rates = dict.fromkeys(trained_parts(bonuses), lr)
     if (encoder := self_supervised_encoder(bonuses)) is not None:
         losses.append(with_the_bonuses_view(WMSELoss(encoder), bonuses).train())

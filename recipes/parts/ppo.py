@@ -15,7 +15,7 @@ from trl_explore.modules.embeddings import entry_encoder
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.objectives import RewardStream
 from trl_explore.recipes.configs.ppo_bonus.schema import PPOConfig
-from trl_explore.recipes.parts.bonuses import bonuses_in, make_bonuses
+from trl_explore.recipes.parts.bonuses import bonuses_in, make_bonuses, streams_and_factors
 from trl_explore.recipes.parts.encoders import own_encoder
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.errors import as_setting_error
@@ -95,18 +95,18 @@ def make_rewards(
     cfg: PPOConfig, bonuses: list[IntrinsicReward], networks: nn.Module | None = None
 ) -> tuple[Compose, list[RewardStream]]:
     """Return what writes each value head's reward into a rollout, and those streams."""
-    learner, bonus_keys = cfg.learner, [bonus.out_key for bonus in bonuses]
+    learner, (bonus_keys, factors) = cfg.learner, streams_and_factors(cfg, bonuses)
     of_the_task: Any = {"clip_streams": cfg.env.clip_streams, "scales": reward_scales(networks)}
     if learner.value_heads == 1 or not bonuses:
         weights = {"reward": learner.extrinsic_weight} | dict.fromkeys(bonus_keys, 1.0)
-        mix = MixRewards(weights, clip=learner.clip_total, **of_the_task)
+        mix = MixRewards(weights, clip=learner.clip_total, factors=factors, **of_the_task)
         return Compose(mix), [RewardStream("total_reward", learner.gamma)]
     mixes = (
         MixRewards(["reward"], "task_reward", **of_the_task),
-        MixRewards(bonus_keys, "bonus_reward"),
+        MixRewards(bonus_keys, "bonus_reward", factors=factors),
     )
     # With nothing to value, the second head's own errors would still move the advantages.
-    weight = float(any(cfg.bonus.scales.values()))
+    weight = float(any(x for name, x in cfg.bonus.scales.items() if name != cfg.bonus.times))
     return Compose(*mixes), [
         RewardStream("task_reward", learner.gamma, learner.extrinsic_weight),
         RewardStream("bonus_reward", learner.bonus_gamma, weight, episodic=learner.bonus_episodic),

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
-from torchrl.data import Bounded, Composite, TensorSpec
+from torchrl.data import Composite, TensorSpec
 from torchrl.envs import EnvBase, Transform, TransformedEnv
 
 from trl_explore.envs.user.observations import as_key
@@ -19,7 +19,7 @@ from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.random_play import random_play
 from trl_explore.transforms import NormalizedEncoder, ObservationView, RewardScale
-from trl_explore.transforms.units import has_units
+from trl_explore.transforms.units import entries_with_units
 
 # Observations.
 
@@ -71,18 +71,12 @@ def as_the_bonus_sees(cfg: BonusConfig, env: EnvBase) -> tuple[EnvBase, Observat
                 raise ValueError("The agent reads one entry alone, so there is none to pick.")
             picked = named(list(entries), [".".join(as_key(tuple(x.split(".")))) for x in names])
     is_asked = _first_observations(env) is not None
-    standardized = [x for x, y in entries.items() if is_asked and has_units(y) and not _is_unit(y)]
+    standardized = entries_with_units(spec) if is_asked else []
     if picked is None and not standardized:
         # An encoder that is made for `env` itself would standardise, and its statistics move.
         return TransformedEnv(env) if is_asked else env, None
     view = _calibrated(ObservationView(spec, picked, standardized), env)
     return TransformedEnv(env, _Viewed(view), auto_unwrap=False), view
-
-
-def _is_unit(spec: TensorSpec) -> bool:
-    return isinstance(spec, Bounded) and bool(
-        (spec.space.low == 0).all() and (spec.space.high == 1).all()
-    )
 
 
 class _Viewed(Transform):

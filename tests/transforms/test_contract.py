@@ -41,6 +41,7 @@ from trl_explore.transforms import (
     IntrinsicReward,
     LatentODEReward,
     LatentWorldModelReward,
+    MaxInfoReward,
     MeanStdNormalizer,
     NovelDReward,
     ReturnNormalizer,
@@ -97,6 +98,7 @@ BONUSES = [
     ICMReward,
     LatentODEReward,
     LatentWorldModelReward,
+    MaxInfoReward,
     NovelDReward,
     RIDEReward,
     RNDReward,
@@ -114,7 +116,7 @@ OPTIONS = {
     },
 }
 # These score an observation and an action, whatever comes of them.
-LOOK_AHEAD = (DisagreementReward, SocialInfluenceReward)
+LOOK_AHEAD = (DisagreementReward, MaxInfoReward, SocialInfluenceReward)
 
 VECTOR, INDEX = spaces.Box(-1, 1, (3,)), spaces.Discrete(3)
 BONUS, RAW = ("next", "intrinsic_reward"), ("next", "intrinsic_reward_raw")

@@ -1,8 +1,6 @@
 """A TorchRL storage whose items are overlapping windows of each env's stream."""
 
 import math
-import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,6 +11,7 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Storage
 
+from trl_explore.data.allocation import allocate
 from trl_explore.data.observation_ring import Allocator
 from trl_explore.data.streams import DONE, TERMINATED, TRUNCATED, Streams
 from trl_explore.data.torchrl_hooks import SavedAsStateDict
@@ -79,14 +78,7 @@ class WindowStorage(SavedAsStateDict, Storage):
         return sum(tensor.nbytes for tensor in [*streams.tensors(), *states.values()])
 
     def _allocate(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        if self.memmap_dir is None:
-            return torch.empty(shape, dtype=dtype, device=self.device)
-        self.memmap_dir.mkdir(parents=True, exist_ok=True)
-        # The mapping outlives the file's name, so the space is freed however the process ends.
-        with tempfile.NamedTemporaryFile(dir=self.memmap_dir) as file:
-            _reserve(file, math.prod(shape) * dtype.itemsize)
-            mapped = torch.from_file(file.name, shared=True, size=math.prod(shape), dtype=dtype)
-        return mapped.view(*shape)
+        return allocate(shape, dtype, self.device, self.memmap_dir)
 
     def _build(
         self, example: TensorDictBase, allocate: Allocator
@@ -218,12 +210,3 @@ class WindowStorage(SavedAsStateDict, Storage):
             self.streams.load_state_dict(state["streams"])
             for stored, saved in zip(self.states.values(), state["states"], strict=True):
                 stored.copy_(saved)
-
-
-def _reserve(file: Any, size: int) -> None:
-    """Claim a file's space now. A mapped page that the disk has no room for kills the process."""
-    if size and hasattr(os, "posix_fallocate"):
-        try:
-            os.posix_fallocate(file.fileno(), 0, size)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, os.path.dirname(file.name)) from error

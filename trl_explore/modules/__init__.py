@@ -10,7 +10,7 @@ from trl_explore.modules.ddpg import ActionCritic, DeterministicPolicy, NoisyAct
 from trl_explore.modules.dqn import QActor, QNetwork
 from trl_explore.modules.dreamer.behaviour import DreamerActor, DreamerBehaviour, LatentEnsemble
 from trl_explore.modules.dreamer.world_model import DreamerSizes, DreamerWorldModel
-from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseModel
+from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseModel, MLPEnsemble
 from trl_explore.modules.embeddings import (
     DiscreteEncoder,
     GridEncoder,
@@ -43,6 +43,7 @@ from trl_explore.modules.ode.timers import LearnedTimer, UniformTimer
 from trl_explore.modules.other_agent import OtherAgentModel
 from trl_explore.modules.predictor import LatentPredictor
 from trl_explore.modules.q_network import RecurrentQNetwork
+from trl_explore.modules.sac import SoftCritic, SquashedActor, SquashedPolicy
 from trl_explore.modules.scan_operator import steps_compiled_with
 from trl_explore.modules.specs import ImageSpec, is_image, is_image_spec
 from trl_explore.modules.standardizer import StateEncoder
@@ -80,6 +81,7 @@ __all__ = [
     "LatentODE",
     "LatentPredictor",
     "LearnedTimer",
+    "MLPEnsemble",
     "MultiTaskQNetwork",
     "NoisyActor",
     "OtherAgentModel",
@@ -91,7 +93,10 @@ __all__ = [
     "ResetGRU",
     "Rules",
     "ShootingPlanner",
+    "SoftCritic",
     "SolverError",
+    "SquashedActor",
+    "SquashedPolicy",
     "StateEncoder",
     "TanhField",
     "TimeBlindRNN",

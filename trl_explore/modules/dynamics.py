@@ -1,5 +1,8 @@
 """One-step models in an embedding space."""
 
+import itertools
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -63,3 +66,37 @@ class ForwardEnsemble(nn.Module):
         hidden = self.first(torch.cat([embedding, encoded_action], dim=-1)).relu()
         hidden = hidden.view(len(hidden), len(self.weight), -1).transpose(0, 1)
         return torch.baddbmm(self.bias, hidden, self.weight).to(embedding.dtype)
+
+
+class MLPEnsemble(nn.Module):
+    """Several ReLU networks on the same input, run as one batched product for each layer.
+
+    Example:
+        >>> MLPEnsemble(8, [16, 16], 2, members=5)(torch.zeros(3, 8)).shape
+        torch.Size([5, 3, 2])
+    """
+
+    def __init__(
+        self, in_features: int, hidden_sizes: Sequence[int], out_features: int, members: int
+    ) -> None:
+        super().__init__()
+        if members < 2:
+            raise ValueError(f"An ensemble needs at least 2 members, got {members}.")
+        self.in_features, self.out_features = in_features, out_features
+        layers = list(itertools.pairwise([in_features, *hidden_sizes, out_features]))
+        self.weights = nn.ParameterList([torch.empty(members, x, y) for x, y in layers])
+        self.biases = nn.ParameterList([torch.empty(members, 1, y) for _, y in layers])
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            for values in (weight, bias):  # As in `nn.Linear`.
+                nn.init.uniform_(values, -(weight.shape[1] ** -0.5), weight.shape[1] ** -0.5)
+
+    def forward(self, inputs: Tensor, *, frozen: bool = False) -> Tensor:
+        """Return ``[members, N, out_features]``. If ``frozen``, the weights get no gradient."""
+        hidden = inputs.expand(len(self.weights[0]), *inputs.shape)
+        for place, layer in enumerate(zip(self.weights, self.biases, strict=True)):
+            weight, bias = (x.detach() for x in layer) if frozen else layer
+            hidden = torch.baddbmm(bias, hidden.relu() if place else hidden, weight)
+        return hidden.to(inputs.dtype)

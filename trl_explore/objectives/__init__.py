@@ -11,6 +11,7 @@ from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.objectives.iic import IICLoss
 from trl_explore.objectives.intrinsic import IntrinsicLoss
 from trl_explore.objectives.inverse_dynamics import InverseDynamicsLoss
+from trl_explore.objectives.maxinfo import MaxInfoSACLoss
 from trl_explore.objectives.ppo import MultiHeadPPOLoss
 from trl_explore.objectives.r2d2 import R2D2Loss
 from trl_explore.objectives.stdim import STDIMLoss
@@ -27,6 +28,7 @@ __all__ = [
     "IICLoss",
     "IntrinsicLoss",
     "InverseDynamicsLoss",
+    "MaxInfoSACLoss",
     "MultiHeadPPOLoss",
     "NStepDDPGLoss",
     "NStepDQNLoss",

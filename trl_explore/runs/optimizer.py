@@ -158,3 +158,10 @@ class Polyak(SoftUpdate):
 
     def step(self) -> None:
         private_ops.lerp_all_(self.targets, self.sources, 1 - self.eps)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"targets": self.targets}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for target, saved in zip(self.targets, state["targets"], strict=True):
+            target.copy_(saved)

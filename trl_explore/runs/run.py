@@ -35,6 +35,7 @@ from trl_explore.runs.resuming import restore
 from trl_explore.runs.states import CollectorState, RandomState, TensorState
 from trl_explore.runs.summary import write_summary
 from trl_explore.runs.weights import save_weights
+from trl_explore.transforms import IntrinsicReward
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -72,6 +73,7 @@ class Run:
     ) -> None:
         self.name, self.config, self.accelerator = name, config, accelerator
         self.networks, self._has_stages = networks, has_stages
+        self._bonuses = [x for x in networks.children() if isinstance(x, IntrinsicReward)]
         self._stages: dict[str, int] = {}
         self._stage_steps = 0
         self.frames = self.updates = self._reported_at = self._saved_at = self._frames_before = 0
@@ -151,8 +153,10 @@ class Run:
         return min(1.0, self.frames / self.config["total_frames"])
 
     def collected(self, rollout: TensorDictBase) -> None:
-        """Count ``[num_envs, T]`` new steps."""
+        """Count ``[num_envs, T]`` new steps, and move each bonus's scale along its schedule."""
         self._frames_before, self.frames = self.frames, self.frames + rollout.numel()
+        for bonus in self._bonuses:
+            bonus.anneal(self.frames)
         self._stages.clear()  # With more data, they are all done again.
         if self._pool is not None:
             self._metrics.add_figures(self._pool.figures)

@@ -15,6 +15,7 @@ from trl_explore.transforms.bonuses.episodic import CountsVisits, EpisodicReward
 from trl_explore.transforms.bonuses.icm import ICMReward
 from trl_explore.transforms.bonuses.influence import SocialInfluenceReward
 from trl_explore.transforms.bonuses.lwm import LatentWorldModelReward
+from trl_explore.transforms.bonuses.maxinfo import MaxInfoReward
 from trl_explore.transforms.bonuses.noveld import NovelDReward
 from trl_explore.transforms.bonuses.ode import LatentODEReward
 from trl_explore.transforms.bonuses.options import Option
@@ -54,6 +55,7 @@ __all__ = [
     "LatentODEReward",
     "LatentTracker",
     "LatentWorldModelReward",
+    "MaxInfoReward",
     "MeanStdNormalizer",
     "MixRewards",
     "NStepReturns",

@@ -126,7 +126,11 @@ def _check_rows_are_sequences(rows: Rows, reader: Any) -> None:
     if agree:
         is_fine = torch.stack(agree).all(0)
         check(
-            (is_fine if rows.valid is None else is_fine | ~rows.valid[:, 1:]).all(),
+            (
+                is_fine
+                if rows.valid is None
+                else is_fine | ~(rows.valid[:, 1:] & rows.valid[:, :-1])
+            ).all(),
             "The steps along this batch's last dimension do not follow one another. Pass "
             "batch.reshape(-1), in which each step is scored from its own stored state.",
         )

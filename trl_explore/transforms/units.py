@@ -59,6 +59,17 @@ class RunningStandardizer(nn.Module):
         return near + (scaled - near).asinh()
 
 
+def entries_with_units(spec: TensorSpec) -> list[Path]:
+    """Return the entries to standardise for a bonus. One declared to lie in [0, 1] is left so."""
+    return [path for path, x in entries_of(spec).items() if has_units(x) and not _is_unit(x)]
+
+
+def _is_unit(spec: TensorSpec) -> bool:
+    return isinstance(spec, Bounded) and bool(
+        (spec.space.low == 0).all() and (spec.space.high == 1).all()
+    )
+
+
 def has_units(spec: TensorSpec) -> bool:
     """Whether an entry is a vector of measurements, or an image with no known range."""
     if is_image_spec(spec):

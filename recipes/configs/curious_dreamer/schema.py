@@ -6,18 +6,11 @@ from typing import Any, ClassVar
 from omegaconf import MISSING
 
 from trl_explore.data.curious_sampler import MODES
-from trl_explore.recipes.configs.shared.envs import CatchConfig, EnvConfig
+from trl_explore.recipes.configs.shared.envs import CatchConfig, DMControlConfig, EnvConfig
 from trl_explore.recipes.configs.shared.replay import CuriousReplayConfig
 from trl_explore.recipes.configs.shared.run import RunConfig, TurnConfig
 from trl_explore.recipes.configs.shared.settings import Count, count, setting
 from trl_explore.runs import SettingError
-
-
-@dataclass
-class DMControlConfig(EnvConfig):
-    name: str = "dmc"
-    id: str = setting("cartpole_swingup", "a task of the DeepMind Control Suite")
-    action_repeat: int = setting(2, "simulator steps in one of the agent's", low=1)
 
 
 @dataclass

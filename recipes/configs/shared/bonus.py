@@ -29,9 +29,17 @@ FILLED_IN = {
     "conv_layers": "encoder.layers",
     "image_embedding_size": "encoder.size",
 }
-_SET_BY_KEYS = ("scale", "clip", "normalizer", "encoder")
+_SET_BY_KEYS = ("scale", "clip", "normalizer", "encoder", "decay_frames")
 _NEVER_UNUSED = ("name", "plus", "kwargs")
-_FOR_ALL = ("scale", "normalizer", "momentum", "clip", "reinit_at", "observation_keys")
+_FOR_ALL: tuple[str, ...] = (
+    "scale",
+    "normalizer",
+    "momentum",
+    "clip",
+    "reinit_at",
+    "observation_keys",
+)
+_FOR_ALL += ("times", "decay_frames", "final_scale_factor")
 
 
 def _with_declared_keys(config: Any) -> Any:
@@ -82,6 +90,11 @@ class _Named:
 class BonusConfig(EncoderChoice, _Named):
     scale: float = setting(1.0, "multiplies the normalised bonus")
     plus: Any = setting(None, "more bonuses and their scales, such as {count:0.01,e3b:0.1}")
+    times: str | None = setting(None, "a second bonus that multiplies it, such as e3b")
+    decay_frames: Count = count(0, "frames over which the scales move; 0: they stay", low=0)
+    final_scale_factor: float = setting(
+        0.0, "the scales move linearly to this share", low=0, only="bonus.decay_frames>0"
+    )
     kwargs: Any = setting(None, "more arguments of its from_env, such as {width:3}")
     observation_keys: Any = setting(None, "entries of the observation that it sees; null: all")
     normalizer: str = setting(
@@ -99,12 +112,16 @@ class BonusConfig(EncoderChoice, _Named):
     @property
     def scales(self) -> dict[str, float]:
         """Each bonus in use, with its scale."""
-        return ({} if self.name == "none" else {self.name: self.scale}) | dict(self.plus or {})
+        if self.name == "none":
+            return dict(self.plus or {})
+        factor = {} if self.times is None else {self.times: 1.0}
+        return {self.name: self.scale} | dict(self.plus or {}) | factor
 
     @property
     def kinds(self) -> dict[str, Kind]:
         """Each bonus in use, with its class."""
-        return {x: bonus_class(x, "bonus" if x == self.name else "bonus.plus") for x in self.scales}
+        keys = {self.times: "bonus.times", self.name: "bonus"}
+        return {name: bonus_class(name, keys.get(name, "bonus.plus")) for name in self.scales}
 
     def kwargs_for(self, name: str) -> dict[str, Any]:
         """Each entry goes to the bonuses that name it, or if none does to the first."""
@@ -130,6 +147,12 @@ class BonusConfig(EncoderChoice, _Named):
                 f"bonus.plus={self.plus} is not allowed beside bonus={self.name}: it adds to a "
                 f"bonus any other of {', '.join(others)} or module:Class, with scales, as in "
                 f"bonus.plus={{{others[0]}:0.01}}."
+            )
+        taken = (self.name, "none", *(self.plus or ()))
+        if self.times is not None and (self.times not in choices or self.times in taken):
+            raise SettingError(
+                f"bonus.times={self.times} is not allowed beside bonus={self.name}: it must be "
+                f"one of {', '.join(x for x in others if x not in taken)}, or module:Class."
             )
         check_are_arguments("bonus.kwargs", self.kwargs)
         entry_names("bonus.observation_keys", self.observation_keys)

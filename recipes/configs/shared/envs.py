@@ -161,6 +161,13 @@ class CatchConfig(EnvConfig):
 
 
 @dataclass
+class DMControlConfig(EnvConfig):
+    name: str = "dmc"
+    id: str = setting("cartpole_swingup", "a task of the DeepMind Control Suite")
+    action_repeat: int = setting(2, "simulator steps in one of the agent's", low=1)
+
+
+@dataclass
 class HIVConfig(EnvConfig):
     name: str = "hiv"
     partial: bool = setting(False, "hide the counts of infected cells")

@@ -130,13 +130,15 @@ class GymSimulators(Simulators):
         leaves = {
             leaf.path: leaf for leaf in gym_copy.leaves_of(env, as_declared=self._make.flatten)
         }
-        self.left_out = {path: kind for path, x in leaves.items() if (kind := _unreadable(x.space))}
+        self.left_out = {
+            path: kind for path, x in leaves.items() if (kind := why_unreadable(x.space))
+        }
         readable = [path for path in leaves if path not in self.left_out]
         mask = None if mask_name is None else self._find_mask(env, leaves, mask_name)
         self.mask_source = None if mask is None else str(mask)
         mask_path = mask.leaf.path if mask is not None and mask.leaf is not None else None
         chosen = chosen_entries(readable, self.left_out, names, mask_path)
-        self.entries = {path: _entry_spec(leaves[path].space) for path in chosen}
+        self.entries = {path: entry_spec(leaves[path].space) for path in chosen}
         self.declared_dtypes = {path: str(leaves[path].space.dtype) for path in chosen}
         read, unexpected = [leaves[path] for path in chosen], None if mask else mask_name
         return functools.partial(PlainCopy, leaves=read, mask=mask, unexpected=unexpected)
@@ -282,14 +284,14 @@ def _in_worker(make: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
     return make()
 
 
-def _unreadable(space: spaces.Space) -> str | None:
+def why_unreadable(space: spaces.Space) -> str | None:
     if not isinstance(space, gym_copy.READABLE):
         is_text = isinstance(space, spaces.Text) or type(space).__name__ == "MissionSpace"
         return "text" if is_text else f"a {type(space).__name__} space"
     return "empty" if 0 in (space.shape or ()) else None
 
 
-def _entry_spec(space: Any) -> TensorSpec:
+def entry_spec(space: Any) -> TensorSpec:
     box = gym_copy.stored_space(space)
     if isinstance(space, spaces.Discrete):
         return gym_spaces.observation_spec(spaces.Discrete(space.n))

@@ -30,6 +30,7 @@ def inductor_options(device: torch.device) -> dict[str, Any]:
     """Return ``torch.compile``'s ``options``. A GPU keeps the defaults, stride checks included."""
     # Inductor warns of its own code when it compiles `diagonal`.
     warnings.filterwarnings("ignore", "`torch._prims_common.check`", FutureWarning)
+    warnings.filterwarnings("ignore", r"Using lock_\(\) inside")  # TorchRL's SACLoss does.
     if device.type != "cpu":
         return {}
     options = {

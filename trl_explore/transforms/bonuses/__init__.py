@@ -8,6 +8,7 @@ from trl_explore.transforms.bonuses.e3b import E3BReward
 from trl_explore.transforms.bonuses.icm import ICMReward
 from trl_explore.transforms.bonuses.influence import SocialInfluenceReward
 from trl_explore.transforms.bonuses.lwm import LatentWorldModelReward
+from trl_explore.transforms.bonuses.maxinfo import MaxInfoReward
 from trl_explore.transforms.bonuses.noveld import NovelDReward
 from trl_explore.transforms.bonuses.ode import LatentODEReward
 from trl_explore.transforms.bonuses.ride import RIDEReward
@@ -22,6 +23,7 @@ BONUSES: dict[str, type[IntrinsicReward]] = {
     "noveld": NovelDReward,
     "e3b": E3BReward,
     "disagreement": DisagreementReward,
+    "maxinfo": MaxInfoReward,
     "cpc": CPCReward,
     "ode": LatentODEReward,
     "count": EpisodicCountReward,

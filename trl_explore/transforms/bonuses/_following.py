@@ -152,8 +152,8 @@ def _restarted(bonus: "IntrinsicReward", rows: Rows) -> Tensor:
 
 def _check_continues(bonus: "IntrinsicReward", rows: Rows, restarted: Tensor) -> dict[str, Tensor]:
     """Refuse steps that do not begin where the last ended. Return what the next call must know."""
-    if not (bonus._whole_initial_state() or bonus.reward_inputs):  # Their order does not matter.
-        return {}
+    if not (bonus._whole_initial_state() or getattr(bonus, "initial_memory", dict)()):
+        return {}  # It remembers nothing of an episode.
     key, last_seen = bonus.observation_key, {}
     starts = torch.cat([restarted.unsqueeze(1), rows.starts[:, 1:]], dim=1)
     sides = (tensors_in(require(rows.steps, x, bonus)) for x in (key, next_key(key)))

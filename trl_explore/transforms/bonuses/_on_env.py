@@ -47,8 +47,9 @@ def check_env(bonus: "IntrinsicReward", env: EnvBase) -> None:
                 f"{type(bonus).__name__} was made for {key!r} of shape "
                 f"{list(bonus.expected_shapes[key])}, but this env's is {list(spec.shape)}."
             )
+    rewards = [key_parts(key) for key in env.reward_keys]
     for parts in map(key_parts, members(*bonus._step_keys())):
-        if parts[0] == "next":
+        if parts[0] == "next" and parts[1:] not in rewards:
             require(env.full_observation_spec, parts[1:] if parts[2:] else parts[1], bonus)
 
 

@@ -371,12 +371,15 @@ class IntrinsicReward(Transform):
         self, raw: Tensor, state: State, starts: Tensor, valid: Tensor | None
     ) -> tuple[Tensor, State]:
         reward, carried = self.normalizer(raw, state, starts, valid, update=self.update_stats)
+        return self._scaled(reward), carried
+
+    def _scaled(self, reward: Tensor) -> Tensor:
         if self.clip is not None:
             reward = reward.clamp(-self.clip, self.clip)
         scale = self.scale
         if self.annealed is not None and self.final_scale is not None:
             scale = scale + self.annealed * (self.final_scale - scale)
-        return scale.to(reward.dtype) * reward, carried
+        return scale.to(reward.dtype) * reward
 
     def _step_keys(self) -> list[NestedKey]:
         return [*self.read_keys, *self.reward_inputs.values(), *self.state_keys]

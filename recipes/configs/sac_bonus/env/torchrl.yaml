@@ -1,0 +1,1 @@
+like: sac_bonus/env/gym

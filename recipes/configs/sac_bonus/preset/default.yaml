@@ -1,0 +1,2 @@
+# Each env's own values, from ../env.
+{}

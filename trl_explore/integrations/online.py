@@ -1,0 +1,172 @@
+"""A bonus that scores a vector env's steps as they come, and learns from them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+
+from trl_explore.envs.errors import NonFiniteError
+from trl_explore.functional.nested import Observation
+from trl_explore.integrations.learner import BonusLearner
+from trl_explore.integrations.spaces import SpaceReader, SpecsOnly
+from trl_explore.transforms import IntrinsicReward, ObservationView
+from trl_explore.transforms.bonuses import BONUSES
+from trl_explore.transforms.bonuses._following import follow_rows
+from trl_explore.transforms.bonuses.dry_run import dry_run
+from trl_explore.transforms.keys import MASK_KEY, next_key
+from trl_explore.transforms.units import entries_with_units
+
+
+class OnlineBonus:
+    """What the Gymnasium and Stable-Baselines3 wrappers share. Both take these arguments.
+
+    Args:
+        bonus: a short name, such as ``"rnd"``, or a subclass of ``IntrinsicReward``.
+        num_envs: the copies that step together.
+        spaces: one copy's observation space and action space.
+        first_env: one of the copies, if it is in this process.
+        scale: multiplies the normalised bonus, which is about 1 a step. It is in the units of the
+            rewards that the wrapped env gives.
+        observation_keys: the entries of a Dict or Tuple that the bonus sees. By default, all.
+        read_as: ``"image"`` or ``"vector"`` by an entry's name, where its shape misleads.
+        warmup_frames: the bonus is zero for this many steps, summed over envs. Vectors are
+            standardised with their statistics from then on. With 0, they keep their units.
+        train_every: the steps, summed over envs, between rounds of training.
+        lr: the bonus's learning rate.
+        batch_size: the steps in a minibatch.
+        epochs: the passes over the new steps in each round.
+        device: where the bonus runs.
+        **options: those of the bonus's ``from_env``, such as ``resolution`` or ``decay_frames``.
+
+    Attributes:
+        bonus: the ``IntrinsicReward``.
+        losses: the means of the last round of training.
+        training: set it to False to freeze the bonus's weights, statistics and schedule.
+    """
+
+    def __init__(
+        self,
+        bonus: str | type[IntrinsicReward],
+        num_envs: int,
+        spaces: tuple[Any, Any],
+        first_env: Any,
+        *,
+        scale: float = 0.01,
+        observation_keys: Sequence[str] | None = None,
+        read_as: dict[str, str] | None = None,
+        warmup_frames: int = 1024,
+        train_every: int = 1024,
+        lr: float = 1e-3,
+        batch_size: int = 256,
+        epochs: int = 1,
+        device: torch.device | str = "cpu",
+        **options: Any,
+    ) -> None:
+        kind, device = _kind_of(bonus), torch.device(device)
+        self.reader = SpaceReader(*spaces, observation_keys, read_as, device, first_env)
+        view = ObservationView(
+            self.reader.spec, None, entries_with_units(self.reader.spec) if warmup_frames else []
+        )
+        env = SpecsOnly(num_envs, view.spec, self.reader.action_spec, device)
+        self.bonus = kind.from_env(env, scale=scale, **options).to(device).eval()
+        self.bonus.check_settings(env)
+        self.bonus.loss_keys = dry_run(self.bonus, env)
+        self.bonus.view = view.to(device)
+        self.learner = BonusLearner(self.bonus, lr=lr, batch_size=batch_size, epochs=epochs)
+        self.warmup_frames = warmup_frames if view.standardizes else 0
+        self.train_every, self.frames, self.training = train_every, 0, True
+        self.losses: dict[str, float] = {}
+        self._moves_statistics = self.bonus.update_stats
+        self._steps: list[TensorDictBase] = []
+        self._observation: Observation | None = None
+        self._is_init = np.ones(num_envs, bool)
+
+    def begin(self, observations: Any, rows: np.ndarray | None = None) -> None:
+        """Note a reset of all envs, or of ``rows``."""
+        self._observation = self.reader.observations(observations)
+        self._is_init = self._is_init | (True if rows is None else rows)
+
+    def score(
+        self,
+        actions: Any,
+        observations: Any,
+        rewards: np.ndarray,
+        done: np.ndarray,
+        *,
+        last_observations: Mapping[int, Any],
+        is_real: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return each env's bonus for one step, and train if that is due.
+
+        Args:
+            actions: those taken.
+            observations: what the envs show now.
+            rewards: the task's.
+            done: which episodes ended.
+            last_observations: the ends of those episodes, for the envs that have restarted already.
+            is_real: false for an env that spent this step on a reset.
+        """
+        if self._observation is None:
+            raise RuntimeError("Reset the env after wrapping it, and before its first step.")
+        if not np.isfinite(rewards).all():
+            raise NonFiniteError(f"The rewards {rewards} are not all finite.")
+        is_real = np.ones_like(done) if is_real is None else is_real
+        shown = self.reader.observations(observations)
+        columns = {"is_init": self._is_init, ("next", "done"): done | ~is_real}
+        columns |= {("next", "reward"): rewards.astype(np.float32)}
+        values: dict[Any, Any] = {key: torch.tensor(x).unsqueeze(1) for key, x in columns.items()}
+        values |= {MASK_KEY: torch.tensor(is_real), "action": self.reader.actions(actions)}
+        values["observation"] = self._observation
+        values["next", "observation"] = self.reader.with_rows(shown, dict(last_observations))
+        self._observation, self._is_init = shown, done | ~is_real
+        step = TensorDict(values, [len(done)], self.reader.device).unsqueeze(1)
+        return self._take(step, int(is_real.sum())).cpu().numpy()
+
+    @torch.no_grad()
+    def _take(self, step: TensorDictBase, frames: int) -> Tensor:
+        self.bonus.update_stats = self.training and self._moves_statistics
+        if self.frames < self.warmup_frames:
+            if self.training:
+                self.frames += frames
+                self._steps.append(step)
+                if self.frames >= self.warmup_frames:
+                    self._end_warm_up()
+            return torch.zeros(len(step))
+        follow_rows(self.bonus, step)
+        if self.training:
+            self.frames += frames
+            self.bonus.anneal(self.frames)
+            self._steps.append(step)
+            if len(self._steps) * len(step) >= self.train_every:
+                self.losses, self._steps = self.learner.fit(torch.cat(self._steps, dim=1)), []
+        return step[next_key(self.bonus.out_key)].flatten()
+
+    def _end_warm_up(self) -> None:
+        rollout, self._steps = torch.cat(self._steps, dim=1), []
+        self.bonus.view.update(rollout["observation"][rollout[MASK_KEY]])  # type: ignore[union-attr]
+        follow_rows(self.bonus, rollout)  # The episodes under way must be remembered.
+        self.losses = self.learner.fit(rollout)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the bonus's weights, statistics and optimiser, for ``torch.save``."""
+        is_warm = self.frames >= self.warmup_frames
+        return self.learner.state_dict() | {"frames": self.frames if is_warm else 0}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore those. The envs must be reset next, since their episodes are not saved."""
+        self.learner.load_state_dict(state)
+        self.frames, self._steps, self._observation = state["frames"], [], None
+
+
+def _kind_of(bonus: Any) -> type[IntrinsicReward]:
+    offered = {name: x for name, x in BONUSES.items() if not (x.reads_policy or x.reads_elapsed)}
+    kind = offered.get(bonus) if isinstance(bonus, str) else bonus
+    if not (isinstance(kind, type) and issubclass(kind, IntrinsicReward)):
+        raise ValueError(
+            f"bonus must be one of {', '.join(offered)}, or a subclass of IntrinsicReward that the "
+            f"wrapper then builds, but it is {bonus if isinstance(bonus, str) else type(bonus)!r}."
+        )
+    return kind

@@ -1,0 +1,154 @@
+"""The information gain of MaxInfoRL."""
+
+from typing import Any, ClassVar, Self
+
+import torch
+from tensordict import NestedKey
+from torch import Tensor, nn
+from torchrl.envs import EnvBase
+
+from trl_explore.modules import ActionEncoder, FlatEncoder, JoinedEncoder, default_encoder
+from trl_explore.modules.dynamics import MLPEnsemble
+from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.transforms.bonuses.base import IntrinsicReward
+from trl_explore.transforms.bonuses.disagreement import DisagreementReward
+from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.keys import next_key, specs_named_in
+from trl_explore.transforms.networks import embed_fixed, size_networks
+from trl_explore.transforms.normalizers import MeanStdNormalizer, RunningMoments, State
+
+_VARIANCE_FLOOR = 1e-6
+_WIDEST_UNPROJECTED = 256
+
+
+class MaxInfoReward(IntrinsicReward):
+    """Reward what an ensemble would learn from a step (Sukhija et al. 2025, arXiv:2412.12098).
+
+    Each member predicts the change of the observation, and the task's reward, from the observation
+    and the action. The raw bonus is ``log(1e-6 + variance across members)``, averaged first within
+    each of those two outputs and then between them. Inputs and targets are standardised, and
+    ``loss_maxinfo`` is the mean squared error. It has no state.
+
+    With :class:`~trl_explore.objectives.MaxInfoSACLoss` the policy climbs its gradient, and its
+    weight tunes itself. Anywhere else it is an ordinary bonus.
+
+    Args:
+        encoder: maps ``[N, *observation]`` to ``[N, D]``. It gets no gradient from this bonus.
+        ensemble: maps ``D`` plus the action's width to ``D + 1`` values.
+        action_encoder: maps actions to float vectors.
+        reward_key: the task's reward. With None, the change alone is predicted, as ``D`` values.
+        **options: those of :class:`IntrinsicReward`. The default normaliser standardises.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> env = Labyrinth(num_envs=2)
+        >>> MaxInfoReward.from_env(env)(env.rollout(5))["next", "intrinsic_reward"].shape
+        torch.Size([2, 5, 1])
+    """
+
+    options: ClassVar = DisagreementReward.options
+    loss_keys = ("loss_maxinfo",)
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        ensemble: MLPEnsemble,
+        action_encoder: ActionEncoder,
+        *,
+        reward_key: NestedKey | None = "reward",
+        **options: Any,
+    ) -> None:
+        super().__init__(**{"normalizer": MeanStdNormalizer(), **options})
+        self.encoder, self.ensemble, self.action_encoder = encoder, ensemble, action_encoder
+        self.reward_key, self.width = reward_key, ensemble.out_features - (reward_key is not None)
+        self.inputs = RunningMoments(shape=(ensemble.in_features,))
+        self.targets = RunningMoments(shape=(ensemble.out_features,))
+
+    @classmethod
+    def from_env(
+        cls,
+        env: EnvBase,
+        *,
+        encoder: nn.Module | None = None,
+        embedding_size: int = 64,
+        hidden_size: int = 128,
+        conv_layers: Layers = NATURE_LAYERS,
+        members: int = 5,
+        **options: Any,
+    ) -> Self:
+        """Size the networks from an env's specs.
+
+        Vectors are predicted as they are. Images, and over 256 values, pass a fixed random encoder.
+        """
+        if is_ours := encoder is None:
+            with torch.device("meta"):
+                plain = default_encoder(specs_named_in(env, options)[0], None, conv_layers)
+            is_flat = all(
+                isinstance(x, FlatEncoder | JoinedEncoder | nn.ModuleList | nn.Identity)
+                for x in plain.modules()
+            )
+            encoder = plain if is_flat and plain.out_features <= _WIDEST_UNPROJECTED else None
+        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
+        if is_ours:
+            sized.encoder.requires_grad_(False)
+        reward_key = options.setdefault("reward_key", _lone_reward(env))
+        widths = (sized.actions.out_features, reward_key is not None)
+        ensemble = MLPEnsemble(
+            sized.width + widths[0], [hidden_size] * 2, sized.width + widths[1], members
+        )
+        return cls(sized.encoder, ensemble, sized.actions, **options).sized_for(env)
+
+    @property
+    def read_keys(self) -> list[NestedKey]:
+        return [*super().read_keys, *([next_key(self.reward_key)] if self.reward_key else [])]
+
+    def _joined(self, observation: Tensor, action: Tensor) -> Tensor:
+        action = self.action_encoder(action)
+        return torch.cat([embed_fixed(self.encoder, observation, action.shape[:-1]), action], -1)
+
+    def _outcome(self, values: list[Tensor]) -> Tensor:
+        leading = self.action_encoder(values[1]).shape[:-1]
+        before, after = (embed_fixed(self.encoder, x, leading) for x in (values[0], values[2]))
+        return torch.cat([after - before, *(x.to(after.dtype) for x in values[3:])], dim=-1)
+
+    def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
+        super().observe(values, valid)
+        self.inputs.update(self._joined(*values[:2]), valid)
+        self.targets.update(self._outcome(values), valid)
+
+    def encode(self, observation: Tensor, action: Tensor, *_: Tensor) -> State:
+        return {"input": _standardized(self._joined(observation, action), self.inputs)}
+
+    def training_inputs(self, values: list[Tensor], valid: Tensor) -> State:
+        return {"target": _standardized(self._outcome(values), self.targets)}
+
+    def step(self, inputs: State, state: State) -> BonusStep:
+        predictions, losses = self.ensemble(inputs["input"]), {}
+        if "target" in inputs:
+            losses["loss_maxinfo"] = (predictions - inputs["target"]).square().mean(2).mean(0)
+        return BonusStep(self._gain(predictions.detach()), losses, state)
+
+    def _gain(self, predictions: Tensor) -> Tensor:
+        logs = ((predictions - predictions.mean(0)).square().mean(0) + _VARIANCE_FLOOR).log()
+        of_change = logs[:, : self.width].mean(1)
+        return of_change if self.reward_key is None else (of_change + logs[:, -1]) / 2
+
+    def information(self, observation: Tensor, action: Tensor) -> Tensor:
+        """Return the ``[N, 1]`` bonus of ``N`` actions. Its gradient reaches those alone."""
+        inputs = self.encode(self._as_seen(self.observation_key, observation), action)["input"]
+        raw = self._gain(self.ensemble(inputs, frozen=True)).float().unsqueeze(1)
+        if self.normalizer.initial_state():
+            raise ValueError("An action that was not taken has no return to normalise it by.")
+        return self._scaled(self.normalizer(raw, {}, raw, None, update=False)[0])
+
+
+def _lone_reward(env: EnvBase) -> NestedKey | None:
+    """With a reward for each of several agents, or several kinds, none is predicted by default."""
+    rewards = dict(env.full_reward_spec_unbatched.items(True, True))
+    return next(iter(rewards)) if [x.shape for x in rewards.values()] == [(1,)] else None
+
+
+def _standardized(values: Tensor, moments: RunningMoments) -> Tensor:
+    # An entry that has never varied, as a sparse reward may not have, is left in its own units.
+    std = torch.where(moments.std > 1e-6, moments.std, 1.0)
+    return (values - moments.mean.to(values.dtype)) / std.to(values.dtype)
