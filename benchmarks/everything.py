@@ -11,6 +11,7 @@ from trl_explore.transforms.bonuses import BONUSES
 RECIPES = {
     "r2d2_curiosity": (8, "bonus.pretrain_updates=0"),
     "ppo_bonus": (2, ""),
+    "sac_bonus": (6, ""),
     "representations": (4, "replay.warmup_frames=1000"),
     "dqn": (16, ""),
     "curl_dqn": (6, ""),
@@ -24,7 +25,7 @@ RECIPES = {
 # A group is in memory together. The slowest to compile begin, so that no core idles at the end.
 _GROUPS = (
     ("curious_dreamer", "r2d2_curiosity", "curl_dqn", "dqn", "representations"),
-    ("latent_ode_mpc", "latent_ode", "ppo_bonus", "multitask_dqn"),
+    ("latent_ode_mpc", "latent_ode", "sac_bonus", "ppo_bonus", "multitask_dqn"),
 )
 
 

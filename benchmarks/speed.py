@@ -31,6 +31,7 @@ from benchmarks.contenders import rllte_bonuses
 from benchmarks.racing import our_modes, race
 from trl_explore.runs.resources import keep_freed_memory
 
+_SB3_SIZES = ["network.hidden_sizes=[256,256]", "replay.batch_size=256"]
 _PUBLISHED = ["preset=paper", "bonus.pretrain_updates=0", "encoder.pretrain_updates=0"]
 
 
@@ -84,6 +85,17 @@ def dqn(device: str) -> dict[str, Any]:
     return {"frames_per_turn": 128, "contenders": race(contenders, bursts=21)}
 
 
+def sac(device: str) -> dict[str, Any]:
+    """One turn is the SAC recipe's default: 64 frames of MountainCarContinuous and their updates."""
+    ours, contenders = ["ours", "4", "sac_bonus", f"device={device}", "total_frames=1e8"], {}
+    for suffix, sizes in (("", []), (", wide", _SB3_SIZES)):
+        contenders[f"compiled{suffix}"] = [*ours, "bonus=none", *sizes]
+        contenders[f"stable-baselines3{suffix}"] = ["sb3_sac", "4", device, *sizes]
+    contenders["eager"] = [*ours, "bonus=none", "compile=false"]
+    contenders["compiled, with maxinfo"] = ours
+    return {"frames_per_turn": 64, "contenders": race(contenders, bursts=9)}
+
+
 def dreamer(device: str) -> dict[str, Any]:
     """One turn is 32 frames of CartPole and their two updates, imagining from every state."""
     ours = ["ours", "8", "curious_dreamer", f"device={device}", "learner.imagine_every=1"]
@@ -101,7 +113,7 @@ def main() -> None:
     parts |= {"labyrinth": labyrinth, "atari": atari, "scan": micro.scan, "replay": micro.replay}
     parts |= {"saving": saving.measure, "ppo": ppo, "bonuses": rllte_bonuses.measure}
     parts |= {"encoders": encoder_speed.measure, "dqn": dqn, "ode": ode_speed.measure}
-    parts |= {"dreamer": dreamer, "actors": actors.measure}
+    parts |= {"sac": sac, "dreamer": dreamer, "actors": actors.measure}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

@@ -153,6 +153,14 @@ def dqn(device: str = "cpu") -> str:
     return _against_peers(result, lambda _: peer, ("collect", "replay", "update"))
 
 
+def sac(device: str = "cpu") -> str:
+    def peer_of(name: str) -> str:
+        return "stable-baselines3" + ", wide" * name.endswith("wide")
+
+    result = records.load(f"speed_{device}/sac")
+    return _against_peers(result, peer_of, ("collect", "replay", "update"))
+
+
 def ode(device: str = "cpu") -> str:
     contenders = records.load(f"speed_{device}/ode")["contenders"]
     peer = min(x["ms"] for name, x in contenders.items() if name.startswith("torchdiffeq"))

@@ -14,3 +14,18 @@ def test_stock_ppo_learns_with_a_bonus():
 def test_a_new_bonus_trains():
     errors = runpy.run_path(EXAMPLES / "new_bonus.py", run_name="__main__")["errors"]
     assert errors[-1] < errors[0] / 2
+
+
+def test_a_cleanrl_style_loop_learns_and_trains_its_bonus():
+    script = runpy.run_path(EXAMPLES / "cleanrl_loop.py")
+    assert sum(script["returns"][-20:]) > 2 * sum(script["returns"][:20])
+    assert script["envs"].online.losses["loss_rnd"] > 0
+
+
+def test_a_trainer_trains_its_bonus():
+    script = runpy.run_path(EXAMPLES / "torchrl_trainer.py")
+    assert script["now"] < script["then"] / 2
+
+
+def test_stable_baselines3_trains_with_a_bonus_and_is_scored_without_it():
+    assert -100 < runpy.run_path(EXAMPLES / "sb3_ppo.py")["main"](frames=2048) <= 0

@@ -10,7 +10,6 @@ import pytest
 from tests.recipes.driving import run, same_weights
 from trl_explore import envs, transforms
 from trl_explore.recipes import load_agent
-from trl_explore.recipes.cli.catalog import RECIPES
 
 HERE = Path(__file__).parent
 # Each module of the first release and the names that it defined, less the Inductor patches.
@@ -37,7 +36,9 @@ def test_a_released_path_gives_todays_class_however_it_is_reached():
         from trl_explore.modules.scan import Nothing  # noqa: F401
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize(
+    "recipe", sorted(x.stem for x in HERE.glob("recipes/released_scripts/*.py"))
+)
 def test_a_copy_of_a_released_script_trains_as_todays_does(recipe, tmp_path, monkeypatch):
     extra = ["bonus=lwm", "env=catch"] if recipe == "dqn" else []
     # A copy does not update the running statistics, which the release did not have.

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torchrl.collectors import Collector
+from torchrl.data import ReplayBuffer
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.data import SequenceReplayBuffer
@@ -83,6 +84,9 @@ def main() -> None:
     for stage, (owner, methods) in _STAGES.items():
         for method in methods:
             meter.time_method(owner, method, stage)
+    if recipe == "sac_bonus":
+        for method in ("extend", "sample"):
+            meter.time_method(ReplayBuffer, method, "replay")
     meter.time_product(Accelerator, "policy", "policy")
     meter.time_product(Accelerator, "update", "update")
     time_simulators(meter)

@@ -35,6 +35,10 @@ def main() -> None:
         device=sys.argv[2],
         policy_kwargs={"net_arch": cfg.network.hidden_sizes, "optimizer_kwargs": {"fused": True}},
     )
+    learn_in_turns(model, meter)
+
+
+def learn_in_turns(model: Any, meter: Meter) -> None:
     train = meter.timed("update", model.train)
 
     def end_turn(**options: Any) -> None:

@@ -4,6 +4,7 @@ import functools
 
 import torch
 from tensordict import TensorDict
+from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.objectives import SoftUpdate
 
@@ -175,6 +176,20 @@ def memory():
     return OnAnEnv(transform), play(maze().append_transform(transform))[:, 1]
 
 
+def squashed():
+    return M.SquashedPolicy(M.FlatEncoder((3,)), pendulum().action_spec_unbatched, [8])
+
+
+def maxinfo_sac():
+    env = pendulum()
+    critic = M.SoftCritic(M.FlatEncoder((3,)), env.action_spec_unbatched, [8])
+    critic = TensorDictModule(critic, ["observation", "action"], ["state_action_value"])
+    bonus = T.MaxInfoReward.from_env(env, hidden_size=8)
+    loss = O.MaxInfoSACLoss(squashed().as_probabilistic(), critic, bonus, target_entropy=-1.0)
+    loss.make_value_estimator(gamma=0.9)
+    return with_target(loss), play(env).reshape(-1)
+
+
 def one_step(make):
     part, rollout = make()
     return part, rollout[:, 1]
@@ -207,6 +222,9 @@ CASES = {
     "EmbeddingTransform": lambda: (T.EmbeddingTransform(nn.Linear(4, 3)), play(maze())),
     "CPCTransform": cpc_transform,
     "MixRewards": lambda: (T.MixRewards({"reward": 2}, clip=1), play(maze())),
+    "NStepReturns": lambda: (T.NStepReturns(3, 0.9, ["reward"]), play(maze())),
+    "MaxInfoSACLoss": maxinfo_sac,
+    "SquashedActor": lambda: (M.SquashedActor(squashed()), play(pendulum())[:, 0]),
     "AgentMemory": memory,
     "EpisodeStarts": lambda: (OnAnEnv(T.EpisodeStarts()), play(maze())[:, 1]),
     "LatentTracker": tracker,

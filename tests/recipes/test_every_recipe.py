@@ -17,6 +17,7 @@ DRIFT = "env=gym env.id=tests.toy_envs:Drift-v0"
 # Envs whose simulators can be saved, for the recipes that do not take the usual three.
 ENVS = {"curl_dqn": ["env=catch", PIXELS], "multitask_dqn": ["env=gym", PIXELS]}
 ENVS |= {"latent_ode": ["env=windy model=none"], "latent_ode_mpc": [DRIFT]}
+ENVS["sac_bonus"] = ["env=gym", f"{DRIFT} bonus=lwm bonus.plus={{count:1}} bonus.decay_frames=300"]
 ENVS["curious_dreamer"] = ["env=changing env.change_at=96 behaviour=plan2explore"]
 
 

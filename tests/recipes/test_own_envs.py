@@ -82,7 +82,8 @@ def _for(recipe, env):
     if recipe == "multitask_dqn":
         twin = "AllThings" if "Everything" in env[1] else "OtherRoom"
         return (env[0], f"env.id=[{env[1].partition('=')[2]},tests.own_envs:{twin}-v0]")
-    return (*env, *{"representations": ["encoder=wmse"]}.get(recipe, []))
+    more = {"representations": ["encoder=wmse"], "sac_bonus": ["env.kwargs={continuous:true}"]}
+    return (*env, *more.get(recipe, []))
 
 
 @pytest.mark.parametrize("recipe", [x for x in RECIPES if not x.startswith("latent_ode")])

@@ -7,6 +7,7 @@ from tensordict import TensorDictBase, TensorDictParams
 from torch import Tensor, nn
 from torchrl.objectives import SACLoss
 
+from trl_explore.objectives.common import list_in_keys
 from trl_explore.objectives.intrinsic import IntrinsicLoss
 from trl_explore.transforms import MaxInfoReward
 from trl_explore.transforms.batches import check_single_steps
@@ -48,6 +49,7 @@ class MaxInfoSACLoss(SACLoss):
         super().__init__(actor_network, qvalue_network, delay_actor=True, **options)
         self.model_loss = IntrinsicLoss(bonus, rescore=True)
         self.log_weight = nn.Parameter(self.log_alpha.new_tensor(weight_init).log())
+        list_in_keys(self)
 
     @property
     def bonus(self) -> Any:

@@ -138,10 +138,28 @@ def _check_rows_are_sequences(rows: Rows, reader: Any) -> None:
 
 def check(condition: Tensor, message: str) -> None:
     """Raise ``ValueError`` unless a condition holds, or in a graph fail on the device."""
-    if torch.compiler.is_compiling():
+    if is_in_a_graph():
         assert_on_device(condition, message)
     elif not condition:
         raise ValueError(message)
+
+
+def is_in_a_graph() -> bool:
+    """Whether values cannot be read, since this is being compiled or captured."""
+    return torch.compiler.is_compiling() or (
+        torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    )
+
+
+def check_are_finite(values: list[Observation], reader: object) -> None:
+    """Call it before any statistic takes them in."""
+    floats = [x for value in values for x in tensors_in(value) if x.is_floating_point()]
+    if floats:
+        check(
+            torch.stack([x.isfinite().all() for x in floats]).all(),
+            f"{type(reader).__name__} got NaN or infinity. NextStateReconstructor leaves NaN after "
+            "each slice and episode, so collect with compact_obs=False.",
+        )
 
 
 def check_single_steps(batch: TensorDictBase, reader: object) -> None:

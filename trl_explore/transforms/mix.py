@@ -40,7 +40,8 @@ class MixRewards(Transform):
     """
 
     weights: Tensor
-    _is_summed, _agents = False, torch.Size()
+    _is_summed = False
+    _agents: torch.Size | None = None
 
     def __init__(
         self,
@@ -110,9 +111,13 @@ class MixRewards(Transform):
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
         if tensordict.get("_reset", None) is None:
             placement.check_nothing_later_rewrites(self, *self.in_keys)
+        if self._agents is None and self.parent is not None:  # No spec has been asked for yet.
+            self.transform_output_spec(self.parent.output_spec)
         if self._is_summed:
             return reset
-        zero = self.weights.new_zeros(*reset.batch_size, *self._agents, 1, dtype=torch.float32)
+        zero = self.weights.new_zeros(
+            *reset.batch_size, *self._agents or (), 1, dtype=torch.float32
+        )
         return reset.set(self.out_keys[0], zero)
 
     def transform_input_spec(self, input_spec: Composite) -> Composite:

@@ -57,6 +57,13 @@ def _siblings(transform: Transform) -> list[Transform]:
     return _flat(env.transform) if isinstance(env, TransformedEnv) else []
 
 
+def beside_on_a_buffer(transform: Transform) -> list[Transform]:
+    """Return all the transforms of its replay buffer, or nothing if it is on none."""
+    chain = vars(transform).get("_container")
+    chain = chain and chain()  # It is a weak reference.
+    return _flat(chain) if isinstance(chain, Compose) and not _siblings(transform) else []
+
+
 def _flat(chain: Transform) -> list[Transform]:
     return [x for part in chain for x in _flat(part)] if isinstance(chain, Compose) else [chain]
 

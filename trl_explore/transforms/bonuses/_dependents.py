@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+import torch
 from tensordict import NestedKey, TensorDictBase
-from torchrl.envs import Transform
+from torchrl.envs import Reward2GoTransform, Transform
 
 from trl_explore.transforms.keys import key_parts, next_key
 from trl_explore.transforms.mix import MixRewards
-from trl_explore.transforms.placement import later_than
+from trl_explore.transforms.placement import beside_on_a_buffer, later_than
 
 if TYPE_CHECKING:
     from trl_explore.transforms.bonuses.base import IntrinsicReward
@@ -39,6 +40,13 @@ class Dependents:
                 f"{self._obstacle}, so a batch that is scored again would differ from the env's. "
                 f"Use the scale and clip of {type(bonus).__name__} or of MixRewards instead."
             )
+        derived = {*map(next_key, [bonus.out_key, *self._mixes]), _DEFAULT_TOTAL}
+        for other in () if torch.compiler.is_compiling() else beside_on_a_buffer(bonus):
+            if isinstance(other, Reward2GoTransform) and derived & set(other.in_keys_inv):
+                raise ValueError(
+                    "Reward2GoTransform sums the bonus as it is stored, so its sums would be stale "
+                    f"beside a fresh one. Take {type(bonus).__name__} off the buffer."
+                )
         for key, mix in self._mixes.items():
             if batch.get(next_key(key), None) is not None:
                 mix(batch)

@@ -33,7 +33,7 @@ _LAST_SEEN = "last_observation_"
 _NOT_CONTINUED = (
     "These rows do not continue what `follow` saw last, and do not all begin episodes. Pass it "
     "every rollout of the same envs, in order, from their reset on. Rollouts of several workers "
-    "need ('collector', 'traj_ids')."
+    "need ('collector', 'traj_ids'): without those, put a clone of the bonus on each env."
 )
 
 
@@ -142,12 +142,25 @@ def _restarted(bonus: "IntrinsicReward", rows: Rows) -> Tensor:
     """Return which rows of a followed rollout begin an episode."""
     is_init, ended = optional_flag(rows.steps, "is_init"), bonus.carried.get("ended")
     if ended is not None and len(ended) == len(rows.done):
-        return ended if is_init is None else ended | is_init[:, 0]
+        if is_init is None:
+            return ended
+        # A collector with `set_truncated` marks each rollout's end as done, and then goes on.
+        return is_init[:, 0] | (ended & ~_shows_the_last_seen(bonus, rows))
     if is_init is not None:
         check(is_init[:, 0].all(), _NOT_CONTINUED)
     elif ended is not None:
         raise ValueError(_NOT_CONTINUED)
     return torch.ones_like(rows.done[:, 0])
+
+
+def _shows_the_last_seen(bonus: "IntrinsicReward", rows: Rows) -> Tensor:
+    is_same = torch.ones_like(rows.done[:, 0])
+    if f"{_LAST_SEEN}0" not in bonus.carried:
+        return ~is_same
+    for place, seen in enumerate(tensors_in(require(rows.steps, bonus.observation_key, bonus))):
+        earlier = bonus.carried[f"{_LAST_SEEN}{place}"]
+        is_same = is_same & (earlier == seen[:, 0]).reshape(len(seen), -1).all(1)
+    return is_same
 
 
 def _check_continues(bonus: "IntrinsicReward", rows: Rows, restarted: Tensor) -> dict[str, Tensor]:

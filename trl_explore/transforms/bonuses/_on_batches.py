@@ -10,7 +10,9 @@ from torch import Tensor
 from trl_explore.functional.masks import blank, blank_input, select
 from trl_explore.transforms.batches import (
     Rows,
+    check_are_finite,
     check_begin_episodes,
+    is_in_a_graph,
     links,
     on_rows,
 )
@@ -18,6 +20,7 @@ from trl_explore.transforms.bonuses._agents import per_agent, write_back
 from trl_explore.transforms.bonuses._scan import chained_states
 from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.keys import (
+    EPISODE_KEY,
     next_key,
     require,
     sibling_key,
@@ -101,6 +104,8 @@ def score_rows(
     """``terms`` says whether the caller wants the losses, which a subclass may then skip."""
     values = [read(bonus, rows, key) for key in bonus.read_keys]
     extras = {name: read(bonus, rows, key) for name, key in bonus.reward_inputs.items() if write}
+    if rows.steps.get(EPISODE_KEY, None) is not None:  # A TorchRL collector made these.
+        check_are_finite(values, bonus)
     if write and bonus.update_stats:
         bonus.observe(values, rows.valid)
 
@@ -138,7 +143,7 @@ def _along_slices(
 ) -> State:
     """Return the state before each step of a flat batch, carried along any slices in it."""
     linked = links(batch, bonus.observation_key, bonus.done_key, bonus)
-    if linked is None or not (torch.compiler.is_compiling() or linked.any()):
+    if linked is None or not (is_in_a_graph() or linked.any()):
         return stored
     inputs = {name: value[:, 0] for name, value in (bonus.encode(*values) | extras).items()}
     return chained_states(bonus, inputs, stored, linked)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from trl_explore.functional.masks import select
 from trl_explore.modules.scan_operator import scan_as_one_node
+from trl_explore.transforms.batches import is_in_a_graph
 from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.normalizers import State
 
@@ -47,7 +48,7 @@ def chained_states(bonus: "IntrinsicReward", inputs: State, stored: State, linke
 
     The others keep their ``stored`` one. Gradients flow along the links.
     """
-    if torch.compiler.is_compiling():  # The runs' lengths are unknown, so it takes every step.
+    if is_in_a_graph():  # The runs' lengths are unknown, so it takes every step.
         steps = inputs | {_STORED + name: value for name, value in stored.items()}
         first = {name: value[:1] for name, value in stored.items()}
         rows = {name: value.unsqueeze(0) for name, value in steps.items()}

@@ -7,9 +7,10 @@ from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
-from trl_explore.modules import ActionEncoder, FlatEncoder, JoinedEncoder, default_encoder
+from trl_explore.modules import ActionEncoder, default_encoder
 from trl_explore.modules.dynamics import MLPEnsemble
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.modules.specs import entries_of, is_image_spec
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.disagreement import DisagreementReward
 from trl_explore.transforms.bonuses.step import BonusStep
@@ -81,13 +82,10 @@ class MaxInfoReward(IntrinsicReward):
         Vectors are predicted as they are. Images, and over 256 values, pass a fixed random encoder.
         """
         if is_ours := encoder is None:
-            with torch.device("meta"):
-                plain = default_encoder(specs_named_in(env, options)[0], None, conv_layers)
-            is_flat = all(
-                isinstance(x, FlatEncoder | JoinedEncoder | nn.ModuleList | nn.Identity)
-                for x in plain.modules()
-            )
-            encoder = plain if is_flat and plain.out_features <= _WIDEST_UNPROJECTED else None
+            spec = specs_named_in(env, options)[0]
+            if not any(map(is_image_spec, entries_of(spec).values())):
+                plain = default_encoder(spec, None)
+                encoder = plain if plain.out_features <= _WIDEST_UNPROJECTED else None
         sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
         if is_ours:
             sized.encoder.requires_grad_(False)
