@@ -86,7 +86,7 @@ def dqn(device: str) -> dict[str, Any]:
 
 
 def sac(device: str) -> dict[str, Any]:
-    """One turn is the SAC recipe's default: 64 frames of MountainCarContinuous and their updates."""
+    """One turn is the SAC default: 64 frames of MountainCarContinuous and their updates."""
     ours, contenders = ["ours", "4", "sac_bonus", f"device={device}", "total_frames=1e8"], {}
     for suffix, sizes in (("", []), (", wide", _SB3_SIZES)):
         contenders[f"compiled{suffix}"] = [*ours, "bonus=none", *sizes]

@@ -9,6 +9,7 @@ python recipes/curious_dreamer.py preset=paper                     # Crafter, fo
 
 from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
+import functools
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -103,7 +104,9 @@ def train(cfg: Config) -> dict[str, Any]:
     state: dict[str, Any] = {**optimizers, "replay": buffer, "loaded": loaded, **units.state}
     if cfg.env.name == "crafter":
         state["achievements"] = CrafterScore(env.achievement_names)
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
+    agent = functools.partial(make_agent, cfg, device, networks)
+    options: Any = {"started": started, "make_agent": agent}
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     def learn() -> None:
         batch = buffer.sample()
@@ -119,7 +122,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The loop.
     with run:
         choose_actor()
-        for rollout in collector:
+        for rollout in run.unless_solved(collector):
             run.collected(rollout)
             units.update(rollout)
             buffer.extend(rollout)
@@ -134,7 +137,7 @@ def train(cfg: Config) -> dict[str, Any]:
             choose_actor()
             run.tick()
         collector.shutdown()
-        return run.finish(make_agent(cfg, device, networks), assess)
+        return run.finish(agent(), assess)
 
 
 if __name__ == "__main__":

@@ -84,7 +84,9 @@ def train(cfg: Config) -> dict[str, Any]:
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     units = Units(cfg, networks, learner.gamma)
     state |= {"replay": buffer, "loaded": loaded, **units.state}
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
+    agent = functools.partial(make_agent, cfg, device, networks)
+    options: Any = {"started": started, "make_agent": agent}
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     def learn(batch: TensorDictBase) -> Tensor:
         if curl_loss is not None:
@@ -99,7 +101,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The loop.
     with run:
         parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
-        for rollout in collector:
+        for rollout in run.unless_solved(collector):
             run.collected(rollout)
             units.update(rollout)
             parts.remember(cfg, run, [buffer], rollout, objective)
@@ -109,7 +111,7 @@ def train(cfg: Config) -> dict[str, Any]:
             parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
             run.tick()
         collector.shutdown()
-        return run.finish(make_agent(cfg, device, networks))
+        return run.finish(agent())
 
 
 def make_networks(

@@ -9,6 +9,7 @@ python recipes/dqn.py env=atari env.id=Pong
 
 from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
+import functools
 import time
 from dataclasses import asdict
 from typing import Any
@@ -82,7 +83,9 @@ def train(cfg: Config) -> dict[str, Any]:
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     units = Units(cfg, networks, learner.gamma)
     state |= {"replay": buffer, "episodic_memory": scorers, "loaded": loaded, **units.state}
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
+    agent = functools.partial(make_agent, cfg, device, networks)
+    options: Any = {"started": started, "make_agent": agent}
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     def learn(batch: TensorDictBase) -> Tensor:
         if bonus_rates and run.updates % cfg.bonus.update_every == 0:
@@ -97,7 +100,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The loop.
     with run:
         parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
-        for rollout in collector:
+        for rollout in run.unless_solved(collector):
             for scorer in bonuses_in(scorers):
                 scorer.follow(rollout)
             run.collected(rollout)
@@ -111,7 +114,7 @@ def train(cfg: Config) -> dict[str, Any]:
             parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
             run.tick()
         collector.shutdown()
-        return run.finish(make_agent(cfg, device, networks))
+        return run.finish(agent())
 
 
 def make_networks(cfg: Config, env: EnvBase, *, standardize: bool) -> DQNNetworks:

@@ -67,9 +67,9 @@ def train(cfg: Config) -> dict[str, Any]:
     # The collector and the run's folder.
     actor = accelerator.policy(policy.actor) if model is None else random_policy(env)
     collector = LeanCollector(env, actor, cfg.actor.steps_per_turn, cfg.total_frames)
-    run = Run(
-        NAME, asdict(cfg), accelerator, networks, state, collector, started=started, has_stages=True
-    )
+    agent = functools.partial(make_agent, cfg, device, networks)
+    options: Any = {"started": started, "make_agent": agent, "has_stages": True}
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     def standardize() -> None:
         parts.standardize(cfg, networks, loaded, log)
@@ -80,7 +80,7 @@ def train(cfg: Config) -> dict[str, Any]:
         # Collect.
         if model is None:
             policy.schedule(run.fraction_done)
-        for rollout in collector:
+        for rollout in run.unless_solved(collector):
             run.collected(rollout)
             log.extend(rollout)
             if model is None:
@@ -110,7 +110,8 @@ def train(cfg: Config) -> dict[str, Any]:
             stored = training.steps["observation"]
             dream.starts = training.first_observations() if imagine.starts == "reset" else stored
             rounds = math.ceil(imagine.frames / (imagine.num_envs * imagine.horizon))
-            for done in run.stage("imagined rounds", rounds, math.ceil(rounds / 20)):
+            every = math.ceil(rounds / 20)
+            for done in run.stage("imagined rounds", rounds, every, trains_the_policy=True):
                 policy.schedule(done / rounds)
                 with torch.no_grad():
                     steps = dream.rollout(imagine.horizon, policy.actor, break_when_any_done=False)
@@ -121,7 +122,7 @@ def train(cfg: Config) -> dict[str, Any]:
         # Evaluate for real.
         collector.shutdown()
         assess = functools.partial(parts.assess, cfg, model, log)
-        return run.finish(make_agent(cfg, device, networks), assess)
+        return run.finish(agent(), assess)
 
 
 def make_networks(cfg: Config, env: EnvBase) -> ODENetworks:

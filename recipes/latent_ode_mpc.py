@@ -64,7 +64,9 @@ def train(cfg: Config) -> dict[str, Any]:
         return behaviour(step) if log.frames >= warmup or loaded else env.rand_action(step)
 
     collector = LeanCollector(env, act, cfg.actor.steps_per_turn, cfg.total_frames)
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
+    agent = functools.partial(make_agent, cfg, device, networks)
+    options: Any = {"started": started, "make_agent": agent}
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     def fit() -> None:
         training, validation, _ = parts.split(cfg, log)
@@ -75,7 +77,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     # The loop.
     with run:
-        for rollout in collector:
+        for rollout in run.unless_solved(collector):
             run.collected(rollout)
             log.extend(rollout)
             if run.just_passed(warmup):
@@ -91,7 +93,7 @@ def train(cfg: Config) -> dict[str, Any]:
             run.tick()
         collector.shutdown()
         assess = functools.partial(parts.assess, cfg, model, log)
-        return run.finish(make_agent(cfg, device, networks), assess)
+        return run.finish(agent(), assess)
 
 
 def make_networks(cfg: Config, env: EnvBase) -> ODENetworks:

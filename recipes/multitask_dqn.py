@@ -10,6 +10,7 @@ python recipes/multitask_dqn.py env.id=Acrobot-v1 shared.load=runs/two shared.fr
 
 from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
+import functools
 import time
 from dataclasses import asdict
 from typing import Any
@@ -76,7 +77,9 @@ def train(cfg: Config) -> dict[str, Any]:
     state |= {"replay": StateGroup(buffers), "best_score": best_score, "loaded": loaded}
     units = Units(cfg, networks, gamma.max().item(), count)
     state |= units.state
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
+    agent = functools.partial(make_agent, cfg, device, networks)
+    options: Any = {"started": started, "make_agent": agent}
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     def explore() -> None:
         for place, task in enumerate(tasks):
@@ -107,7 +110,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The loop.
     with run:
         explore()
-        for rollout in collector:
+        for rollout in run.unless_solved(collector):
             is_frozen = run.frames < cfg.shared.frozen_until
             run.collected(rollout)
             units.update(rollout)
@@ -123,7 +126,7 @@ def train(cfg: Config) -> dict[str, Any]:
             explore()
             run.tick()
         collector.shutdown()
-        return run.finish(make_agent(cfg, device, networks))
+        return run.finish(agent())
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ python recipes/ppo_bonus.py env=gym env.id=MountainCarContinuous-v0 bonus=rnd
 
 from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
+import functools
 import math
 import time
 from dataclasses import asdict
@@ -84,11 +85,13 @@ def train(cfg: Config) -> dict[str, Any]:
     collector = make_actors(cfg, accelerator, acting, make_acting, cfg.actor.steps_per_turn)
     units = Units(cfg, networks, learner.gamma)
     state = {"optimizer": optimizer, "episodic_memory": nn.ModuleList(scorers), **units.state}
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
+    agent = functools.partial(make_agent, cfg, device, networks)
+    options: Any = {"started": started, "make_agent": agent}
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     # The loop.
     with run:
-        for rollout in collector:
+        for rollout in run.unless_solved(collector):
             progress = run.frames / (learner.lr_decay_frames or cfg.total_frames)
             optimizer.decay(ramp(1, learner.final_lr_factor, progress))
             for scorer in scorers:
@@ -103,7 +106,7 @@ def train(cfg: Config) -> dict[str, Any]:
             units.update_observations(rollout)  # Last, so that each first ratio was 1.
             run.tick()
         collector.shutdown()
-        return run.finish(make_agent(cfg, device, networks))
+        return run.finish(agent())
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ python recipes/r2d2_curiosity.py collector=ray collector.actors=4
 
 from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
+import functools
 import math
 import time
 from dataclasses import asdict
@@ -116,7 +117,9 @@ def train(cfg: Config) -> dict[str, Any]:
         "replay": buffer,
         **units.state,
     }
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
+    agent = functools.partial(make_agent, cfg, device, networks)
+    options: Any = {"started": started, "make_agent": agent}
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     def train_encoder(updates: int) -> None:
         if encoder_loss is not None:
@@ -155,7 +158,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     # The loop.
     with run:
-        for rollout in collector:
+        for rollout in run.unless_solved(collector):
             run.collected(rollout)
             units.update(rollout)
             if run.just_passed(cfg.bonus.reinit_at):
@@ -175,7 +178,7 @@ def train(cfg: Config) -> dict[str, Any]:
                     learn()
             run.tick()
         collector.shutdown()
-        return run.finish(make_agent(cfg, device, networks))
+        return run.finish(agent())
 
 
 if __name__ == "__main__":

@@ -77,12 +77,14 @@ def train(cfg: Config) -> dict[str, Any]:
     # The collector and the run's folder.
     env = env.append_transform(EpisodeStarts())  # Tells replay of episodes that a resume restarts.
     collector = LeanCollector(env, random_policy(env), cfg.actor.steps_per_turn, cfg.total_frames)
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
+    agent = functools.partial(make_agent, cfg, device, networks)
+    options: Any = {"started": started, "make_agent": agent}
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     # The loop.
     units = Units(cfg, networks, gamma=0)
     with run:
-        for rollout in collector:
+        for rollout in run.unless_solved(collector):
             run.collected(rollout)
             units.update_observations(rollout)
             if loss is not None:
@@ -94,7 +96,7 @@ def train(cfg: Config) -> dict[str, Any]:
             run.tick()
         collector.shutdown()
         probe = functools.partial(assess, cfg, labels, encoder, device)
-        return run.finish(make_agent(cfg, device, networks), probe)
+        return run.finish(agent(), probe)
 
 
 def make_agent(cfg: Config, device: torch.device, networks: EncoderNetworks | None = None) -> Agent:

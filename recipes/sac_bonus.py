@@ -11,6 +11,7 @@ python recipes/sac_bonus.py env=dmc env.id=cartpole_swingup_sparse
 
 from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
 
+import functools
 import time
 from dataclasses import asdict
 from typing import Any
@@ -83,7 +84,9 @@ def train(cfg: Config) -> dict[str, Any]:
     units = Units(cfg, networks, learner.gamma)
     state = {"optimizer": optimizer, "targets": targets, "replay": FlatReplayState(buffer)}
     state |= {"episodic_memory": scorers, "loaded": loaded, **units.state}
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, started=started)
+    agent = functools.partial(make_agent, cfg, device, networks)
+    options: Any = {"started": started, "make_agent": agent}
+    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     def warm_up_at_random() -> None:
         actor.at_random.fill_("policy" not in loaded and run.frames < pace.warmup_frames)
@@ -91,7 +94,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The loop.
     with run:
         warm_up_at_random()
-        for rollout in collector:
+        for rollout in run.unless_solved(collector):
             for scorer in bonuses_in(scorers):
                 scorer.follow(rollout)  # Writes any state and episodic factor that replay keeps.
             run.collected(rollout)
@@ -106,7 +109,7 @@ def train(cfg: Config) -> dict[str, Any]:
             warm_up_at_random()
             run.tick()
         collector.shutdown()
-        return run.finish(make_agent(cfg, device, networks))
+        return run.finish(agent())
 
 
 if __name__ == "__main__":

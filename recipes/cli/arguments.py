@@ -85,7 +85,7 @@ def _as_argument(key: str, schema: type[RunConfig], bonuses: list[str]) -> str:
         key = f"bonus.kwargs.{name}" if any(name in x for x in own) else key
     return (
         f"++{key.lstrip('+')}"
-        if re.search(r"(kwargs|read_as)(\.|$)", key) and key[0] != "~"
+        if re.search(r"(kwargs|read_as|info_keys)(\.|$)", key) and key[0] != "~"
         else key
     )
 

@@ -147,7 +147,11 @@ def _tidied(value: Any) -> Any:
     nested: dict[str, Any] = {}
     for key, entry in value.items():
         # Hydra's sweeps and classes' names have dots of their own, and arguments are as typed.
-        if key == "hydra" or is_class_name(key) or re.fullmatch(r"\w*kwargs|read_as", str(key)):
+        if (
+            key == "hydra"
+            or is_class_name(key)
+            or re.fullmatch(r"\w*kwargs|read_as|info_keys", str(key))
+        ):
             nested[key] = entry
             continue
         first, dot, rest = str(key).partition(".")

@@ -40,7 +40,7 @@ def make_actors(
     acting.env.close()
     if not accelerator.compiles:  # Or each actor would find out why, and say so again.
         cfg = dataclasses.replace(cfg, compile=False, compiler="auto")
-    return ActorPool(
+    pool = ActorPool(
         RayEngine(address) if name == "ray" else ProcessEngine(),
         functools.partial(_build, make_acting, cfg),
         acting.shared,
@@ -52,6 +52,8 @@ def make_actors(
         frames_per_step=getattr(acting.env, "frames_per_step", 1),
         **options,
     )
+    pool.example_env = acting.env
+    return pool
 
 
 def _build(

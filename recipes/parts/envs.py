@@ -7,6 +7,8 @@ from torchrl.data import Categorical
 from torchrl.envs import CatFrames, EnvBase
 
 from trl_explore import envs
+from trl_explore.envs.adapters.atari import rom_name
+from trl_explore.envs.adapters.ram_labels import ram_addresses
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.own_envs import announce, keys_for, make_own_env
@@ -81,7 +83,9 @@ def make_env(
     if max_steps is not None and env.name != "catch":
         arguments["max_steps"] = max_steps
     if env.name == "atari":
-        arguments["ram"] = ram
+        with as_setting_error(env.as_typed):
+            in_ram = ram_addresses(rom_name(env.id)).keys() - {"lives"}
+        arguments["ram"] = ram or bool(in_ram & set(cfg.wanted_info))
     if env.name == "changing" and for_eval and env.change_at < cfg.total_frames:
         arguments["change_at"] = 0  # An agent is scored on the task as it is at the end.
     with as_setting_error(env.as_typed):

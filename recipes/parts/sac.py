@@ -6,11 +6,13 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModule
 from torch import nn
-from torchrl.data import Bounded
+from torchrl.data import Bounded, TensorSpec
 from torchrl.envs import EnvBase
 from torchrl.objectives import SACLoss
 
-from trl_explore.modules import SoftCritic, SquashedActor, SquashedPolicy
+from trl_explore.modules import SoftCritic, SquashedActor, SquashedPolicy, default_encoder
+from trl_explore.modules.encoders import grid_classes, index_classes
+from trl_explore.modules.specs import entries_of, is_image_spec
 from trl_explore.objectives import MaxInfoSACLoss
 from trl_explore.objectives.common import list_in_keys
 from trl_explore.recipes.configs.sac_bonus.schema import SACConfig as Config
@@ -45,7 +47,7 @@ def make_networks(cfg: Config, env: EnvBase) -> SACNetworks:
     def make(kind: Any) -> Any:
         width = (sizes.hidden_sizes or [128])[0]
         own = own_encoder(sizes, "network", env)
-        encoder = own or q_encoder(observed_spec(env), width, width, sizes.layers)
+        encoder = own or _encoder(observed_spec(env), width, sizes.layers)
         with as_setting_error(f"{cfg.env.as_typed} network.hidden_sizes={sizes.hidden_sizes}"):
             return kind(encoder, actions, sizes.hidden_sizes).to(env.device)
 
@@ -62,6 +64,14 @@ def make_networks(cfg: Config, env: EnvBase) -> SACNetworks:
     return SACNetworks(networks | bonuses)
 
 
+def _encoder(spec: TensorSpec, width: int, layers: Any) -> nn.Module:
+    """Vectors are read side by side by the network's own first layer."""
+    entries = entries_of(spec).values()
+    if any(is_image_spec(x) or index_classes(x) or grid_classes(x) for x in entries):
+        return q_encoder(spec, width, width, layers)
+    return default_encoder(spec, None)
+
+
 def make_loss(cfg: Config, networks: SACNetworks) -> SACLoss:
     """Return TorchRL's loss, on the very tensors that ``networks`` holds and saves."""
     policy, temperatures = networks.policy, networks.temperatures
@@ -74,7 +84,6 @@ def make_loss(cfg: Config, networks: SACNetworks) -> SACLoss:
         "num_qvalue_nets": len(critics),
         "loss_function": "l2",
         "target_entropy": (cfg.learner.target_entropy + reach.log()).sum().item(),
-        "deactivate_vmap": True,  # Our operators, and a user's, have no rules for it.
     }
     if cfg.is_maxinfo:
         loss = MaxInfoSACLoss(actor, critics, networks["bonus"], **options)

@@ -187,6 +187,7 @@ def maxinfo_sac():
     bonus = T.MaxInfoReward.from_env(env, hidden_size=8)
     loss = O.MaxInfoSACLoss(squashed().as_probabilistic(), critic, bonus, target_entropy=-1.0)
     loss.make_value_estimator(gamma=0.9)
+    assert loss.target_entropy == -1  # TorchRL makes this buffer at its first use.
     return with_target(loss), play(env).reshape(-1)
 
 

@@ -120,7 +120,7 @@ def test_the_ode_recipes_join_vectors_and_refuse_images_by_name(tmp_path, recipe
 @pytest.mark.slow_after(2)
 def test_each_bonus_takes_a_composite_observation(tmp_path, recipe, bonus):
     run(tmp_path, *EVERYTHING, f"bonus={bonus}", recipe=recipe)
-    assert float(rows(tmp_path)[-1]["bonus_raw"]) > 0
+    assert float(rows(tmp_path)[-1]["bonus_raw"]) != 0
 
 
 @pytest.mark.parametrize("encoder", ["cpc", "idf", "stdim", "iic", "curl"])

@@ -43,12 +43,13 @@ def test_the_interval_of_a_mean_is_about_two_standard_errors():
     assert high - low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
 
 
-def test_a_curve_interpolates_each_run_and_never_extends_one():
+def test_a_curve_never_moves_because_a_run_ended_or_began():
     long = [{"x": 0, "y": 0.0}, {"x": 2, "y": None}, {"x": 4, "y": 8.0}]
     short = [{"x": 0, "y": 2.0}, {"x": 1, "y": 6.0}]
     places, (middle, low, high) = curve([long, short, []], "x", "y")
-    assert (places.tolist(), middle.tolist()) == ([0, 1, 4], [1, 4, 8])
-    assert (low.tolist(), high.tolist()) == ([0, 2, 8], [2, 6, 8])
+    assert (places.tolist(), middle.tolist()) == ([0, 1, 4], [1, 4, 7])
+    assert (low.tolist(), high.tolist()) == ([0, 2, 6], [2, 6, 8])
+    assert curve([long, short], "x", "y", have_ended=False)[0].tolist() == [0, 1]
     late = [{"x": 3, "y": 0.0}, {"x": 4, "y": 0.0}]
     assert curve([long, late], "x", "y")[0].tolist() == [3, 4]
 
@@ -117,6 +118,8 @@ def test_a_broken_run_in_a_sweep_is_named_and_left_out(tmp_path):
     with pytest.raises(RunError, match="has format_version 2"):
         write_report([tmp_path / "newer"], tmp_path / "report.html")
     with pytest.raises(RunError, match=r"must end in \.html"):
+        write_report([tmp_path], tmp_path / "report.docx")
+    with pytest.raises(RunError, match="a run's own file"):
         write_report([tmp_path], tmp_path / "good" / "metrics.csv")
 
 

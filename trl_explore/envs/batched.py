@@ -1,5 +1,6 @@
 """What our environments share."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,6 +12,7 @@ from torchrl.data import Binary, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase, Transform
 
 from trl_explore.envs.fast_transformed import FastTransformedEnv
+from trl_explore.envs.notes import Grid, Notebook, Notes
 
 
 class BatchedEnv(EnvBase):
@@ -23,11 +25,15 @@ class BatchedEnv(EnvBase):
         frames_per_step: the simulator frames in one step.
         draws_apart: whether its renderer is not to be trusted, so that an episode is drawn apart
             from those that are scored, inside :meth:`drawing`.
+        grid: the cells that :meth:`place` falls in, if its agent has a position.
+        notebook: if set, it is told of each step that is taken through a transform.
     """
 
     max_steps: int | None = None
     frames_per_step = 1
     draws_apart = False
+    grid: Grid | None = None
+    notebook: Notebook | None = None
 
     def __init__(
         self,
@@ -56,6 +62,14 @@ class BatchedEnv(EnvBase):
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
         """Begin new episodes where ``rows`` is true, and return all envs' observations."""
+        raise NotImplementedError
+
+    def said(self, keys: Sequence[str]) -> Notes:
+        """Return ``[num_envs, D]`` numbers for those of ``keys`` that the last step's info had."""
+        return {}
+
+    def place(self) -> Tensor:
+        """Return a copy of each agent's position on :attr:`grid`, as ``[num_envs, 2]``."""
         raise NotImplementedError
 
     def draw(self) -> np.ndarray | None:

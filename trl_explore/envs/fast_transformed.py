@@ -17,7 +17,9 @@ class FastTransformedEnv(TransformedEnv):
         if tensordict.get("_step", None) is not None or tensordict.batch_size != self.batch_size:
             return super().step(tensordict)
         given = self.transform.inv(tensordict)
-        after = self.base_env._step(given)
+        after = (base := self.base_env)._step(given)
+        if base.notebook is not None:
+            base.notebook.add()
         # A recurrent policy has already written its next state.
         if (preset := given.get("next", None)) is not None:
             after = preset.copy().update(after)

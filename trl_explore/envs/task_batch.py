@@ -1,7 +1,7 @@
 """Several tasks as one batch of envs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from torchrl.data import Binary, Categorical, Composite, TensorSpec, Unbounded
 
 from trl_explore.envs.batched import BatchedEnv
+from trl_explore.envs.notes import Notes, stacked
 from trl_explore.envs.user.actions import random_legal_action
 from trl_explore.modules.specs import ImageSpec, entries_of, is_image_spec
 from trl_explore.transforms.keys import ACTION_MASK_KEY, action_mask_key
@@ -118,6 +119,10 @@ class TaskBatch(BatchedEnv):
     def _set_seed(self, seed: int | None) -> None:
         for place, env in enumerate(self.tasks.values()):
             env._set_seed(None if seed is None else seed * len(self.tasks) % 2**62 + place)
+
+    def said(self, keys: Sequence[str]) -> Notes:
+        parts = stacked([env.said(keys) for env in self.tasks.values()], 1)
+        return {key: values.flatten(0, 1) for key, values in parts.items()}
 
     def snapshot(self) -> dict[str, Any] | None:
         parts = [env.snapshot() for env in self.tasks.values()]

@@ -63,10 +63,10 @@ class MaxInfoSACLoss(SACLoss):
     @property
     def out_keys(self) -> list[str]:
         own = ["loss_information_weight", "information_weight", *self.model_loss.out_keys]
-        return [*super().out_keys, *own]
+        return ["loss_actor", "loss_qvalue", "loss_alpha", "alpha", "entropy", *own]
 
     def _information(self, steps: TensorDictBase, weights: TensorDictParams) -> Tensor:
-        with weights.to_module(self.actor_network):
+        with weights.to_module(self.actor_network, preserve_module_state=False):
             action = self.actor_network.get_dist(steps.copy()).rsample()
         return self.bonus.information(require(steps, self.bonus.observation_key, self), action)
 

@@ -1,6 +1,7 @@
 """Raw scores of whole episodes, in training and in evaluation."""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from trl_explore.envs.batched import BatchedEnv
 from trl_explore.functional import running_returns
 from trl_explore.functional.masks import delay
 from trl_explore.runs.compile.accelerator import Step
+from trl_explore.runs.measures.info import InfoTally
 from trl_explore.runs.progress import say
 from trl_explore.runs.recording import Recording, record_apart
 from trl_explore.transforms.keys import ELAPSED_KEY, next_key
@@ -53,6 +55,7 @@ class Evaluation:
         discounted: each episode's discounted return, if a discount was given.
         tasks: in a ``TaskBatch``, which episodes were each task's.
         terminated: whether each episode ended by itself, and not at a time limit.
+        info: each episode's ``success``, and its value of each chosen key, where the env gave them.
     """
 
     returns: Tensor
@@ -61,6 +64,7 @@ class Evaluation:
     discounted: Tensor | None = None
     tasks: dict[str, Tensor] = field(default_factory=dict)
     terminated: Tensor | None = None
+    info: dict[str, list[float]] = field(default_factory=dict)
 
     def figures(self) -> dict[str, Any]:
         figures = {
@@ -71,6 +75,7 @@ class Evaluation:
         }
         if self.terminated is not None:
             figures["eval_terminated_share"] = self.terminated.double().mean().item()
+        figures |= {f"eval_{name}": sum(x) / len(x) for name, x in self.info.items() if x}
         if self.discounted is not None:
             figures["eval_discounted_return_mean"] = self.discounted.mean().item()
         for kind, values in (("return", self.returns), ("discounted_return", self.discounted)):
@@ -88,6 +93,7 @@ def evaluate(
     gamma: float | Tensor | None = None,
     *,
     record: bool = True,
+    info_keys: Any = None,
 ) -> Evaluation:
     """Play ``episodes`` fresh episodes in a batched env.
 
@@ -95,7 +101,7 @@ def evaluate(
     favour short ones. With ``gamma``, one for all envs or one for each, returns are also
     discounted: by ``("next", "elapsed")`` if the env gives it, and otherwise by steps.
     ``record`` says whether the first episode is drawn, or in a user's env one more episode. A long
-    evaluation reports its progress.
+    evaluation reports its progress. ``info_keys`` is as in the key ``env.info_keys``.
     """
     rows = torch.arange(env.batch_size[0], device=env.device)
     left = (rows < episodes % len(rows)) + episodes // len(rows)
@@ -105,9 +111,14 @@ def evaluate(
     base = getattr(env, "base_env", env)
     is_apart = record and isinstance(base, BatchedEnv) and base.draws_apart
     first, told_at = Recording(env, record and not is_apart), time.monotonic()
+    tally, info = InfoTally(info_keys), defaultdict(list)
     while left.any():
         step = env.step(policy(state))
         reward, over = reward_and_end(step)
+        said = base.said(list(tally.statistics)) if isinstance(base, BatchedEnv) else {}
+        notes = {key: values.unsqueeze(1) for key, values in said.items()}
+        for name, values in tally.add(notes, (over & (left > 0)).unsqueeze(1)).items():
+            info[name] += values
         first.add(step, over)
         ones = torch.ones_like(reward)
         elapsed = step.get(next_key(ELAPSED_KEY), ones).flatten()
@@ -133,4 +144,6 @@ def evaluate(
     names = list(base.tasks) if isinstance(base, TaskBatch) else []
     tasks = {name: played_by % len(names) == place for place, name in enumerate(names)}
     discounted_returns = None if gamma is None else discounted
-    return Evaluation(returns, lengths, first, discounted_returns, tasks, terminated.bool())
+    return Evaluation(
+        returns, lengths, first, discounted_returns, tasks, terminated.bool(), dict(info)
+    )

@@ -11,10 +11,16 @@ import torch
 
 from trl_explore.runs.errors import RunError
 
+# In a sweep's folder: the command that began it.
+SWEEP_RECORD = "sweep.json"
+
 
 def as_path(text: str | Path) -> Path:
-    """Expand ``~``. Unlike ``Path.expanduser``, this leaves an unknown ``~name`` as it is."""
-    return Path(os.path.expanduser(text))
+    """Expand ``~``, but leave an unknown ``~name`` as it is. A sweep's run may go by its number."""
+    path = Path(os.path.expanduser(text))
+    if path.name.isdecimal() and (path.parent / SWEEP_RECORD).is_file() and not path.exists():
+        return next(path.parent.glob(f"{path.name}_*/"), path)
+    return path
 
 
 @contextmanager

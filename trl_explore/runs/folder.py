@@ -11,7 +11,7 @@ import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 
 from trl_explore.runs.errors import RunError, SettingError
-from trl_explore.runs.files import as_path, replacing, writing
+from trl_explore.runs.files import SWEEP_RECORD, as_path, replacing, writing
 
 FORMAT_VERSION = 1
 
@@ -67,6 +67,15 @@ def is_run(folder: Path) -> bool:
     return (folder / "config.yaml").is_file()
 
 
+def title_of(folder: Path, recipe: str, config: Mapping[str, Any]) -> str:
+    """Name a run in its plots. In a sweep, its folder's name says what sets it apart."""
+    env = config.get("env", {})
+    task = env.get("id") or env.get("name")
+    title = f"{recipe} on {task}" if task else recipe
+    apart = folder.name.partition("_")[2] if (folder.parent / SWEEP_RECORD).exists() else ""
+    return f"{title}: {apart}" if apart else title
+
+
 def write_config(folder: Path, recipe: str, config: Mapping[str, Any]) -> None:
     saved = {"recipe": recipe, "format_version": FORMAT_VERSION, **config}
     saved |= {"out": str(folder), "resume": None}
@@ -100,14 +109,16 @@ def check_not_cut_short(text: bytes, path: Path) -> None:
 
 
 def read_summary(folder: Path) -> dict[str, Any] | None:
-    """Return a run's summary, or None if it has not reached its present ``total_frames``."""
+    """Return a run's summary, or None unless it is solved or has reached its ``total_frames``."""
     path = folder / "summary.json"
     if not path.exists():
         return None
     try:
         summary = json.loads(path.read_bytes())
         check_format(summary["format_version"], path)
-        return summary if summary["frames"] >= read_config(folder)[1]["total_frames"] else None
+        config = read_config(folder)[1]
+        is_solved = "stop_at" in summary and summary["stop_at"] == config["eval"].get("stop_at")
+        return summary if is_solved or summary["frames"] >= config["total_frames"] else None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RunError(f"{path} cannot be read ({error}): resume= writes it again.") from error
 

@@ -26,10 +26,12 @@ class Metrics:
 
     Attributes:
         rows: the rows so far. They are part of the state, so a resumed run has each just once.
+        largest_return: the largest size of any episode's return in those rows.
     """
 
     def __init__(self) -> None:
         self.rows: list[Row] = []
+        self.largest_return = 0.0
         self._tally = EpisodeTally()
         self._steps: list[tuple[Tensor, Tensor]] = []
         self._figures: dict[str, list[Tensor]] = defaultdict(list)
@@ -49,15 +51,23 @@ class Metrics:
             if isinstance(value, Tensor) and value.ndim == 0:
                 self._figures[name].append(value)
 
-    def end_row(self, counters: Row) -> Row:
+    def add_values(self, columns: dict[str, list[float]]) -> None:
+        for name, values in columns.items():
+            self._figures[name] += torch.tensor(values, dtype=torch.float64).unbind()
+
+    def end_row(self, counters: Row, more: Row | None = None) -> Row:
         """Add a row with the means since the last. The return is None if no episode ended."""
         figures = self._gathered()
         self._figures.clear()
+        if "episode_return" in figures:
+            largest = figures["episode_return"].abs().max().item()
+            self.largest_return = max(self.largest_return, largest)
         row = {**counters, "episodes": len(figures.get("episode_return", ()))}
         row |= dict.fromkeys(_EPISODE_COLUMNS)
         # A figure is NaN where its batch had nothing to measure it on.
         means = {name: values.nanmean().item() for name, values in figures.items()}
-        self.rows.append(row | {name: None if math.isnan(x) else x for name, x in means.items()})
+        row |= {name: None if math.isnan(x) else x for name, x in means.items()}
+        self.rows.append(row | (more or {}))
         return self.rows[-1]
 
     def _gathered(self) -> dict[str, Tensor]:
@@ -83,10 +93,12 @@ class Metrics:
 
     def state_dict(self) -> dict[str, Any]:
         figures = self._gathered()
-        return {"rows": self.rows, "figures": figures, "unfinished": self._tally.unfinished}
+        state = {"rows": self.rows, "figures": figures, "unfinished": self._tally.unfinished}
+        return state | {"largest_return": self.largest_return}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows, self._tally.unfinished = state["rows"], state["unfinished"]
+        self.largest_return = state.get("largest_return", 0.0)
         for name, values in state["figures"].items():
             self._figures[name] = list(values.clone())
 

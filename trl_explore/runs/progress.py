@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from tqdm import tqdm
 
 _SHOWN = {"model_validation_mse": "model error", "imagined_return": "imagined return"}
+_SHOWN |= {"success": "success", "eval_return_mean": "evaluation"}
 _label = ContextVar("label", default="")
 
 

@@ -54,5 +54,5 @@ def _load(saved: Saved, parts: Mapping[str, Any]) -> None:
                 f"has the env changed? {' '.join(str(error).split())[:300]}"
             ) from error
     if parts["collector"].restarted:
-        parts["metrics"].drop_unfinished_episodes()
+        parts["run"].drop_unfinished_episodes()
         say("The simulators' state cannot be restored, so their episodes restart.")

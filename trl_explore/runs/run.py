@@ -6,7 +6,7 @@ import os
 import shlex
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +27,8 @@ from trl_explore.runs.episodes import evaluate
 from trl_explore.runs.errors import ActorsFailed, Interrupted, RunError
 from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.loggers import Logger
+from trl_explore.runs.measures.evaluations import Evaluations
+from trl_explore.runs.measures.observer import Observer
 from trl_explore.runs.metrics import Metrics, Row, append_last_row, write_rows
 from trl_explore.runs.plots.curves import save_curves
 from trl_explore.runs.plots.episode import save_episode
@@ -49,7 +51,8 @@ class Run:
     Args:
         name: the recipe's name.
         config: the resolved config. ``out``, ``resume``, ``total_frames``, ``report_every``,
-            ``logger``, ``eval.episodes`` and the ``checkpoint_*`` keys are read from it.
+            ``logger``, ``env.info_keys``, and the keys under ``eval``, ``coverage`` and
+            ``checkpoint_*`` are read from it.
         accelerator: knows the device and the time spent compiling.
         networks: what goes into ``weights.pt``, by name.
         state: everything else that training changes, by name: tensors, TensorDicts, and objects
@@ -57,6 +60,7 @@ class Run:
         collector: its env's episodes are saved with it. A pool's actors are stopped on exit.
         started: the ``time.perf_counter()`` at which set-up began.
         has_stages: whether work goes on after the last frame, through :meth:`stage`.
+        make_agent: returns an agent on ``networks`` themselves, for ``eval.every``.
     """
 
     def __init__(
@@ -70,6 +74,7 @@ class Run:
         *,
         started: float | None = None,
         has_stages: bool = False,
+        make_agent: Callable[[], Agent] | None = None,
     ) -> None:
         self.name, self.config, self.accelerator = name, config, accelerator
         self.networks, self._has_stages = networks, has_stages
@@ -83,6 +88,8 @@ class Run:
         self._frames_per_step = getattr(getattr(collector, "env", collector), "frames_per_step", 1)
         self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
         self._metrics, self._logger = Metrics(), Logger(config["logger"])
+        self._observer = Observer(config, collector, networks, self._metrics)
+        self._evaluations = Evaluations(config, networks, make_agent)
         self._stop = StopOnSignal(on_request=_acknowledge)
         accelerator.watch(networks)
         accelerator.compiler.is_stopping = lambda: self._stop.requested
@@ -108,6 +115,8 @@ class Run:
                 self.folder = as_path(config["resume"])
                 stack.callback(folder.lock(self.folder).release)
                 restore(self.folder, self._parts, config["total_frames"])
+                self._evaluations.write_best(self.folder)
+                self._keep_solved_weights()
             folder.write_config(self.folder, self.name, config)
             write_rows(self.folder / "metrics.csv", self._metrics.rows)
             self._logger.open(self.folder, config, self._position)
@@ -120,6 +129,15 @@ class Run:
             self._held = stack.pop_all()
         self._clock.start_loop()
         return self
+
+    def _keep_solved_weights(self) -> None:
+        """A run that ``eval.stop_at`` ended, and that now goes on, has no final weights yet."""
+        final = self.folder / "weights.pt"
+        if self._evaluations.is_solved:
+            say("It has reached eval.stop_at. To train it further, raise that or set it to null.")
+        elif self.frames < self.config["total_frames"] and final.exists() and self.frames:
+            with writing(final):
+                final.replace(self.folder / f"weights_{self.frames}.pt")
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         with self._held:
@@ -152,6 +170,17 @@ class Run:
     def fraction_done(self) -> float:
         return min(1.0, self.frames / self.config["total_frames"])
 
+    def unless_solved(self, rollouts: Iterable[TensorDictBase]) -> Iterator[TensorDictBase]:
+        """Yield a collector's rollouts, until an evaluation reaches ``eval.stop_at``."""
+        for rollout in () if self._evaluations.is_solved else rollouts:
+            yield rollout
+            if self._evaluations.is_solved:
+                return
+
+    def drop_unfinished_episodes(self) -> None:
+        """Log none of the episodes under way, since they were cut short."""
+        self._observer.drop_unfinished_episodes()
+
     def collected(self, rollout: TensorDictBase) -> None:
         """Count ``[num_envs, T]`` new steps, and move each bonus's scale along its schedule."""
         self._frames_before, self.frames = self.frames, self.frames + rollout.numel()
@@ -161,8 +190,9 @@ class Run:
         if self._pool is not None:
             self._metrics.add_figures(self._pool.figures)
             if self._pool.restarted_rows:
-                self._metrics.drop_unfinished_episodes(self._pool.restarted_rows)
+                self._observer.drop_unfinished_episodes(self._pool.restarted_rows)
         self._metrics.add_steps(rollout)
+        self._observer.add(rollout, self.frames)
         self._progress.advance(rollout.numel())
 
     def just_passed(self, frame: int) -> bool:
@@ -191,13 +221,16 @@ class Run:
         self._metrics.add_figures(self.checked(results))
 
     def tick(self) -> None:
-        """End a turn of the loop: report and save, if either is due, and stop if asked to."""
+        """End an iteration: evaluate, report and save, if any is due, and stop if asked to."""
         self._clock.end_turn()
         is_last, stop = self.frames >= self.config["total_frames"], self._stop_signal
-        if is_last or self._is_due("report_every", self._reported_at):
-            self._report()
-        if is_last or stop or self._is_due("checkpoint_every", self._saved_at):
-            self._save(final=is_last and not self._has_stages)
+        every = self._evaluations.every
+        evaluates = bool(every) and (is_last or self.just_passed_every(every))
+        if is_last or evaluates or self._is_due("report_every", self._reported_at):
+            self._report(evaluates=evaluates)
+        is_solved = self._evaluations.is_solved
+        if is_last or is_solved or stop or self._is_due("checkpoint_every", self._saved_at):
+            self._save(final=is_solved or (is_last and not self._has_stages))
         if stop:
             raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
 
@@ -209,15 +242,21 @@ class Run:
             raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
 
     def stage(
-        self, name: str, steps: int, report_every: int, until: Callable[[], bool] = lambda: False
+        self,
+        name: str,
+        steps: int,
+        report_every: int,
+        until: Callable[[], bool] = lambda: False,
+        *,
+        trains_the_policy: bool = False,
     ) -> Iterator[int]:
         """Yield those of a stage's ``steps`` that are left, and save at each report.
 
         A stage is work that follows the last frame, such as fitting a model. It ends early once
-        ``until()`` is true.
+        ``until()`` is true. If it ``trains_the_policy``, ``eval.every`` evaluates at each report.
         """
         self._progress.close()
-        first = self._stages.get(name, 0)
+        first = steps if self._evaluations.is_solved else self._stages.get(name, 0)
         if first < steps:
             self._progress = Progress(first, steps, name)
         for step in range(first, steps):
@@ -228,12 +267,12 @@ class Run:
             self._clock.end_turn()
             is_last, stop = self._stages[name] == steps, self._stop_signal
             if is_due := is_last or (step + 1) % report_every == 0:
-                self._report()
+                self._report(evaluates=trains_the_policy and bool(self._evaluations.every))
             if is_due or stop:
                 self._save(final=False)
             if stop:
                 raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
-            if is_last:
+            if is_last or self._evaluations.is_solved:
                 return
 
     @property
@@ -250,18 +289,26 @@ class Run:
             counters["emulator_frames"] = self.frames * self._frames_per_step
         return counters
 
-    def _report(self) -> None:
-        self._reported_at = self.frames
-        row = self._metrics.end_row({**self._counters(), "seconds": self._clock.wall_seconds})
+    def _report(self, *, evaluates: bool = False) -> None:
+        self._reported_at, scores = self.frames, dict[str, float | None]()
+        if evaluates:
+            self._check_weights()
+            scores = self._evaluations.score(self.frames, self._position, self.folder)
+            self._clock.start_loop()
+        counters: Row = {**self._counters(), "seconds": self._clock.wall_seconds}
+        row = self._observer.end_row(counters, scores)
         append_last_row(self.folder / "metrics.csv", self._metrics.rows)
         self._progress.report(row)
         self._logger.log(row, self._position)
 
-    def _save(self, *, final: bool) -> None:
-        # The last update may have had a finite loss, and gradients that were not.
+    def _check_weights(self) -> None:
+        """The last update may have had a finite loss, and gradients that were not."""
         for name, weight in self.networks.named_parameters():
             if not weight.isfinite().all():
                 raise self._diverged(f"{name} stopped being finite")
+
+    def _save(self, *, final: bool) -> None:
+        self._check_weights()
         checkpoints = Checkpoints(self.folder)
         with writing(checkpoints.folder):
             checkpoints.folder.mkdir(exist_ok=True)
@@ -276,12 +323,15 @@ class Run:
     def state_dict(self) -> dict[str, Any]:
         state = {"frames": self.frames, "updates": self.updates, "reported_at": self._reported_at}
         state |= {"stage_steps": self._stage_steps, "warming_up": self.accelerator.is_warming_up}
-        return state | {"stages": self._stages}
+        state |= {"observer": self._observer.state_dict()}
+        return state | {"stages": self._stages, "evaluations": self._evaluations.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames = self._saved_at = state["frames"]
         self.updates, self._reported_at = state["updates"], state["reported_at"]
         self._stages, self._stage_steps = state.get("stages", {}), state.get("stage_steps", 0)
+        self._observer.load_state_dict(state.get("observer"))
+        self._evaluations.load_state_dict(state.get("evaluations"))
         if not state.get("warming_up"):  # The policy must draw and round as it would have.
             self.accelerator.end_warm_up()
 
@@ -302,11 +352,18 @@ class Run:
         save_weights(self.folder, self.networks)
         with closing(agent.env):
             episodes = self.config["eval"]["episodes"]
-            evaluation = evaluate(agent.env, agent.policy, episodes, agent.gamma)
-        save_curves(self.folder / "curves.png", self._metrics.rows, self.name)
+            info_keys = self.config.get("env", {}).get("info_keys")
+            evaluation = evaluate(
+                agent.env, agent.policy, episodes, agent.gamma, info_keys=info_keys
+            )
+        title = folder.title_of(self.folder, self.name, self.config)
+        save_curves(self.folder / "curves.png", self._metrics.rows, title)
         save_episode(self.folder / "episode", evaluation)
         figures = {} if assess is None else assess(self.folder)
         measured = self._counters() | self._clock.figures(self.frames) | evaluation.figures()
+        measured |= self._evaluations.finish(self.frames) | self._observer.finish(
+            self.folder, title
+        )
         summary = write_summary(self.folder, measured | figures, self.accelerator)
         scores: Row = {name: x for name, x in figures.items() if isinstance(x, float)}
         scores["eval_return"] = summary["eval_return_mean"]

@@ -35,8 +35,17 @@ def write_summary(
         "{eval_episodes} fresh episodes.\n{frames:,} frames and {updates:,} updates in "
         "{wall_seconds:.0f} s, of which {compile_seconds:.0f} s compiling.".format(**summary)
     )
-    print(*result_details(summary), f"Files are in {folder}", sep="\n")
+    print(*result_details(summary), *_measures(summary), f"Files are in {folder}", sep="\n")
     return summary
+
+
+def _measures(summary: dict[str, Any]) -> list[str]:
+    lines = {
+        "solved_frames": "It reached eval.stop_at={stop_at:g} after {solved_frames:,} frames.",
+        "best_frames": "The best weights, of frame {best_frames:,}, return {best_return_mean:.1f}.",
+        "rooms_visited": "Training visited {rooms_visited} rooms.",
+    }
+    return [line.format(**summary) for key, line in lines.items() if key in summary]
 
 
 def as_json(figures: Any, indent: int | None = None) -> str:
@@ -59,5 +68,7 @@ def result_details(figures: dict[str, Any]) -> list[str]:
         if name not in ("mean", "std")
     ]
     if not lines and f"{discounted}mean" in figures:
-        return [f"Discounted return {figures[f'{discounted}mean']:.4g}."]
+        lines = [f"Discounted return {figures[f'{discounted}mean']:.4g}."]
+    if "eval_success" in figures:
+        lines.append(f"It succeeds in {figures['eval_success']:.0%} of those episodes.")
     return lines

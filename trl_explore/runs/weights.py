@@ -12,16 +12,24 @@ from trl_explore.runs.files import read_tensors, replacing
 from trl_explore.runs.folder import read_config
 from trl_explore.runs.progress import say
 
+BEST_WEIGHTS = "best_weights.pt"
+
 
 def save_weights(folder: Path, networks: nn.Module) -> None:
-    with replacing(folder / "weights.pt") as file:
-        torch.save({name: value.cpu() for name, value in networks.state_dict().items()}, file)
+    write_weights(folder / "weights.pt", networks.state_dict())
 
 
-def read_weights(folder: Path) -> dict[str, Tensor]:
-    """Return a run's final weights, or an unfinished run's newest, on the CPU."""
+def write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
+    with replacing(path) as file:
+        torch.save({name: value.cpu() for name, value in weights.items()}, file)
+
+
+def read_weights(folder: Path, *, best: bool = False) -> dict[str, Tensor]:
+    """Return a run's final weights, an unfinished run's newest, or its ``best``, on the CPU."""
     read_config(folder)  # Refuses anything but a run of a known format.
-    final = folder / "weights.pt"
+    final = folder / (BEST_WEIGHTS if best else "weights.pt")
+    if best and not final.exists():
+        raise RunError(f"{folder} has no {BEST_WEIGHTS}: a run keeps those if it has eval.every.")
     if not final.exists():
         saved = Checkpoints(folder).newest_intact(only=["networks"])
         if saved is None:

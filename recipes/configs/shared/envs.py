@@ -11,6 +11,7 @@ from trl_explore.envs.adapters.atari import protocol_of
 from trl_explore.recipes.configs.shared.network import check_are_arguments
 from trl_explore.recipes.configs.shared.settings import free_setting, setting
 from trl_explore.runs import SettingError
+from trl_explore.runs.measures.info import STATISTICS, statistics_of
 
 
 @dataclass
@@ -19,6 +20,7 @@ class EnvConfig:
     num_envs: int = setting(16, "envs that step together", low=1)
     max_steps: int | None = setting(None, "time limit in training; null: the env's own", low=1)
     clip_reward: float | None = setting(None, "bound on the reward the learner sees", above=0)
+    info_keys: Any = free_setting(None, "of info, to log for each episode: [x] or {x:sum,y:max}")
 
     @property
     def clip_streams(self) -> Any:
@@ -31,6 +33,10 @@ class EnvConfig:
         return f"env.id={self.id}" if hasattr(self, "id") else f"env={self.name}"
 
     def check_together(self) -> None:
+        if unknown := set(statistics_of(self.info_keys).values()) - set(STATISTICS):
+            raise SettingError(
+                f"env.info_keys has {unknown.pop()}, but it takes {', '.join(STATISTICS)}."
+            )
         task = getattr(self, "id", None)
         is_gymnasiums = isinstance(task, str) and task in gymnasium.registry
         if is_gymnasiums and self.name != "gym":

@@ -16,6 +16,7 @@ from trl_explore.recipes.configs.shared.envs import (
     EnvConfig,
     LabyrinthConfig,
     MiniGridConfig,
+    entry_names,
 )
 from trl_explore.recipes.configs.shared.network import EncoderChoice
 from trl_explore.recipes.configs.shared.settings import Count, count, free_setting, setting, walk
@@ -24,6 +25,7 @@ from trl_explore.runs.compile.compilers import COMPILERS
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import is_run, read_config
 from trl_explore.runs.loggers import LOGGERS
+from trl_explore.runs.measures.info import statistics_of
 
 
 @dataclass
@@ -33,13 +35,22 @@ class TurnConfig:
 
 @dataclass
 class EvalConfig:
-    episodes: int = free_setting(32, "fresh episodes played with the final weights", low=1)
+    episodes: int = free_setting(32, "fresh episodes in each evaluation", low=1)
     max_steps: int | None = free_setting(None, "time limit; null: the env's, or 27,000", low=1)
+    every: Count = count(0, "frames between evaluations; 0: only at the end", low=0, resumable=True)
+    stop_at: float | None = free_setting(None, "end the run once an evaluation returns this much")
 
 
 @dataclass
 class EpsilonEvalConfig(EvalConfig):
     epsilon: float = free_setting(0.01, "chance of a random action", low=0, high=1)
+
+
+@dataclass
+class CoverageConfig:
+    keys: Any = setting(None, "such as [observation.0,info.room]; null: the agent's position")
+    bins: int = setting(16, "cells along each value that has bounds", low=1)
+    width: Any = setting(None, "or a cell's size: one, or one for each key", above=0, each=float)
 
 
 @dataclass
@@ -86,6 +97,7 @@ class RunConfig:
     logger: str = free_setting("csv", "where figures go, besides metrics.csv", choices=LOGGERS)
     env: EnvConfig = MISSING
     eval: EvalConfig = field(default_factory=EvalConfig)
+    coverage: CoverageConfig = field(default_factory=CoverageConfig)
 
     def fill_in(self, given: Collection[str]) -> None:
         """For a new run, set the keys that follow from others and are not among ``given``."""
@@ -99,6 +111,12 @@ class RunConfig:
                     setattr(self.env, key, saved.get(key, getattr(unset, key)))
 
     @property
+    def wanted_info(self) -> list[str]:
+        """The keys of the env's ``info`` that are logged or binned."""
+        binned = entry_names("coverage.keys", self.coverage.keys or None) or ()
+        return [*statistics_of(self.env.info_keys), *(x[5:] for x in binned if x[:5] == "info.")]
+
+    @property
     def loads_from(self) -> str | None:
         """The run that some of the networks begin as."""
         return self.init_from
@@ -106,6 +124,13 @@ class RunConfig:
     def check_together(self) -> None:
         """Refuse settings that are each allowed, but cannot work with one another."""
         self.env.check_together()
+        if self.eval.stop_at is not None and not self.eval.every:
+            raise SettingError(
+                f"eval.stop_at={self.eval.stop_at:g} needs evaluations to look at: add eval.every, "
+                f"as in eval.every={self.report_every}."
+            )
+        if self.coverage.keys != []:
+            entry_names("coverage.keys", self.coverage.keys)
         if self.init_networks is not None and (self.init_from is None or not self.init_networks):
             raise SettingError("init_networks needs init_from=RUN, and at least one name.")
         for section, choice in self._encoder_choices().items():
@@ -122,6 +147,8 @@ class RunConfig:
             for key, _, entry in walk(self)
             if (only := entry.metadata["only"]) and not holds(only, lookup)
         }
+        if not self.coverage.keys:
+            unused |= dict.fromkeys(["coverage.bins", "coverage.width"], "it is for coverage.keys")
         for section, choice in self._encoder_choices().items():
             if choice.encoder is None:
                 unused[f"{section}.encoder_kwargs"] = f"it is for {section}.encoder=module:Class"

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from torch import Tensor
 from torchrl.data import Binary
 
 from trl_explore.envs.adapters.gym_vector import GymVectorEnv
+from trl_explore.envs.adapters.ram_labels import ram_addresses
+from trl_explore.envs.notes import Notes
 
 
 class Atari(GymVectorEnv):
@@ -66,7 +69,7 @@ class Atari(GymVectorEnv):
         if num_envs < 1:
             raise ValueError(f"num_envs must be at least 1, got {num_envs}.")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        rom, size = _rom_name(game), (210, 160) if full_size else (84, 84)
+        rom, size = rom_name(game), (210, 160) if full_size else (84, 84)
         if ram:
             from trl_explore.envs.adapters.ale_consoles import ALEConsoles
 
@@ -115,6 +118,13 @@ class Atari(GymVectorEnv):
         step = self._pack(observation, reward, terminated | lost_life, truncated)
         return step.set("game_over", self._tensor(game_over, torch.bool).unsqueeze(1))
 
+    def said(self, keys: Sequence[str]) -> Notes:
+        """It tells ``lives``, and with ``ram`` its game's labelled bytes, such as ``room``."""
+        labels = ram_addresses(self.rom) if "ram" in self.info else {}
+        known = {key: self.info["ram"][:, labels[key]] for key in keys if key in labels}
+        known |= {"lives": self._lives} if "lives" in keys else {}
+        return {key: torch.tensor(x).double().view(len(x), -1) for key, x in known.items()}
+
     def draw(self) -> np.ndarray:
         """Draw what the first agent sees. A small frame is enlarged three times."""
         zoom = 3 if self._observation.shape[-1] < 160 else 1
@@ -133,7 +143,7 @@ def protocol_of(game: str) -> dict[str, Any]:
     return {"sticky_actions": 0.25} if game.endswith("-v0") else {}
 
 
-def _rom_name(game: str) -> str:
+def rom_name(game: str) -> str:
     from ale_py import ALEInterface, roms
 
     names = {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids()}

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from trl_explore.envs.adapters.gym_positions import position_reader
 from trl_explore.envs.adapters.gym_spaces import true_space
 from trl_explore.envs.errors import EnvError
 from trl_explore.modules.specs import Path, name_of
@@ -75,6 +76,7 @@ class Info:
     """A copy's own ``info``. Gymnasium would cast all copies' values to the type of the first."""
 
     values: Mapping[str, Any]
+    position: tuple[float, float] | None = None
 
 
 class PlainCopy(gymnasium.Wrapper):
@@ -98,6 +100,7 @@ class PlainCopy(gymnasium.Wrapper):
     ) -> None:
         super().__init__(env)
         self._row, self._leaves, self._mask, self._unexpected = row, leaves, mask, unexpected
+        self._position_of = position_reader(env)
         self._boxes = [stored_space(leaf.space) for leaf in leaves]
         masks = [] if mask is None else [spaces.Box(0, 1, (mask.size,), np.int8)]
         self.observation_space = spaces.Tuple([*self._boxes, *masks])
@@ -123,7 +126,8 @@ class PlainCopy(gymnasium.Wrapper):
             )
         reward = self._number("the reward", reward)
         ends = [bool(self._number("an end flag", flag)) for flag in (terminated, truncated)]
-        return self.read(observation, info, has_ended=any(ends)), reward, *ends, {"own": Info(info)}
+        own = Info(info, self._position_of and self._position_of(self.unwrapped))
+        return self.read(observation, info, has_ended=any(ends)), reward, *ends, {"own": own}
 
     def read(self, observation: Any, info: Mapping[str, Any], *, has_ended: bool = False) -> tuple:
         arrays = [

@@ -1,5 +1,6 @@
 """Copies of a registered Gymnasium env, for :class:`UserEnv`."""
 
+import copy
 import dataclasses
 import functools
 import multiprocessing.util
@@ -19,6 +20,7 @@ from torchrl.data import Bounded, TensorSpec
 
 from trl_explore.envs.adapters import gym_copy, gym_pickling, gym_spaces
 from trl_explore.envs.adapters.gym_copy import Leaf, MaskSource, PlainCopy
+from trl_explore.envs.adapters.gym_positions import grid_of
 from trl_explore.envs.adapters.gym_renderer import RenderingCopy
 from trl_explore.envs.errors import EnvError
 from trl_explore.envs.processes import START_METHOD, become_a_worker
@@ -118,6 +120,7 @@ class GymSimulators(Simulators):
         is_flattened = self._make.flatten and isinstance(env, gymnasium.wrappers.FlattenObservation)
         self.flattened_space = env.env.observation_space if is_flattened else None
         self.action_spec, self._decode = _actions(env.action_space)
+        self.grid, self.spaces = grid_of(env), (env.observation_space, env.action_space)
         self.can_draw = "rgb_array" in env.metadata.get("render_modes", ())
         keeps_its_own = hasattr(env.unwrapped, "max_steps") or hasattr(env.unwrapped, "ale")
         self.has_time_limit = _is_wrapped_in_a_limit(env) or keeps_its_own
@@ -189,6 +192,23 @@ class GymSimulators(Simulators):
     def infos(self) -> list[Mapping[str, Any]]:
         return [own.values for own in self._info.get("own", ())]
 
+    def place(self) -> Tensor:
+        return torch.tensor([own.position for own in self._info["own"]], dtype=torch.float64)
+
+    def reader(self) -> PlainCopy:
+        """Return a copy around no simulator, whose ``read`` checks any observation."""
+        return self._wrap(_Nothing(), 0)
+
+    def around(self, env: gymnasium.Env) -> "GymSimulators":
+        """Return one copy that is ``env``, read as these are."""
+        env = gym_spaces.flattened(env) if self._make.flatten else env
+        if env.action_space != self.spaces[1]:
+            raise ValueError(f"Its actions are {env.action_space}, and not {self.spaces[1]}.")
+        twin = copy.copy(self)
+        twin.num_envs, twin.vector_env = 1, _in_this_process([self._wrap(env, 0)])
+        twin.can_draw, twin._survives_pickling = False, False
+        return twin
+
     @functools.cached_property
     def _survives_pickling(self) -> bool:
         return gym_pickling.survives_pickling(self.vector_env)
@@ -244,6 +264,10 @@ class GymSimulators(Simulators):
 
     def close(self) -> None:
         self.vector_env.close()
+
+
+class _Nothing(gymnasium.Env):
+    action_space = spaces.Discrete(1)
 
 
 def _wrapped(make: _Maker, wrap: Callable, row: int, kwargs: dict[str, Any]) -> PlainCopy:

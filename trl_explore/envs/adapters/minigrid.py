@@ -10,6 +10,9 @@ from torchrl.data import Bounded, Categorical
 
 from trl_explore.envs.adapters.env_pool import make_pool
 from trl_explore.envs.batched import BatchedEnv
+from trl_explore.envs.notes import Grid
+
+_LONGEST_SIDE = 64  # EnvPool does not tell a task's size. Pictures show the visited part.
 
 LARGEST_CODES = (10, 5, 2)
 """Of a cell's object, colour and state. MiniGrid's own space claims all of a byte's range."""
@@ -67,6 +70,7 @@ class MiniGrid(BatchedEnv):
         super().__init__(num_envs, view, Categorical(int(spec.gymnasium_action_space.n)), device)
         self.task, self.max_steps = task, spec.config.max_episode_steps
         self._views = np.zeros((num_envs, *shape), dtype=np.uint8)
+        self.grid = Grid.of_squares(*[_LONGEST_SIDE] * 2)
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
@@ -92,12 +96,16 @@ class MiniGrid(BatchedEnv):
         if (active := tensordict.get("_step", None)) is not None and not active.all():
             raise NotImplementedError("All grids step together: use break_when_any_done=False.")
         actions = tensordict.get("action").cpu().numpy().astype(np.int32)
-        seen, reward, terminated, truncated, _ = self._pool.step(actions)
+        seen, reward, terminated, truncated, info = self._pool.step(actions)
+        self._places = info["agent_pos"]
         # EnvPool calls a goal on the last allowed step a truncation. Only an ending pays.
         outcome = (reward, terminated | (truncated & (reward != 0)), truncated)
         self._views[:] = seen["image"]
         parts = (torch.tensor(part, device=self.device) for part in (self._views, *outcome))
         return self._transition(*parts)
+
+    def place(self) -> Tensor:
+        return torch.tensor(self._places)
 
     def draw(self) -> np.ndarray:
         return np.asarray(self._pool.render(env_ids=[0]))[0]

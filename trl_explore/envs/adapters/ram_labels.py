@@ -31,3 +31,8 @@ RAM_LABELS: dict[str, dict[str, dict[str, int | list[int]]]] = {
         "rest": {"facing": 52, "room": 3, "level": 57, "items": 61, "room_state": 62},
     },
 }
+
+
+def ram_addresses(rom: str) -> dict[str, int | list[int]]:
+    """Return a game's variables by name, without their categories."""
+    return {name: x for group in RAM_LABELS.get(rom, {}).values() for name, x in group.items()}

@@ -13,6 +13,7 @@ from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase, StepCounter, Transform, TransformedEnv
 
 from trl_explore.envs.errors import EnvError
+from trl_explore.envs.notes import Notes
 from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_entries
 from trl_explore.modules import Rules
 from trl_explore.modules.encoders import one_hot_columns, one_hot_sizes
@@ -20,7 +21,7 @@ from trl_explore.modules.specs import name_of
 from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY, key_parts
 
 # TorchRL lists these beside the observations, but they are not the task's state.
-_BOOKKEEPING = ("step_count", "is_init", "episode_reward", ELAPSED_KEY)
+_BOOKKEEPING = ("step_count", "is_init", "episode_reward", "success", "is_success", ELAPSED_KEY)
 
 
 class TorchRLSimulators(Simulators):
@@ -171,7 +172,7 @@ class TorchRLSimulators(Simulators):
             for env, state, own in zip(self.envs, self._states, actions, strict=True)
         ]
         self._states = [env.step_mdp(step) for env, step in zip(self.envs, steps, strict=True)]
-        after = [step["next"] for step in steps]
+        self._after = after = [step["next"] for step in steps]
         reward = self._gather(after, self._reward_key)
         done, terminated = (self._gather(after, x).bool() for x in ("done", "terminated"))
         self._steps += 1
@@ -184,6 +185,17 @@ class TorchRLSimulators(Simulators):
         if not self._states or ELAPSED_KEY not in self._states[0]:
             return []
         return [{ELAPSED_KEY: gap} for gap in self._gather(self._states, ELAPSED_KEY).tolist()]
+
+    def said(self, keys: Sequence[str]) -> Notes:
+        """A TorchRL env has no ``info``, so these are entries of its step."""
+        found = [x for x in keys if self._after[0].get(tuple(x.split(".")), None) is not None]
+        columns = {x: [after.get(tuple(x.split("."))) for after in self._after] for x in found}
+        if texts := [x for x, values in columns.items() if not isinstance(values[0], Tensor)]:
+            raise EnvError(f"{texts[0]!r} is not a tensor, so it cannot be logged.")
+        return {
+            key: torch.stack(values).reshape(self.num_envs, -1).double().cpu()
+            for key, values in columns.items()
+        }
 
     def close(self) -> None:
         for env in self.envs:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchrl.data import Bounded, Categorical
 
 from trl_explore.envs.batched import BatchedEnv
+from trl_explore.envs.notes import Grid
 
 _CARVED_AT_ONCE = 1024  # Carving costs about the same for one maze as for this many.
 
@@ -40,6 +41,7 @@ class Labyrinth(BatchedEnv):
     steps: Tensor
     _offsets: Tensor
     _rows: Tensor
+    _places: Tensor
 
     def __init__(
         self,
@@ -61,7 +63,13 @@ class Labyrinth(BatchedEnv):
             self.register_buffer(name, openings.new_zeros(num_envs, dtype=torch.long))
         self.register_buffer("_offsets", _offsets(size).to(self.device), persistent=False)
         self.register_buffer("_rows", torch.arange(num_envs, device=self.device), persistent=False)
+        cells = torch.arange(size * size, device=self.device)
+        self.register_buffer("_places", torch.stack([cells % size, cells // size], 1), False)
+        self.grid = Grid.of_squares(size, size, size * size)
         self._set_seed(seed)
+
+    def place(self) -> Tensor:
+        return self._places[self.position]
 
     def _set_seed(self, seed: int | None) -> None:
         seed = int(torch.randint(2**62, ())) if seed is None else seed

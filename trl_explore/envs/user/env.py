@@ -1,7 +1,7 @@
 """A user's env, converted and checked."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,6 +13,7 @@ from torchrl.data import Binary, Unbounded
 
 from trl_explore.envs.batched import BatchedEnv
 from trl_explore.envs.errors import EnvError, NonFiniteError
+from trl_explore.envs.notes import Notes
 from trl_explore.envs.user.actions import Actions, random_action, random_legal_action
 from trl_explore.envs.user.observations import Observations
 from trl_explore.envs.user.simulators import Seen, Simulators
@@ -71,6 +72,10 @@ class UserEnv(BatchedEnv):
         super().__init__(simulators.num_envs, observations.spec, actions.spec, device)
         self.simulators, self.observations, self.actions = simulators, observations, actions
         self.rules, self.draws_apart, self._is_timed = simulators.rules, simulators.can_draw, timed
+        self.grid = simulators.grid
+        self._options: dict[str, Any] = {"read_as": read_as, "convert": convert, "join": join}
+        self._options |= {"joint_actions": joint_actions, "rescale_actions": rescale_actions}
+        self._options["timed"] = timed
         if simulators.mask_source:
             self._add_observations(**{ACTION_MASK_KEY: Binary(actions.mask_size, dtype=torch.bool)})
         if timed:
@@ -179,6 +184,16 @@ class UserEnv(BatchedEnv):
             merged[key] = np.array(values) if is_plain else np.fromiter(values, object)
             merged[f"_{key}"] = np.array([key in info for info in infos])
         return merged
+
+    def said(self, keys: Sequence[str]) -> Notes:
+        return self.simulators.said(keys)
+
+    def place(self) -> Tensor:
+        return self.simulators.place()
+
+    def around(self, simulators: Simulators) -> "UserEnv":
+        """Return an env that reads other copies of the same env as this one does."""
+        return UserEnv(simulators, device=self.device, **self._options)
 
     def snapshot(self) -> dict[str, Any] | None:
         state = self.simulators.snapshot()

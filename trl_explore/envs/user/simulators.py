@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 from torchrl.data import TensorSpec
 
+from trl_explore.envs.notes import Grid, Notes, values_in
 from trl_explore.modules import Rules
 from trl_explore.modules.specs import Path, name_of, named
 
@@ -40,6 +41,7 @@ class Simulators:
         has_time_limit: whether the env declares one, or was given one.
         can_draw: whether the env says that it renders to an array.
         rules: the env's own, if it has any.
+        grid: the cells that :meth:`place` falls in, if its agent has a position.
     """
 
     num_envs: int
@@ -50,6 +52,7 @@ class Simulators:
     mask_source: str | None = None
     has_time_limit = can_draw = False
     rules: Rules | None = None
+    grid: Grid | None = None
 
     def seed(self, seed: int) -> None:
         raise NotImplementedError
@@ -64,6 +67,12 @@ class Simulators:
     def infos(self) -> list[Mapping[str, Any]]:
         """Return what each copy said beside its last step."""
         return []
+
+    def said(self, keys: Sequence[str]) -> Notes:
+        return values_in(self.infos(), keys)
+
+    def place(self) -> Tensor:
+        raise NotImplementedError
 
     def snapshot(self) -> dict[str, Any] | None:
         return None

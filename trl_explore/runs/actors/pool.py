@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from typing import Any
@@ -13,6 +13,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import nn
 
+from trl_explore.envs.notes import Notes
 from trl_explore.runs.actors.actor import Actor
 from trl_explore.runs.actors.engines import Engine
 from trl_explore.runs.actors.worker import Acting, Assignment, pack_weights
@@ -50,6 +51,8 @@ class ActorPool:
         while_waiting: is called twice a second while an actor is late. It may raise.
         restarted_rows: the rows of the last rollout whose episodes were cut by a replacement.
         figures: what to log of the last rollout.
+        note_keys: what the actors' envs take notes on.
+        example_env: an env like the actors', from which to read specs.
         restarted: whether it was resumed, which begins new episodes.
     """
 
@@ -88,6 +91,9 @@ class ActorPool:
         self.while_waiting: Callable[[], None] = lambda: None
         self.restarted_rows: list[int] = []
         self.figures = TensorDict()
+        self.note_keys: Sequence[str] = ()
+        self.example_env: Any = None
+        self._notes: Notes = {}
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         turns = -((self._frames - self._total_frames) // self._shape.numel())
@@ -112,7 +118,7 @@ class ActorPool:
         # A resumed run must not play its first episodes again.
         seed, actors = self._seed + (self._frames << 64), []
         for rank, rows in enumerate(self._shares):
-            work = Assignment(self._build, rows, self._shape[1], seed)
+            work = Assignment(self._build, rows, self._shape[1], seed, self.note_keys)
             actors.append(Actor(rank, work, self._engine, self._may_replace))
             self._running.callback(actors[-1].stop)
         self._running.callback(lambda: wait([x.close() for x in actors], _SECONDS_TO_CLOSE))
@@ -136,11 +142,16 @@ class ActorPool:
             "waiting_seconds": time.perf_counter() - start,
         }
         self.figures = TensorDict({name: torch.tensor(float(x)) for name, x in figures.items()})
+        self._notes = _by_row([turn.notes or {} for turn in turns], self._shares)
         columns = {
             key: torch.from_numpy(np.concatenate([turn.columns[key] for turn in turns]))
             for key in turns[0].columns
         }
         return TensorDict(columns, self._shape, self._device, names=[None, "time"])
+
+    def take(self) -> Notes:
+        """Return the envs' notes on the last rollout, as a ``Notebook`` does."""
+        return self._notes
 
     def shutdown(self) -> None:
         """Stop the actors, and any Ray that was started for them."""
@@ -152,3 +163,14 @@ class ActorPool:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._frames, self.restarted = state["frames"], True
+
+
+def _by_row(parts: list[dict[str, np.ndarray]], shares: list[range]) -> Notes:
+    """An actor whose envs never gave a key has NaN there."""
+    notes: Notes = {}
+    for part, rows in zip(parts, shares, strict=True):
+        for key, values in part.items():
+            shape = (shares[-1].stop, *values.shape[1:])
+            whole = notes.setdefault(key, torch.full(shape, torch.nan, dtype=torch.float64))
+            whole[rows.start : rows.stop] = torch.tensor(values)
+    return notes

@@ -5,7 +5,7 @@ Messages hold NumPy arrays. A tensor would be pickled through a shared-memory fi
 
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from tensordict import NestedKey
 from torch import nn
 from torchrl.envs import EnvBase
 
+from trl_explore.envs.notes import start_notebook
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.compile.accelerator import Step
 from trl_explore.transforms import IntrinsicReward
@@ -37,6 +38,7 @@ class Assignment:
     rows: range
     steps: int
     seed: int
+    note_keys: Sequence[str] = ()
 
     def __call__(self) -> Acting:
         torch.set_num_threads(1)
@@ -44,10 +46,11 @@ class Assignment:
 
 
 class Turn(NamedTuple):
-    """An actor's ``[envs, steps]`` rollout, and the seconds that it took."""
+    """An actor's ``[envs, steps]`` rollout, the seconds that it took, and the env's notes."""
 
     columns: dict[NestedKey, np.ndarray]
     seconds: float
+    notes: dict[str, np.ndarray] | None = None
 
 
 def pack_weights(shared: nn.Module) -> bytes:
@@ -70,6 +73,7 @@ class ActorCollector(LeanCollector):
             if isinstance(module, IntrinsicReward | ReadsTransitions):
                 module.allow_in_workers = True  # Its weights come with the policy's.
         super().__init__(env, policy, assignment.steps)
+        self._notebook = start_notebook(env, assignment.note_keys)
         self._rollouts = iter(self)
 
     def __repr__(self) -> str:
@@ -81,7 +85,8 @@ class ActorCollector(LeanCollector):
             self._load(pickle.loads(weights))
         rollout = next(self._rollouts)
         columns = {key: value.numpy() for key, value in rollout.items(True, True)}
-        return Turn(columns, time.perf_counter() - start)
+        notes = {key: x.numpy() for key, x in self._notebook.take().items()}
+        return Turn(columns, time.perf_counter() - start, notes)
 
     def _load(self, arrays: dict[str, np.ndarray]) -> None:
         state = {}

@@ -21,11 +21,12 @@ def save_curves(path: Path, rows: list[Row], title: str) -> None:
     across = min(4, len(curves))
     down = math.ceil(len(curves) / across)
     figure = Figure(figsize=(3.4 * across, 2.6 * down + 0.4), layout="constrained")
-    figure.suptitle(title)
+    figure.suptitle(title, parse_math=False, wrap=True)
     for place, (name, points) in enumerate(curves.items(), start=1):
         is_staged = len(points) > 1 and points[0]["frames"] == points[1]["frames"]
         counter = "updates" if is_staged else "frames"
-        axes = figure.add_subplot(down, across, place, title=name, xlabel=counter)
+        axes = figure.add_subplot(down, across, place, xlabel=counter)
+        axes.set_title(name, parse_math=False)
         columns: Any = ([row[key] for row in points] for key in (counter, name))
         axes.plot(*columns, marker="." if len(points) < 20 else None)
         if not is_staged:

@@ -2,16 +2,20 @@
 
 import json
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from trl_explore.runs.errors import RunError
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import is_run, read_config, read_summary
 from trl_explore.runs.metrics import Row, read_rows
 from trl_explore.runs.progress import say
+from trl_explore.runs.report.statistics import curve
 
 # Runs that differ only in these are repeats of one experiment.
 _BOOKKEEPING = (
@@ -22,9 +26,13 @@ _BOOKKEEPING = (
     "report_every",
     "replay.memmap_dir",
     "env.asynchronous",
+    "eval.every",
 )
+_BOOKKEEPING_SECTIONS = ("checkpoint_", "coverage.", "env.info_keys")
 # What a run has that was saved before these keys existed.
 _ADDED = {"compiler": "auto", "tf32": True, "network.encoder": None, "bonus.encoder": None}
+_ADDED |= {"bonus.times": None, "bonus.decay_frames": 0, "bonus.final_scale_factor": 0.0}
+_ADDED |= {"eval.stop_at": None}
 _ADDED_TO_ENVS: dict[str, dict[str, Any]] = {
     "atari": {"env.noops": 30},
     "gym": {"env.flatten": True}
@@ -56,12 +64,20 @@ class Group:
     def settings(self) -> dict[str, str]:
         return self.runs[0].settings
 
+    def curve(self, across: str, figure: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the curve of its finished runs, or if it has none, of the others."""
+        finished = [run.rows for run in self.runs if run.summary is not None]
+        runs = finished or [run.rows for run in self.runs]
+        return curve(runs, across, figure, have_ended=bool(finished))
+
 
 @dataclass
 class Task:
     title: str
     groups: list[Group]
     differing_keys: list[str]
+    name: str = ""
+    """A short one, such as its env's id."""
 
 
 def read_runs(paths: Iterable[Path]) -> tuple[list[SavedRun], list[str]]:
@@ -88,11 +104,19 @@ def read_runs(paths: Iterable[Path]) -> tuple[list[SavedRun], list[str]]:
 
 def _run_folders(path: Path) -> Iterator[Path]:
     for folder, children, _ in os.walk(path, followlinks=True):
-        children[:] = sorted(name for name in children if not name.startswith("."))
+        children[:] = sorted((x for x in children if not x.startswith(".")), key=_by_number)
         # Other programs call their files config.yaml too.
         if is_run(Path(folder)) and b"format_version" in Path(folder, "config.yaml").read_bytes():
             children.clear()
             yield Path(folder)
+        elif "checkpoints" in children and Path(folder, "metrics.csv").exists():
+            children.clear()
+            yield Path(folder)  # It was a run, and reading it will say what has become of it.
+
+
+def _by_number(name: str) -> list[Any]:
+    """So that a sweep's run 10 comes after its run 9."""
+    return [int(x) if place % 2 else x for place, x in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def _read(folder: Path) -> SavedRun:
@@ -103,7 +127,7 @@ def _read(folder: Path) -> SavedRun:
         key: value
         for key, value in _flat({"recipe": recipe, **added, **config})
         if key not in _BOOKKEEPING
-        and not key.startswith("checkpoint_")
+        and not key.startswith(_BOOKKEEPING_SECTIONS)
         and not (key.endswith(_UNSET_BY_DEFAULT) and value == "null")
     }
     rows = read_rows(folder / "metrics.csv")
@@ -119,15 +143,20 @@ def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{key}", text
 
 
-def by_task(runs: list[SavedRun], ignore: Collection[str] = ()) -> list[Task]:
+def by_task(
+    runs: list[SavedRun], ignore: Collection[str] = (), task_keys: Collection[str] = ()
+) -> list[Task]:
     """Split runs into tasks and those into groups, overlooking the keys in ``ignore``."""
     for key in ignore:
         if [run.settings.pop(key, None) for run in runs].count(None) == len(runs):
             raise RunError(f"No run has the key {key}, so it cannot be ignored.")
-    tasks = []
+    for key in task_keys:
+        if not any(key in run.settings for run in runs):
+            raise RunError(f"No run has the key {key}, so it cannot tell tasks apart.")
+    tasks, task_keys = [], [*_TASK_KEYS, *task_keys]
     # Runs that train only an encoder are never compared with agents.
     kinds = [[run for run in runs if ("probe.frames" in run.settings) == x] for x in (False, True)]
-    for same_task in (part for kind in kinds for part in _split(kind, _TASK_KEYS)):
+    for same_task in (part for kind in kinds for part in _split(kind, task_keys)):
         keys = list({key: None for run in same_task for key in run.settings})
         differing = [key for key in keys if len(_split(same_task, [key])) > 1]
         telling = _telling_keys(same_task, differing)
@@ -135,8 +164,25 @@ def by_task(runs: list[SavedRun], ignore: Collection[str] = ()) -> list[Task]:
             Group(_label(alike[0], telling) or alike[0].settings.get("recipe", "all"), alike)
             for alike in _split(same_task, differing)
         ]
-        tasks.append(Task(_label(same_task[0], _TASK_KEYS), groups, differing))
+        first = same_task[0]
+        name = first.settings.get("env.id") or first.settings.get("env.name", "")
+        name = f"{name} {_label(first, task_keys[2:])}".strip()
+        tasks.append(Task(_label(first, task_keys), groups, differing, name))
+    names = [task.name for task in tasks]
+    for task in tasks:
+        task.name = task.name if names.count(task.name) == 1 else task.title
     return tasks
+
+
+def method_labels(tasks: list[Task]) -> list[list[str]]:
+    """Name each task's groups alike in all tasks, though their tuned values may differ."""
+    keys: dict[str, None] = {}
+    for task in tasks:
+        runs = [group.runs[0] for group in task.groups]
+        keys |= dict.fromkeys(_fewest_keys(runs, [*keys, *_choices_first(task.differing_keys)]))
+    return [
+        [_label(x.runs[0], keys) or x.settings["recipe"] for x in task.groups] for task in tasks
+    ]
 
 
 def _split(runs: list[SavedRun], keys: Iterable[str]) -> list[list[SavedRun]]:
@@ -147,12 +193,19 @@ def _split(runs: list[SavedRun], keys: Iterable[str]) -> list[list[SavedRun]]:
 
 
 def _telling_keys(runs: list[SavedRun], differing: list[str]) -> list[str]:
-    """Enough keys to tell the groups apart. Choices go first, since each moves many keys."""
-    choices = [key for key in differing if key == "recipe" or key.endswith(".name")]
-    if len(differing) <= 3:
-        return choices + [key for key in differing if key not in choices]
+    """All keys if they are few, and else enough to tell the groups apart."""
+    ordered = _choices_first(differing)
+    return ordered if len(differing) <= 3 else _fewest_keys(runs, ordered)
+
+
+def _choices_first(keys: list[str]) -> list[str]:
+    """Since each choice moves many keys."""
+    return sorted(keys, key=lambda key: not (key == "recipe" or key.endswith(".name")))
+
+
+def _fewest_keys(runs: list[SavedRun], candidates: list[str]) -> list[str]:
     telling: list[str] = []
-    for key in [*choices, *differing]:
+    for key in candidates:
         if len(_split(runs, [*telling, key])) > len(_split(runs, telling)):
             telling.append(key)
     return telling

@@ -2,108 +2,103 @@
 
 import base64
 import mimetypes
-from collections.abc import Collection, Iterable
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
-from trl_explore.runs.errors import RunError
-from trl_explore.runs.files import replacing, writing
 from trl_explore.runs.metrics import COUNTERS
-from trl_explore.runs.report.groups import Group, Task, by_task, read_runs
-from trl_explore.runs.report.plots import colour, plot
-from trl_explore.runs.report.statistics import estimate
+from trl_explore.runs.report import plots, tables
+from trl_explore.runs.report.groups import Group, Task
+from trl_explore.runs.report.study import Study, as_text
 
-_EPISODES_A_GROUP = 3  # An Atari episode takes about a megabyte.
+_RUNS_PICTURED = 3  # An Atari episode takes about a megabyte.
+_MAIN_CURVES = ("eval_return_mean", "episode_return", "eval_success", "success")
+_OF_EXPLORING = ("coverage", "cells_visited", "rooms_visited", "episode_cells", "episode_rooms")
+# The summary's entries that a task's table shows, if its runs have them.
+_MEANS = {"eval_success": "success", "coverage": "coverage", "rooms_visited": "rooms"}
+_MEANS |= {"eval_length_mean": "episode length", "frames": "frames", "wall_seconds": "seconds"}
 
 
-def write_report(paths: Iterable[Path], out: Path, ignore: Collection[str] = ()) -> str:
-    """Write a page on the runs in or under ``paths``. Return its main table as text."""
+def as_html(study: Study) -> bytes:
     import jinja2
 
-    if out.suffix not in (".html", ".htm"):
-        raise RunError(f"The report is one file, so {out} must end in .html.")
-    runs, faults = read_runs(paths)
-    tasks = [_task(task) for task in by_task(runs, ignore)]
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["number"] = _number
-    page = environment.from_string(template).render(tasks=tasks, faults=faults, count=len(runs))
-    with writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as file:
-        file.write(page.encode(errors="replace"))
-    lines = []
-    for task in tasks:
-        lines.append(f"{task['title']}, by {task['score']}")
-        for group in task["groups"]:
-            iqm, runs_used = group["iqm"] or "none", f"{group['finished']} of {len(group['runs'])}"
-            interval = f" ({group['interval']})" if group["interval"] else ""
-            lines.append(f"  {group['label']}: IQM {iqm}{interval}, {runs_used} runs finished")
-    return "\n".join([*lines, f"The report is {out}"])
+    environment.filters |= {"number": as_text, "interval": tables.interval}
+    rows = iter(study.groups)
+    page = environment.from_string(template).render(
+        study=study,
+        tasks=[_task(study, task, [next(rows) for _ in task.groups]) for task in study.tasks],
+        across=_drawn(plots.across_tasks(study)),
+        colours={method: plots.colour(place) for place, method in enumerate(study.methods)},
+    )
+    return page.encode(errors="replace")
 
 
-def _task(task: Task) -> dict[str, Any]:
-    rows = [row for group in task.groups for run in group.runs for row in run.rows]
-    others = {
-        name: None for row in rows for name in row if name not in (*COUNTERS, "episode_return")
-    }
+def _drawn(panels: dict[str, Any]) -> list[dict[str, str]]:
+    return [{"name": x, "uri": _uri("a.svg", plots.as_svg(y))} for x, y in panels.items() if y]
 
-    def plots(pairs: list[tuple[str, str]]) -> list[dict[str, str]]:
-        drawn = {f"{y} against {x}": plot(task.groups, x, y) for x, y in pairs}
-        return [{"name": n, "uri": _uri("a.svg", svg)} for n, svg in drawn.items() if svg]
 
-    # An encoder's runs play at random, so their returns say nothing.
-    summaries = [run.summary for group in task.groups for run in group.runs if run.summary]
-    is_probed = bool(summaries) and all("probe_f1" in summary for summary in summaries)
-    key, name = ("probe_f1", "probe F1") if is_probed else ("eval_return_mean", "return")
+def _task(study: Study, task: Task, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    runs = [run for group in task.groups for run in group.runs]
+    logged = dict.fromkeys(name for run in runs for row in run.rows for name in row)
+    summarised = dict.fromkeys(key for run in runs for key in run.summary or ())
+    means = {x: x.removeprefix("eval_info_") for x in summarised if x.startswith("eval_info_")}
+    means |= {key: name for key, name in _MEANS.items() if key in summarised}
+    exploring = [x for x in _OF_EXPLORING if x in logged]
+    exploring = [x for x in exploring if x != "cells_visited" or "coverage" not in logged]
+
+    def against(across: str, names: Any) -> list[dict[str, str]]:
+        return _drawn(
+            {f"{x} against {across}": plots.curves(study, task, across, x) for x in names}
+        )
+
     return {
         "title": task.title,
-        "score_key": key,
-        "score": name,
+        "score": study.score_name(task),
         "differing_keys": task.differing_keys,
+        "means": means.values(),
         "groups": [
-            _group(group, key) | {"colour": colour(n)} for n, group in enumerate(task.groups)
+            _group(group, means) | row | {"scores": [study.score_of(task, x) for x in group.runs]}
+            for group, row in zip(task.groups, rows, strict=True)
         ],
-        "curves": plots([("frames", "episode_return"), ("seconds", "episode_return")]),
-        "other_curves": plots([("frames", name) for name in others]),
+        "curves": against("frames", _MAIN_CURVES) + against("seconds", ["episode_return"]),
+        "exploring": against("frames", exploring),
+        "binnings": dict.fromkeys(x for run in runs if (x := (run.summary or {}).get("binning"))),
+        "other_curves": against(
+            "frames", [x for x in logged if x not in (*COUNTERS, *_MAIN_CURVES, *exploring)]
+        ),
     }
 
 
-def _group(group: Group, score_key: str) -> dict[str, Any]:
+def _group(group: Group, means: dict[str, str]) -> dict[str, Any]:
     summaries = [run.summary for run in group.runs if run.summary is not None]
 
-    def values(key: str) -> list[float]:
-        return [summary[key] for summary in summaries if key in summary]
-
     def mean(key: str) -> float | None:
-        return sum(values(key)) / len(values(key)) if values(key) else None
+        values = [x[key] for x in summaries if isinstance(x.get(key), int | float)]
+        return sum(values) / len(values) if values else None
 
-    returns = values(score_key)
-    iqm, low, high = map(_number, estimate(returns) if returns else [None] * 3)
-    episodes: list[dict[str, Any]] = []
-    for run in group.runs:
-        names = ("episode.gif", "episode.png", "embedding.png")
-        files = [file for name in names if (file := run.folder / name).is_file()]
-        if run.summary is not None and files and len(episodes) < _EPISODES_A_GROUP:
-            episodes.append({"run": run, "uris": [_uri(f.name, f.read_bytes()) for f in files]})
+    def pictures(*names: str) -> list[dict[str, Any]]:
+        found = [
+            (run, files)
+            for run in group.runs
+            if run.summary
+            and (files := [x for name in names if (x := run.folder / name).is_file()])
+        ]
+        return [
+            {"run": run, "uris": [_uri(file.name, file.read_bytes()) for file in files]}
+            for run, files in found[:_RUNS_PICTURED]
+        ]
+
     return {
         "label": group.label,
         "settings": group.settings,
-        "runs": group.runs,
+        "saved": group.runs,
         "finished": len(summaries),
         "repeats_a_seed": len({str(run.seed) for run in group.runs}) < len(group.runs),
-        "iqm": iqm,
-        "interval": f"{low} to {high}" if len(returns) > 1 else "",
-        "means": [mean(k) for k in (score_key, "eval_length_mean", "frames", "wall_seconds")],
-        "episodes": episodes,
+        "means": [mean(key) for key in means],
+        "episodes": pictures("episode.gif", "episode.png", "embedding.png"),
+        "maps": pictures("coverage.png"),
     }
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _uri(name: str, data: bytes) -> str:

@@ -1,54 +1,160 @@
-"""The report's curves, as SVG."""
+"""The report's plots: each alone for the page, or all as one figure for a paper."""
 
 import io
+import math
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from trl_explore.runs.report.groups import Group
-from trl_explore.runs.report.statistics import curve
+from trl_explore.runs.report.groups import Task
+from trl_explore.runs.report.study import Study
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444", "#8c564b")
 _DASHES = ("-", "--", ":", "-.")
+# Labels are the user's words, so `$` starts no formula. Text stays text, and can be searched.
+_STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "report"}
+_STYLE |= {"pdf.fonttype": 42, "axes.spines.top": False, "axes.spines.right": False}
+_STYLE |= {"axes.grid": True, "grid.alpha": 0.3, "axes.titlesize": "medium"}
+
+# It draws on axes, and returns each method's line by its label.
+Panel = Callable[[Any], dict[str, Any]]
 
 
 def colour(place: int) -> str:
     return _COLOURS[place % len(_COLOURS)]
 
 
-def plot(groups: list[Group], across: str, figure_name: str) -> bytes | None:
-    """Draw each group's IQM with its interval, or return None if no run has this figure."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
+def _band(axes: Any, place: int, x: Any, middle: Any, low: Any, high: Any) -> Any:
+    dashes, marker = _DASHES[place // len(_COLOURS) % len(_DASHES)], "." if len(x) < 10 else None
+    axes.fill_between(x, low, high, color=colour(place), alpha=0.2, linewidth=0)
+    return axes.plot(x, middle, dashes, color=colour(place), marker=marker)[0]
 
-    # Labels are the user's words: `$` starts no formula, and the browser finds the glyphs.
-    as_text: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "report"}
-    with rc_context(as_text), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure, lines, labels = Figure(figsize=(5.4, 3.3)), [], []
-        axes = figure.subplots()
-        for place, group in enumerate(groups):
-            x, (middle, low, high) = curve([run.rows for run in group.runs], across, figure_name)
-            if len(x):
-                dashes = _DASHES[place // len(_COLOURS) % len(_DASHES)]
-                marker = "." if len(x) < 10 else None
-                lines += axes.plot(x, middle, dashes, color=colour(place), marker=marker)
-                axes.fill_between(x, low, high, color=colour(place), alpha=0.2, linewidth=0)
-                short = (
-                    group.label
-                    if len(group.label) <= 60
-                    else f"{group.label[:28]}…{group.label[-30:]}"
-                )
-                labels.append(f"{short} (n={len(group.runs)})")
-        if not lines:
-            return None
-        axes.set(xlabel=across, ylabel=figure_name)
+
+def _short(label: str, most: int = 60) -> str:
+    return label if len(label) <= most else f"{label[: most // 2 - 2]}…{label[-most // 2 :]}"
+
+
+def curves(study: Study, task: Task, across: str, name: str) -> Panel | None:
+    """Each group's IQM with its interval, or None if no run has this column."""
+    found = [(x, *own) for x in task.groups if len((own := x.curve(across, name))[0])]
+
+    def draw(axes: Any) -> dict[str, Any]:
+        from matplotlib.ticker import EngFormatter
+
+        lines = {}
+        for group, x, estimates in found:
+            method = study.method_of(group)
+            label = method if len(study.tasks) > 1 else group.label
+            lines[label] = _band(axes, list(study.methods).index(method), x, *estimates)
+        axes.set(xlabel=across, ylabel=name)
         axes.set_xlim(left=0)
         if across == "frames":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.grid(alpha=0.3)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(0, -0.17), frameon=False)
-        svg = io.BytesIO()
-        figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
-    return svg.getvalue()
+        return lines
+
+    return draw if found else None
+
+
+def across_tasks(study: Study) -> dict[str, Panel]:
+    """The normalised IQMs, the performance profiles and the probabilities of improvement."""
+    places = {method: place for place, method in enumerate(study.methods)}
+
+    def intervals(axes: Any, rows: list, key: str, labels: list[str], xlabel: str) -> dict:
+        for height, row in enumerate(rows):
+            own = colour(places[row["method"]])
+            if row["low"] is not None:
+                axes.plot([row["low"], row["high"]], [height] * 2, color=own, lw=7, alpha=0.4)
+            axes.plot(row[key], height, "|", color=own, markersize=14, markeredgewidth=2.5)
+        axes.set_yticks(range(len(rows)), labels, fontsize="small")
+        axes.set(xlabel=xlabel, ylim=(len(rows) - 0.5, -0.5))
+        return {}
+
+    def iqms(axes: Any) -> dict[str, Any]:
+        labels = [_short(row["method"], 32) for row in study.across_tasks]
+        return intervals(axes, study.across_tasks, "iqm", labels, "normalised IQM")
+
+    def profiles(axes: Any) -> dict[str, Any]:
+        lines = {}
+        for method in study.normalized:
+            rows = [row for row in study.profiles if row["method"] == method]
+            columns = [
+                [row["share"] if row[key] is None else row[key] for row in rows]
+                for key in ("threshold", "share", "low", "high")
+            ]
+            lines[method] = _band(axes, places[method], *columns)
+        axes.set(xlabel="normalised score", ylabel="share of runs above it", ylim=(-0.02, 1.02))
+        return lines
+
+    def improvements(axes: Any) -> dict[str, Any]:
+        # Against the lowest method alone, since all pairs would not fit. The tables have them.
+        last = min(study.across_tasks, key=lambda row: row["iqm"])["method"]
+        rows = [row for row in study.improvements if row["over"] == last]
+        axes.axvline(0.5, color="#888888", linewidth=1)
+        axes.set_xlim(-0.02, 1.02)
+        labels = [_short(row["method"], 32) for row in rows]
+        return intervals(axes, rows, "probability", labels, f"chance of beating {_short(last, 32)}")
+
+    panels = {"Normalised IQM": iqms, "Performance profile": profiles} if study.normalized else {}
+    return panels | ({"Probability of improvement": improvements} if study.improvements else {})
+
+
+@contextmanager
+def _styled(*, has_fonts: bool) -> Iterator[None]:
+    from matplotlib import rc_context
+
+    with rc_context(_STYLE), warnings.catch_warnings():
+        if has_fonts:  # A browser finds the glyphs that Matplotlib's font lacks.
+            warnings.filterwarnings("ignore", "Glyph")
+        yield
+
+
+def _saved(figure: Any, kind: str) -> bytes:
+    file, undated = io.BytesIO(), {"Date" if kind == "svg" else "CreationDate": None}
+    figure.savefig(file, format=kind, bbox_inches="tight", metadata=undated)
+    return file.getvalue()
+
+
+def as_svg(panel: Panel) -> bytes:
+    from matplotlib.figure import Figure
+
+    with _styled(has_fonts=True):
+        axes = (figure := Figure(figsize=(5.4, 3.3))).subplots()
+        if lines := panel(axes):
+            place: Any = {"loc": "upper left", "bbox_to_anchor": (0, -0.17)}
+            axes.legend(lines.values(), [*map(_short, lines)], frameon=False, **place)
+        return _saved(figure, "svg")
+
+
+def as_figure(study: Study, kind: str, column: str | None) -> bytes | None:
+    """Return each task's curve of a column, and the plots across tasks, as "pdf" or "svg".
+
+    By default the column is the return in evaluation if every group has it, and else in training.
+    """
+    from matplotlib.figure import Figure
+
+    groups = [group for task in study.tasks for group in task.groups]
+    is_evaluated = all(len(group.curve("frames", "eval_return_mean")[0]) > 1 for group in groups)
+    column = column or ("eval_return_mean" if is_evaluated else "episode_return")
+    of_tasks = {x.name: own for x in study.tasks if (own := curves(study, x, "frames", column))}
+    if not of_tasks:
+        return None
+    count = min(len(of_tasks), 4)
+    rows = [list(of_tasks.items())[x : x + count] for x in range(0, len(of_tasks), count)]
+    rows += [list(others.items())] if (others := across_tasks(study)) else []
+    with _styled(has_fonts=kind == "svg"):
+        size = (3.7 * max(map(len, rows)), 2.9 * len(rows))
+        figure, lines = Figure(figsize=size, layout="constrained"), dict[str, Any]()
+        for part, row in zip(figure.subfigures(len(rows), squeeze=False).flat, rows, strict=True):
+            width = len(row) if row is rows[-1] and others else count
+            for place, (title, panel) in enumerate(row, start=1):
+                lines |= panel(part.add_subplot(1, width, place, title=_short(title, 44)))
+        labels = [*map(_short, lines)]
+        columns = max(1, min(len(lines), math.floor(11 * size[0] / (8 + max(map(len, labels))))))
+        figure.legend(
+            lines.values(), labels, loc="outside lower center", ncols=columns, frameon=False
+        )
+        if study.left_out:
+            note = "\n".join(f"Left out: {_short(fault, 150)}" for fault in study.left_out)
+            figure.text(0, -0.01, note, va="top", fontsize="x-small")
+        return _saved(figure, kind)

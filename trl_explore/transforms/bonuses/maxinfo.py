@@ -98,7 +98,8 @@ class MaxInfoReward(IntrinsicReward):
 
     @property
     def read_keys(self) -> list[NestedKey]:
-        return [*super().read_keys, *([next_key(self.reward_key)] if self.reward_key else [])]
+        reward = [next_key(self.reward_key)] if self.reward_key else []
+        return [self.observation_key, self.action_key, next_key(self.observation_key), *reward]
 
     def _joined(self, observation: Tensor, action: Tensor) -> Tensor:
         action = self.action_encoder(action)

@@ -1,0 +1,1 @@
+"""What a run measures besides returns and losses. None of it changes what is learned."""
