@@ -118,6 +118,18 @@ class Breaks(Sampled):
         return seen, reward, *rest
 
 
+class Talks(Sampled):
+    """Tells of its progress in `info`. Every other episode succeeds, and only those say so."""
+
+    episodes = 0
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        self.episodes += self.t == 7
+        info = {"t": self.t, "more": {"half": self.t / 2}, "note": "text"}
+        return *result, info | ({"is_success": True} if self.t == 7 and self.episodes % 2 else {})
+
+
 class Stuck(Sampled):
     """Never returns from a step, and first leaves its process's number in `folder`."""
 
@@ -195,5 +207,5 @@ if "Room-v0" not in gymnasium.registry:
         gymnasium.register(f"{name}-v0", Room, max_episode_steps=12)
     for name in ("Everything", "AllThings"):
         gymnasium.register(f"{name}-v0", everything)
-    for kind in (Sampled, Breaks, Stuck, Drawn):
+    for kind in (Sampled, Breaks, Talks, Stuck, Drawn):
         gymnasium.register(f"{kind.__name__}-v0", kind)

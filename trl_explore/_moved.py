@@ -113,6 +113,7 @@ MOVED = {
     "runs.pictures": ["runs.plots.curves", "runs.plots.predictions", "runs.plots.episode"],
     "runs.probe": ["runs.probe.linear"],
     "runs.products": ["runs.compile._traced.products"],
+    "runs.report.page": ["runs.report.formats"],
     "runs.resources": ["runs.devices"],
     "runs.route": ["runs.plots.maze"],
     "runs.step_log": ["runs.fitting.step_log"],

@@ -17,4 +17,6 @@ env:
       - [1, 0, 0, 0, 1, 0, g, 1]
       - [1, 1, 1, 1, 1, 1, 1, 1]
 eval: {episodes: 16}
-bonus: {observation_keys: [achieved_goal]}  # The position, without the velocity or the goal.
+bonus:
+  observation_keys: [achieved_goal]  # The position, without the velocity or the goal.
+  decay_frames: 5e4  # The goal pays 1, once. A bonus that stayed would keep the agent wandering.

@@ -1,31 +1,35 @@
 """The ``trl-explore`` command. It imports nothing heavy until it has work to do."""
 
+import difflib
 import importlib
 import sys
 
 from trl_explore.recipes.cli import before_torch  # noqa: F401
 from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
-
-_TOOLS = {
-    "evaluate": "score a run's agent, and draw its episodes",
-    "report": "compare runs in one HTML page",
-}
+from trl_explore.recipes.cli.tool_options import TOOLS, parse
 
 
 def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
+    commands = [*RECIPES, *TOOLS]
     if name in ("-h", "--help"):
         print(_usage())
-    elif name in RECIPES or name in _TOOLS:
+    elif name == "--version":
+        print(_versions())
+    elif name in commands:
         try:
             _run(name, arguments)
         except KeyboardInterrupt:  # While torch loads.
             sys.exit(130)
     else:
-        sys.exit(f"There is no command {name!r}: choose from {', '.join([*RECIPES, *_TOOLS])}.")
+        close = difflib.get_close_matches(name, commands, n=1)
+        guess = f" Did you mean {close[0]}?" if close else ""
+        sys.exit(f"There is no command {name!r}: choose from {', '.join(commands)}.{guess}")
 
 
 def _run(name: str, arguments: list[str]) -> None:
+    if name in TOOLS:
+        parse(name, arguments)  # So that --help and a mistake need not wait for torch.
     from trl_explore.recipes.cli.launch import launch, without_traceback
 
     if name in RECIPES:
@@ -35,14 +39,21 @@ def _run(name: str, arguments: list[str]) -> None:
             getattr(importlib.import_module("trl_explore.recipes.cli.tools"), name)(arguments)
 
 
+def _versions() -> str:
+    from importlib.metadata import version
+
+    others = ", ".join(f"{x} {version(x)}" for x in ("torch", "torchrl", "tensordict", "gymnasium"))
+    return f"trl-explore {version('trl_explore')} ({others})"
+
+
 def _usage() -> str:
-    width = max(map(len, [*RECIPES, *_TOOLS]))
+    width = max(map(len, [*RECIPES, *TOOLS]))
     recipes, tools = (
         "\n".join(f"  {name:{width}}  {purpose}" for name, purpose in commands.items())
-        for commands in (RECIPES, _TOOLS)
+        for commands in (RECIPES, TOOLS)
     )
     return (
         f"Train: trl-explore RECIPE [key=value ...]\n{recipes}\n\n"
         f"Use runs: trl-explore TOOL RUN ...\n{tools}\n\n"
-        "Add --help to any of them."
+        "Add --help to any of them. --version prints the versions in use."
     )

@@ -19,7 +19,7 @@ from trl_explore.runs.folder import read_config
 from trl_explore.runs.weights import load_weights, read_weights
 
 
-def load_agent(run: str | Path, *overrides: str, device: str = "cpu") -> Agent:
+def load_agent(run: str | Path, *overrides: str, device: str = "cpu", best: bool = False) -> Agent:
     """Return the agent of a run folder, wherever it was trained.
 
     It needs only ``config.yaml`` and ``weights.pt``, and reads nothing but text and tensors. An
@@ -29,9 +29,10 @@ def load_agent(run: str | Path, *overrides: str, device: str = "cpu") -> Agent:
         run: the run folder.
         *overrides: other ``env.*`` or ``eval.*`` settings, such as ``"eval.epsilon=0"``.
         device: ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"auto"``.
+        best: take the weights that scored best under ``eval.every``, and not the final ones.
     """
     recipe, config = saved_config(run, overrides)
-    weights = read_weights(as_path(run))
+    weights = read_weights(as_path(run), best=best)
     with torch.no_grad():
         chosen = choose_device(device, slower_on_a_gpu=config.SLOWER_ON_A_GPU)
         agent = recipe_module(recipe).make_agent(config, chosen)

@@ -15,10 +15,11 @@ from trl_explore.recipes.configs.shared.bonus import bonus_class, own_arguments,
 from trl_explore.recipes.configs.shared.classes import CLASS_NAME, is_class_name
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import SettingError
-from trl_explore.runs.files import as_path
+from trl_explore.runs.files import SWEEP_RECORD, as_path
 
 PATH_KEY = re.compile(r"\+*(out|resume|init_from|(.*\.)?load|.*[._]dir)")
 _IN_PLUS = re.compile(rf"(?<![\w.])(['\"]?)({CLASS_NAME})\1\s*:")
+_NOTES = ("multirun.yaml", SWEEP_RECORD)
 _SCIENTIFIC = re.compile(r"\d[\d_]*(\.\d*)?[eE]\+?\d\d?")
 
 
@@ -30,10 +31,17 @@ def split_arguments(recipe: str, argv: Sequence[str]) -> tuple[argparse.Namespac
     return options, [word for word in argv if word not in (*options.overrides, "-h", "--help")]
 
 
-def tidy(overrides: Sequence[str], schema: type[RunConfig], *, is_sweep: bool = False) -> list[str]:
+def tidy(
+    overrides: Sequence[str],
+    schema: type[RunConfig],
+    *,
+    is_sweep: bool = False,
+    folder: Path | None = None,
+) -> list[str]:
     """Quote paths, so that they may hold any character, and let ``1e3`` be a whole number.
 
-    In a sweep, a plain ``out=`` names the folder that holds its runs.
+    In a sweep, a plain ``out=`` names the folder that holds its runs. If the sweep is being
+    resumed, that is now ``folder``.
     """
     tidied, named = [], bonuses_named(overrides) if "bonus" in schema.GROUPS else []
     for name in map(shortest, named):
@@ -55,15 +63,18 @@ def tidy(overrides: Sequence[str], schema: type[RunConfig], *, is_sweep: bool = 
             )
         choices = list(map(shortest, choices)) if key == "bonus" else choices
         if is_sweep and key == "out" and len(choices) == 1 and "${" not in value:
-            _check_sweep_folder(as_path(value.strip("'\"")))
+            if folder is None:
+                _check_sweep_folder(as_path(value.strip("'\"")))
             key, choices = "hydra.sweep.dir", [str(as_path(value))]
+        if key == "hydra.sweep.dir" and folder is not None:
+            continue
         if PATH_KEY.fullmatch(key):
             is_plain = value not in ("", "null") and value[0] not in "'\""
             choices = [quoted(choice) for choice in choices] if is_plain else [value]
         else:
             choices = [_whole_if_it_is(choice) for choice in choices]
         tidied.append(key + equals + ",".join(choices))
-    return tidied
+    return tidied if folder is None else [*tidied, f"hydra.sweep.dir={quoted(str(folder))}"]
 
 
 def bonuses_named(overrides: Sequence[str]) -> list[str]:
@@ -101,9 +112,10 @@ def parsed(overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def _check_sweep_folder(folder: Path) -> None:
-    """A sweep whose runs were all refused leaves empty folders and Hydra's note. Those may stay."""
-    if any(path.is_file() and path.name != "multirun.yaml" for path in folder.rglob("*")):
-        raise SettingError(f"out={folder} already holds files: choose a new folder.")
+    """A sweep whose runs were all refused leaves empty folders and notes. Those may stay."""
+    if any(path.is_file() and path.name not in _NOTES for path in folder.rglob("*")):
+        other_way = ", or finish that sweep with resume=" * (folder / SWEEP_RECORD).exists()
+        raise SettingError(f"out={folder} already holds files: choose a new folder{other_way}.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

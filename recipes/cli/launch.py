@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import hydra
@@ -13,18 +14,20 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from trl_explore.envs import EnvError
-from trl_explore.recipes.cli import sweeps
+from trl_explore.recipes.cli import search, sweeps
 from trl_explore.recipes.cli.arguments import bonuses_named, parsed, split_arguments, tidy
 from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
 from trl_explore.recipes.cli.help import describe
 from trl_explore.recipes.cli.mistakes import explained
 from trl_explore.recipes.cli.resume import Resumed
+from trl_explore.recipes.cli.sweep_folder import SweepRecord, sweep_to_finish
 from trl_explore.recipes.cli.typed_config import from_values, register
 from trl_explore.recipes.cli.user_files import reading_user_files
 from trl_explore.recipes.configs.shared.bonus import bonus_class
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.sizes import naming_large_keys
 from trl_explore.runs import RunError, SettingError, say
+from trl_explore.runs.files import writing
 from trl_explore.transforms.bonuses.options import arguments_of
 
 _CONFIGS = "trl_explore.recipes.configs"
@@ -32,17 +35,32 @@ _CONFIGS = "trl_explore.recipes.configs"
 
 def launch(name: str, train: Callable[[Any], object], argv: Sequence[str] | None = None) -> None:
     """Run ``train`` on each config that the command line gives."""
-    options, flags = split_arguments(name, sys.argv[1:] if argv is None else argv)
+    arguments = list(sys.argv[1:] if argv is None else argv)
     schema = recipe_module(name).Config
     register(name, schema)
+    with without_traceback(), explained(schema):
+        options = split_arguments(name, arguments)[0]
+        is_resumed = any(x.startswith("resume=") for x in options.overrides)
+        typed = tidy(options.overrides, schema) if is_resumed else []
+        finishing, record = sweep_to_finish(name, schema, typed) or (None, None)
+        if is_resumed and options.multirun and finishing is None:
+            raise SettingError("resume= takes one run, or a sweep's folder: leave out --multirun.")
+        if finishing is not None and options.help:
+            finishing, record, arguments = None, None, ["--help"]
+    _launch(train, record or SweepRecord(name, arguments, os.getcwd()), finishing)
 
+
+def _launch(train: Callable[[Any], object], record: SweepRecord, finishing: Path | None) -> None:
+    name, schema = record.recipe, recipe_module(record.recipe).Config
+    options, flags = split_arguments(name, record.arguments)
     with without_traceback(), explained(schema), reading_user_files(name, schema, options) as files:
-        overrides = tidy(options.overrides, schema, is_sweep=options.multirun)
-        if options.multirun and "resume" in parsed(overrides):
-            raise SettingError(
-                "resume= takes one run: leave out --multirun, and resume each in turn."
-            )
+        overrides = tidy(options.overrides, schema, is_sweep=options.multirun, folder=finishing)
+        changed = parsed(record.changes)
+        overrides = [x for x in overrides if not parsed([x]).keys() & changed] + record.changes
         resumed = Resumed(name, schema, overrides)
+        if finishing is not None:
+            with writing(finishing):
+                (finishing / sweeps.STOPPED).unlink(missing_ok=True)
 
         def make_config(composed: DictConfig) -> RunConfig:
             files.check_were_used()
@@ -51,28 +69,26 @@ def launch(name: str, train: Callable[[Any], object], argv: Sequence[str] | None
                 schema, composed, resumed, typed, bonuses_named(overrides), files.all_keys
             )
 
-        def make_job_config(composed: DictConfig) -> RunConfig:
-            config, job = make_config(composed), HydraConfig.get()
-            if config.out is None:
-                config.out = os.path.relpath(job.runtime.output_dir)
-            elif "out" not in parsed(overrides) and not OmegaConf.is_interpolation(composed, "out"):
-                config.out = os.path.join(config.out, str(job.job.num))
-            return config
-
-        def guarded(config: RunConfig) -> None:
+        def guarded(config: RunConfig) -> object:
             with naming_large_keys(config):
-                train(config)
+                return train(config)
 
         @hydra.main(config_path=f"pkg://{_CONFIGS}", config_name=name, version_base="1.3")
-        def main(composed: DictConfig) -> None:
+        def main(composed: DictConfig) -> float | None:
             if options.help:
                 print(describe(name, RECIPES[name], make_config(composed)))
             elif HydraConfig.get().mode == RunMode.MULTIRUN:
-                sweeps.run_job(guarded, lambda: make_job_config(composed))
+                job = sweeps.Job(record, finishing, overrides)
+                own = "out" in parsed(overrides) or OmegaConf.is_interpolation(composed, "out")
+                return job.run(
+                    guarded, lambda: job.place(make_config(composed), has_own_folder=own)
+                )
             else:
                 with without_traceback():
                     guarded(make_config(composed))
+            return None
 
+        search.maximize_by_default()
         sys.argv[1:] = [*resumed.overrides, *overrides, *flags]
         OmegaConf.register_new_resolver("runs_at_once", sweeps.runs_at_once, replace=True)
         with (

@@ -13,6 +13,33 @@ from trl_explore.recipes.configs.shared.bonus import BonusChoices
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import SettingError
 
+# What Stable-Baselines3, CleanRL and the papers call our keys.
+_OTHER_NAMES = {
+    other: own.split()
+    for own, others in {
+        "lr": "learning_rate",
+        "gamma": "discount discount_factor",
+        "lmbda": "lambda gae_lambda",
+        "total_frames": "total_timesteps total_steps timesteps max_frames frames steps",
+        "num_envs": "n_envs envs",
+        "steps_per_turn": "n_steps num_steps rollout_length",
+        "entropy_coeff": "ent_coef entropy_coef entropy",
+        "critic_coeff": "vf_coef value_coef",
+        "clip_epsilon": "clip_range clip_coef",
+        "epochs": "n_epochs update_epochs",
+        "minibatches": "num_minibatches",
+        "capacity": "buffer_size size",
+        "warmup_frames": "learning_starts",
+        "frames_per_update": "train_freq train_frequency",
+        "target_every": "target_update_interval target_network_frequency",
+        "scale": "coef weight",
+        "episodes": "n_eval_episodes",
+        "every": "eval_freq interval",
+        "hidden_sizes hidden_size": "net_arch",
+    }.items()
+    for other in others.split()
+}
+
 
 @contextmanager
 def explained(schema: type[RunConfig]) -> Iterator[None]:
@@ -38,6 +65,10 @@ def _explain(error: Exception, schema: type[RunConfig]) -> SettingError:
         if "submitit" in choice:
             return SettingError(
                 "This launcher needs the slurm extra: run `pip install hydra-submitit-launcher`."
+            )
+        if choice == "sweeper/optuna":
+            return SettingError(
+                "This sweeper needs the optuna extra: run `pip install hydra-optuna-sweeper`."
             )
         return SettingError(
             f"There is no config {error.missing_cfg_file!r}: give its folder with --config-dir, "
@@ -69,12 +100,26 @@ def _unknown_key(key: str, schema: type[RunConfig]) -> SettingError:
         if having:
             return SettingError(f"{key} is a key of {group}={' or '.join(having)}: choose that.")
         known += [name for node in options.values() for name in _keys(node, f"{group}.")]
-    close = [name for name in known if name.endswith(f".{key}")]
-    close = close or difflib.get_close_matches(key, known, n=1, cutoff=0.7)
+    close = _nearest(key, known)
     guess = f" Did you mean {' or '.join(dict.fromkeys(close))}?" if close else ""
     if key.startswith("bonus."):
         guess += f" An argument of your own bonus goes in bonus.kwargs.{key[6:]}."
     return SettingError(f"There is no key {key}.{guess} --help lists the keys.")
+
+
+def _nearest(key: str, known: list[str]) -> list[str]:
+    """Return the keys of that name in its own section, or else in others, or one spelt alike."""
+    section, _, last = key.rpartition(".")
+    spelt = difflib.get_close_matches(last, _OTHER_NAMES, n=1, cutoff=0.85)
+    names = [last, *(_OTHER_NAMES[spelt[0]] if spelt else ())]
+    named = [x for x in known if x.rpartition(".")[2] in names]
+    own = [x for x in named if x.rpartition(".")[0] == section]
+    return (
+        own
+        or difflib.get_close_matches(key, known, n=1, cutoff=0.9)
+        or named
+        or difflib.get_close_matches(key, known, n=1, cutoff=0.7)
+    )
 
 
 def _keys(node: Any, prefix: str = "") -> Iterator[str]:

@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
-from trl_explore.recipes.cli.arguments import parsed
+from trl_explore.recipes.cli.arguments import parsed, quoted
 from trl_explore.recipes.cli.typed_config import check_is_whole, from_values, literal, offer
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.settings import walk
@@ -49,6 +50,10 @@ class Resumed:
         node = {"defaults": ["_self_", *choices], **values}
         ConfigStore.instance().store("config", node, group="saved", package="_global_")
         self.overrides = ["saved@_global_=config"]
+
+    @classmethod
+    def of_folder(cls, recipe: str, schema: type[RunConfig], folder: Path) -> "Resumed":
+        return cls(recipe, schema, [f"resume={quoted(str(folder))}"])
 
     def check(self, config: RunConfig) -> None:
         """Refuse, by name, whatever differs from the saved config and cannot."""

@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -19,18 +20,93 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from trl_explore.envs import EnvError
+from trl_explore.recipes.cli import search
+from trl_explore.recipes.cli.arguments import parsed
+from trl_explore.recipes.cli.sweep_folder import SweepRecord, left_to_do, run_name, swept_keys
 from trl_explore.recipes.configs.shared.run import RunConfig
-from trl_explore.runs import Interrupted, RunError, progress, say, stopping
+from trl_explore.runs import Interrupted, RunError, SettingError, progress, say, stopping
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import is_run, read_config
 
 # submitit's warning of pre-emption. A parallel sweep passes a stop on to its runs with it too.
 _SAVE_AND_STOP = getattr(signal, "SIGUSR2", signal.SIGTERM)
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
+STOPPED = ".stopped"
+
+Train = Callable[[Any], object]
 
 
 class JobFailed(Exception):
-    """One run of a sweep has given its message. Hydra raises this once the others have run."""
+    """One run of a sweep has given its message. Hydra raises this once the others have run.
+
+    Its argument is the sweep's folder, if that can be resumed.
+    """
+
+
+class Job:
+    """One run of a sweep, as Hydra's launcher calls it.
+
+    Args:
+        record: the sweep's command.
+        finishing: the sweep's folder, if it is being resumed.
+        overrides: the whole sweep's.
+    """
+
+    def __init__(self, record: SweepRecord, finishing: Path | None, overrides: list[str]) -> None:
+        self.hydra = HydraConfig.get()
+        sweeper = self.hydra.sweeper
+        swept = swept_keys(overrides, sweeper)
+        self.record = replace(record, swept=swept, is_search=search.is_search(sweeper))
+        self._finishing, self.folder = finishing, finishing or Path(self.hydra.sweep.dir)
+
+    def place(self, config: RunConfig, *, has_own_folder: bool) -> RunConfig | None:
+        """Give the run its folder. Return None if a resumed sweep had already finished it."""
+        hydra = self.hydra
+        if not has_own_folder:
+            if config.out is not None and self._finishing is None:  # A config file named it.
+                self.folder = as_path(config.out)
+            name = hydra.sweep.subdir
+            if name == ".":
+                name = run_name(hydra.job.num, hydra.overrides.task, self.record.swept)
+            config.out = os.path.relpath(self.folder / str(name))
+        self.record.write(self.folder)
+        if self._finishing is None:
+            return config
+        return left_to_do(self.record.recipe, config, parsed(self.record.changes))
+
+    def run(self, train: Train, make_config: Callable[[], RunConfig | None]) -> float | None:
+        """Return its score, in a search. A failure is told, and lets the others go on."""
+        hydra, config = self.hydra, None
+        torch.compiler.reset()  # An earlier run's graphs would count towards the recompile limit.
+        try:
+            with progress.labelled(f"[{hydra.job.num}] "):
+                if (config := make_config()) is None:
+                    say("It has finished already.")
+                    return None
+                summary = self._train(train, config)
+                if not self.record.is_search:
+                    return None
+                return search.score_of(summary, config.eval.objective, hydra.sweeper)
+        except (RunError, EnvError) as error:
+            say(f"[{hydra.job.num}] {error}")
+            has_begun = config is not None and is_run(as_path(str(config.out)))
+            is_its_values = has_begun and not isinstance(error, Interrupted | SettingError)
+            if self.record.is_search and is_its_values:
+                return search.worst_score(hydra.sweeper)
+            raise JobFailed("" if self.record.is_search else os.path.relpath(self.folder)) from None
+
+    def _train(self, train: Train, config: RunConfig) -> Any:
+        launcher = self.hydra.launcher["_target_"]
+        if "submitit" in launcher:
+            return _run_until_preempted(train, config)
+        if "joblib" in launcher and config.threads is None:
+            config.threads = 1
+        return _run_unless_stopped(train, config, self.folder / STOPPED)
+
+
+def run_job(train: Train, make_config: Callable[[], RunConfig]) -> None:
+    """Run one config of a sweep that keeps no record, and whose caller names the folders."""
+    Job(SweepRecord("", [], os.getcwd()), None, []).run(train, make_config)
 
 
 def runs_at_once(_root_: Any) -> int:
@@ -69,9 +145,11 @@ def stopping_together() -> Iterator[None]:
     before = {number: signal.signal(number, pass_on) for number in _SIGNALS}
     try:
         yield
-    except Exception:
+    except Exception as error:
         if name := stopping.requested():
-            message = f"The sweep was stopped by {name}. Resume its runs one at a time."
+            folder = str(error) if isinstance(error, JobFailed) else ""
+            way_back = f" Finish it with resume={shlex.quote(folder)}" if folder else ""
+            message = f"The sweep was stopped by {name}.{way_back}"
             raise Interrupted(message, signal.Signals[name]) from None
         raise
     finally:
@@ -80,26 +158,7 @@ def stopping_together() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def run_job(train: Callable[[Any], object], make_config: Callable[[], RunConfig]) -> None:
-    """Run one of a sweep's configs. A failure is told, and lets the others go on."""
-    hydra = HydraConfig.get()
-    launcher = hydra.launcher["_target_"]
-    torch.compiler.reset()  # An earlier run's graphs would count towards the limit on recompiles.
-    try:
-        with progress.labelled(f"[{hydra.job.num}] "):
-            config = make_config()
-            if "submitit" in launcher:
-                _run_until_preempted(train, config)
-            else:
-                if "joblib" in launcher and config.threads is None:
-                    config.threads = 1
-                _run_unless_stopped(train, config, Path(hydra.sweep.dir, ".stopped"))
-    except (RunError, EnvError) as error:
-        say(f"[{hydra.job.num}] {error}")
-        raise JobFailed from None
-
-
-def _run_unless_stopped(train: Callable[[Any], object], config: RunConfig, marker: Path) -> None:
+def _run_unless_stopped(train: Train, config: RunConfig, marker: Path) -> Any:
     """``marker`` tells the sweep's other workers, and any later ones, to begin no more runs."""
     if multiprocessing.parent_process() is not None:
         for number in (*_SIGNALS, _SAVE_AND_STOP):  # For good: a worker must not die between runs.
@@ -109,7 +168,7 @@ def _run_unless_stopped(train: Callable[[Any], object], config: RunConfig, marke
     try:
         if stopping.requested() or marker.exists():
             raise Interrupted("Not started.")
-        train(config)
+        return train(config)
     except (Interrupted, KeyboardInterrupt) as stop:
         marker.touch()
         stopping.request(getattr(stop, "exit_status", 130) - 128)
@@ -121,12 +180,12 @@ def _note_first_ctrl_c(number: int, frame: Any) -> None:
     signal.signal(number, signal.default_int_handler)
 
 
-def _run_until_preempted(train: Callable[[Any], object], config: RunConfig) -> None:
+def _run_until_preempted(train: Train, config: RunConfig) -> Any:
     """Save before submitit requeues the job, and go on from there when the job comes back."""
     signal.signal(signal.SIGTERM, stopping.request)  # Slurm's own warning, which submitit ignores.
     requeue: Any = signal.signal(_SAVE_AND_STOP, stopping.request)
     try:
-        train(replace(config, resume=config.out) if _has_begun(config) else config)
+        return train(replace(config, resume=config.out) if _has_begun(config) else config)
     except Interrupted as stop:
         say(str(stop))
         is_sigterm = stop.exit_status == 128 + signal.SIGTERM

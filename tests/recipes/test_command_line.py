@@ -69,7 +69,7 @@ def test_an_included_file_makes_choices_too_and_a_path_stays_text(composed):
 def test_a_file_can_hold_a_sweep(composed):
     content = "out: study\nhydra: {sweeper: {params: {learner.lr: '0.1,0.2'}}}"
     last = composed(content, "-m", "hydra/launcher=basic")
-    assert (last.learner.lr, last.out) == (0.2, "study/1")
+    assert (last.learner.lr, last.out) == (0.2, "study/1_learner.lr=0.2")
 
 
 @pytest.mark.slow_after(1)
@@ -133,7 +133,7 @@ def test_a_mistake_in_a_file_gets_one_message(composed, content, message):
         (f"{R2D2} --config-dir .", "No file in . was used"),
         (f"{R2D2} --config-name gone", "There is no config 'gone'"),
         (f"{R2D2} resume=~nobody_at_all/x", "does not exist"),
-        (f"{R2D2} -m resume=a,b", "resume each in turn"),
+        (f"{R2D2} -m resume=a,b", "leave out --multirun"),
         ("evaluate gone", "gone is not a run folder"),
         ("report gone", "gone does not exist."),
         ("report .", ". holds no run."),
@@ -163,3 +163,28 @@ def test_the_command_alone_lists_the_recipes_without_loading_torch():
     script = "import sys, trl_explore.recipes.cli as c; c.main(); assert 'torch' not in sys.modules"
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     assert all(name.encode() in said for name in [*RECIPES, "evaluate", "report"])
+
+
+@pytest.mark.parametrize("words", ["--version", "report --help", "evaluate -h", "export --help"])
+def test_what_needs_no_torch_does_not_wait_for_it(words):
+    script = (
+        "import sys; sys.modules['torch'] = None; import trl_explore.recipes.cli as x; x.main()"
+    )
+    result = subprocess.run([sys.executable, "-c", script, *words.split()], capture_output=True)
+    assert result.returncode == 0 and b"trl-explore " in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("recipe", "key", "nearest"),
+    [
+        ("r2d2_curiosity", "learner.learning_rate", "learner.lr"),
+        ("ppo_bonus", "learner.ent_coef", "learner.entropy_coeff"),
+        ("dqn", "total_timesteps", "total_frames"),
+        ("dqn", "gamma", "learner.gamma"),
+        ("sac_bonus", "replay.batchsize", "replay.batch_size"),
+        ("sac_bonus", "eval.evry", "eval.every"),
+    ],
+)
+def test_a_misspelt_key_gets_its_nearest_match(cli, recipe, key, nearest):
+    status, said = cli(recipe, f"{key}=1")
+    assert status == 1 and f"Did you mean {nearest}?" in said

@@ -1,6 +1,8 @@
 """Sweeps through the real command, with Hydra's joblib and submitit launchers."""
 
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +13,17 @@ import psutil
 import pytest
 import yaml
 
-from tests.recipes.driving import R2D2, command, run, same_weights, wait_for
+from tests.recipes.driving import (
+    R2D2,
+    ROOT,
+    command,
+    contents,
+    killed_at,
+    run,
+    same_weights,
+    wait_for,
+)
+from trl_explore.recipes.cli.sweep_folder import run_name
 from trl_explore.runs.checkpoints import Checkpoints
 
 SWEEP = (R2D2, "-m", "preset=smoke", "device=cpu")
@@ -34,13 +46,13 @@ def test_a_sweep_outlives_a_failed_run_and_feeds_the_report(cli, tmp_path):
     sweep = (*SWEEP, "env.size=1,3", "bonus=rnd,ride", "--config-dir=.", "--config-name=mine")
     result = command(*sweep, cwd=tmp_path)
     assert result.returncode == 1 and "Traceback" not in result.stderr
+    last = tmp_path / "a swéep/3_env.size=3_bonus=ride"
     assert "[0] env.size=1 is not allowed" in result.stderr
-    assert yaml.safe_load((tmp_path / "a swéep/3/config.yaml").read_bytes())["threads"] == 1
+    assert yaml.safe_load((last / "config.yaml").read_bytes())["threads"] == 1
     assert cli("report", "a swéep")[1].count("1 of 1 runs finished") == 2
-    assert "Name one at a time" in cli(R2D2, "resume=a swéep")[1]
     assert "already holds files" in cli(*SWEEP, "seed=0,1", "out=a swéep")[1]
     run(tmp_path / "alone", "env.size=3", "bonus=ride", "threads=1")
-    assert same_weights(tmp_path / "alone", tmp_path / "a swéep/3")
+    assert same_weights(tmp_path / "alone", last)
 
 
 def test_a_sweep_whose_runs_were_all_refused_leaves_its_folder_usable(cli):
@@ -57,11 +69,12 @@ def test_a_sweep_whose_runs_were_all_refused_leaves_its_folder_usable(cli):
 def test_runs_go_side_by_side_and_a_signal_saves_them_and_starts_no_more(tmp_path, send, sent):
     endless = ("total_frames=1e7", "checkpoint_every=1e7", "hydra.launcher.n_jobs=2")
     with started("seed=0,1,2,3", *endless, f"out={tmp_path}") as main:
-        wait_for(lambda: all((tmp_path / job / "metrics.csv").exists() for job in "01"))
+        wait_for(lambda: len(list(tmp_path.glob("[01]_*/metrics.csv"))) == 2)
         send(main.pid, sent)
         said = main.communicate(timeout=120)[1]
     assert main.returncode == 128 + sent and "Traceback" not in said
-    assert [bool(Checkpoints(tmp_path / job).paths()) for job in "0123"] == [1, 1, 0, 0]
+    saved = [bool(Checkpoints(tmp_path / f"{x}_seed={x}").paths()) for x in "0123"]
+    assert saved == [1, 1, 0, 0] and "Finish it with resume=" in said
 
 
 @pytest.mark.slow
@@ -91,4 +104,66 @@ def test_the_slurm_config_requeues(cli):
 def test_runs_of_a_sweep_may_have_actors(tmp_path):
     result = command(*SWEEP, "collector=process,ray", f"out={tmp_path}")
     assert result.returncode == 0, result.stderr
-    assert same_weights(tmp_path / "0", tmp_path / "1")
+    assert same_weights(tmp_path / "0_collector=process", tmp_path / "1_collector=ray")
+
+
+def test_a_runs_folder_says_what_differs_in_any_file_systems_letters():
+    given = ["seed=1", "env.id=ALE/Pong-v5", "learner.lr=0.000123456789", "a=[1,2]", "b='../..'"]
+    assert run_name(3, given, ["env.id", "seed"]) == "3_env.id=ALE-Pong-v5_seed=1"
+    assert run_name(0, given, ["learner.lr", "a", "b"]) == "0_learner.lr=0.000123_a=1-2_b=..-"
+    assert len(run_name(7, [f"a='{'é' * 300}'"], ["a"]).encode()) <= 150
+
+
+def test_one_command_finishes_a_sweep_from_wherever_it_is_now(cli, tmp_path, monkeypatch):
+    sweep = (*SWEEP, "hydra/launcher=basic", "seed=0,1,2", "checkpoint_every=100")
+    assert cli(*sweep, "out=whole")[0] == 0
+    cut, names = tmp_path / "moved" / "cut", [f"{x}_seed={x}" for x in range(3)]
+    shutil.copytree(tmp_path / "whole", cut, ignore=shutil.ignore_patterns("[12]_*"))
+    with killed_at(250):
+        run(cut / names[1], "seed=1", "checkpoint_every=100")
+    first = contents(cut / names[0])
+    monkeypatch.chdir(cut.parent)
+    assert "seed cannot change" in cli(R2D2, "resume=cut", "seed=4")[1]
+    assert "is a sweep of r2d2_curiosity" in cli("dqn", "resume=cut")[1]
+    assert "finish that sweep with resume=" in cli(*sweep, "out=cut")[1]
+    status, said = cli(R2D2, "resume=cut")
+    assert status == 0 and "[0] It has finished already" in said and "[1] Resuming" in said
+    assert contents(cut / names[0]) == first
+    assert all(same_weights(cut / x, tmp_path / "whole" / x) for x in names)
+
+
+@pytest.mark.slow
+def test_a_stopped_parallel_sweep_is_finished_with_another_budget(tmp_path):
+    with started("seed=0,1,2", "total_frames=1e7", f"out={tmp_path}") as main:
+        wait_for(lambda: any(tmp_path.glob("*/metrics.csv")))
+        main.terminate()
+        main.communicate(timeout=120)
+    result = command(R2D2, f"resume={tmp_path}", "total_frames=4000")
+    assert result.returncode == 0, result.stderr
+    summaries = sorted(tmp_path.glob("*/summary.json"))
+    assert [json.loads(path.read_bytes())["frames"] for path in summaries] == [4000] * 3
+
+
+SEARCH = ("ppo_bonus", "-m", f"--config-dir={ROOT / 'examples/configs'}", "--config-name=search")
+BRIEFLY = ("total_frames=512", "eval.episodes=4", "compile=false", "hydra.sweeper.n_trials=3")
+
+
+def test_the_example_search_finds_the_highest_return(cli, tmp_path):
+    status, said = cli(*SEARCH, *BRIEFLY, "hydra/launcher=basic", "out=search")
+    assert status == 0, said
+    trials = sorted(tmp_path.glob("search/*learner.lr=*/summary.json"))
+    scores = [json.loads(path.read_bytes())["eval_return_mean"] for path in trials]
+    result = yaml.safe_load((tmp_path / "search/optimization_results.yaml").read_bytes())
+    assert len(set(scores)) == 3 and result["best_value"] == max(scores)
+    assert "The best trial scored" in said and "is a search" in cli("ppo_bonus", "resume=search")[1]
+
+
+@pytest.mark.slow
+def test_a_parallel_search_outlives_a_trial_that_diverges(tmp_path):
+    grid = ("hydra/sweeper/sampler=grid", "learner.lr=1e-3,1e30", "hydra.sweeper.n_jobs=2")
+    search = ("dqn", "-m", "preset=smoke", "hydra/sweeper=optuna", *grid)
+    result = command(*search, f"out={tmp_path}")
+    assert result.returncode == 0 and "with learner.lr=0.001" in result.stderr, result.stderr
+    result = command(*search, "eval.objective=reward", f"out={tmp_path / 'other'}")
+    assert result.returncode == 1 and "choose from" in result.stderr
+    assert "Traceback" not in result.stderr

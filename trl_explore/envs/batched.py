@@ -110,3 +110,15 @@ class BatchedEnv(EnvBase):
 
     def append_transform(self, transform: Transform) -> EnvBase:
         return FastTransformedEnv(self).append_transform(transform)
+
+
+class SpecsOnly(BatchedEnv):
+    """An env that is never stepped, from whose specs networks and transforms take their sizes."""
+
+    def _set_seed(self, seed: int | None) -> None:
+        """It has nothing to seed."""
+
+    def _step(self, tensordict: Any) -> Any:
+        raise RuntimeError("This env only describes another's spaces, so it cannot be stepped.")
+
+    _restart = _step

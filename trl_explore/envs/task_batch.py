@@ -68,14 +68,24 @@ class TaskBatch(BatchedEnv):
     def _merged(self, parts: list[Any], keys: list[str]) -> dict[str, Tensor]:
         columns = {key: [part[key] for part in parts] for key in ["observation", *keys]}
         if self._width is not None:
-            vectors = [x.reshape(len(x), -1).float() for x in columns["observation"]]
-            columns["observation"] = [
-                torch.nn.functional.pad(x, (0, self._width - x.shape[1])) for x in vectors
-            ]
+            columns["observation"] = list(map(self._padded, columns["observation"]))
         if self._is_masked:
             columns[ACTION_MASK_KEY] = list(map(self._padded_mask, parts, self.num_actions))
         merged = {key: torch.stack(column, 1).flatten(0, 1) for key, column in columns.items()}
         return merged | {"task": self._task}
+
+    def as_in_the_batch(self, task: str, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return what one copy of a task shows, as this batch would show it."""
+        place, values = list(self.tasks).index(task), dict(values)
+        if self._is_masked:
+            values[ACTION_MASK_KEY] = self._padded_mask(values, self.num_actions[place])
+        if self._width is not None:
+            values["observation"] = self._padded(values["observation"])
+        return values | {"task": torch.full((1,), place, device=self.device)}
+
+    def _padded(self, observations: Tensor) -> Tensor:
+        vectors = observations.reshape(len(observations), -1).float()
+        return torch.nn.functional.pad(vectors, (0, (self._width or 0) - vectors.shape[1]))
 
     def _padded_mask(self, part: Any, count: int) -> Tensor:
         mask = part.get(ACTION_MASK_KEY, None)

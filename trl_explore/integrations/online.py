@@ -8,10 +8,11 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
+from trl_explore.envs.batched import SpecsOnly
 from trl_explore.envs.errors import NonFiniteError
 from trl_explore.functional.nested import Observation
 from trl_explore.integrations.learner import BonusLearner
-from trl_explore.integrations.spaces import SpaceReader, SpecsOnly
+from trl_explore.integrations.spaces import SpaceReader
 from trl_explore.transforms import IntrinsicReward, ObservationView
 from trl_explore.transforms.bonuses import BONUSES
 from trl_explore.transforms.bonuses._following import follow_rows

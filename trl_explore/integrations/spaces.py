@@ -11,7 +11,6 @@ from torch import Tensor
 
 from trl_explore.envs.adapters import gym_copy, gym_spaces
 from trl_explore.envs.adapters.gym_simulators import entry_spec, why_unreadable
-from trl_explore.envs.batched import BatchedEnv
 from trl_explore.envs.errors import NonFiniteError
 from trl_explore.envs.user.observations import Observations
 from trl_explore.envs.user.simulators import chosen_entries
@@ -88,15 +87,3 @@ class SpaceReader:
         values = torch.as_tensor(batch).detach().reshape(-1, *space.shape)
         values = values - torch.as_tensor(getattr(space, "start", 0), device=values.device)
         return values.to(self.device, self.action_spec.dtype)
-
-
-class SpecsOnly(BatchedEnv):
-    """An env that is never stepped, for a bonus to size its networks from."""
-
-    def _set_seed(self, seed: int | None) -> None:
-        """It has nothing to seed."""
-
-    def _step(self, tensordict: Any) -> Any:
-        raise RuntimeError("This env only describes another's spaces, so it cannot be stepped.")
-
-    _restart = _step

@@ -266,6 +266,13 @@ def _scale_bytes(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) 
     return torch.addcmul(offset, pixels, gain, out=pixels)
 
 
+def scaled_bytes(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -> Tensor:
+    """The same in torch's own operators, for an exported agent."""
+    images = images.reshape(-1, *images.shape[-image_dims:])
+    planes = images if images.shape[1:] == offset.shape else channels_first(images)
+    return (planes.to(offset.dtype) * gain + offset).contiguous(memory_format=torch.channels_last)
+
+
 @_scale_bytes.register_fake
 def _empty_pixels(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -> Tensor:
     channels, height, width = offset.shape

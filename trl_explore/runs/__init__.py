@@ -4,6 +4,7 @@ from trl_explore.runs.actors.worker import Acting
 from trl_explore.runs.agent import Agent
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.compile.accelerator import Accelerator
+from trl_explore.runs.deploy.export import export_agent
 from trl_explore.runs.episodes import Evaluation, evaluate
 from trl_explore.runs.errors import Interrupted, RunError, SettingError
 from trl_explore.runs.fitting.loop import Fitting
@@ -31,6 +32,7 @@ __all__ = [
     "SettingError",
     "StateGroup",
     "evaluate",
+    "export_agent",
     "linear_probe",
     "ramp",
     "say",

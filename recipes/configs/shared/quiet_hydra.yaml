@@ -10,3 +10,8 @@ hydra:
   output_subdir: null
   job:
     chdir: false
+  sweep:
+    subdir: .  # Each run names its own folder, after the values that are swept.
+  callbacks:
+    search:
+      _target_: trl_explore.recipes.cli.search.TellTheBest

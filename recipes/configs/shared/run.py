@@ -39,6 +39,7 @@ class EvalConfig:
     max_steps: int | None = free_setting(None, "time limit; null: the env's, or 27,000", low=1)
     every: Count = count(0, "frames between evaluations; 0: only at the end", low=0, resumable=True)
     stop_at: float | None = free_setting(None, "end the run once an evaluation returns this much")
+    objective: str | None = free_setting(None, "what a search maximises; null: the return")
 
 
 @dataclass

@@ -129,7 +129,7 @@ class GymSimulators(Simulators):
 
     def _plan_reading(
         self, env: gymnasium.Env, names: Sequence[str] | None, mask_name: str | None
-    ) -> Callable[[gymnasium.Env, int], PlainCopy]:
+    ) -> Callable[..., PlainCopy]:
         leaves = {
             leaf.path: leaf for leaf in gym_copy.leaves_of(env, as_declared=self._make.flatten)
         }
@@ -138,11 +138,12 @@ class GymSimulators(Simulators):
         }
         readable = [path for path in leaves if path not in self.left_out]
         mask = None if mask_name is None else self._find_mask(env, leaves, mask_name)
-        self.mask_source = None if mask is None else str(mask)
+        self._mask, self.mask_source = mask, None if mask is None else str(mask)
         mask_path = mask.leaf.path if mask is not None and mask.leaf is not None else None
         chosen = chosen_entries(readable, self.left_out, names, mask_path)
         self.entries = {path: entry_spec(leaves[path].space) for path in chosen}
         self.declared_dtypes = {path: str(leaves[path].space.dtype) for path in chosen}
+        self.starts = {path: getattr(leaves[path].space, "start", 0) for path in chosen}
         read, unexpected = [leaves[path] for path in chosen], None if mask else mask_name
         return functools.partial(PlainCopy, leaves=read, mask=mask, unexpected=unexpected)
 
@@ -195,15 +196,37 @@ class GymSimulators(Simulators):
     def place(self) -> Tensor:
         return torch.tensor([own.position for own in self._info["own"]], dtype=torch.float64)
 
-    def reader(self) -> PlainCopy:
-        """Return a copy around no simulator, whose ``read`` checks any observation."""
-        return self._wrap(_Nothing(), 0)
+    def seen_in(self, observation: Any, info: Mapping[str, Any], mask: Any) -> Seen:
+        if (space := self.flattened_space) is not None:
+            observation = spaces.flatten(space, observation)
+        elif self._make.flatten and isinstance(observation, Mapping):
+            observation = observation["image"]  # MiniGrid's symbolic view.
+        source = self._mask
+        if source is not None and mask is not None:
+            source, info = (
+                MaskSource(source.size, info_key=ACTION_MASK_KEY),
+                {ACTION_MASK_KEY: mask},
+            )
+        elif source is not None and source.leaf is None and source.info_key not in info:
+            other_way = "" if source.info_key is None else ", or the step's info="
+            raise EnvError(f"The legal actions are in {source}: pass action_mask={other_way}.")
+        arrays = self._wrap(_Nothing(), 0, mask=source).read(observation, info)
+        return self._seen(tuple(array[None] for array in arrays))
+
+    def own_action(self, action: Tensor) -> Any:
+        own = self._decode(action.cpu().numpy())[0]
+        return int(own) if isinstance(self.spaces[1], spaces.Discrete) else np.asarray(own)
 
     def around(self, env: gymnasium.Env) -> "GymSimulators":
         """Return one copy that is ``env``, read as these are."""
         env = gym_spaces.flattened(env) if self._make.flatten else env
         if env.action_space != self.spaces[1]:
             raise ValueError(f"Its actions are {env.action_space}, and not {self.spaces[1]}.")
+        leaves = gym_copy.leaves_of(env, as_declared=self._make.flatten)
+        shapes = {x.path: entry_spec(x.space).shape for x in leaves if not why_unreadable(x.space)}
+        if any(shapes.get(path) != spec.shape for path, spec in self.entries.items()):
+            ours, its = self.spaces[0], env.observation_space
+            raise ValueError(f"Its observations are {its}, and not {ours}.")
         twin = copy.copy(self)
         twin.num_envs, twin.vector_env = 1, _in_this_process([self._wrap(env, 0)])
         twin.can_draw, twin._survives_pickling = False, False

@@ -1,12 +1,13 @@
 """Copies of any TorchRL env, for :class:`UserEnv`."""
 
+import copy
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from tensordict import NestedKey, TensorDictBase
+from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl import data
 from torchrl.data import TensorSpec
@@ -158,12 +159,12 @@ class TorchRLSimulators(Simulators):
         return self._seen(self._states)
 
     def _for_env(self, action: Tensor) -> Tensor:
-        spec = self._native_action
+        spec, rows = self._native_action, len(action)
         if isinstance(spec, data.OneHot):
-            action = one_hot_columns(action.reshape(self.num_envs, -1), _sizes(spec))
+            action = one_hot_columns(action.reshape(rows, -1), _sizes(spec))
         elif isinstance(spec, data.Bounded) and not spec.dtype.is_floating_point:
-            action = action.reshape(self.num_envs, -1) + spec.space.low.flatten().to(action.device)
-        return action.reshape(self.num_envs, *spec.shape).to(spec.device or "cpu", spec.dtype)
+            action = action.reshape(rows, -1) + spec.space.low.flatten().to(action.device)
+        return action.reshape(rows, *spec.shape).to(spec.device or "cpu", spec.dtype)
 
     def step(self, action: Tensor) -> Outcome:
         actions = self._for_env(action).unbind() if self._is_serial else [self._for_env(action)]
@@ -180,6 +181,18 @@ class TorchRLSimulators(Simulators):
         return Outcome(
             self._seen(after), reward.float(), terminated, (done & ~terminated) | is_late
         )
+
+    def seen_in(self, observation: Any, info: Mapping[str, Any], mask: Any) -> Seen:
+        if not isinstance(observation, Mapping | TensorDictBase):
+            raise EnvError("A TorchRL env's observation is the TensorDict of one copy's step.")
+        step, twin = TensorDict(dict(observation.items())), copy.copy(self)
+        if self._mask is not None and mask is not None:
+            step = step.copy().set(self._mask, torch.as_tensor(mask))
+        twin.num_envs = 1
+        return twin._seen([step])
+
+    def own_action(self, action: Tensor) -> Tensor:
+        return self._for_env(action)[0]
 
     def infos(self) -> list[Mapping[str, Any]]:
         if not self._states or ELAPSED_KEY not in self._states[0]:

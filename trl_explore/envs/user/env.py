@@ -148,14 +148,20 @@ class UserEnv(BatchedEnv):
             values[ACTION_MASK_KEY] = self.actions.mask_for_policy(mask | ~can_act.unsqueeze(1))
         return values
 
+    def read(self, seen: Seen) -> dict[str, Tensor]:
+        """Convert and check what copies that run elsewhere show."""
+        return self._read(seen, must_act=torch.ones(1, dtype=torch.bool))
+
     def _check_finite(self, name: str, values: Tensor) -> None:
-        if not math.isfinite(values.sum()):  # One cheap look first.
+        if not torch.compiler.is_exporting() and not math.isfinite(
+            values.sum()
+        ):  # One cheap look first.
             self._require(values.isfinite(), name, values, "finite", NonFiniteError)
 
     def _require(
         self, is_fine: Tensor, name: str, values: Tensor, demand: str, error: type
     ) -> None:
-        if not is_fine.all():
+        if not torch.compiler.is_exporting() and not is_fine.all():
             row, *place = (~is_fine).nonzero()[0].tolist()
             value, within = values[row][tuple(place)].tolist(), f" at {place}" if place else ""
             raise error(

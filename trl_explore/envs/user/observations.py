@@ -233,6 +233,14 @@ class Observations:
         else:
             self.spec = Composite(dict(zip(map(as_key, self.entries), own, strict=True)))
 
+    @property
+    def converts(self) -> bool:
+        """Whether any value differs from the env's, other than in its precision."""
+        changed = (
+            x.kind == "image" or x.spec.shape != x.given.shape for x in self.entries.values()
+        )
+        return bool(self._flat) or any(changed)
+
     def __call__(self, given: Mapping[Path, Tensor]) -> dict[Path, Tensor]:
         return {path: entry.convert(given[path]) for path, entry in self.entries.items()}
 

@@ -37,6 +37,7 @@ class Simulators:
         left_out: the entries that cannot be read, each with what it is.
         declared_dtypes: the env's own name for an entry's dtype, where torch has a wider one.
         action_spec: one copy's: ``Categorical``, ``MultiCategorical``, or a vector of floats.
+        starts: what was subtracted from a discrete entry, so that it counts from 0.
         mask_source: where the mask of legal actions comes from, in words, if there is one.
         has_time_limit: whether the env declares one, or was given one.
         can_draw: whether the env says that it renders to an array.
@@ -48,6 +49,7 @@ class Simulators:
     entries: dict[Path, TensorSpec]
     left_out: dict[Path, str]
     declared_dtypes: Mapping[Path, str] = {}
+    starts: Mapping[Path, Any] = {}
     action_spec: TensorSpec
     mask_source: str | None = None
     has_time_limit = can_draw = False
@@ -72,6 +74,14 @@ class Simulators:
         return values_in(self.infos(), keys)
 
     def place(self) -> Tensor:
+        raise NotImplementedError
+
+    def seen_in(self, observation: Any, info: Mapping[str, Any], mask: Any) -> Seen:
+        """Read what one copy that runs elsewhere shows. A ``mask`` replaces the env's own."""
+        raise NotImplementedError
+
+    def own_action(self, action: Tensor) -> Any:
+        """Return one copy's action, given as ``[1, ...]``, in the form that the env takes."""
         raise NotImplementedError
 
     def snapshot(self) -> dict[str, Any] | None:

@@ -27,6 +27,7 @@ _BOOKKEEPING = (
     "replay.memmap_dir",
     "env.asynchronous",
     "eval.every",
+    "eval.objective",
 )
 _BOOKKEEPING_SECTIONS = ("checkpoint_", "coverage.", "env.info_keys")
 # What a run has that was saved before these keys existed.

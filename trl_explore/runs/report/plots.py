@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from trl_explore.runs.report.groups import Task
+from trl_explore.runs.report.groups import Group, Task
 from trl_explore.runs.report.study import Study
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444", "#8c564b")
@@ -37,16 +37,28 @@ def _short(label: str, most: int = 60) -> str:
 
 def curves(study: Study, task: Task, across: str, name: str) -> Panel | None:
     """Each group's IQM with its interval, or None if no run has this column."""
-    found = [(x, *own) for x in task.groups if len((own := x.curve(across, name))[0])]
+    places, methods = list(study.methods), [study.method_of(group) for group in task.groups]
+    labelled = {
+        method if len(study.tasks) > 1 else group.label: (places.index(method), group)
+        for method, group in zip(methods, task.groups, strict=True)
+    }
+    return _curves(labelled, across, name)
+
+
+def plot(groups: list[Group], across: str, figure_name: str) -> bytes | None:
+    """Return the same for any groups, as SVG."""
+    panel = _curves({x.label: (place, x) for place, x in enumerate(groups)}, across, figure_name)
+    return None if panel is None else as_svg(panel)
+
+
+def _curves(groups: dict[str, tuple[int, Group]], across: str, name: str) -> Panel | None:
+    every = {label: (place, *x.curve(across, name)) for label, (place, x) in groups.items()}
+    found = {label: own for label, own in every.items() if len(own[1])}
 
     def draw(axes: Any) -> dict[str, Any]:
         from matplotlib.ticker import EngFormatter
 
-        lines = {}
-        for group, x, estimates in found:
-            method = study.method_of(group)
-            label = method if len(study.tasks) > 1 else group.label
-            lines[label] = _band(axes, list(study.methods).index(method), x, *estimates)
+        lines = {label: _band(axes, place, x, *y) for label, (place, x, y) in found.items()}
         axes.set(xlabel=across, ylabel=name)
         axes.set_xlim(left=0)
         if across == "frames":

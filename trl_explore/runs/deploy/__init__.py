@@ -1,0 +1,1 @@
+"""Using a trained agent outside the env that it was trained in."""
