@@ -67,8 +67,10 @@ def test_the_manuals_links_lead_somewhere(page):
 @pytest.mark.parametrize("page", [x for x in PAGES if "```python" in (ROOT / x).read_text()])
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if page == "docs/runs.md":
-        run("runs/maze")
+    if page == "docs/studies.md":
+        run("runs/study/0")
+    if page == "docs/deploying.md":
+        run("runs/pole", "env=gym", "env.id=CartPole-v1")
     blocks = [part.split("```")[0] for part in (ROOT / page).read_text().split("```python")[1:]]
     assert blocks
     exec("\n".join(blocks), {})

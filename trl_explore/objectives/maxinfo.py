@@ -20,7 +20,7 @@ class MaxInfoSACLoss(SACLoss):
     With ``u(s, a)`` the bonus and ``w`` its weight, the critics' target gains
     ``gamma * w * u(s', a')``, and the actor also maximises ``w * u(s, a)``, through its gradient in
     the action. The stored reward is left alone. ``w`` rises while the policy gains less information
-    than its own Polyak average does, and falls otherwise, so it needs no tuning.
+    than its own Polyak average does, and falls otherwise.
 
     It returns ``SACLoss``'s entries, with ``loss_information_weight``, ``information_weight`` and
     the bonus's own ``loss_maxinfo``. Optimise its ``parameters()``, which include the bonus's, and
