@@ -9,11 +9,21 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from benchmarks import agent_tables, learning_tables, own_env_tables, records, speed_tables
+from benchmarks import (
+    agent_tables,
+    learning_tables,
+    own_env_tables,
+    records,
+    sac_tables,
+    speed_tables,
+)
 
 DOCS = records.ROOT / "docs"
 PAGES = {
-    DOCS / "results.md": vars(learning_tables) | vars(agent_tables) | vars(own_env_tables),
+    DOCS / "results.md": vars(learning_tables)
+    | vars(agent_tables)
+    | vars(own_env_tables)
+    | vars(sac_tables),
     DOCS / "speed.md": vars(speed_tables),
     DOCS / "scaling.md": vars(speed_tables),
 }

@@ -15,11 +15,14 @@ from trl_explore.integrations import VecBonus
 TASK = "MountainCarContinuous-v0"
 
 
-def main(bonus: str = "rnd", frames: int = 150_000, seed: int = 0, scale: float = 0.1) -> float:
+def main(bonus: str = "rnd", frames: int = 200_000, seed: int = 0, scale: float = 1.0) -> float:
     env = make_vec_env(TASK, n_envs=16, seed=seed)
     if bonus != "none":
-        env = VecBonus(env, bonus, scale=scale)  # The one line that adds a bonus.
-    model = PPO("MlpPolicy", env, n_steps=128, batch_size=256, seed=seed, device="cpu")
+        # The one line that adds a bonus. It fades, or wandering would pay as well as the goal.
+        env = VecBonus(env, bonus, scale=scale, final_scale=0.0, decay_frames=frames // 2)
+    model = PPO(
+        "MlpPolicy", env, learning_rate=2e-3, n_steps=128, batch_size=256, seed=seed, device="cpu"
+    )
     model.learn(frames)
     score = float(evaluate_policy(model, make_vec_env(TASK, 16, seed=seed + 1000), 16)[0])
     print(f"Return {score:.1f} after {model.num_timesteps:,} frames.")
@@ -29,7 +32,7 @@ def main(bonus: str = "rnd", frames: int = 150_000, seed: int = 0, scale: float 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bonus", default="rnd")
-    parser.add_argument("--frames", type=int, default=150_000)
+    parser.add_argument("--frames", type=int, default=200_000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--scale", type=float, default=0.1)
+    parser.add_argument("--scale", type=float, default=1.0)
     main(**vars(parser.parse_args()))

@@ -39,7 +39,7 @@ from trl_explore.recipes.parts.sac import make_agent, make_loss, make_networks, 
 from trl_explore.recipes.parts.setup import set_up
 from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
-from trl_explore.runs import LeanCollector, Optimizer, Pace, Polyak, Run
+from trl_explore.runs import LeanCollector, Optimizer, Pace, Polyak, Run, ramp
 from trl_explore.transforms import EpisodeStarts
 
 NAME = "sac_bonus"
@@ -102,6 +102,7 @@ def train(cfg: Config) -> dict[str, Any]:
             if run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(bonuses, optimizer)
             buffer.extend(rollout.select(*stored).reshape(-1))
+            optimizer.decay(ramp(1, learner.final_lr_factor, run.fraction_done))
             due = pace.updates_due(buffer.write_count, rollout.numel())
             for batch in batches(buffer, due, cfg.replay.batch_size):
                 run.log(update(batch))

@@ -86,7 +86,8 @@ def make_loss(cfg: Config, networks: SACNetworks) -> SACLoss:
         "target_entropy": (cfg.learner.target_entropy + reach.log()).sum().item(),
     }
     if cfg.is_maxinfo:
-        loss = MaxInfoSACLoss(actor, critics, networks["bonus"], **options)
+        bonus: Any = networks["bonus"]
+        loss = MaxInfoSACLoss(actor, critics, bonus, **options)
         loss.log_weight = temperatures["information"]
     else:
         loss = SACLoss(actor, critics, **options)

@@ -121,4 +121,5 @@ class SpecsOnly(BatchedEnv):
     def _step(self, tensordict: Any) -> Any:
         raise RuntimeError("This env only describes another's spaces, so it cannot be stepped.")
 
-    _restart = _step
+    def _restart(self, rows: Tensor) -> dict[str, Tensor]:
+        return self._step(rows)

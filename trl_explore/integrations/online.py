@@ -75,7 +75,7 @@ class OnlineBonus:
         self.bonus = kind.from_env(env, scale=scale, **options).to(device).eval()
         self.bonus.check_settings(env)
         self.bonus.loss_keys = dry_run(self.bonus, env)
-        self.bonus.view = view.to(device)
+        self.bonus.view = self._view = view.to(device)
         self.learner = BonusLearner(self.bonus, lr=lr, batch_size=batch_size, epochs=epochs)
         self.warmup_frames = warmup_frames if view.standardizes else 0
         self.train_every, self.frames, self.training = train_every, 0, True
@@ -146,8 +146,8 @@ class OnlineBonus:
         return step[next_key(self.bonus.out_key)].flatten()
 
     def _end_warm_up(self) -> None:
-        rollout, self._steps = torch.cat(self._steps, dim=1), []
-        self.bonus.view.update(rollout["observation"][rollout[MASK_KEY]])  # type: ignore[union-attr]
+        rollout, self._steps = TensorDict.cat(self._steps, dim=1), []
+        self._view.update(rollout["observation"][rollout[MASK_KEY]])
         follow_rows(self.bonus, rollout)  # The episodes under way must be remembered.
         self.losses = self.learner.fit(rollout)
 

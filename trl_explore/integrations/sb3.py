@@ -80,7 +80,8 @@ class VecBonus(VecEnvWrapper):
         Call it before ``learn``, and again after loading a model or a replay buffer. It takes a
         bonus that remembers nothing of the episode, such as ``rnd``, ``icm`` or ``disagreement``.
         """
-        bonus, buffer = self.online.bonus, getattr(model, "replay_buffer", None)
+        bonus = self.online.bonus
+        buffer: Any = getattr(model, "replay_buffer", None)
         if type(buffer) not in (ReplayBuffer, DictReplayBuffer):
             raise ValueError(
                 "rescore_replay needs an off-policy model with a plain replay buffer, without "

@@ -111,7 +111,7 @@ def evaluate(
     base = getattr(env, "base_env", env)
     is_apart = record and isinstance(base, BatchedEnv) and base.draws_apart
     first, told_at = Recording(env, record and not is_apart), time.monotonic()
-    tally, info = InfoTally(info_keys), defaultdict(list)
+    tally, info = InfoTally(info_keys), defaultdict[str, list[float]](list)
     while left.any():
         step = env.step(policy(state))
         reward, over = reward_and_end(step)

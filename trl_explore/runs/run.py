@@ -323,8 +323,8 @@ class Run:
     def state_dict(self) -> dict[str, Any]:
         state = {"frames": self.frames, "updates": self.updates, "reported_at": self._reported_at}
         state |= {"stage_steps": self._stage_steps, "warming_up": self.accelerator.is_warming_up}
-        state |= {"observer": self._observer.state_dict()}
-        return state | {"stages": self._stages, "evaluations": self._evaluations.state_dict()}
+        parts = {"observer": self._observer.state_dict(), "stages": self._stages}
+        return state | parts | {"evaluations": self._evaluations.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames = self._saved_at = state["frames"]

@@ -115,7 +115,7 @@ def _check_rows_are_sequences(rows: Rows, reader: Any) -> None:
     agree = []
     if (episode := optional_flag(steps, EPISODE_KEY)) is not None:
         agree.append(later | (episode[:, 1:] == episode[:, :-1]))
-    initial = getattr(reader, "initial_entries", dict)()
+    initial: dict[Any, Tensor] = getattr(reader, "initial_entries", dict)()
     for key in _carried_keys(steps, reader):
         stored, expected = steps.get(key)[:, 1:], steps.get(next_key(key))[:, :-1]
         is_same = (stored == expected).reshape(*later.shape, -1).all(2)

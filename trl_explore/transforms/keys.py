@@ -93,7 +93,7 @@ def action_mask_key(env: EnvBase) -> str | None:
 
 def agents_under(spec: Composite, key: NestedKey) -> int | None:
     """Return the number of agents in the group that ``key`` is in, or None if it is in none."""
-    group = spec.get(key_parts(key)[:-1], None) if key_parts(key)[:-1] else None
+    group: Any = spec.get(key_parts(key)[:-1], None) if key_parts(key)[:-1] else None
     is_group = isinstance(group, Composite | StackedComposite) and group.ndim > spec.ndim
     return group.shape[spec.ndim] if is_group else None
 

@@ -31,6 +31,7 @@ class LearnerConfig:
     frames_per_update: float = setting(1, "steps collected for each update", above=0)
     gamma: float = setting(0.99, "the discount", low=0, high=1)
     lr: float = setting(3e-4, "of the policy and the critics", low=0)
+    final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
     tau: float = setting(0.005, "how far the targets move at each update", above=0, high=1)
     temperature: float = setting(1.0, "the entropy's weight at first", above=0)
     temperature_lr: float = setting(3e-4, "of it, and of maxinfo's weight; 0: they stay", low=0)

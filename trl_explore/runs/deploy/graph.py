@@ -127,7 +127,7 @@ def as_program(step: NamedStep) -> ExportedProgram:
         _Pruned(whole.module(), step.zeros, zeros), (zeros,), strict=False
     )
     ours = torch.ops.trl_explore
-    plain = {ours.look_up.default: lambda table, rows: table.index_select(0, rows)}
+    plain: dict[Any, Any] = {ours.look_up.default: lambda table, rows: table.index_select(0, rows)}
     plain |= {ours.scale_bytes.default: scaled_bytes, torch.ops.aten.where.self: _portable_where}
     return program.run_decompositions(plain)
 

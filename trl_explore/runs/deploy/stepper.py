@@ -40,6 +40,10 @@ class Stepper(nn.Module):
         is_timed: whether it is told how long each step took.
     """
 
+    source: Any
+    _base: Any
+    _shell: Any
+
     def __init__(self, policy: Any, env: EnvBase, task: str | None) -> None:
         super().__init__()
         if not next(policy.parameters(), torch.empty(0)).numel():

@@ -84,7 +84,8 @@ class BonusWatch:
         self._note(f"{who} vanished", is_flat, f"{who} {advice}")
 
     def _check_embedding(self, who: str, bonus: IntrinsicReward, rollout: TensorDictBase) -> bool:
-        encoder, key = getattr(bonus, "encoder", None), bonus.observation_key
+        encoder: Any = getattr(bonus, "encoder", None)
+        key = bonus.observation_key
         is_trained = isinstance(encoder, nn.Module) and any(
             weight.requires_grad for weight in encoder.parameters()
         )

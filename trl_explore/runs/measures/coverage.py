@@ -52,7 +52,7 @@ class Coverage:
         seen, ends = (torch.cat(x, 1).cpu().numpy() for x in ([x.double() for x in values], over))
         is_known = np.isfinite(seen).all(2)
         ids = _numbered(self.binning.cells(seen[is_known])) if is_known.any() else self.ids[:0]
-        weights = np.repeat(np.float64(frames) ** _RECENCY, [x.shape[1] for x in over])
+        weights = np.repeat(np.array(frames, float) ** _RECENCY, [x.shape[1] for x in over])
         bonus = np.zeros(ends.shape)
         if bonuses[0] is None:
             weights = np.zeros_like(weights)

@@ -92,7 +92,11 @@ class Observer:
 
     def state_dict(self) -> dict[str, Any]:
         self._tally_silent_steps()
-        parts = {"info": self._info, "watch": self._watch, "coverage": self._coverage}
+        parts: dict[str, Any] = {
+            "info": self._info,
+            "watch": self._watch,
+            "coverage": self._coverage,
+        }
         state = {name: part.state_dict() for name, part in parts.items() if part is not None}
         return state | {"unseen": sorted(self._unseen)}
 

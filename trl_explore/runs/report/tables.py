@@ -52,8 +52,9 @@ def as_csv(study: Study) -> bytes:
     rows = [{"table": name, **row} for name, table in tables.items() for row in table]
     columns = list(dict.fromkeys([*_FIRST_COLUMNS, *(key for row in rows for key in row)]))
     file = io.StringIO()
-    for cells in (columns, *([row.get(key) for key in columns] for row in rows)):
-        csv.writer(file).writerow(map(_no_formula, cells))
+    writer = csv.writer(file)
+    writer.writerow(map(_no_formula, columns))
+    writer.writerows([_no_formula(row.get(key)) for key in columns] for row in rows)
     return file.getvalue().encode("utf-8-sig", errors="replace")
 
 
