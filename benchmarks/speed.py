@@ -22,6 +22,7 @@ from benchmarks import (
     encoder_speed,
     everything,
     micro,
+    minigrid_speed,
     ode_speed,
     records,
     saving,
@@ -114,6 +115,7 @@ def main() -> None:
     parts |= {"saving": saving.measure, "ppo": ppo, "bonuses": rllte_bonuses.measure}
     parts |= {"encoders": encoder_speed.measure, "dqn": dqn, "ode": ode_speed.measure}
     parts |= {"sac": sac, "dreamer": dreamer, "actors": actors.measure}
+    parts |= {"minigrid": minigrid_speed.measure}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

@@ -161,6 +161,14 @@ def sac(device: str = "cpu") -> str:
     return _against_peers(result, peer_of, ("collect", "replay", "update"))
 
 
+def minigrid(device: str = "cpu") -> str:
+    rows = [
+        [task, f"{x['torch']:,.0f}", f"{x['envpool']:,.0f}", f"{x['torch'] / x['envpool']:.2f}x"]
+        for task, x in records.load(f"speed_{device}/minigrid")["steps_per_second"].items()
+    ]
+    return markdown(["task", "torch, steps/s", "EnvPool, steps/s", "speed"], rows)
+
+
 def ode(device: str = "cpu") -> str:
     contenders = records.load(f"speed_{device}/ode")["contenders"]
     peer = min(x["ms"] for name, x in contenders.items() if name.startswith("torchdiffeq"))

@@ -11,6 +11,7 @@ sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import (
     agent_tables,
+    behaviour,
     learning_tables,
     own_env_tables,
     records,
@@ -24,6 +25,7 @@ PAGES = {
     | vars(agent_tables)
     | vars(own_env_tables)
     | vars(sac_tables),
+    DOCS / "choosing.md": vars(behaviour),
     DOCS / "speed.md": vars(speed_tables),
     DOCS / "scaling.md": vars(speed_tables),
 }

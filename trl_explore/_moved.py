@@ -26,7 +26,7 @@ MOVED = {
     "envs.gym_vector": ["envs.adapters.gym_vector"],
     "envs.hiv": ["envs.tasks.hiv"],
     "envs.labyrinth": ["envs.tasks.labyrinth"],
-    "envs.minigrid": ["envs.adapters.minigrid"],
+    "envs.minigrid": ["envs.minigrid.env", "envs.minigrid.cells", "envs.minigrid.in_envpool"],
     "envs.mujoco": ["envs.adapters.mujoco"],
     "envs.pictures_apart": ["envs.adapters.split_images"],
     "envs.ram_labels": ["envs.adapters.ram_labels"],

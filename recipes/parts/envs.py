@@ -27,7 +27,7 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "acrobot": (envs.TimedAcrobot, ()),
     "crafter": (envs.Crafter, ()),
     "dmc": (envs.DMControl, ("action_repeat",)),
-    "minigrid": (envs.MiniGrid, ()),
+    "minigrid": (envs.MiniGrid, ("backend", "noise")),
     "atari": (envs.Atari, ("episodic_life", "sticky_actions", "full_size", "noops")),
 }
 # Their copies step one after another, so more of them would not speed an evaluation up.

@@ -23,7 +23,7 @@ _MOST_BYTES_AT_ONCE = 2**22
 def stored_keys(bonuses: Sequence[IntrinsicReward]) -> list[NestedKey]:
     """A bonus's value is not among them, since it is scored again on each sample."""
     after = [("next", key) for key in ("observation", "reward", "done", "terminated")]
-    needed = [key for bonus in bonuses for key in bonus.in_keys]
+    needed = [key for bonus in bonuses for key in (*bonus.in_keys, *bonus.step_keys)]
     return list(dict.fromkeys(["observation", "action", *after, *needed]))
 
 

@@ -78,7 +78,7 @@ def test_no_step_is_spent_on_a_reset_and_the_last_view_is_kept(make):
     assert steps["observation"][1, 1:100].equal(after["observation"][1, :99])
 
 
-def test_envpool_and_gymnasium_give_the_same_views_and_spec():
+def test_ours_and_gymnasium_give_the_same_views_and_spec():
     envs = [make("MiniGrid-Empty-5x5-v0") for make in (MiniGrid, GymVectorEnv.from_id)]
     assert envs[0].observation_spec == envs[1].observation_spec
     assert envs[0].reset()["observation"].equal(envs[1].reset()["observation"])

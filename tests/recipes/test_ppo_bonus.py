@@ -172,7 +172,7 @@ def test_it_learns_continuous_actions(tmp_path):
         ("bonus=count bonus.counted=utterance", "bonus=count: The env has no 'utterance'"),
         ("bonus=rnd bonus.plus={rnd:1}", r"bonus\.plus=.* is not allowed"),
         ("bonus.plus={rnd:nan}", r"bonus\.plus=.* is not allowed"),
-        ("env.id=MiniGrid-DoorKey-9x9-v0", "EnvPool has no task .* Try MiniGrid-DoorKey"),
+        ("env.id=MiniGrid-DoorKey-9x9-v0", "MiniGrid has no task .* Try MiniGrid-DoorKey"),
     ],
 )
 def test_a_mistake_is_refused_by_name_before_anything_is_written(tmp_path, overrides, message):

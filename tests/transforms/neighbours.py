@@ -46,7 +46,8 @@ def made_for(kind, env, **options):
     options = {"update_stats": False, **copy.deepcopy(OPTIONS.get(kind, {})), **options}
     if kind is EpisodicCountReward:
         options["resolution"] = 0.25
-    return kind.from_env(env, **options)
+    with torch.random.fork_rng():  # So that every bonus meets the same episodes.
+        return kind.from_env(env, **options)
 
 
 def with_bonus(kind, *, before=(), after=(), batched=True):

@@ -33,17 +33,21 @@ from trl_explore.testing.trial import stored_keys as own_keys
 from trl_explore.transforms import (
     BonusStep,
     CPCReward,
+    DEIRReward,
     DisagreementReward,
     E3BReward,
     EpisodicCountReward,
     EpisodicReward,
+    ETDReward,
     ICMReward,
     IntrinsicReward,
     LatentODEReward,
     LatentWorldModelReward,
     MaxInfoReward,
     MeanStdNormalizer,
+    NGUReward,
     NovelDReward,
+    RE3Reward,
     ReturnNormalizer,
     RIDEReward,
     RNDReward,
@@ -95,6 +99,10 @@ BONUSES = [
     Drift,
     E3BReward,
     EpisodicCountReward,
+    ETDReward,
+    DEIRReward,
+    NGUReward,
+    RE3Reward,
     ICMReward,
     LatentODEReward,
     LatentWorldModelReward,
@@ -108,6 +116,10 @@ pytestmark = pytest.mark.parametrize("kind", BONUSES)
 
 OPTIONS = {
     E3BReward: {"embedding_size": 8},
+    **{
+        kind: {"embedding_size": 8, "memory_size": 6} for kind in (ETDReward, DEIRReward, NGUReward)
+    },
+    RE3Reward: {"memory_size": 6, "across_episodes": False},
     EpisodicCountReward: {"resolution": 1.5, "normalizer": MeanStdNormalizer()},
     SocialInfluenceReward: {
         "logits_key": None,
@@ -115,6 +127,9 @@ OPTIONS = {
         "normalizer": MeanStdNormalizer(),
     },
 }
+CONTRASTIVE = (CPCReward, DEIRReward, ETDReward)
+# Replay keeps their whole raw bonus.
+STORED_WHOLE = (DEIRReward, E3BReward, EpisodicCountReward, ETDReward, RE3Reward)
 # These score an observation and an action, whatever comes of them.
 LOOK_AHEAD = (DisagreementReward, MaxInfoReward, SocialInfluenceReward)
 
@@ -233,7 +248,7 @@ def test_nothing_crosses_an_episode_boundary(kind):
         other["observation"][:, changed] += 5
         other["next", "observation"][:, changed] -= 5
         assert_close(scored_afresh(bonus, other)[RAW][:, kept], row[RAW][:, kept])
-        if kind is CPCReward:  # Its loss takes the batch's other steps as negatives.
+        if kind in CONTRASTIVE:  # Its loss takes the batch's other steps as negatives.
             continue
         losses = [IntrinsicLoss(bonus, reduction="none")(batch) for batch in (other, row)]
         for name in (name for name in losses[0].keys() if name.startswith("loss_")):  # noqa: SIM118
@@ -280,7 +295,7 @@ def test_only_update_stats_decides_what_scoring_changes(kind, update_stats, trai
         score()
         moved = [name for name, old in before.items() if not old.equal(bonus.state_dict()[name])]
         moved = [name for name in moved if not name.startswith(carried)]
-        assert bool(moved) == update_stats and all(".moments." in name for name in moved)
+        assert bool(moved) == update_stats and all("moments." in name for name in moved)
 
 
 def test_a_clone_on_a_buffer_rescores_windows_with_the_current_weights(kind):
@@ -295,7 +310,7 @@ def test_a_clone_on_a_buffer_rescores_windows_with_the_current_weights(kind):
     with torch.no_grad():
         for weight in bonus.parameters():
             weight += 0.1
-    is_stored_whole = getattr(bonus, "is_factor_alone", False)
+    is_stored_whole = kind in STORED_WHOLE
     assert buffer[:][BONUS][real].allclose(stored[BONUS][real]) == is_stored_whole
 
 
@@ -331,7 +346,7 @@ def test_it_scores_the_policys_action_and_refuses_to_precede_what_rewrites_its_i
 def test_its_loss_falls_with_training(kind):
     env, bonus = attach(kind)
     rollout, loss = play(env), IntrinsicLoss(bonus)
-    if not list(bonus.parameters()):
+    if not any(weight.requires_grad for weight in bonus.parameters()):
         assert loss(rollout).is_empty()
         return
     optimizer, history = torch.optim.Adam(loss.parameters(), lr=1e-2), []

@@ -11,7 +11,7 @@ from torchrl.data import Bounded, Categorical, Composite, MultiOneHot, Unbounded
 from torchrl.envs import EnvBase, InitTracker, RewardSum, StepCounter, VmasEnv, check_env_specs
 
 from tests.transforms.neighbours import made_for
-from tests.transforms.test_contract import BONUSES
+from tests.transforms.test_contract import BONUSES, STORED_WHOLE
 from trl_explore.integrations import BonusLearner
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.transforms import (
@@ -132,7 +132,7 @@ def test_composites_and_lists_of_keys_are_read_and_nothing_else(kind, seen, acte
     assert_close(bonus(other)["next", "intrinsic_reward"], expected, atol=1e-4, rtol=1e-3)
     losses = IntrinsicLoss(bonus)(rollout)
     assert all(losses[name].requires_grad for name in bonus.loss_keys if name.startswith("loss_"))
-    if not getattr(kind, "is_factor_alone", False):
+    if kind not in STORED_WHOLE:
         for steps in (other, other["next"]):
             steps["sensors", "state"].mul_(-3)
         assert not bonus(other)["next", "intrinsic_reward"].equal(expected)

@@ -32,7 +32,7 @@ from tests.transforms.neighbours import (
     plain_env,
     with_bonus,
 )
-from tests.transforms.test_contract import BONUSES
+from tests.transforms.test_contract import BONUSES, CONTRASTIVE
 from trl_explore.modules import steps_compiled_with
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.transforms import MixRewards, NStepReturns
@@ -243,7 +243,7 @@ def test_flat_slices_train_and_score_through_time(kind):
     flat = stored([torch.cat(collected(env, 4), dim=1)], slices()).sample()
     nudge(bonus)
     assert_close(bonus(flat.clone())[BONUS], bonus(flat.reshape(6, 4).clone())[BONUS].flatten(0, 1))
-    if kind.__name__ != "CPCReward":  # Its negatives are the batch's other rows.
+    if kind not in CONTRASTIVE:  # Its negatives are the batch's other rows.
         assert_close(
             gradients(bonus, flat), gradients(bonus, flat.reshape(6, 4)), atol=1e-5, rtol=0
         )

@@ -6,12 +6,12 @@ from trl_explore.envs.adapters.atari import Atari
 from trl_explore.envs.adapters.crafter import Crafter, CrafterScore
 from trl_explore.envs.adapters.dm_control import DMControl
 from trl_explore.envs.adapters.gym_vector import GymVectorEnv
-from trl_explore.envs.adapters.minigrid import MiniGrid
 from trl_explore.envs.adapters.ram_labels import RAM_LABELS
 from trl_explore.envs.adapters.timed_gym import TimedGymEnv
 from trl_explore.envs.adapters.torchrl_simulators import TorchRLSimulators
 from trl_explore.envs.errors import EnvError
 from trl_explore.envs.imagined import ImaginedEnv
+from trl_explore.envs.minigrid.env import MiniGrid
 from trl_explore.envs.task_batch import TaskBatch
 from trl_explore.envs.tasks.acrobot import TimedAcrobot
 from trl_explore.envs.tasks.catch import Catch

@@ -1,6 +1,6 @@
 """Observations that are one tensor, or a TensorDict of several."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -45,3 +45,12 @@ def leaves(batch: TensorDictBase, prefix: tuple[str, ...] = ()) -> dict[Any, Ten
         else:
             found |= leaves(value, (*prefix, key))
     return found
+
+
+def with_tensors(like: Observation, tensors: Iterable[Tensor]) -> Observation:
+    """Return an observation of ``like``'s structure, from what :func:`tensors_in` would list."""
+    tensors = iter(tensors)
+    if not isinstance(like, TensorDictBase):
+        return next(tensors)
+    entries = {name: with_tensors(like.get(name), tensors) for name in sorted(like.keys())}
+    return TensorDict(entries, like.batch_size)

@@ -44,3 +44,12 @@ def mlp(
         layers.extend([nn.Linear(in_features, size), activation()])
         in_features = size
     return layers.append(nn.Linear(in_features, out_features))
+
+
+def normalized_head(in_features: int, hidden_size: int, out_features: int) -> nn.Sequential:
+    """Return an MLP whose one hidden layer is normalised before its ReLU."""
+    hidden = (
+        nn.Linear(in_features, hidden_size),
+        nn.LayerNorm(hidden_size, elementwise_affine=False),
+    )
+    return nn.Sequential(*hidden, nn.ReLU(), nn.Linear(hidden_size, out_features))

@@ -61,7 +61,7 @@ def scores_a_batch_as_the_env_did(trial: Trial) -> None:
 def forgets_at_a_reset(trial: Trial) -> None:
     """An episode's bonus depends on no other episode. An own `scan` must restart at `starts`."""
     bonus, rollout = trial.played()
-    if getattr(bonus, "lasting_memory", dict)():
+    if getattr(bonus, "outlasts_episodes", False):
         return
     row = rollout[:1]
     second = int(row[next_key(bonus.done_key)].flatten().nonzero()[0]) + 1

@@ -9,16 +9,20 @@ from trl_explore.transforms.augmentations import (
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.count import EpisodicCountReward
 from trl_explore.transforms.bonuses.cpc import CPCReward
+from trl_explore.transforms.bonuses.deir import DEIRReward
 from trl_explore.transforms.bonuses.disagreement import DisagreementReward
 from trl_explore.transforms.bonuses.e3b import E3BReward
 from trl_explore.transforms.bonuses.episodic import CountsVisits, EpisodicReward
+from trl_explore.transforms.bonuses.etd import ETDReward
 from trl_explore.transforms.bonuses.icm import ICMReward
 from trl_explore.transforms.bonuses.influence import SocialInfluenceReward
 from trl_explore.transforms.bonuses.lwm import LatentWorldModelReward
 from trl_explore.transforms.bonuses.maxinfo import MaxInfoReward
+from trl_explore.transforms.bonuses.ngu import NGUReward
 from trl_explore.transforms.bonuses.noveld import NovelDReward
 from trl_explore.transforms.bonuses.ode import LatentODEReward
 from trl_explore.transforms.bonuses.options import Option
+from trl_explore.transforms.bonuses.re3 import RE3Reward
 from trl_explore.transforms.bonuses.ride import RIDEReward
 from trl_explore.transforms.bonuses.rnd import Distillation, RNDReward
 from trl_explore.transforms.bonuses.step import BonusStep
@@ -43,9 +47,11 @@ __all__ = [
     "CPCReward",
     "CPCTransform",
     "CountsVisits",
+    "DEIRReward",
     "DisagreementReward",
     "Distillation",
     "E3BReward",
+    "ETDReward",
     "EmbeddingTransform",
     "EpisodeStarts",
     "EpisodicCountReward",
@@ -58,11 +64,13 @@ __all__ = [
     "MaxInfoReward",
     "MeanStdNormalizer",
     "MixRewards",
+    "NGUReward",
     "NStepReturns",
     "NormalizedEncoder",
     "NovelDReward",
     "ObservationView",
     "Option",
+    "RE3Reward",
     "RIDEReward",
     "RNDReward",
     "RandomCrop",

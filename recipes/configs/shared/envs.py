@@ -8,6 +8,7 @@ import gymnasium
 from omegaconf import MISSING
 
 from trl_explore.envs.adapters.atari import protocol_of
+from trl_explore.envs.minigrid.env import BACKENDS
 from trl_explore.recipes.configs.shared.network import check_are_arguments
 from trl_explore.recipes.configs.shared.settings import free_setting, setting
 from trl_explore.runs import SettingError
@@ -159,6 +160,16 @@ class MiniGridConfig(EnvConfig):
     id: str = setting(
         "MiniGrid-DoorKey-8x8-v0", "a registered task, or module:Name-v0 for your own"
     )
+    backend: str = setting("envpool", "auto: torch, or else the package", choices=BACKENDS)
+    noise: float = setting(0.0, "standard deviation of noise on the view's codes", low=0)
+
+    def check_together(self) -> None:
+        super().check_together()
+        if ":" in self.id and self.noise:
+            raise SettingError(
+                f"env.noise takes a registered task. Add noise to {self.id} with env=gym and "
+                "env.wrappers."
+            )
 
 
 @dataclass

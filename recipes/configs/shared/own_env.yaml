@@ -1,4 +1,5 @@
-# How every recipe reads a user's env. The schema's defaults differ, for the first release's runs.
+# How every recipe reads a user's env, and steps MiniGrid.
+# The schema's defaults differ, for the first release's runs.
 when:
   env=gym,torchrl:
     env:
@@ -8,3 +9,5 @@ when:
       rescale_actions: true
   env=gym:
     env: {flatten: false}
+  env=minigrid:
+    env: {backend: auto}

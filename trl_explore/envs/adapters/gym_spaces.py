@@ -13,7 +13,7 @@ import torch
 from gymnasium import spaces
 from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, TensorSpec
 
-from trl_explore.envs.adapters.minigrid import LARGEST_CODES
+from trl_explore.envs.minigrid.cells import LARGEST_CODES
 from trl_explore.modules import is_image
 
 _MOST_JOINT_ACTIONS = 4096

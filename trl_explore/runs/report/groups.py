@@ -36,6 +36,7 @@ _ADDED |= {"bonus.times": None, "bonus.decay_frames": 0, "bonus.final_scale_fact
 _ADDED |= {"eval.stop_at": None}
 _ADDED_TO_ENVS: dict[str, dict[str, Any]] = {
     "atari": {"env.noops": 30},
+    "minigrid": {"env.backend": "envpool", "env.noise": 0.0},
     "gym": {"env.flatten": True}
     | {
         f"env.{x}": False

@@ -48,7 +48,7 @@ def follow(bonus: "IntrinsicReward", rollout: TensorDictBase) -> TensorDictBase:
         raise ValueError("`follow` takes unbroken rollouts. Collect with split_trajs=False.")
     rows = rollout if rollout.ndim > 1 else rollout.reshape(1, -1)
     steps, states = per_agent(bonus, rows), bonus.state_keys
-    written = [*map(next_key, bonus._reward_keys()), *states]
+    written = [*map(next_key, [*bonus._reward_keys(), *bonus.training_keys]), *states]
     written += [next_key(key) for key in states if rollout.get(next_key(key), None) is not None]
     pieces = _unbroken_pieces(bonus, steps)
     for piece in pieces:

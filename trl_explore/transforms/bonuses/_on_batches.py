@@ -114,7 +114,8 @@ def score_rows(
         inputs = bonus.encode(*parts) | {name: value[:, part] for name, value in extras.items()}
         if trains:
             valid = torch.ones_like(rows.done) if rows.valid is None else rows.valid
-            inputs |= bonus.training_inputs(parts, valid[:, part])
+            kept = [read(bonus, rows, next_key(key))[:, part] for key in bonus.training_keys]
+            inputs |= bonus.training_inputs([*parts, *kept], valid[:, part])
         return bonus.scan(inputs, state, rows.starts[:, part])
 
     state, rewards = {name: first[name] for name in bonus.initial_state()}, []

@@ -172,6 +172,11 @@ class IntrinsicReward(Transform):
         """What only the reward needs. Each joins :meth:`step`'s inputs, unless just training."""
         return {}
 
+    @property
+    def training_keys(self) -> list[NestedKey]:
+        """What it writes under ``"next"`` for its own losses to read, besides its state."""
+        return []
+
     def training_inputs(self, values: list[Tensor], valid: Tensor) -> State:
         """Return what only the losses need. It joins :meth:`step`'s inputs when they are wanted.
 
@@ -266,7 +271,8 @@ class IntrinsicReward(Transform):
     @Transform.out_keys.getter
     def out_keys(self) -> list[NestedKey]:
         """What it writes, under ``"next"`` as for any transform. Only an env gets the state."""
-        return list(dict.fromkeys([*self._reward_keys(), *self.state_keys, *super().out_keys]))
+        own = [*self._reward_keys(), *self.training_keys, *self.state_keys]
+        return list(dict.fromkeys([*own, *super().out_keys]))
 
     @property
     def state_keys(self) -> list[NestedKey]:
@@ -280,7 +286,7 @@ class IntrinsicReward(Transform):
     @property
     def step_keys(self) -> list[NestedKey]:
         """The keys that replay must keep with each step, besides observations and actions."""
-        return list(self.reward_inputs.values())
+        return [*self.reward_inputs.values(), *map(next_key, self.training_keys)]
 
     def reset_networks(self) -> None:
         """Re-initialise every weight and statistic, in place. Episodes go on as they were.

@@ -33,6 +33,8 @@ def dry_run(bonus: IntrinsicReward, env: EnvBase) -> list[str]:
         _shape(x)[:2] != [_ROWS, _STEPS] for x in inputs.values()
     ):
         raise ValueError("encode() must return a dict of tensors that keep its leading dimensions.")
+    blanks = [bonus._outputs_at_reset()[key] for key in bonus.training_keys]
+    values += [x.expand(*batch.shape, *x.shape) for x in blanks]
     inputs |= bonus.training_inputs(values, bonus.scale.new_ones(batch.shape, dtype=torch.bool))
     state = {name: x.expand(_ROWS, *x.shape).clone() for name, x in bonus.initial_state().items()}
     result = bonus.step({name: x[:, 0] for name, x in inputs.items()}, dict(state))

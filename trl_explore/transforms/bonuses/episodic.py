@@ -71,6 +71,22 @@ class EpisodicReward(IntrinsicReward):
         """Return, as it is at first, any memory that all envs share and no reset clears."""
         return {}
 
+    @property
+    def outlasts_episodes(self) -> bool:
+        """Whether a reward may depend on earlier episodes, other than through training."""
+        return bool(self.lasting_memory())
+
+    def blank_samples(self) -> State:
+        """Return zeros like each entry that :meth:`recall` gives for one step."""
+        return {}
+
+    def recall(self, values: list[Tensor], starts: Tensor | None, memory: State) -> State:
+        """Return ``[B, T, ...]`` samples from the memory, which replay keeps for the losses.
+
+        It is called just before :meth:`remember`. They follow ``values`` in ``training_inputs``.
+        """
+        return {}
+
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
@@ -119,6 +135,10 @@ class EpisodicReward(IntrinsicReward):
     def reward_inputs(self) -> dict[str, NestedKey]:
         return {"episodic": next_key(self.factor_key)}
 
+    @property
+    def training_keys(self) -> list[NestedKey]:
+        return [sibling_key(self.out_key, name) for name in self.blank_samples()]
+
     def _reward_keys(self) -> list[NestedKey]:
         return [self.out_key, self.raw_key, self.factor_key]
 
@@ -146,9 +166,28 @@ class EpisodicReward(IntrinsicReward):
     @torch.no_grad()
     def _write_factor(self, batch: TensorDictBase, rows: Rows, memory: State) -> None:
         values = [read(self, rows, key) for key in self.read_keys]
+        samples = self._samples(values, rows.starts, memory)
         factor = blank(self.remember(values, rows.starts, rows.valid, memory).float(), rows.valid)
         for steps in (rows.steps, batch):
-            steps.set(next_key(self.factor_key), factor.reshape(*steps.batch_size, 1))
+            for key, value in (samples | {self.factor_key: factor.unsqueeze(2)}).items():
+                steps.set(next_key(key), value.reshape(*steps.batch_size, *value.shape[2:]))
+
+    def _samples(
+        self, values: list[Tensor], starts: Tensor | None, memory: State
+    ) -> dict[NestedKey, Tensor]:
+        recalled = self.recall(values, starts, memory)
+        return {sibling_key(self.out_key, name): value for name, value in recalled.items()}
+
+    def _with_samples(self, rows: Rows) -> Rows:
+        """A batch that was stored without samples takes them from its own rows."""
+        if all(rows.steps.get(next_key(key), None) is not None for key in self.training_keys):
+            return rows
+        values, steps = [read(self, rows, key) for key in self.read_keys], rows.steps.copy()
+        for key, value in self._samples(
+            values, rows.starts, self._fresh_memory(len(steps))
+        ).items():
+            steps.set(next_key(key), value)
+        return rows._replace(steps=steps)
 
     # On batches.
 
@@ -170,6 +209,7 @@ class EpisodicReward(IntrinsicReward):
         if write and rows.steps.get(key, None) is None:
             check_may_start_afresh(self, rows, key)
             self._write_factor(batch, rows, self._fresh_memory(len(rows.done)))
+        rows = self._with_samples(rows) if terms else rows
         if terms or not self.is_factor_alone:
             return super()._score_rows(batch, rows, first, burn_in, write=write, terms=terms)
         if self.update_stats and isinstance(getattr(self, "encoder", None), CustomEncoder):
@@ -185,13 +225,14 @@ class EpisodicReward(IntrinsicReward):
     def score_step(self, *tensors: Tensor) -> dict[NestedKey, Tensor]:
         values, state = tensors[: len(self.read_keys)], tensors[len(self.read_keys) :]
         steps = [value.unsqueeze(1) for value in values]
+        samples = {key: x[:, 0] for key, x in self._samples(steps, None, self.carried).items()}
         factor = self.remember(steps, None, None, self.carried).float()
         if self.is_factor_alone:
             named = dict(zip(self._whole_initial_state(), state, strict=True))
             outputs = self._step_outputs(BonusStep(factor.squeeze(1), {}, {}), named)
         else:
             outputs = super().score_step(*values, factor, *state)
-        return outputs | {self.factor_key: factor.clone()}
+        return outputs | samples | {self.factor_key: factor.clone()}
 
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
         restarted = tensordict.get("_reset", None)
@@ -201,7 +242,9 @@ class EpisodicReward(IntrinsicReward):
         return super()._reset(tensordict, reset)
 
     def _outputs_at_reset(self) -> dict[NestedKey, Tensor]:
-        return super()._outputs_at_reset() | {self.factor_key: self.scale.new_zeros(1).float()}
+        own = dict(zip(self.training_keys, self.blank_samples().values(), strict=True))
+        own[self.factor_key] = self.scale.new_zeros(1).float()
+        return super()._outputs_at_reset() | own
 
 
 # The name to subclass for a bonus that counts visits.

@@ -35,6 +35,9 @@ when:
   # Centred, a bonus that comes on every step gives no reason to put off the goal.
   bonus=rnd,icm,disagreement:
     bonus: {normalizer: mean_std}
+  # Their authors' mixing.
+  bonus=etd,deir,ngu:
+    bonus: {scale: 0.01, normalizer: mean_std, momentum: 0.9}
   # E3B's first steps are so large that they would set its spread, so it is clipped instead.
   bonus=e3b:
     bonus: {normalizer: none, clip: 1.0}

@@ -1,4 +1,4 @@
-# One setting for all tasks, tuned on MountainCarContinuous and cartpole swingup_sparse.
+# One setting for all tasks, tuned on MountainCarContinuous.
 total_frames: 6e4
 report_every: 8000
 env: {num_envs: 8}

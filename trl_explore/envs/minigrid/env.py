@@ -1,0 +1,118 @@
+"""MiniGrid's tasks as a TorchRL env."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.data import Bounded, Categorical, Unbounded
+
+from trl_explore.envs.adapters.gym_spaces import minigrid_codes
+from trl_explore.envs.batched import BatchedEnv
+from trl_explore.envs.minigrid.backends import Backend, InThePackage, make_task
+from trl_explore.envs.minigrid.in_envpool import InEnvPool
+from trl_explore.envs.minigrid.in_torch import InTorch, steps_in_torch
+from trl_explore.envs.notes import Grid
+
+BACKENDS = ("auto", "torch", "package", "envpool")
+
+
+class MiniGrid(BatchedEnv):
+    """Copies of one of MiniGrid's registered tasks, with a new layout in every episode.
+
+    ``"observation"`` is the agent's ``[7, 7, 3]`` symbolic view. The mission's text is left out, so
+    tasks that turn on it cannot be solved.
+
+    Args:
+        task: such as ``"MiniGrid-DoorKey-8x8-v0"``.
+        num_envs: the grids that step together.
+        max_steps: replaces the task's time limit, on which its reward also depends.
+        seed: fixes the layouts and the noise. By default it is drawn from torch's generator.
+        device: where the tensors go.
+        backend: ``"torch"`` steps the ``minigrid`` package's layouts as one batch on ``device``.
+            ``"package"`` gives the same episodes from the package itself, and has every task.
+            ``"auto"`` takes the first of those that has the task. ``"envpool"`` is another
+            implementation, in which most MultiRoom-N6 layouts cannot be solved.
+        noise: the standard deviation of Gaussian noise on the view's codes, which are then floats.
+
+    Example:
+        >>> MiniGrid("MiniGrid-DoorKey-8x8-v0", num_envs=2).rollout(3)["observation"].shape
+        torch.Size([2, 3, 7, 7, 3])
+    """
+
+    def __init__(
+        self,
+        task: str,
+        num_envs: int = 1,
+        *,
+        max_steps: int | None = None,
+        seed: int | None = None,
+        device: torch.device | str = "cpu",
+        backend: str = "auto",
+        noise: float = 0.0,
+    ) -> None:
+        if num_envs < 1:
+            raise ValueError(f"num_envs must be at least 1, got {num_envs}.")
+        if not 0 <= noise < math.inf:
+            raise ValueError(f"noise must be a finite number from 0 up, got {noise}.")
+        grids = _backend(backend, task, num_envs, max_steps, torch.device(device))
+        high = torch.tensor(minigrid_codes(), dtype=torch.uint8).expand(grids.view_shape)
+        codes = Bounded(torch.zeros_like(high), high.clone(), high.shape, dtype=torch.uint8)
+        view = Unbounded(high.shape) if noise else codes
+        super().__init__(num_envs, view, Categorical(grids.num_actions), device)
+        self.task, self.noise, self.backend, self.max_steps = task, noise, grids, grids.max_steps
+        self.grid = Grid.of_squares(*grids.size)
+        self._set_seed(seed)
+
+    def _set_seed(self, seed: int | None) -> None:
+        seed = int(torch.randint(2**62, ())) if seed is None else seed
+        self.backend.seed(seed)
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def _seen(self, views: Tensor) -> Tensor:
+        views = views.to(self.device)
+        if not self.noise:
+            return views
+        return views + self.noise * torch.randn(views.shape, generator=self._generator).to(
+            self.device
+        )
+
+    def _restart(self, rows: Tensor) -> dict[str, Tensor]:
+        return {"observation": self._seen(self.backend.restart(rows.nonzero()[:, 0].tolist()))}
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if (active := tensordict.get("_step", None)) is not None and not active.all():
+            raise NotImplementedError("All grids step together: use break_when_any_done=False.")
+        views, *outcome = self.backend.step(tensordict.get("action"))
+        return self._transition(self._seen(views), *(part.to(self.device) for part in outcome))
+
+    def place(self) -> Tensor:
+        return self.backend.place()
+
+    def draw(self) -> np.ndarray:
+        return self.backend.draw()
+
+    def snapshot(self) -> dict[str, Any] | None:
+        state = self.backend.snapshot()
+        return None if state is None else state | {"generator": self._generator.get_state()}
+
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        self.backend.restore(snapshot)
+        self._generator.set_state(snapshot["generator"].clone())
+        return True
+
+
+def _backend(
+    name: str, task: str, num_envs: int, max_steps: int | None, device: torch.device
+) -> Backend:
+    if name not in BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, got {name!r}.")
+    if name == "envpool":
+        return InEnvPool(task, num_envs, max_steps)
+    if name != "package" and steps_in_torch(example := make_task(task, max_steps)):
+        return InTorch(example, num_envs, device)
+    if name == "torch":
+        raise ValueError(f"{task} has rules of its own, so it needs the backend auto or package.")
+    return InThePackage(task, num_envs, max_steps)

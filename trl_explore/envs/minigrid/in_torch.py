@@ -1,0 +1,101 @@
+"""Layouts from the `minigrid` package's own generators, stepped as one batch in torch."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trl_explore.envs.minigrid import cells
+from trl_explore.envs.minigrid.backends import Backend, Outcome, picture_of
+from trl_explore.envs.minigrid.rules import MARGIN, VIEW, GridRules, GridState
+
+# The classes whose `step` the rules follow, each with its attribute that holds the target.
+_TARGETS = {"MiniGridEnv": "", "UnlockEnv": "door"} | dict.fromkeys(
+    ("KeyCorridorEnv", "ObstructedMazeEnv", "UnlockPickupEnv", "BlockedUnlockPickupEnv"), "obj"
+)
+
+
+def _rules_of(env: Any) -> str:
+    return type(env).step.__qualname__.removesuffix(".step")
+
+
+def steps_in_torch(env: Any) -> bool:
+    """A user's subclass may change any rule, and so never does."""
+    is_stock = type(env).__module__.startswith("minigrid.envs.")
+    return is_stock and _rules_of(env) in _TARGETS and env.agent_view_size == VIEW
+
+
+class InTorch(Backend):
+    """Copies of the task that ``env`` is one of. It is kept to generate layouts, and to draw.
+
+    Attributes:
+        rules: step and observe the ``state``.
+        state: its tensors are replaced, and never changed.
+    """
+
+    view_shape, num_actions = (VIEW, VIEW, 3), 7
+
+    def __init__(self, env: Any, num_envs: int, device: torch.device) -> None:
+        self._env, self._device = env, device
+        self.size, self.max_steps = (env.width, env.height), env.max_steps
+        self.rules = GridRules(env.width, env.max_steps, env.see_through_walls).to(device)
+        shape = (env.height + 2 * MARGIN, self.rules.stride)
+        self._inside = np.arange(np.prod(shape)).reshape(shape)[MARGIN:-MARGIN, MARGIN:-MARGIN]
+        self._empty = np.full(np.prod(shape), cells.GREY_WALL, np.int32)
+        self._empty[self._inside] = cells.EMPTY
+        blank = self._as_state([(self._empty, self._inside[0, 0], 0)] * num_envs)
+        self.state = GridState(*(part.to(device) for part in blank))
+
+    def _layout(self) -> tuple[np.ndarray, int, int]:
+        """Do what the package's ``reset`` does, short of its slow first observation."""
+        env, grid = self._env, self._empty.copy()
+        env.np_random = np.random.default_rng(self._next_seed())
+        env.agent_pos, env.agent_dir = (-1, -1), -1
+        env._gen_grid(env.width, env.height)
+        target = getattr(env, _TARGETS[_rules_of(env)], None)
+        filled = {place: thing for place, thing in enumerate(env.grid.grid) if thing is not None}
+        grid[self._inside.flat[list(filled)]] = [cells.packed(x, target) for x in filled.values()]
+        return grid, self._inside[env.agent_pos[1], env.agent_pos[0]], env.agent_dir
+
+    @staticmethod
+    def _as_state(layouts: list[tuple[np.ndarray, int, int]]) -> GridState:
+        grid, place, direction = (torch.from_numpy(np.array(x)) for x in zip(*layouts, strict=True))
+        carried = torch.full_like(place, cells.EMPTY, dtype=grid.dtype)
+        return GridState(grid, place, direction.long(), carried, torch.zeros_like(place))
+
+    def restart(self, rows: list[int]) -> Tensor:
+        if rows:
+            new = self._as_state([self._layout() for _ in rows])
+            index, pairs = (
+                torch.tensor(rows, device=self._device),
+                zip(self.state, new, strict=True),
+            )
+            self.state = GridState(*(x.index_copy(0, index, y.to(self._device)) for x, y in pairs))
+        return self.rules.observe(self.state)
+
+    def step(self, action: Tensor) -> Outcome:
+        self.state, reward, terminated, truncated = self.rules.step(self.state, action)
+        return self.rules.observe(self.state), reward, terminated, truncated
+
+    def place(self) -> Tensor:
+        place, stride = self.state.place, self.rules.stride
+        return torch.stack([place % stride, place // stride], 1) - MARGIN
+
+    def draw(self) -> np.ndarray:
+        from minigrid.core.grid import Grid
+        from minigrid.core.world_object import WorldObj
+
+        env, grid = self._env, self.state.grid[0].cpu().numpy()[self._inside].flatten()
+        env.grid = Grid(*self.size)
+        env.grid.grid = [WorldObj.decode(*cells.codes_of(cell)) for cell in grid.tolist()]
+        env.agent_pos, env.agent_dir = self.place()[0].tolist(), int(self.state.direction[0])
+        return picture_of(env)
+
+    def snapshot(self) -> dict[str, Any]:
+        return (super().snapshot() or {}) | {"state": self.state._asdict()}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        saved = snapshot["state"].items()
+        self.state = GridState(**{name: x.to(self._device, copy=True) for name, x in saved})

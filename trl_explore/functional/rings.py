@@ -1,0 +1,84 @@
+"""A ring of each episode's latest steps, searched and written for many steps at once."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Ring(NamedTuple):
+    """Where ``[B, T]`` new steps stand against rings that hold ``size`` steps each.
+
+    Time counts from the first new step, so what a ring holds lies at negative times. A ring is
+    ``[B, size + 1, ...]``, and its last slot takes the steps that need not be kept.
+
+    Attributes:
+        length: ``[B]``, the steps of the episode that came before the new ones.
+        begin: ``[B, T]``, the time at which each step's episode began.
+
+    Example:
+        >>> ring = Ring.at(torch.tensor([0]), torch.tensor([[False, False, True]]), size=2)
+        >>> ring.sees(ring.now).int()
+        tensor([[[1, 0, 0],
+                 [1, 1, 0],
+                 [0, 0, 1]]], dtype=torch.int32)
+    """
+
+    length: Tensor
+    begin: Tensor
+    now: Tensor
+    size: int
+
+    @classmethod
+    def at(cls, length: Tensor, starts: Tensor, size: int) -> "Ring":
+        """``starts`` marks the steps before which a ring is emptied."""
+        now = torch.arange(starts.shape[1], device=starts.device).expand_as(starts)
+        return cls(
+            length, torch.where(starts, now, -length.unsqueeze(1)).cummax(1).values, now, size
+        )
+
+    @property
+    def remembered(self) -> Tensor:
+        """``[B, T]``: how many steps each one sees, itself included."""
+        return (self.now - self.begin + 1).clamp(max=self.size)
+
+    def slot_times(self, slots: int) -> Tensor:
+        """Return ``[B, slots]``. A slot that was never written lies before its episode."""
+        numbers = torch.arange(slots, device=self.length.device)
+        return -1 - (self.length.unsqueeze(1) - 1 - numbers) % self.size
+
+    def sees(self, times: Tensor) -> Tensor:
+        """Return ``[B, T, N]``: whether each step remembers each of ``[B, N]`` times."""
+        age = self.now.unsqueeze(2) - times.unsqueeze(1)
+        return (age >= 0) & (age < self.remembered.unsqueeze(2))
+
+    def earlier(self, stored: Tensor, new: Tensor, age: Tensor) -> Tensor:
+        """Return the entry of ``age`` steps before each new one. Call it before :meth:`write`."""
+        rows, time = torch.arange(len(new), device=new.device).unsqueeze(1), self.now - age
+        from_ring = stored[rows, (self.length.unsqueeze(1) + time) % self.size]
+        return torch.where(_spread(time >= 0, new), new[rows, time.clamp(min=0)], from_ring)
+
+    def write(self, stored: Tensor, new: Tensor) -> None:
+        """Keep the entries that the last step sees, in place."""
+        rows = torch.arange(len(new), device=new.device).unsqueeze(1)
+        is_kept = self.now[:, -1:] - self.now < self.remembered[:, -1:]
+        slots = torch.where(is_kept, (self.now - self.begin) % self.size, self.size)
+        stored[rows, slots] = torch.where(_spread(is_kept, new), new, torch.zeros_like(new))
+
+    @property
+    def length_after(self) -> Tensor:
+        return self.now[:, -1] + 1 - self.begin[:, -1]
+
+
+def _spread(flags: Tensor, like: Tensor) -> Tensor:
+    return flags.reshape(*flags.shape, *[1] * (like.ndim - flags.ndim))
+
+
+def squared_distances(first: Tensor, second: Tensor) -> Tensor:
+    """Return ``[B, M, N]`` for ``[B, M, D]`` and ``[B, N, D]``.
+
+    The product is in float64, since in float32 equal points would be a thousandth apart.
+    """
+    x, y = first.double(), second.double()
+    squares = x.square().sum(2).unsqueeze(2) + y.square().sum(2).unsqueeze(1)
+    return squares.baddbmm(x, y.mT, alpha=-2).to(first.dtype).relu()

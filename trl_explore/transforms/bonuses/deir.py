@@ -1,0 +1,148 @@
+"""DEIR: episodic novelty that the agent's own path accounts for."""
+
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+from torchrl.envs import EnvBase
+
+from trl_explore.functional.masks import delay, select
+from trl_explore.functional.nested import tensors_in
+from trl_explore.functional.rings import squared_distances
+from trl_explore.modules import ActionEncoder, ResetGRU
+from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.modules.head import normalized_head
+from trl_explore.transforms.bonuses.embedding_memory import (
+    MEMORY_OPTIONS,
+    EmbeddingMemory,
+    embed_both,
+)
+from trl_explore.transforms.bonuses.episodic import EpisodicReward
+from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.networks import (
+    embed,
+    over_std,
+    size_networks,
+)
+from trl_explore.transforms.normalizers import State
+
+
+class DEIRReward(EpisodicReward):
+    """Discriminative episodic intrinsic rewards (Wan et al. 2023, arXiv:2304.10770).
+
+    With ``e`` an observation's embedding and ``h`` a GRU's state after it, the raw bonus is the
+    least ``|e_i - e_t+1|^2 / (|h_i-1 - h_t| + 1e-6)`` over the episode's steps ``i``.
+    ``loss_deir`` trains both to tell the true next observation from that of another step in the
+    batch. Replay keeps the whole raw bonus, and the GRU's state as ``<out_key>_state``.
+
+    Args:
+        encoder: any module that maps ``[N, *observation]`` to ``[N, D]``.
+        gru: maps ``D`` to ``D``.
+        discriminator: maps two of its states and an encoded action to one logit.
+        action_encoder: maps actions to float vectors.
+        memory_size: the latest steps that each env remembers.
+        **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> env = Labyrinth(num_envs=2)
+        >>> env = env.append_transform(DEIRReward.from_env(env))
+        >>> env.rollout(5)["next", "intrinsic_reward"].shape
+        torch.Size([2, 5, 1])
+    """
+
+    options: ClassVar = MEMORY_OPTIONS
+    loss_keys = ("loss_deir",)
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        gru: ResetGRU,
+        discriminator: nn.Module,
+        action_encoder: ActionEncoder,
+        *,
+        memory_size: int = 1024,
+        **options: Any,
+    ) -> None:
+        super().__init__(**over_std(options))
+        self.encoder, self.memory = (
+            encoder,
+            EmbeddingMemory(memory_size, gru.input_size + gru.hidden_size),
+        )
+        self.gru, self.discriminator, self.action_encoder = gru, discriminator, action_encoder
+
+    @classmethod
+    def from_env(
+        cls,
+        env: EnvBase,
+        *,
+        encoder: nn.Module | None = None,
+        embedding_size: int = 64,
+        hidden_size: int = 128,
+        conv_layers: Layers = NATURE_LAYERS,
+        **options: Any,
+    ) -> Self:
+        """Size the networks from an env's specs."""
+        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
+        gru, inputs = (
+            ResetGRU(sized.width, sized.width),
+            2 * sized.width + sized.actions.out_features,
+        )
+        discriminator = normalized_head(inputs, hidden_size, 1)
+        return cls(sized.encoder, gru, discriminator, sized.actions, **options).sized_for(env)
+
+    def initial_state(self) -> State:
+        return {"state": self.scale.new_zeros(self.gru.hidden_size)}
+
+    def initial_memory(self) -> State:
+        return self.memory.initial(self.scale) | {"context": self.initial_state()["state"]}
+
+    def _distances(self, queries: Tensor, stored: Tensor) -> Tensor:
+        sides = (x.split([self.gru.input_size, self.gru.hidden_size], 2) for x in (queries, stored))
+        seen, lived = map(squared_distances, *sides)
+        return seen / (lived.sqrt() + 1e-6)
+
+    def remember(
+        self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
+    ) -> Tensor:
+        before, after = embed_both(self.encoder, values)
+        starts = torch.zeros_like(before[..., 0], dtype=torch.bool) if starts is None else starts
+        contexts = self.gru.scan(before, memory["context"], starts)
+        earlier = select(starts, torch.zeros_like(contexts), delay(contexts, memory["context"]))
+        memory["context"].copy_(contexts[:, -1])
+        entries, queries = torch.cat([before, earlier], 2), torch.cat([after, contexts], 2)
+        return self.memory.nearest(
+            entries, queries, starts, memory, distances=self._distances
+        ).squeeze(2)
+
+    def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:
+        action = self.action_encoder(action)
+        return {"before": embed(self.encoder, observation, action.shape[:-1]), "action": action}
+
+    def training_inputs(self, values: list[Tensor], valid: Tensor) -> State:
+        def of_another_step(steps: Tensor) -> Tensor:
+            return steps.flatten(0, 1).roll(valid.numel() // 2, 0).view_as(steps)
+
+        entries = [x.reshape(*valid.shape, -1) for x in tensors_in(values[-1])]
+        differs = torch.stack([(x != of_another_step(x)).any(2) for x in entries]).any(0)
+        true = embed(self.encoder, values[-1], valid.shape)
+        is_fake = differs & of_another_step(valid)
+        return {"true": true, "fake": of_another_step(true), "is_fake": is_fake}
+
+    def step(self, inputs: State, state: State) -> BonusStep:
+        return self._discriminate(self.gru(inputs["before"], state["state"]), inputs)
+
+    def scan(self, inputs: State, state: State, starts: Tensor) -> BonusStep:
+        return self._discriminate(self.gru.scan(inputs["before"], state["state"], starts), inputs)
+
+    def _discriminate(self, context: Tensor, inputs: State) -> BonusStep:
+        def logit(embedding: Tensor) -> Tensor:
+            seen = [context, self.gru(embedding, context), inputs["action"]]
+            return self.discriminator(torch.cat(seen, -1)).squeeze(-1).float()
+
+        losses, softplus = {}, nn.functional.softplus
+        if "true" in inputs:
+            on_fakes = inputs["is_fake"] * softplus(logit(inputs["fake"]))
+            losses["loss_deir"] = (softplus(-logit(inputs["true"])) + on_fakes) / 2
+        reward = self.times_factor(torch.ones_like(context[..., 0]), inputs)
+        return BonusStep(reward, losses, {"state": context})

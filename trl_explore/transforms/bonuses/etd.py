@@ -1,0 +1,190 @@
+"""ETD: episodic novelty by temporal distance."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import torch
+from tensordict import NestedKey
+from torch import Tensor, nn
+from torchrl.envs import EnvBase
+
+from trl_explore.functional.nested import Observation, tensors_in, with_tensors
+from trl_explore.functional.rings import squared_distances
+from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.modules.head import normalized_head
+from trl_explore.transforms.bonuses.embedding_memory import (
+    MEMORY_OPTIONS,
+    EmbeddingMemory,
+    embed_both,
+)
+from trl_explore.transforms.bonuses.episodic import EpisodicReward
+from trl_explore.transforms.bonuses.options import Option
+from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.keys import next_key
+from trl_explore.transforms.networks import (
+    embed,
+    over_std,
+    size_networks,
+)
+from trl_explore.transforms.normalizers import State
+
+_MOST_COMPARED = 256  # The loss compares all pairs within groups of this many steps.
+
+
+class ETDReward(EpisodicReward):
+    """Episodic novelty through temporal distance (Jiang et al. 2025, arXiv:2501.15418).
+
+    A head maps each embedding to two halves, ``u`` and ``v``. The quasimetric ``d(x, y) =
+    max(relu(u(x) - u(y))) + |v(x) - v(y)|`` estimates how long it takes to get from ``x`` to ``y``.
+    The raw bonus is the least ``d(o_i, o_t+1)`` over the episode's steps ``i``.
+
+    ``loss_etd`` is a symmetric InfoNCE with the logits ``c(y) - d(x, y)``, where ``y`` is a step's
+    next observation and ``x`` is its origin: an observation from ``k`` steps earlier in the
+    episode, with ``P(k)`` in proportion to ``discount^k``. So that ``k`` may exceed a rollout or a
+    replay window, the memory keeps observations too, and each step is given its origin when it is
+    first scored. Replay keeps that, and the whole raw bonus. A batch that has no origins takes them
+    from its own rows.
+
+    Args:
+        encoder: any module that maps ``[N, *observation]`` to ``[N, D]``.
+        head: maps ``D`` to ``width`` values.
+        potential: maps ``D`` to the one value ``c``.
+        width: of the head's output, which must be even.
+        example: one observation.
+        discount: sets how far apart a pair lies.
+        memory_size: the latest steps that each env remembers.
+        **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> env = Labyrinth(num_envs=2)
+        >>> env = env.append_transform(ETDReward.from_env(env))
+        >>> env.rollout(5)["next", "intrinsic_reward"].shape
+        torch.Size([2, 5, 1])
+    """
+
+    options: ClassVar = MEMORY_OPTIONS | {
+        "discount": Option("etd's pairs lie k steps apart with chance discount^k", above=0, high=1)
+    }
+    loss_keys = ("loss_etd",)
+    is_factor_alone = True
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        head: nn.Module,
+        potential: nn.Module,
+        width: int,
+        example: Observation,
+        *,
+        discount: float = 0.99,
+        memory_size: int = 1024,
+        **options: Any,
+    ) -> None:
+        if width % 2 or not 0 < discount < 1:
+            raise ValueError(
+                f"Expected an even width, and a discount below 1: {width}, {discount}."
+            )
+        super().__init__(**over_std(options))
+        self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width)
+        self.head, self.potential, self.discount = head, potential, discount
+        self._dims = example.ndim
+        self._entries = [(x.shape, x.dtype) for x in tensors_in(example)]
+
+    @classmethod
+    def from_env(
+        cls,
+        env: EnvBase,
+        *,
+        encoder: nn.Module | None = None,
+        embedding_size: int = 64,
+        hidden_size: int = 128,
+        conv_layers: Layers = NATURE_LAYERS,
+        **options: Any,
+    ) -> Self:
+        """Size the networks from an env's specs."""
+        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
+        width = embedding_size + embedding_size % 2
+        head, potential = (normalized_head(sized.width, hidden_size, x) for x in (width, 1))
+        example = sized.observation.zero()
+        return cls(sized.encoder, head, potential, width, example, **options).sized_for(env)
+
+    def blank_samples(self) -> State:
+        return {
+            f"etd_origin{place}": self.scale.new_zeros((), dtype=dtype).expand(shape)
+            for place, (shape, dtype) in enumerate(self._entries)
+        }
+
+    def initial_memory(self) -> State:
+        blanks = self.blank_samples().items()
+        rings = {name: x.expand(self.memory.size + 1, *x.shape) for name, x in blanks}
+        return self.memory.initial(self.scale) | rings
+
+    def _distances(self, queries: Tensor, stored: Tensor) -> Tensor:
+        (u_to, v_to), (u_from, v_from) = queries.chunk(2, dim=2), stored.chunk(2, dim=2)
+        # Once no difference can be negative, the largest is a norm, which has a fused kernel.
+        lift = (u_to.amax() - u_from.amin()).relu()
+        largest = torch.cdist(u_to, u_from + lift, p=torch.inf) - lift
+        return largest.relu_() + squared_distances(v_to, v_from).sqrt_()
+
+    def recall(self, values: list[Tensor], starts: Tensor | None, memory: State) -> State:
+        seen = tensors_in(values[0])
+        ring = self.memory.ring(seen[0], starts, memory)
+        # Scoring draws no random numbers, so a hash and the golden ratio stand in for them.
+        chance = self.hashed_whole(values[-1])[..., 0] % 4096 / 4096
+        chance = (chance.double() + (ring.now - ring.begin).double() * 0.6180339887498949) % 1
+        reach = 1 - self.discount ** ring.remembered.double()
+        age = (torch.log1p(-chance * reach) / math.log(self.discount)).long()
+        age, origins = age.minimum(ring.remembered - 1), {}
+        for name, entry in zip(self.blank_samples(), seen, strict=True):
+            own = entry.to(memory[name].dtype)
+            origins[name] = ring.earlier(memory[name], own, age)
+            ring.write(memory[name], own)
+        return origins
+
+    def remember(
+        self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
+    ) -> Tensor:
+        before, after = map(self.head, embed_both(self.encoder, values))
+        return self.memory.nearest(
+            before, after, starts, memory, distances=self._distances
+        ).squeeze(2)
+
+    @property
+    def read_keys(self) -> list[NestedKey]:
+        return [self.observation_key, next_key(self.observation_key)]
+
+    def encode(self, observation: Tensor, next_observation: Tensor) -> State:
+        return {"one": self.scale.new_ones(observation.shape[: observation.ndim - self._dims])}
+
+    def training_inputs(self, values: list[Tensor], valid: Tensor) -> State:
+        _, goals, *origins = values
+        x, y = (embed(self.encoder, o, valid.shape) for o in (with_tensors(goals, origins), goals))
+        groups = math.ceil(valid.numel() / _MOST_COMPARED)
+
+        def dealt(steps: Tensor) -> Tensor:
+            """Return ``[groups, N, D]``, with neighbouring steps in different groups."""
+            rows = nn.functional.pad(steps.flatten(0, 1), (0, 0, 0, -valid.numel() % groups))
+            return rows.unflatten(0, (-1, groups)).transpose(0, 1)
+
+        start, end, potential = (
+            dealt(part.to(x.dtype)) for part in (self.head(x), self.head(y), self.potential(y))
+        )
+        logits, is_real = potential.mT - quasimetric(start, end), dealt(valid.unsqueeze(2))
+        is_own = torch.eye(logits.shape[1], dtype=torch.bool, device=logits.device)
+        logits = logits.masked_fill(~((is_real & is_real.mT) | is_own), -torch.inf)
+        loss = (logits.logsumexp(2) + logits.logsumexp(1)) / 2 - logits.diagonal(dim1=1, dim2=2)
+        return {"loss": loss.T.flatten()[: valid.numel()].view(valid.shape)}
+
+    def step(self, inputs: State, state: State) -> BonusStep:
+        losses = {"loss_etd": inputs["loss"]} if "loss" in inputs else {}
+        return BonusStep(self.times_factor(inputs["one"], inputs), losses, state)
+
+
+def quasimetric(start: Tensor, end: Tensor) -> Tensor:
+    """Return ``[B, M, N]`` distances from ``[B, M, D]`` to ``[B, N, D]``, with gradients."""
+    (u_from, v_from), (u_to, v_to) = start.chunk(2, dim=2), end.chunk(2, dim=2)
+    # Only the largest difference has a gradient, so the others need not be kept for it.
+    which = (u_from.detach().unsqueeze(2) - u_to.detach().unsqueeze(1)).argmax(3)
+    largest = u_from.gather(2, which) - u_to.mT.gather(1, which)
+    return largest.relu() + (squared_distances(v_from, v_to) + 1e-8).sqrt()

@@ -1,0 +1,159 @@
+"""The reward of Never Give Up."""
+
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+from torchrl.envs import EnvBase
+
+from trl_explore.modules.dynamics import InverseModel
+from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.transforms.bonuses.embedding_memory import (
+    MEMORY_OPTIONS,
+    NEIGHBOURS,
+    EmbeddingMemory,
+    embed_both,
+)
+from trl_explore.transforms.bonuses.episodic import EpisodicReward
+from trl_explore.transforms.bonuses.options import Option
+from trl_explore.transforms.bonuses.rnd import Distillation
+from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.networks import (
+    embed_transition,
+    over_std,
+    redrawn,
+    size_networks,
+)
+from trl_explore.transforms.normalizers import RunningMoments, State
+
+# The paper's: the kernel's width, what counts as the same point, and the similarity that pays 0.
+_KERNEL_EPSILON, _CLUSTER_DISTANCE, _PSEUDO_COUNT, _MOST_SIMILAR = 1e-4, 0.008, 1e-3, 8.0
+
+
+class NGUReward(EpisodicReward):
+    """Episodic novelty times a lifelong factor (Badia et al. 2020, arXiv:2002.06038).
+
+    With ``d`` the squared distances to the episode's nearest embeddings, over their running mean,
+    the episodic part is ``1 / (sqrt(sum(eps / (max(d - 0.008, 0) + eps))) + 0.001)``. It is
+    multiplied by 1 plus RND's standardised error, clipped to ``[1, max_modulation]``.
+    ``loss_ngu_inverse`` trains the encoder, and ``loss_ngu_rnd`` the predictor. Replay keeps the
+    episodic part, and rescores the other.
+
+    Args:
+        encoder: any module that maps ``[N, *observation]`` to ``[N, D]``.
+        inverse_model: guesses the action between two embeddings.
+        distillation: RND's networks. With None, the bonus is the episodic part alone.
+        neighbours: how many count, by default 10.
+        max_modulation: the largest lifelong factor. With 1, ``from_env`` makes no RND.
+        memory_size: the latest steps that each env remembers.
+        **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> env = Labyrinth(num_envs=2)
+        >>> env = env.append_transform(NGUReward.from_env(env))
+        >>> env.rollout(5)["next", "intrinsic_reward"].shape
+        torch.Size([2, 5, 1])
+    """
+
+    options: ClassVar = MEMORY_OPTIONS | {
+        "neighbours": NEIGHBOURS,
+        "max_modulation": Option("ngu's largest lifelong factor; 1: episodic alone", low=1),
+    }
+    loss_keys: tuple[str, ...] = ("loss_ngu_inverse", "loss_ngu_rnd")
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        inverse_model: InverseModel,
+        distillation: Distillation | None,
+        *,
+        neighbours: int | None = None,
+        max_modulation: float = 5.0,
+        memory_size: int = 1024,
+        **options: Any,
+    ) -> None:
+        if (neighbours is not None and neighbours < 1) or max_modulation < 1:
+            raise ValueError(
+                f"neighbours and max_modulation must be at least 1: {neighbours}, {max_modulation}."
+            )
+        super().__init__(**over_std(options))
+        self.encoder, self.memory = (
+            encoder,
+            EmbeddingMemory(memory_size, inverse_model.embedding_size),
+        )
+        self.inverse_model, self.distillation = inverse_model, distillation
+        self.neighbours, self.max_modulation = neighbours or 10, max_modulation
+        self.distance_moments, self.error_moments = RunningMoments(0.99), RunningMoments(0.99)
+        if distillation is None:
+            self.is_factor_alone, self.loss_keys = True, self.loss_keys[:1]
+
+    @classmethod
+    def from_env(
+        cls,
+        env: EnvBase,
+        *,
+        encoder: nn.Module | None = None,
+        embedding_size: int = 64,
+        hidden_size: int = 128,
+        conv_layers: Layers = NATURE_LAYERS,
+        **options: Any,
+    ) -> Self:
+        """Size the networks from an env's specs. RND's are the encoder with new weights."""
+        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
+        inverse, distillation = InverseModel(sized.width, sized.actions, hidden_size), None
+        if options.get("max_modulation") != 1:
+            is_trained = any(weight.requires_grad for weight in sized.encoder.parameters())
+            own = sized._replace(encoder=redrawn(sized.encoder)) if is_trained else sized
+            distillation = Distillation.sized(own, whiten=None)
+        return cls(sized.encoder, inverse, distillation, **options).sized_for(env)
+
+    def initial_memory(self) -> State:
+        return self.memory.initial(self.scale)
+
+    def remember(
+        self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
+    ) -> Tensor:
+        apart = self.memory.nearest(
+            *embed_both(self.encoder, values), starts, memory, count=self.neighbours
+        )
+        if self.update_stats:
+            is_real = apart.isfinite() if valid is None else apart.isfinite() & valid.unsqueeze(2)
+            self.distance_moments.update(apart, is_real)
+        unit = torch.where(self.distance_moments.mean > 0, self.distance_moments.mean, 1.0).to(
+            apart.dtype
+        )
+        kernel = _KERNEL_EPSILON / ((apart / unit - _CLUSTER_DISTANCE).relu() + _KERNEL_EPSILON)
+        similarity = kernel.sum(2).sqrt() + _PSEUDO_COUNT
+        return (similarity <= _MOST_SIMILAR) / similarity
+
+    def _error(self, observations: Tensor) -> Tensor:
+        assert self.distillation is not None
+        prediction, target = self.distillation(observations)
+        return (prediction - target).square().mean(-1)
+
+    def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
+        super().observe(values, valid)
+        if self.distillation is not None:
+            self.distillation.observe(values[-1], valid)
+            with torch.no_grad():
+                self.error_moments.update(self._error(values[-1]), valid)
+
+    def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:
+        if self.distillation is None:
+            return {"error": torch.zeros_like(self.inverse_model.actions(action)[..., 0])}
+        return {"error": self._error(next_observation)}
+
+    def training_inputs(self, values: list[Tensor], valid: Tensor) -> State:
+        observation, action, next_observation = values
+        action = self.inverse_model.actions(action)
+        return embed_transition(self.encoder, action, observation, next_observation)
+
+    def step(self, inputs: State, state: State) -> BonusStep:
+        error, losses = inputs["error"], {}
+        if "before" in inputs:
+            missed = self.inverse_model(inputs["before"], inputs["after"], inputs["action"])
+            losses = dict(zip(self.loss_keys, (missed, error), strict=False))
+        mean, std = self.error_moments.mean.to(error.dtype), self.error_moments.std.to(error.dtype)
+        lifelong = (1 + (error.detach() - mean) / (std + 1e-12)).clamp(1, self.max_modulation)
+        return BonusStep(self.times_factor(lifelong, inputs), losses, state)

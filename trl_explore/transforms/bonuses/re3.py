@@ -1,0 +1,122 @@
+"""RE3: the entropy of states under a random encoder."""
+
+from typing import Any, ClassVar, Self
+
+import torch
+from tensordict import NestedKey
+from torch import Tensor, nn
+from torchrl.envs import EnvBase
+
+from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.transforms.bonuses.embedding_memory import (
+    MEMORY_OPTIONS,
+    NEIGHBOURS,
+    EmbeddingMemory,
+    embed_both,
+)
+from trl_explore.transforms.bonuses.episodic import EpisodicReward
+from trl_explore.transforms.bonuses.options import Option
+from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.keys import next_key
+from trl_explore.transforms.networks import (
+    over_std,
+    size_networks,
+)
+from trl_explore.transforms.normalizers import State
+
+
+class RE3Reward(EpisodicReward):
+    """Random encoders for efficient exploration (Seo et al. 2021, arXiv:2102.09430).
+
+    The raw bonus is ``log(1 + d)``, where ``d`` is the mean Euclidean distance from the next
+    observation's embedding to its nearest ones in the env's memory. Nothing is trained.
+
+    Args:
+        encoder: it gets no gradient from this bonus.
+        width: of its embeddings.
+        observation_dims: the dimensions of one observation.
+        neighbours: how many count, by default 5.
+        across_episodes: whether an env's memory outlasts its episodes, as in the paper.
+        memory_size: the latest steps that each env remembers.
+        **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> env = Labyrinth(num_envs=2)
+        >>> env = env.append_transform(RE3Reward.from_env(env))
+        >>> env.rollout(5)["next", "intrinsic_reward"].shape
+        torch.Size([2, 5, 1])
+    """
+
+    options: ClassVar = MEMORY_OPTIONS | {
+        "neighbours": NEIGHBOURS,
+        "across_episodes": Option("whether re3's memory outlasts an episode"),
+    }
+    loss_keys = ()
+    is_factor_alone = True
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        width: int,
+        observation_dims: int,
+        *,
+        neighbours: int | None = None,
+        across_episodes: bool = True,
+        memory_size: int = 1024,
+        **options: Any,
+    ) -> None:
+        if neighbours is not None and neighbours < 1:
+            raise ValueError(f"neighbours must be positive, got {neighbours}.")
+        super().__init__(**over_std(options))
+        self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width)
+        self._dims = observation_dims
+        self.neighbours, self.across_episodes = neighbours or 5, across_episodes
+
+    @classmethod
+    def from_env(
+        cls,
+        env: EnvBase,
+        *,
+        encoder: nn.Module | None = None,
+        embedding_size: int = 64,
+        hidden_size: int = 128,
+        conv_layers: Layers = NATURE_LAYERS,
+        **options: Any,
+    ) -> Self:
+        """Size a random encoder from an env's specs."""
+        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
+        if encoder is None:
+            sized.encoder.requires_grad_(False)
+        return cls(sized.encoder, sized.width, len(sized.observation.shape), **options).sized_for(
+            env
+        )
+
+    @property
+    def outlasts_episodes(self) -> bool:
+        return self.across_episodes
+
+    def _forget(self, restarted: Tensor) -> None:
+        super()._forget(torch.zeros_like(restarted) if self.across_episodes else restarted)
+
+    def initial_memory(self) -> State:
+        return self.memory.initial(self.scale)
+
+    def remember(
+        self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
+    ) -> Tensor:
+        starts = None if self.across_episodes else starts
+        apart = self.memory.nearest(
+            *embed_both(self.encoder, values), starts, memory, count=self.neighbours
+        ).sqrt()
+        return apart.where(apart.isfinite(), torch.nan).nanmean(2).log1p()
+
+    @property
+    def read_keys(self) -> list[NestedKey]:
+        return [self.observation_key, next_key(self.observation_key)]
+
+    def encode(self, observation: Tensor, next_observation: Tensor) -> State:
+        return {"one": self.scale.new_ones(observation.shape[: observation.ndim - self._dims])}
+
+    def step(self, inputs: State, state: State) -> BonusStep:
+        return BonusStep(self.times_factor(inputs["one"], inputs), {}, state)
