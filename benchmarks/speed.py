@@ -62,6 +62,7 @@ def atari(device: str) -> dict[str, Any]:
 def ppo(device: str) -> dict[str, Any]:
     """One turn is a rollout of the PPO recipe's default run, and its epochs."""
     ours = ["ours", "4", "ppo_bonus", f"device={device}", "total_frames=1e8"]
+    ours.append("env.backend=envpool")  # As the peer has.
     contenders = {
         "eager": [*ours, "bonus=none", "compile=false"],
         "compiled": [*ours, "bonus=none"],

@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
@@ -144,7 +145,10 @@ def stopping_together() -> Iterator[None]:
 
     before = {number: signal.signal(number, pass_on) for number in _SIGNALS}
     try:
-        yield
+        with warnings.catch_warnings():
+            # joblib replaces a worker whose memory has grown, which any compiled run's does.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+            yield
     except Exception as error:
         if name := stopping.requested():
             folder = str(error) if isinstance(error, JobFailed) else ""
@@ -170,9 +174,11 @@ def _run_unless_stopped(train: Train, config: RunConfig, marker: Path) -> Any:
             raise Interrupted("Not started.")
         return train(config)
     except (Interrupted, KeyboardInterrupt) as stop:
-        marker.touch()
         stopping.request(getattr(stop, "exit_status", 130) - 128)
         raise Interrupted(str(stop) or "Interrupted.") from None
+    finally:
+        if stopping.requested():  # Also in a run's last moments: joblib may replace this worker.
+            marker.touch()
 
 
 def _note_first_ctrl_c(number: int, frame: Any) -> None:

@@ -123,9 +123,8 @@ def test_an_agent_with_a_position_gets_coverage_and_heat_maps_unasked(tmp_path, 
     summary = run(tmp_path / "run", *env.split(), recipe=recipe)
     counts = list(column(tmp_path / "run", "cells_visited").values())
     assert counts == sorted(counts) and 1 < counts[0] <= summary["cells_visited"]
-    assert (
-        recipe == "ppo_bonus" or 0 < summary["coverage"] <= 1
-    )  # MiniGrid keeps its size to itself.
+    if recipe != "ppo_bonus":  # MiniGrid's layouts differ in their numbers of free cells.
+        assert 0 < summary["coverage"] <= 1
     assert cli("report", "run")[0] == 0
     assert "Where seed 0 has been" in (tmp_path / "report.html").read_text()
 

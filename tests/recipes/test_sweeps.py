@@ -24,6 +24,7 @@ from tests.recipes.driving import (
     wait_for,
 )
 from trl_explore.recipes.cli.sweep_folder import run_name
+from trl_explore.runs import Run, stopping
 from trl_explore.runs.checkpoints import Checkpoints
 
 SWEEP = (R2D2, "-m", "preset=smoke", "device=cpu")
@@ -167,3 +168,16 @@ def test_a_parallel_search_outlives_a_trial_that_diverges(tmp_path):
     result = command(*search, "eval.objective=reward", f"out={tmp_path / 'other'}")
     assert result.returncode == 1 and "choose from" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_stop_in_a_runs_last_moments_is_left_for_the_other_workers(cli, tmp_path, monkeypatch):
+    finish = Run.finish
+
+    def finish_and_stop(*arguments):
+        summary = finish(*arguments)
+        stopping.request(signal.SIGTERM)
+        return summary
+
+    monkeypatch.setattr(Run, "finish", finish_and_stop)
+    status, said = cli(*SWEEP, "hydra/launcher=basic", "seed=0", "out=study")
+    assert status == 0 and "[0] Return " in said and (tmp_path / "study/.stopped").exists()

@@ -22,6 +22,11 @@ def labelled(label: str) -> Iterator[None]:
         _label.reset(token)
 
 
+def print_result(*lines: str) -> None:
+    """Print to the standard output, which a script may read."""
+    print(*(_label.get() + line for line in lines), sep="\n")
+
+
 def say(message: str) -> None:
     """Print a line without disturbing the progress bar."""
     with suppress(OSError):  # Ctrl-C also ends a `| tee`, and that must not cost the last save.

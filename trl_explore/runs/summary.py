@@ -10,6 +10,7 @@ import torch
 from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.files import replacing
 from trl_explore.runs.folder import FORMAT_VERSION
+from trl_explore.runs.progress import print_result
 
 _PACKAGES = ("trl_explore", "torch", "torchrl", "tensordict", "gymnasium", "ale-py", "numpy")
 
@@ -30,12 +31,15 @@ def write_summary(
     }
     with replacing(folder / "summary.json") as file:
         file.write(f"{as_json(summary, indent=2)}\n".encode())
-    print(
+    print_result(
         "Return {eval_return_mean:.1f} and {eval_length_mean:.1f} steps an episode, over "
-        "{eval_episodes} fresh episodes.\n{frames:,} frames and {updates:,} updates in "
-        "{wall_seconds:.0f} s, of which {compile_seconds:.0f} s compiling.".format(**summary)
+        "{eval_episodes} fresh episodes.".format(**summary),
+        "{frames:,} frames and {updates:,} updates in {wall_seconds:.0f} s, of which "
+        "{compile_seconds:.0f} s compiling.".format(**summary),
+        *result_details(summary),
+        *_measures(summary),
+        f"Files are in {folder}",
     )
-    print(*result_details(summary), *_measures(summary), f"Files are in {folder}", sep="\n")
     return summary
 
 

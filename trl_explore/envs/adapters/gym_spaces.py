@@ -144,12 +144,7 @@ def register_family(env_id: str) -> None:
 
         gymnasium.register_envs(ale_py)
     if env_id.startswith(("MiniGrid-", "BabyAI-")) and env_id not in gymnasium.registry:
-        try:
-            importlib.import_module("minigrid")
-        except ImportError as error:
-            raise ImportError(
-                "This needs the minigrid extra: run `pip install minigrid`."
-            ) from error
+        importlib.import_module("minigrid")
 
 
 def flattened(env: gymnasium.Env) -> gymnasium.Env:

@@ -62,8 +62,8 @@ def make_task(task: str, max_steps: int | None) -> Any:
         close = difflib.get_close_matches(task, known, n=2, cutoff=0)
         raise ValueError(f"MiniGrid has no task {task!r}. Try {' or '.join(close)}.")
     made = gymnasium.make(task, disable_env_checker=True)
-    env = made.unwrapped
-    if not isinstance(env, MiniGridEnv) or getattr(made, "env", env) is not env:
+    env: Any = made.unwrapped
+    if not issubclass(type(env), MiniGridEnv) or getattr(made, "env", env) is not env:
         raise ValueError(f"{task} is not a plain MiniGridEnv, so use it as a Gymnasium env.")
     if max_steps is not None:
         env.max_steps, env.fixed_max_steps = max_steps, True  # Or BabyAI would set its own.

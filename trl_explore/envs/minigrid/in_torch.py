@@ -54,8 +54,10 @@ class InTorch(Backend):
         env.agent_pos, env.agent_dir = (-1, -1), -1
         env._gen_grid(env.width, env.height)
         target = getattr(env, _TARGETS[_rules_of(env)], None)
-        filled = {place: thing for place, thing in enumerate(env.grid.grid) if thing is not None}
-        grid[self._inside.flat[list(filled)]] = [cells.packed(x, target) for x in filled.values()]
+        things = env.grid.grid
+        # A task may share one object between all of its walls.
+        known = {thing: cells.packed(thing, target) for thing in set(things)}
+        grid[self._inside.ravel()] = list(map(known.__getitem__, things))
         return grid, self._inside[env.agent_pos[1], env.agent_pos[0]], env.agent_dir
 
     @staticmethod

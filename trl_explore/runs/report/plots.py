@@ -76,7 +76,7 @@ def across_tasks(study: Study) -> dict[str, Panel]:
         for height, row in enumerate(rows):
             own = colour(places[row["method"]])
             if row["low"] is not None:
-                axes.plot([row["low"], row["high"]], [height] * 2, color=own, lw=7, alpha=0.4)
+                axes.hlines(height, row["low"], row["high"], color=own, lw=7, alpha=0.4)
             axes.plot(row[key], height, "|", color=own, markersize=14, markeredgewidth=2.5)
         axes.set_yticks(range(len(rows)), labels, fontsize="small")
         axes.set(xlabel=xlabel, ylim=(len(rows) - 0.5, -0.5))
@@ -105,7 +105,9 @@ def across_tasks(study: Study) -> dict[str, Panel]:
         axes.axvline(0.5, color="#888888", linewidth=1)
         axes.set_xlim(-0.02, 1.02)
         labels = [_short(row["method"], 32) for row in rows]
-        return intervals(axes, rows, "probability", labels, f"chance of beating {_short(last, 32)}")
+        return intervals(
+            axes, rows, "probability", labels, f"chance of beating\n{_short(last, 32)}"
+        )
 
     panels = {"Normalised IQM": iqms, "Performance profile": profiles} if study.normalized else {}
     return panels | ({"Probability of improvement": improvements} if study.improvements else {})

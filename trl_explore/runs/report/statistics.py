@@ -15,7 +15,7 @@ _POINTS = 150
 def estimate(values: Any, statistic: str = "iqm") -> np.ndarray:
     """Return the estimate over the last dimension, and its interval's two ends, as ``[3, ...]``."""
     result = bootstrap_estimate(
-        torch.as_tensor(values),
+        torch.as_tensor(values, dtype=torch.float64),
         statistic=statistic,
         num_resamples=2000,
         generator=torch.Generator().manual_seed(0),  # The same runs give the same page.

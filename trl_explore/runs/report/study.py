@@ -63,7 +63,7 @@ class Study:
         self.tasks, self.left_out, self._score = tasks, list(faults), score
         summaries = [run.summary for _, _, run in self._each_run() if run.summary]
         if score is not None and summaries and not any(score in x for x in summaries):
-            known = sorted({key for x in summaries for key in x if _is_a_number(x[key])})
+            known = sorted({key for summary in summaries for key in _numbers_in(summary)})
             raise RunError(f"No run's summary has {score}: choose from {', '.join(known)}.")
         for task, _, run in self._each_run():
             if run.summary is not None and self.score_of(task, run) is None:
@@ -121,7 +121,7 @@ class Study:
             {"task": task.name, "method": self.method_of(group), "folder": str(run.folder)}
             | {"seed": run.seed, "finished": run.summary is not None}
             | {"score": self.score_of(task, run)}
-            | {key: x for key, x in (run.summary or {}).items() if _is_a_number(x)}
+            | _numbers_in(run.summary or {})
             for task, group, run in self._each_run()
         ]
 
@@ -204,6 +204,10 @@ class Study:
 
 def _is_a_number(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value)
+
+
+def _numbers_in(summary: Mapping[str, Any]) -> dict[str, float]:
+    return {key: x for key, x in summary.items() if _is_a_number(x) and key != "format_version"}
 
 
 def _has_repeats(scores: list[list[float]]) -> bool:
