@@ -69,6 +69,8 @@ def recorded():
 
 
 def options_for(name):
+    if name == "re3":
+        return FROZEN | {"across_episodes": False}
     return FROZEN | ({"resolution": 0.5} if name in ("count", "ride", "noveld") else {})
 
 
@@ -119,7 +121,7 @@ def test_it_warms_up_trains_and_freezes_on_any_observation(name):
         rewards = play(envs, 22)
     assert not rewards[:4].any() and rewards[4:].any() and np.isfinite(rewards).all()
     weights = dict(envs.online.bonus.named_parameters())
-    assert any(not weights[x].equal(before[x]) for x in before) == (name != "count")
+    assert any(not weights[x].equal(before[x]) for x in before) == (name not in ("count", "re3"))
     envs.online.training, state = False, copy.deepcopy(envs.online.bonus.state_dict())
     play(envs, 12)
     after = envs.online.bonus.state_dict()

@@ -39,6 +39,7 @@ def test_a_released_path_gives_todays_class_however_it_is_reached():
 @pytest.mark.parametrize(
     "recipe", sorted(x.stem for x in HERE.glob("recipes/released_scripts/*.py"))
 )
+@pytest.mark.slow_after(3)
 def test_a_copy_of_a_released_script_trains_as_todays_does(recipe, tmp_path, monkeypatch):
     extra = ["bonus=lwm", "env=catch"] if recipe == "dqn" else []
     # A copy does not update the running statistics, which the release did not have.

@@ -28,7 +28,7 @@ def set_up(cfg: RunConfig) -> Accelerator:
     device = choose_device(cfg.device, slower_on_a_gpu=cfg.SLOWER_ON_A_GPU)
     if device.type == "cuda":
         allow_tf32(cfg.tf32)
-    check_sizes(cfg)
+    check_sizes(cfg, device)
     if cfg.compiler != "auto" and not cfg.compile:
         say(f"compiler={cfg.compiler} has no effect, since compile=false. Add compile=true.")
     accelerator = Accelerator(

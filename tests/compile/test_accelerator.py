@@ -52,7 +52,12 @@ class Agent:
         mix = MixRewards().to(device)
         self.env = env.append_transform(bonus).append_transform(AgentMemory(8))
         buffer = SequenceReplayBuffer(
-            400, burn_in=2, unroll=5, state_keys=[*MEMORY_KEYS, *bonus.state_keys], device=device
+            400,
+            burn_in=2,
+            unroll=4,
+            lookahead=1,
+            state_keys=[*MEMORY_KEYS, *bonus.state_keys],
+            device=device,
         )
         buffer.extend(self.env.rollout(60, break_when_any_done=False))
         self.batches = [buffer.sample(6) for _ in range(8)]

@@ -34,7 +34,7 @@ for name, (seen, taken) in SPACES.items():
 
 ROOM, EVERYTHING = "tests.own_envs:Room-v0", "tests.own_envs:Everything-v0"
 GYM = [
-    (R2D2, EVERYTHING, {}),
+    (R2D2, "Blackjack-v1", {}),
     (PPO, ROOM, {"camera": True, "mask": "info"}),
     (SAC, "Sheet-v0", {}),
     (DQN, "Choices-v0", {}),
@@ -43,7 +43,7 @@ GYM = [
     (PPO, "Dials-v0", {}),
     (R2D2, ROOM, {"mask": "entry", "unit": 1000}),
     (DQN, ROOM, {"mask": "method"}),
-    (R2D2, "Blackjack-v1", {}),
+    (R2D2, EVERYTHING, {}),
     (R2D2, "tests.toy_envs:Pixels-v0", {}),
     (DQN, "tests.toy_envs:Pixels-v0", {}),
     ("curl_dqn", "tests.toy_envs:Pixels-v0", {}),

@@ -87,7 +87,7 @@ def _for(recipe, env):
 
 
 @pytest.mark.parametrize("recipe", [x for x in RECIPES if not x.startswith("latent_ode")])
-@pytest.mark.slow_after(3)
+@pytest.mark.slow_after(1)
 def test_each_kind_of_entry_trains_and_resumes_exactly(tmp_path, recipe, capsys):
     settings = (*_for(recipe, EVERYTHING), "checkpoint_every=48")
     run(tmp_path / "whole", *settings, recipe=recipe)
@@ -200,7 +200,7 @@ def test_arguments_and_wrappers_reach_the_env_in_training_and_afterwards(tmp_pat
 def test_arguments_can_be_swept(cli, tmp_path):
     words = (DQN, "-m", "preset=smoke", "hydra/launcher=basic", "env.id=FrozenLake-v1")
     assert cli(*words, "env.kwargs={is_slippery:false},{is_slippery:true}", "out=s")[0] == 0
-    configs = [yaml.safe_load((tmp_path / "s" / x / "config.yaml").read_text()) for x in "01"]
+    configs = [yaml.safe_load(x.read_text()) for x in sorted(tmp_path.glob("s/*/config.yaml"))]
     assert [x["env"]["kwargs"] for x in configs] == [{"is_slippery": x} for x in (False, True)]
 
 

@@ -117,6 +117,8 @@ def test_a_runs_folder_says_what_differs_in_any_file_systems_letters():
 
 def test_one_command_finishes_a_sweep_from_wherever_it_is_now(cli, tmp_path, monkeypatch):
     sweep = (*SWEEP, "hydra/launcher=basic", "seed=0,1,2", "checkpoint_every=100")
+    for name in ("save_curves", "save_episode"):
+        monkeypatch.setattr(f"trl_explore.runs.run.{name}", lambda *arguments: None)
     assert cli(*sweep, "out=whole")[0] == 0
     cut, names = tmp_path / "moved" / "cut", [f"{x}_seed={x}" for x in range(3)]
     shutil.copytree(tmp_path / "whole", cut, ignore=shutil.ignore_patterns("[12]_*"))

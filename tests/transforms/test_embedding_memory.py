@@ -120,3 +120,11 @@ def test_re3_is_the_log_of_the_mean_distance_to_the_nearest(across):
     for t, steps in enumerate(episodes):
         nearest = squared_gaps(bonus, row[: t + 1] if across else steps)[:5].sqrt()
         assert_close(steps[RAW][-1, 0], nearest.mean().log1p())
+
+
+def test_a_step_spent_on_a_reset_is_no_neighbour_of_re3s():
+    bonus = RE3Reward.from_env(NoiseEnv(), neighbours=2)
+    seen, valid = torch.rand(1, 4, 4), torch.tensor([[True, False, True]])
+    found = bonus.remember([seen[:, :3], seen[:, 1:]], None, valid, bonus._fresh_memory(1))
+    embedded = bonus.encoder(seen[0])
+    assert_close(found[0, 2], (embedded[[0, 2]] - embedded[3]).norm(dim=1).mean().log1p())

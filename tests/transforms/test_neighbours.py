@@ -35,7 +35,7 @@ from tests.transforms.neighbours import (
 from tests.transforms.test_contract import BONUSES, CONTRASTIVE
 from trl_explore.modules import steps_compiled_with
 from trl_explore.objectives import IntrinsicLoss
-from trl_explore.transforms import MixRewards, NStepReturns
+from trl_explore.transforms import EpisodicReward, MixRewards, NStepReturns
 
 ROWS = {}
 every_bonus = pytest.mark.parametrize("kind", BONUSES)
@@ -44,6 +44,10 @@ every_bonus = pytest.mark.parametrize("kind", BONUSES)
 def row(verdict, *names):
     ROWS.update({(name, verdict): None for name in names})
     return lambda test: test
+
+
+def remembers(bonus):
+    return bonus.state_keys or isinstance(bonus, EpisodicReward)
 
 
 def stored(batches, sampler=None, *transforms, **options):
@@ -161,7 +165,7 @@ def test_steps_that_arrive_one_by_one_need_a_clone_on_each_env():
         own["collector", "traj_ids"] = 3 * own["is_init"].flatten().cumsum(0) + place
     for bonus in bonuses:
         assert_right(bonus, episodes_in(rows))
-        if bonus.state_keys or bonus.step_keys:
+        if remembers(bonus):
             with pytest.raises(ValueError, match="a clone of the bonus on each env"):
                 bonus.clone().follow(steps.clone())
 
@@ -185,7 +189,7 @@ def test_workers_without_episode_numbers_never_share_a_memory(kind):
     first, second = (collected(plain_env(), 2) for _ in range(2))
     order = [x.exclude("collector") for x in (first[0], second[1])]
     bonus.follow(order[0])
-    if bonus.state_keys or bonus.step_keys:
+    if remembers(bonus):
         with pytest.raises(ValueError, match="traj_ids"):
             bonus.follow(order[1])
     batches = [bonus.follow(x) for pair in zip(first, second, strict=True) for x in numbered(*pair)]

@@ -87,7 +87,7 @@ class VecBonus(VecEnvWrapper):
                 "rescore_replay needs an off-policy model with a plain replay buffer, without "
                 f"n_steps or HER, but this one has {type(buffer).__name__}."
             )
-        if bonus.state_keys or bonus.step_keys:
+        if bonus.state_keys or set(bonus.step_keys) - {("next", "reward")}:
             raise ValueError(
                 f"{type(bonus).__name__} depends on the episode so far, which Stable-Baselines3's "
                 "replay does not keep. Leave out rescore_replay, and its value is stored as given."

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchrl.objectives import ValueEstimators, default_value_kwargs
 
 from trl_explore.functional.masks import blank_input
+from trl_explore.functional.private_ops import assert_on_device
 from trl_explore.functional.returns import first_step_return
 from trl_explore.transforms.batches import check
 from trl_explore.transforms.keys import (
@@ -120,4 +121,5 @@ def check_learns_from(batch: TensorDictBase, first: int, stop: int, advice: str)
     """Refuse windows of our replay that are meant to be learned from at other steps than these."""
     if (marked := batch.get(LEARNED_KEY, None)) is not None and batch.ndim == 2:
         times = torch.arange(batch.shape[1], device=marked.device)
-        check((marked == ((times >= first) & (times < stop))).all(), advice)
+        verify = check if marked.is_cpu else assert_on_device  # A loss never waits for a GPU.
+        verify((marked == ((times >= first) & (times < stop))).all(), advice)

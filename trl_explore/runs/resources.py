@@ -88,8 +88,7 @@ def _free_memory() -> int:
     return free
 
 
-def total_memory() -> int:
-    """Return the bytes of main memory, and of the largest GPU's once CUDA is in use."""
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    on_a_gpu = max((torch.cuda.get_device_properties(x).total_memory for x in gpus), default=0)
+def total_memory(device: torch.device) -> int:
+    """Return the bytes of main memory, and of the device's if that is a GPU."""
+    on_a_gpu = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else 0
     return psutil.virtual_memory().total + on_a_gpu

@@ -59,9 +59,9 @@ def _least_bytes(config: RunConfig) -> Iterator[tuple[int, list[str]]]:
         yield envs * (_BYTES_A_PROCESS if is_process else _BYTES_A_GYM_ENV), ["env.num_envs"]
 
 
-def check_sizes(config: RunConfig) -> None:
+def check_sizes(config: RunConfig, device: torch.device) -> None:
     """Refuse at once what would fill the memory slowly, until the system kills the run."""
-    sizes, has = _sizes(config), total_memory()
+    sizes, has = _sizes(config), total_memory(device)
     needed, keys = max(_least_bytes(config))
     is_here = getattr(getattr(config, "collector", None), "address", None) is None
     if needed > has and is_here:

@@ -3,7 +3,6 @@
 import difflib
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 from torch import Tensor
@@ -55,6 +54,7 @@ class Backend:
 
 def make_task(task: str, max_steps: int | None) -> Any:
     """Return one copy of a registered task, without Gymnasium's wrappers."""
+    import gymnasium
     from minigrid.minigrid_env import MiniGridEnv
 
     if task not in gymnasium.registry:

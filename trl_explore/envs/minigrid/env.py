@@ -9,7 +9,6 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Bounded, Categorical, Unbounded
 
-from trl_explore.envs.adapters.gym_spaces import minigrid_codes
 from trl_explore.envs.batched import BatchedEnv
 from trl_explore.envs.minigrid.backends import Backend, InThePackage, make_task
 from trl_explore.envs.minigrid.in_envpool import InEnvPool
@@ -53,6 +52,8 @@ class MiniGrid(BatchedEnv):
         backend: str = "auto",
         noise: float = 0.0,
     ) -> None:
+        from trl_explore.envs.adapters.gym_spaces import minigrid_codes
+
         if num_envs < 1:
             raise ValueError(f"num_envs must be at least 1, got {num_envs}.")
         if not 0 <= noise < math.inf:

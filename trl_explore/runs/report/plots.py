@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -169,6 +170,7 @@ def as_figure(study: Study, kind: str, column: str | None) -> bytes | None:
             lines.values(), labels, loc="outside lower center", ncols=columns, frameon=False
         )
         if study.left_out:
-            note = "\n".join(f"Left out: {_short(fault, 150)}" for fault in study.left_out)
+            wrapper = textwrap.TextWrapper(150, break_long_words=False, break_on_hyphens=False)
+            note = "\n".join(wrapper.fill(f"Left out: {fault}") for fault in study.left_out)
             figure.text(0, -0.01, note, va="top", fontsize="x-small")
         return _saved(figure, kind)

@@ -62,8 +62,8 @@ class MaxInfoReward(IntrinsicReward):
         super().__init__(**{"normalizer": MeanStdNormalizer(), **options})
         self.encoder, self.ensemble, self.action_encoder = encoder, ensemble, action_encoder
         self.reward_key, self.width = reward_key, ensemble.out_features - (reward_key is not None)
-        self.inputs = RunningMoments(shape=(ensemble.in_features,))
-        self.targets = RunningMoments(shape=(ensemble.out_features,))
+        self.input_moments = RunningMoments(shape=(ensemble.in_features,))
+        self.target_moments = RunningMoments(shape=(ensemble.out_features,))
 
     @classmethod
     def from_env(
@@ -101,6 +101,10 @@ class MaxInfoReward(IntrinsicReward):
         reward = [next_key(self.reward_key)] if self.reward_key else []
         return [self.observation_key, self.action_key, next_key(self.observation_key), *reward]
 
+    @property
+    def step_keys(self) -> list[NestedKey]:
+        return self.read_keys[3:]
+
     def _joined(self, observation: Tensor, action: Tensor) -> Tensor:
         action = self.action_encoder(action)
         return torch.cat([embed_fixed(self.encoder, observation, action.shape[:-1]), action], -1)
@@ -112,14 +116,14 @@ class MaxInfoReward(IntrinsicReward):
 
     def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
         super().observe(values, valid)
-        self.inputs.update(self._joined(*values[:2]), valid)
-        self.targets.update(self._outcome(values), valid)
+        self.input_moments.update(self._joined(*values[:2]), valid)
+        self.target_moments.update(self._outcome(values), valid)
 
     def encode(self, observation: Tensor, action: Tensor, *_: Tensor) -> State:
-        return {"input": _standardized(self._joined(observation, action), self.inputs)}
+        return {"input": _standardized(self._joined(observation, action), self.input_moments)}
 
     def training_inputs(self, values: list[Tensor], valid: Tensor) -> State:
-        return {"target": _standardized(self._outcome(values), self.targets)}
+        return {"target": _standardized(self._outcome(values), self.target_moments)}
 
     def step(self, inputs: State, state: State) -> BonusStep:
         predictions, losses = self.ensemble(inputs["input"]), {}

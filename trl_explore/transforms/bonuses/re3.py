@@ -24,6 +24,8 @@ from trl_explore.transforms.networks import (
 )
 from trl_explore.transforms.normalizers import State
 
+_OUT_OF_REACH = 1e9
+
 
 class RE3Reward(EpisodicReward):
     """Random encoders for efficient exploration (Seo et al. 2021, arXiv:2102.09430).
@@ -106,10 +108,11 @@ class RE3Reward(EpisodicReward):
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
         starts = None if self.across_episodes else starts
-        apart = self.memory.nearest(
-            *embed_both(self.encoder, values), starts, memory, count=self.neighbours
-        ).sqrt()
-        return apart.where(apart.isfinite(), torch.nan).nanmean(2).log1p()
+        before, after = embed_both(self.encoder, values)
+        if valid is not None:  # Padding must not become a later episode's neighbour.
+            before = before.where(valid.unsqueeze(2), _OUT_OF_REACH)
+        apart = self.memory.nearest(before, after, starts, memory, count=self.neighbours).sqrt()
+        return apart.where(apart < _OUT_OF_REACH / 2, torch.nan).nanmean(2).nan_to_num().log1p()
 
     @property
     def read_keys(self) -> list[NestedKey]:
