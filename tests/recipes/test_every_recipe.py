@@ -18,6 +18,7 @@ DRIFT = "env=gym env.id=tests.toy_envs:Drift-v0"
 ENVS = {"curl_dqn": ["env=catch", PIXELS], "multitask_dqn": ["env=gym", PIXELS]}
 ENVS |= {"latent_ode": ["env=windy model=none"], "latent_ode_mpc": [DRIFT]}
 ENVS["sac_bonus"] = ["env=gym", f"{DRIFT} bonus=lwm bonus.plus={{count:1}} bonus.decay_frames=300"]
+ENVS["ppo_bonus"] = ["env=labyrinth", "env=gym", PIXELS, "env.max_steps=20 env.noise=0.1 bonus=etd"]
 ENVS["curious_dreamer"] = ["env=changing env.change_at=96 behaviour=plan2explore"]
 
 

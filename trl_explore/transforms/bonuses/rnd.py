@@ -117,7 +117,7 @@ class Distillation(nn.Module):
         return embed_fixed(self.trunk, observations, self._leading(observations))
 
     def _whitened(self, observations: Observation) -> Observation:
-        dtype = next(self.target.parameters(), torch.empty(0)).dtype
+        dtype = next((weight.dtype for weight in self.target.parameters()), torch.float32)
         if self.paths:
             observations = map_entries(lambda x: x, observations)  # The batch keeps its own.
         for path, moments in zip(self.paths, self.entry_moments, strict=True):
