@@ -1,7 +1,9 @@
 """A Gymnasium or TorchRL env, from the keys of ``env=``."""
 
 import functools
+import importlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -14,6 +16,7 @@ from trl_explore.recipes.configs.shared.classes import (
     allow_imports_from_here,
     find_class,
     in_one_line,
+    preferring_files_here,
 )
 from trl_explore.recipes.configs.shared.envs import GymConfig, OwnEnvConfig, entry_names
 from trl_explore.runs import SettingError, say
@@ -72,6 +75,10 @@ def _simulators(
                 **shared,
             )
     shared |= {"wrappers": _wrappers(keys, gymnasium.Wrapper), "flatten": keys.flatten}
+    module, colon, _ = keys.id.partition(":")
+    if colon and all(map(str.isidentifier, module.split("."))):
+        with preferring_files_here(), suppress(ModuleNotFoundError):  # Gymnasium tells of that.
+            importlib.import_module(module)
     try:
         return GymSimulators(
             keys.id,

@@ -55,7 +55,10 @@ def test_the_explorer_acts_until_its_frame_and_a_stream_without_weight_has_no_cr
 @pytest.mark.parametrize(
     ("overrides", "pictures"),
     [
-        ("env.id=tests.toy_envs:Both-v0", {"predictions.gif", "predictions_camera.gif"}),
+        (
+            "env.id=tests.toy_envs:Both-v0",
+            {f"predictions_{x}.gif" for x in ("arm", "camera", "leg")},
+        ),
         pytest.param(
             "env=dmc behaviour=plan2explore explore.until=128 replay=td",
             {"predictions.gif"},
@@ -72,7 +75,7 @@ def test_the_updates_and_each_actor_are_one_graph_and_the_predictions_are_drawn(
         x.isfinite().all() for x in weights(tmp_path).values()
     )
     assert {path.name for path in tmp_path.glob("predictions*")} == pictures
-    assert Image.open(tmp_path / "predictions.gif").n_frames == 6
+    assert all(Image.open(tmp_path / name).n_frames == 6 for name in pictures)
 
 
 def test_measuring_the_new_objects_error_leaves_training_alone(tmp_path):

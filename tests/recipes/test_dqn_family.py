@@ -86,6 +86,7 @@ def test_exploration_and_the_importance_exponent_follow_their_schedules(tmp_path
 @pytest.mark.slow
 def test_each_task_reaches_its_own_fixed_point_through_time_limits(tmp_path):
     tasks = [f"env.id=[{STEADY},Steady-v0]", "env.max_steps=5", "learner.gamma=[0.9,0.5]"]
+    tasks += ["env.normalize_rewards=false"]
     pace = ["total_frames=1600", "learner.frames_per_update=1", "learner.final_lr_factor=0"]
     multitask(tmp_path, *tasks, *pace, "learner.lr=0.03", "replay.alpha=0", "score.every=1e4")
     values = load_agent(tmp_path).networks["q_network"](torch.ones(2, 1))

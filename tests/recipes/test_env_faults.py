@@ -66,7 +66,9 @@ def test_nan_is_caught_before_it_is_stored_and_the_checkpoint_resumes(
     settings = (
         *own("Breaks", f"{{at:60,what:{what}}}"),
         "checkpoint_every=48",
-        "env.normalize_observations=false",
+        # Or the fault would come in the random play before training.
+        ("model.standardize" if recipe == "curious_dreamer" else "env.normalize_observations")
+        + "=false",
     )
     run(tmp_path / "whole", *settings, recipe=recipe)
     with monkeypatch.context() as patch:

@@ -32,8 +32,8 @@ def test_a_run_stopped_at_any_step_of_a_stage_ends_bit_identical(tmp_path, monke
     ode(tmp_path / "whole", *options)
     stage, stops = Run.stage, 0
 
-    def stopping(*arguments):
-        for step in stage(*arguments):
+    def stopping(*arguments, **options):
+        for step in stage(*arguments, **options):
             os.kill(os.getpid(), signal.SIGTERM)
             yield step
 

@@ -7,7 +7,16 @@ import pytest
 import torch
 import yaml
 
-from tests.recipes.driving import compiled_run, killed_at, resume, rows, run, same_weights, weights
+from tests.recipes.driving import (
+    command,
+    compiled_run,
+    killed_at,
+    resume,
+    rows,
+    run,
+    same_weights,
+    weights,
+)
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.recipes.cli.launch import load_config
@@ -261,3 +270,11 @@ def test_a_run_of_the_first_release_keeps_its_reading_and_passes_it_on(tmp_path)
         env = config.env
         assert env.flatten and env.action_mask is None
         assert not (env.normalize_observations or env.normalize_rewards or env.rescale_actions)
+
+
+@pytest.mark.slow
+def test_an_envs_module_here_wins_over_an_installed_namesake(tmp_path):
+    registration = "gymnasium.register('Mine-v0', 'gymnasium.envs.toy_text:BlackjackEnv')"
+    (tmp_path / "this.py").write_text(f"import gymnasium\n{registration}\n")
+    words = (DQN, "preset=smoke", "env.id=this:Mine-v0", "out=run")
+    assert (result := command(*words, cwd=tmp_path)).returncode == 0, result.stderr

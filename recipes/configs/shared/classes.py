@@ -26,6 +26,17 @@ def allow_imports_from_here() -> None:
         sys.path.append(os.getcwd())
 
 
+@contextmanager
+def preferring_files_here() -> Iterator[None]:
+    """While a module that the user names is imported, a file here wins over an installed one."""
+    allow_imports_from_here()
+    sys.path.insert(0, here := os.getcwd())
+    try:
+        yield
+    finally:
+        sys.path.remove(here)
+
+
 def find_class(key: str, name: str, base: type[Base]) -> type[Base]:
     """Import a subclass of ``base``. Nothing else is returned, so nothing else is ever called."""
     path, _, attribute = name.partition(":")
@@ -34,9 +45,7 @@ def find_class(key: str, name: str, base: type[Base]) -> type[Base]:
             f"{key}={name} is not a class's name: write module:Class, as in my_file:MyClass for a "
             "class in my_file.py."
         )
-    allow_imports_from_here()
-    with in_one_line(f"{key}={name} cannot be imported"):
-        sys.path.insert(0, here := os.getcwd())  # A file here wins over an installed namesake.
+    with in_one_line(f"{key}={name} cannot be imported"), preferring_files_here():
         try:
             module = importlib.import_module(path)
         except ModuleNotFoundError as error:
@@ -46,8 +55,6 @@ def find_class(key: str, name: str, base: type[Base]) -> type[Base]:
                 f"{key}={name}: there is no module {path} in {os.getcwd()} or among the installed "
                 "packages. Name it as `import` would, without .py."
             ) from error
-        finally:
-            sys.path.remove(here)
     kind = getattr(module, attribute, None)
     if isinstance(kind, type) and issubclass(kind, base):
         return kind
