@@ -182,7 +182,7 @@ def test_no_process_outlives_a_killed_learner_even_if_stuck_in_its_env(tmp_path,
     def is_gone(process):
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
-    wait_for(lambda: all(map(is_gone, family)), 60)
+    wait_for(lambda: all(map(is_gone, family)))  # Ray's own agents take over a minute.
     assert {int(x.name) for x in marks.iterdir()} <= {x.pid for x in family}
 
 

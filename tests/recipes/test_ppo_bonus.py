@@ -131,10 +131,11 @@ def test_a_time_limit_is_not_an_end_for_the_value(tmp_path):
     run(
         tmp_path,
         *task.split(),
+        "env.normalize_rewards=false",
         "learner.gamma=0.9",
         "learner.lr=3e-2",
         "learner.final_lr_factor=0",
-        "total_frames=4800",
+        "total_frames=14400",
         *QUIETLY,
     )
     agent = load_agent(tmp_path)
