@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trl_explore.functional.masks import blank, select
+
 
 class Ring(NamedTuple):
     """Where ``[B, T]`` new steps stand against rings that hold ``size`` steps each.
@@ -56,22 +58,18 @@ class Ring(NamedTuple):
         """Return the entry of ``age`` steps before each new one. Call it before :meth:`write`."""
         rows, time = torch.arange(len(new), device=new.device).unsqueeze(1), self.now - age
         from_ring = stored[rows, (self.length.unsqueeze(1) + time) % self.size]
-        return torch.where(_spread(time >= 0, new), new[rows, time.clamp(min=0)], from_ring)
+        return select(time >= 0, new[rows, time.clamp(min=0)], from_ring)
 
     def write(self, stored: Tensor, new: Tensor) -> None:
         """Keep the entries that the last step sees, in place."""
         rows = torch.arange(len(new), device=new.device).unsqueeze(1)
         is_kept = self.now[:, -1:] - self.now < self.remembered[:, -1:]
         slots = torch.where(is_kept, (self.now - self.begin) % self.size, self.size)
-        stored[rows, slots] = torch.where(_spread(is_kept, new), new, torch.zeros_like(new))
+        stored[rows, slots] = blank(new, is_kept)
 
     @property
     def length_after(self) -> Tensor:
         return self.now[:, -1] + 1 - self.begin[:, -1]
-
-
-def _spread(flags: Tensor, like: Tensor) -> Tensor:
-    return flags.reshape(*flags.shape, *[1] * (like.ndim - flags.ndim))
 
 
 def squared_distances(first: Tensor, second: Tensor) -> Tensor:
