@@ -28,6 +28,7 @@ def machine(tmp_path, monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: int(available))
         monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**36, 2**36))
         monkeypatch.setattr(torch, "ones", ones)
 
     flags = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
