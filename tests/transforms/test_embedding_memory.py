@@ -7,6 +7,14 @@ import torch
 from tensordict import TensorDict
 from torch.testing import assert_close
 
+from trl_explore.functional.distances import (
+    distance_ratios,
+    quasimetric,
+    squared_distances,
+    temporal_distances,
+)
+from trl_explore.functional.rings import Ring
+from trl_explore.modules._kernels import nearest
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.testing.trial import NoiseEnv
 from trl_explore.transforms import DEIRReward, ETDReward, NGUReward, RE3Reward
@@ -128,3 +136,62 @@ def test_a_step_spent_on_a_reset_is_no_neighbour_of_re3s():
     found = bonus.remember([seen[:, :3], seen[:, 1:]], None, valid, bonus._fresh_memory(1))
     embedded = bonus.encoder(seen[0])
     assert_close(found[0, 2], (embedded[[0, 2]] - embedded[3]).norm(dim=1).mean().log1p())
+
+
+def circling(steps):
+    """Return steps that go round and round the same 16 observations."""
+    seen = torch.rand(3, 16, 4).repeat(1, 20, 1)[:, : steps + 1]
+    after = {"observation": seen[:, 1:], "done": torch.zeros(3, steps, 1, dtype=torch.bool)}
+    action = NoiseEnv().action_spec_unbatched.zero((3, steps))
+    return TensorDict({"observation": seen[:, :-1], "action": action, "next": after}, [3, steps])
+
+
+@torch.no_grad()
+def drift(bonus):
+    for weight in bonus.encoder.parameters():
+        weight += 0.3 * torch.randn_like(weight)
+
+
+@pytest.mark.parametrize("kind", [ETDReward, DEIRReward])
+@pytest.mark.parametrize("refresh", [0, 8])
+def test_a_revisit_earns_nothing_though_the_encoder_has_learned_since(kind, refresh):
+    bonus, steps = kind.from_env(NoiseEnv(), refresh=refresh), circling(72)
+    bonus.follow(steps[:, :64].clone())
+    drift(bonus)
+    raw = bonus.follow(steps[:, 64:].clone())[RAW]
+    assert raw.max() < 1e-4 if refresh else raw.min() > 0.01
+
+
+@pytest.mark.parametrize("kind", [ETDReward, DEIRReward, NGUReward])
+@pytest.mark.parametrize("size", [50, 1024])
+def test_single_steps_bring_the_whole_memory_up_to_date_in_turn(kind, size):
+    bonus, steps = kind.from_env(NoiseEnv(), memory_size=size), circling(100)
+    bonus.follow(steps[:, :70].clone())
+    drift(bonus)
+    for step in steps[:, 70:].split(1, 1):
+        bonus.follow(step.clone())
+    used = min(size, 100)
+    fresh = getattr(bonus, "head", lambda x: x)(bonus.encoder(bonus.carried["seen0"][:, :used]))
+    assert_close(bonus.carried["embeddings"][:, :used, :64], fresh, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("metric", [squared_distances, temporal_distances, distance_ratios])
+@pytest.mark.parametrize("count", [1, 10])
+def test_the_fused_search_finds_what_the_plain_one_does(metric, count):
+    queries, entries = torch.randn(3, 21, 6), torch.randn(3, 58, 6)
+    ring = Ring.at(torch.tensor([0, 20, 90]), torch.rand(3, 21) < 0.05, size=37)
+    given = (queries, entries, torch.cat([ring.slot_times(37), ring.now], 1), ring, count, metric)
+    if not nearest.serves(entries, metric):
+        pytest.skip("There is no C++ compiler.")
+    assert_close(nearest.in_cpp(*given), nearest.in_torch(*given), atol=1e-5, rtol=1e-4)
+
+
+def test_the_quasimetrics_gradient_is_that_of_its_formula():
+    start, end = torch.randn(2, 2, 5, 6, dtype=torch.float64, requires_grad=True)
+    gaps = start[:, :, None] - end[:, None]
+    plain = gaps[..., :3].relu().amax(3) + gaps[..., 3:].norm(dim=3)
+    weights = torch.rand_like(plain)
+    found = [
+        torch.autograd.grad(x, (start, end), weights) for x in (quasimetric(start, end), plain)
+    ]
+    assert_close(*found)

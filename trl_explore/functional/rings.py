@@ -20,10 +20,10 @@ class Ring(NamedTuple):
 
     Example:
         >>> ring = Ring.at(torch.tensor([0]), torch.tensor([[False, False, True]]), size=2)
-        >>> ring.sees(ring.now).int()
-        tensor([[[1, 0, 0],
-                 [1, 1, 0],
-                 [0, 0, 1]]], dtype=torch.int32)
+        >>> ring.misses(ring.now).int()
+        tensor([[[0, 1, 1],
+                 [0, 0, 1],
+                 [1, 1, 0]]], dtype=torch.int32)
     """
 
     length: Tensor
@@ -49,10 +49,22 @@ class Ring(NamedTuple):
         numbers = torch.arange(slots, device=self.length.device)
         return -1 - (self.length.unsqueeze(1) - 1 - numbers) % self.size
 
-    def sees(self, times: Tensor) -> Tensor:
-        """Return ``[B, T, N]``: whether each step remembers each of ``[B, N]`` times."""
-        age = self.now.unsqueeze(2) - times.unsqueeze(1)
-        return (age >= 0) & (age < self.remembered.unsqueeze(2))
+    def slots_in_turn(self, count: int, turn: Tensor) -> Tensor:
+        """Return ``[B, N]``: up to ``count`` written slots from ``turn`` on, and move that on.
+
+        The ring's last slot fills the rest.
+        """
+        used = self.length.clamp(max=self.size).unsqueeze(1)
+        numbers = torch.arange(min(count, self.size) + 1, device=used.device)
+        slots = (turn.unsqueeze(1) + numbers) % used.clamp(min=1)
+        turn.copy_(slots[:, -1])
+        return slots.where(numbers < used, self.size)[:, :-1]
+
+    def misses(self, times: Tensor) -> Tensor:
+        """Return ``[B, T, N]``: whether each of ``[B, N]`` times is outside each step's memory."""
+        # Floats compare several times as fast, and these times are small.
+        times, now = times.float().unsqueeze(1), self.now.float().unsqueeze(2)
+        return (times > now) | (times <= now - self.remembered.unsqueeze(2))
 
     def earlier(self, stored: Tensor, new: Tensor, age: Tensor) -> Tensor:
         """Return the entry of ``age`` steps before each new one. Call it before :meth:`write`."""
@@ -70,13 +82,3 @@ class Ring(NamedTuple):
     @property
     def length_after(self) -> Tensor:
         return self.now[:, -1] + 1 - self.begin[:, -1]
-
-
-def squared_distances(first: Tensor, second: Tensor) -> Tensor:
-    """Return ``[B, M, N]`` for ``[B, M, D]`` and ``[B, N, D]``.
-
-    The product is in float64, since in float32 equal points would be a thousandth apart.
-    """
-    x, y = first.double(), second.double()
-    squares = x.square().sum(2).unsqueeze(2) + y.square().sum(2).unsqueeze(1)
-    return squares.baddbmm(x, y.mT, alpha=-2).to(first.dtype).relu()

@@ -21,7 +21,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC")
+_FLAGS: tuple[str, ...] = ("-std=c++17", "-shared", "-fPIC", "-O3", "-march=native")
+_FLAGS += ("-ffp-contract=fast", "-fno-math-errno")
 _MOST_SECONDS = 120
 
 

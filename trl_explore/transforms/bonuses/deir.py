@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
+from trl_explore.functional.distances import distance_ratios
 from trl_explore.functional.masks import delay, select
-from trl_explore.functional.nested import tensors_in
-from trl_explore.functional.rings import squared_distances
+from trl_explore.functional.nested import Observation, tensors_in
 from trl_explore.modules import ActionEncoder, ResetGRU
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.head import normalized_head
@@ -21,6 +21,7 @@ from trl_explore.transforms.bonuses.episodic import EpisodicReward
 from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.networks import (
     embed,
+    embed_fixed,
     over_std,
     size_networks,
 )
@@ -40,7 +41,9 @@ class DEIRReward(EpisodicReward):
         gru: maps ``D`` to ``D``.
         discriminator: maps two of its states and an encoded action to one logit.
         action_encoder: maps actions to float vectors.
+        example: one observation.
         memory_size: the latest steps that each env remembers.
+        refresh: how many of them are embedded again for each new step, with the present weights.
         **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
 
     Example:
@@ -60,15 +63,15 @@ class DEIRReward(EpisodicReward):
         gru: ResetGRU,
         discriminator: nn.Module,
         action_encoder: ActionEncoder,
+        example: Observation,
         *,
         memory_size: int = 1024,
+        refresh: int = 8,
         **options: Any,
     ) -> None:
         super().__init__(**over_std(options))
-        self.encoder, self.memory = (
-            encoder,
-            EmbeddingMemory(memory_size, gru.input_size + gru.hidden_size),
-        )
+        width = gru.input_size + gru.hidden_size
+        self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width, example, refresh)
         self.gru, self.discriminator, self.action_encoder = gru, discriminator, action_encoder
 
     @classmethod
@@ -89,7 +92,8 @@ class DEIRReward(EpisodicReward):
             2 * sized.width + sized.actions.out_features,
         )
         discriminator = normalized_head(inputs, hidden_size, 1)
-        return cls(sized.encoder, gru, discriminator, sized.actions, **options).sized_for(env)
+        parts = (sized.encoder, gru, discriminator, sized.actions, sized.observation.zero())
+        return cls(*parts, **options).sized_for(env)
 
     def initial_state(self) -> State:
         return {"state": self.scale.new_zeros(self.gru.hidden_size)}
@@ -97,14 +101,10 @@ class DEIRReward(EpisodicReward):
     def initial_memory(self) -> State:
         return self.memory.initial(self.scale) | {"context": self.initial_state()["state"]}
 
-    def _distances(self, queries: Tensor, stored: Tensor) -> Tensor:
-        sides = (x.split([self.gru.input_size, self.gru.hidden_size], 2) for x in (queries, stored))
-        seen, lived = map(squared_distances, *sides)
-        return seen / (lived.sqrt() + 1e-6)
-
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
+        self.memory.renew(lambda x: embed_fixed(self.encoder, x), values[0], starts, memory)
         before, after = embed_both(self.encoder, values)
         starts = torch.zeros_like(before[..., 0], dtype=torch.bool) if starts is None else starts
         contexts = self.gru.scan(before, memory["context"], starts)
@@ -112,7 +112,7 @@ class DEIRReward(EpisodicReward):
         memory["context"].copy_(contexts[:, -1])
         entries, queries = torch.cat([before, earlier], 2), torch.cat([after, contexts], 2)
         return self.memory.nearest(
-            entries, queries, starts, memory, distances=self._distances
+            entries, queries, starts, memory, metric=distance_ratios
         ).squeeze(2)
 
     def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:

@@ -1,52 +1,105 @@
 """The memory of an episode's embeddings, which ETD, DEIR, NGU and RE3 search."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from trl_explore.functional.rings import Ring, squared_distances
+from trl_explore.functional.distances import Metric, squared_distances
+from trl_explore.functional.masks import blank
+from trl_explore.functional.nested import Observation, tensors_in, with_tensors
+from trl_explore.functional.rings import Ring
+from trl_explore.modules._kernels import nearest
 from trl_explore.transforms.batches import is_in_a_graph
 from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.networks import embed_fixed
 from trl_explore.transforms.normalizers import State
 
-MEMORY_OPTIONS = {"memory_size": Option("an episode's latest steps that are remembered", low=1)}
+MEMORY_SIZE = Option("an episode's latest steps that are remembered", low=1)
+MEMORY_OPTIONS = {
+    "memory_size": MEMORY_SIZE,
+    "refresh": Option("remembered steps that are embedded again, for each new step", low=0),
+}
 NEIGHBOURS = Option("nearest embeddings that count; null: ngu's 10, or re3's 5", low=1)
 
-_STEPS_AT_ONCE = 64  # This bounds the size of a table of distances.
+# These bound the size of a table of distances, and of the batch that an encoder is given.
+_STEPS_AT_ONCE, _VALUES_AT_ONCE = 64, 2**18
 
 
-@dataclass(frozen=True)
 class EmbeddingMemory:
     """Each env's latest embeddings, kept in an :class:`EpisodicReward`'s ``memory``.
 
     Step ``t`` stores the embedding of ``o_t``, and then compares that of ``o_t+1`` with all that
-    are stored. An embedding stays as it was computed, though the encoder goes on learning. It takes
-    ``4 * size * width`` bytes for each env.
+    are stored. As an encoder learns, its old embeddings drift from its new ones, and an agent would
+    be paid for going back to what it saw long ago. So the memory can keep the observations too, and
+    embed them again.
 
     Args:
         size: the steps that are remembered. In a longer episode, the oldest are dropped.
         width: of what is stored for a step.
+        example: one observation, if they are to be kept.
+        refresh: how many of those :meth:`renew` embeds again for each new step. A rollout of
+            ``size / refresh`` steps is thus compared with fresh embeddings alone.
     """
 
-    size: int
-    width: int
+    def __init__(
+        self, size: int, width: int, example: Observation | None = None, refresh: int = 0
+    ) -> None:
+        if size < 1 or refresh < 0:
+            raise ValueError(
+                f"memory_size must be positive, and refresh at least 0: {size}, {refresh}."
+            )
+        self.size, self.width, self.refresh = size, width, refresh
+        entries = [] if example is None else tensors_in(example)
+        self._entries = {f"seen{i}": (x.shape, x.dtype) for i, x in enumerate(entries)}
 
-    def __post_init__(self) -> None:
-        if self.size < 1:
-            raise ValueError(f"memory_size must be positive, got {self.size}.")
+    def blank_observation(self, like: Tensor) -> State:
+        """Return zeros for each entry of a kept observation, on ``like``'s device."""
+        entries = self._entries.items()
+        return {name: like.new_zeros((), dtype=x).expand(shape) for name, (shape, x) in entries}
 
     def initial(self, like: Tensor) -> State:
         """Return one env's, as ``initial_memory`` does, with ``like``'s device and dtype."""
-        embeddings = like.new_zeros(()).expand(self.size + 1, self.width)
-        return {"embeddings": embeddings, "length": like.new_zeros((), dtype=torch.long)}
+        slot = self.blank_observation(like) | {"embeddings": like.new_zeros(()).expand(self.width)}
+        rings = {name: x.expand(self.size + 1, *x.shape) for name, x in slot.items()}
+        return rings | dict.fromkeys(["length", "turn"], like.new_zeros((), dtype=torch.long))
 
     def ring(self, steps: Tensor, starts: Tensor | None, memory: State) -> Ring:
         """Return where ``[B, T, ...]`` steps stand against the memory."""
         never = steps.new_zeros(steps.shape[:2], dtype=torch.bool)
         return Ring.at(memory["length"], never if starts is None else starts, self.size)
+
+    def earlier(self, seen: Observation, ring: Ring, age: Tensor, memory: State) -> list[Tensor]:
+        """Return the entries of what was seen ``age`` steps before each of ``[B, T]`` new steps."""
+        pairs = zip(self._entries, tensors_in(seen), strict=True)
+        return [ring.earlier(memory[name], x.to(memory[name].dtype), age) for name, x in pairs]
+
+    def renew(
+        self,
+        embed: Callable[[Observation], Tensor],
+        seen: Observation,
+        starts: Tensor | None,
+        memory: State,
+    ) -> None:
+        """Embed kept observations again, and then keep ``[B, T]`` new ones.
+
+        Call it before :meth:`nearest`. What ``embed`` gives replaces the first of a slot's values.
+        """
+        ring, stored = self.ring(tensors_in(seen)[0], starts, memory), memory["embeddings"]
+        if self.refresh:
+            slots = ring.slots_in_turn(self.refresh * ring.now.shape[1], memory["turn"]).flatten()
+            rows = torch.arange(len(slots), device=slots.device) // (len(slots) // len(stored))
+            if _may_vary_shapes(stored):
+                rows, slots = rows[slots < self.size], slots[slots < self.size]
+            values = sum(shape.numel() for shape, _ in self._entries.values())
+            most = max(64, _VALUES_AT_ONCE // values) if stored.is_cpu else len(slots)
+            for first in range(0, len(slots), most):
+                row, slot = rows[first : first + most], slots[first : first + most]
+                kept = (_at(memory[name], row, slot) for name in self._entries)
+                fresh = embed(_rows_like(seen, list(kept))).to(stored.dtype)
+                stored[row, slot, : fresh.shape[1]] = blank(fresh, slot < self.size)
+        for name, entry in zip(self._entries, tensors_in(seen), strict=True):
+            ring.write(memory[name], entry.to(memory[name].dtype))
 
     def nearest(
         self,
@@ -56,27 +109,28 @@ class EmbeddingMemory:
         memory: State,
         *,
         count: int = 1,
-        distances: Callable[[Tensor, Tensor], Tensor] = squared_distances,
+        metric: Metric = squared_distances,
     ) -> Tensor:
         """Store ``[B, T, D]`` entries, and return each query's ``[B, T, count]`` least distances.
 
-        Where the episode has fewer steps so far, the rest are infinite. ``distances`` maps the
+        Where the episode has fewer steps so far, the rest are infinite. ``metric`` maps the
         queries and ``[B, N, D]`` entries to ``[B, T, N]``.
         """
         found, stored = [], memory["embeddings"]
         entries, queries = entries.to(stored.dtype), queries.to(stored.dtype)
-        for first in range(0, entries.shape[1], _STEPS_AT_ONCE):
-            part = slice(first, first + _STEPS_AT_ONCE)
+        is_fused = _may_vary_shapes(stored) and nearest.serves(stored, metric)
+        search = nearest.in_cpp if is_fused else nearest.in_torch
+        at_once = entries.shape[1] if is_fused else _STEPS_AT_ONCE
+        for first in range(0, entries.shape[1], at_once):
+            part = slice(first, first + at_once)
             new, asked = entries[:, part], queries[:, part]
-            ring, slots = (
-                self.ring(new, None if starts is None else starts[:, part], memory),
-                self.size,
-            )
-            if stored.is_cpu and not is_in_a_graph():  # Elsewhere, shapes must not vary.
+            ring = self.ring(new, None if starts is None else starts[:, part], memory)
+            slots = self.size
+            if _may_vary_shapes(stored):
                 slots = min(slots, max(1, int(ring.length.max())))
-            apart = torch.cat([distances(asked, x) for x in (stored[:, :slots], new)], dim=2)
             times = torch.cat([ring.slot_times(slots), ring.now], dim=1)
-            found.append(_least(apart.masked_fill_(~ring.sees(times), torch.inf), count))
+            both = torch.cat([stored[:, :slots], new], dim=1)
+            found.append(search(asked, both, times, ring, count, metric))
             ring.write(stored, new)
             memory["length"].copy_(ring.length_after)
         return torch.cat(found, dim=1)
@@ -88,8 +142,16 @@ def embed_both(encoder: nn.Module, values: list[Tensor]) -> tuple[Tensor, Tensor
     return before, after
 
 
-def _least(values: Tensor, count: int) -> Tensor:
-    if count == 1:
-        return values.amin(2, keepdim=True)
-    padded = nn.functional.pad(values, (0, max(0, count - values.shape[2])), value=torch.inf)
-    return padded.topk(count, largest=False).values
+def _may_vary_shapes(stored: Tensor) -> bool:
+    return stored.is_cpu and not is_in_a_graph()
+
+
+def _at(rings: Tensor, row: Tensor, slot: Tensor) -> Tensor:
+    return rings.flatten(0, 1).index_select(0, row * rings.shape[1] + slot)
+
+
+def _rows_like(seen: Observation, entries: list[Tensor]) -> Observation:
+    """Return ``[N]`` observations with the structure of the ``[B, T]`` ones in ``seen``."""
+    if isinstance(seen, Tensor):
+        return entries[0]
+    return with_tensors(seen[0, :1].expand(len(entries[0])), entries)

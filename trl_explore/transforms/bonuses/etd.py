@@ -8,8 +8,8 @@ from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
+from trl_explore.functional.distances import quasimetric, temporal_distances
 from trl_explore.functional.nested import Observation, tensors_in, with_tensors
-from trl_explore.functional.rings import squared_distances
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.head import normalized_head
 from trl_explore.transforms.bonuses.embedding_memory import (
@@ -23,12 +23,13 @@ from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.networks import (
     embed,
+    embed_fixed,
     over_std,
     size_networks,
 )
 from trl_explore.transforms.normalizers import State
 
-_MOST_COMPARED = 256  # The loss compares all pairs within groups of this many steps.
+_MOST_COMPARED = 128  # The loss compares all pairs within groups of this many steps.
 
 
 class ETDReward(EpisodicReward):
@@ -41,7 +42,7 @@ class ETDReward(EpisodicReward):
     ``loss_etd`` is a symmetric InfoNCE with the logits ``c(y) - d(x, y)``, where ``y`` is a step's
     next observation and ``x`` is its origin: an observation from ``k`` steps earlier in the
     episode, with ``P(k)`` in proportion to ``discount^k``. So that ``k`` may exceed a rollout or a
-    replay window, the memory keeps observations too, and each step is given its origin when it is
+    replay window, each step is given its origin from the memory when it is
     first scored. Replay keeps that, and the whole raw bonus. A batch that has no origins takes them
     from its own rows.
 
@@ -53,6 +54,7 @@ class ETDReward(EpisodicReward):
         example: one observation.
         discount: sets how far apart a pair lies.
         memory_size: the latest steps that each env remembers.
+        refresh: how many of them are embedded again for each new step, with the present weights.
         **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
 
     Example:
@@ -79,6 +81,7 @@ class ETDReward(EpisodicReward):
         *,
         discount: float = 0.99,
         memory_size: int = 1024,
+        refresh: int = 8,
         **options: Any,
     ) -> None:
         if width % 2 or not 0 < discount < 1:
@@ -86,10 +89,9 @@ class ETDReward(EpisodicReward):
                 f"Expected an even width, and a discount below 1: {width}, {discount}."
             )
         super().__init__(**over_std(options))
-        self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width)
+        self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width, example, refresh)
         self.head, self.potential, self.discount = head, potential, discount
         self._dims = example.ndim
-        self._entries = [(x.shape, x.dtype) for x in tensors_in(example)]
 
     @classmethod
     def from_env(
@@ -110,45 +112,31 @@ class ETDReward(EpisodicReward):
         return cls(sized.encoder, head, potential, width, example, **options).sized_for(env)
 
     def blank_samples(self) -> State:
-        return {
-            f"etd_origin{place}": self.scale.new_zeros((), dtype=dtype).expand(shape)
-            for place, (shape, dtype) in enumerate(self._entries)
-        }
+        blanks = self.memory.blank_observation(self.scale).values()
+        return {f"etd_origin{place}": zeros for place, zeros in enumerate(blanks)}
 
     def initial_memory(self) -> State:
-        blanks = self.blank_samples().items()
-        rings = {name: x.expand(self.memory.size + 1, *x.shape) for name, x in blanks}
-        return self.memory.initial(self.scale) | rings
-
-    def _distances(self, queries: Tensor, stored: Tensor) -> Tensor:
-        (u_to, v_to), (u_from, v_from) = queries.chunk(2, dim=2), stored.chunk(2, dim=2)
-        # Once no difference can be negative, the largest is a norm, which has a fused kernel.
-        lift = (u_to.amax() - u_from.amin()).relu()
-        largest = torch.cdist(u_to, u_from + lift, p=torch.inf) - lift
-        return largest.relu_() + squared_distances(v_to, v_from).sqrt_()
+        return self.memory.initial(self.scale)
 
     def recall(self, values: list[Tensor], starts: Tensor | None, memory: State) -> State:
-        seen = tensors_in(values[0])
-        ring = self.memory.ring(seen[0], starts, memory)
+        ring = self.memory.ring(tensors_in(values[0])[0], starts, memory)
         # Scoring draws no random numbers, so a hash and the golden ratio stand in for them.
         chance = self.hashed_whole(values[-1])[..., 0] % 4096 / 4096
         chance = (chance.double() + (ring.now - ring.begin).double() * 0.6180339887498949) % 1
         reach = 1 - self.discount ** ring.remembered.double()
         age = (torch.log1p(-chance * reach) / math.log(self.discount)).long()
-        age, origins = age.minimum(ring.remembered - 1), {}
-        for name, entry in zip(self.blank_samples(), seen, strict=True):
-            own = entry.to(memory[name].dtype)
-            origins[name] = ring.earlier(memory[name], own, age)
-            ring.write(memory[name], own)
-        return origins
+        origins = self.memory.earlier(values[0], ring, age.minimum(ring.remembered - 1), memory)
+        return dict(zip(self.blank_samples(), origins, strict=True))
 
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
+        self.memory.renew(
+            lambda x: self.head(embed_fixed(self.encoder, x)), values[0], starts, memory
+        )
         before, after = map(self.head, embed_both(self.encoder, values))
-        return self.memory.nearest(
-            before, after, starts, memory, distances=self._distances
-        ).squeeze(2)
+        found = self.memory.nearest(before, after, starts, memory, metric=temporal_distances)
+        return found.squeeze(2)
 
     @property
     def read_keys(self) -> list[NestedKey]:
@@ -179,12 +167,3 @@ class ETDReward(EpisodicReward):
     def step(self, inputs: State, state: State) -> BonusStep:
         losses = {"loss_etd": inputs["loss"]} if "loss" in inputs else {}
         return BonusStep(self.times_factor(inputs["one"], inputs), losses, state)
-
-
-def quasimetric(start: Tensor, end: Tensor) -> Tensor:
-    """Return ``[B, M, N]`` distances from ``[B, M, D]`` to ``[B, N, D]``, with gradients."""
-    (u_from, v_from), (u_to, v_to) = start.chunk(2, dim=2), end.chunk(2, dim=2)
-    # Only the largest difference has a gradient, so the others need not be kept for it.
-    which = (u_from.detach().unsqueeze(2) - u_to.detach().unsqueeze(1)).argmax(3)
-    largest = u_from.gather(2, which) - u_to.mT.gather(1, which)
-    return largest.relu() + (squared_distances(v_from, v_to) + 1e-8).sqrt()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
+from trl_explore.functional.nested import Observation
 from trl_explore.modules.dynamics import InverseModel
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.bonuses.embedding_memory import (
@@ -19,6 +20,7 @@ from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.bonuses.rnd import Distillation
 from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.networks import (
+    embed_fixed,
     embed_transition,
     over_std,
     redrawn,
@@ -43,9 +45,11 @@ class NGUReward(EpisodicReward):
         encoder: any module that maps ``[N, *observation]`` to ``[N, D]``.
         inverse_model: guesses the action between two embeddings.
         distillation: RND's networks. With None, the bonus is the episodic part alone.
+        example: one observation.
         neighbours: how many count, by default 10.
         max_modulation: the largest lifelong factor. With 1, ``from_env`` makes no RND.
         memory_size: the latest steps that each env remembers.
+        refresh: how many of them are embedded again for each new step, with the present weights.
         **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
 
     Example:
@@ -67,10 +71,12 @@ class NGUReward(EpisodicReward):
         encoder: nn.Module,
         inverse_model: InverseModel,
         distillation: Distillation | None,
+        example: Observation,
         *,
         neighbours: int | None = None,
         max_modulation: float = 5.0,
         memory_size: int = 1024,
+        refresh: int = 8,
         **options: Any,
     ) -> None:
         if (neighbours is not None and neighbours < 1) or max_modulation < 1:
@@ -78,10 +84,8 @@ class NGUReward(EpisodicReward):
                 f"neighbours and max_modulation must be at least 1: {neighbours}, {max_modulation}."
             )
         super().__init__(**over_std(options))
-        self.encoder, self.memory = (
-            encoder,
-            EmbeddingMemory(memory_size, inverse_model.embedding_size),
-        )
+        width = inverse_model.embedding_size
+        self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width, example, refresh)
         self.inverse_model, self.distillation = inverse_model, distillation
         self.neighbours, self.max_modulation = neighbours or 10, max_modulation
         self.distance_moments, self.error_moments = RunningMoments(0.99), RunningMoments(0.99)
@@ -106,7 +110,8 @@ class NGUReward(EpisodicReward):
             is_trained = any(weight.requires_grad for weight in sized.encoder.parameters())
             own = sized._replace(encoder=redrawn(sized.encoder)) if is_trained else sized
             distillation = Distillation.sized(own, whiten=None)
-        return cls(sized.encoder, inverse, distillation, **options).sized_for(env)
+        example = sized.observation.zero()
+        return cls(sized.encoder, inverse, distillation, example, **options).sized_for(env)
 
     def initial_memory(self) -> State:
         return self.memory.initial(self.scale)
@@ -114,6 +119,7 @@ class NGUReward(EpisodicReward):
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
+        self.memory.renew(lambda x: embed_fixed(self.encoder, x), values[0], starts, memory)
         apart = self.memory.nearest(
             *embed_both(self.encoder, values), starts, memory, count=self.neighbours
         )
