@@ -14,7 +14,7 @@ from trl_explore.runs import Accelerator
 from trl_explore.runs.actors.engines import ProcessEngine, RayEngine
 from trl_explore.runs.actors.pool import ActorPool
 from trl_explore.runs.actors.worker import Acting
-from trl_explore.runs.collecting import LeanCollector
+from trl_explore.runs.graph_collector import GraphCollector
 
 Config = TypeVar("Config", PPOConfig, R2D2Config)
 
@@ -36,7 +36,7 @@ def make_actors(
     options = dataclasses.asdict(cfg.collector)
     name, address = options.pop("name"), options.pop("address")
     if name == "local":
-        return LeanCollector(acting.env, accelerator.policy(acting.policy), steps, cfg.total_frames)
+        return GraphCollector(acting.env, acting.policy, accelerator, steps, cfg.total_frames)
     acting.env.close()
     if not accelerator.compiles:  # Or each actor would find out why, and say so again.
         cfg = dataclasses.replace(cfg, compile=False, compiler="auto")

@@ -27,7 +27,7 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "acrobot": (envs.TimedAcrobot, ()),
     "crafter": (envs.Crafter, ()),
     "dmc": (envs.DMControl, ("action_repeat",)),
-    "minigrid": (envs.MiniGrid, ("backend", "noise")),
+    "minigrid": (envs.MiniGrid, ("backend", "noise", "stagger")),
     "atari": (envs.Atari, ("episodic_life", "sticky_actions", "full_size", "noops")),
 }
 # Their copies step one after another, so more of them would not speed an evaluation up.
@@ -86,6 +86,8 @@ def make_env(
         with as_setting_error(env.as_typed):
             in_ram = ram_addresses(rom_name(env.id)).keys() - {"lives"}
         arguments["ram"] = ram or bool(in_ram & set(cfg.wanted_info))
+    if env.name == "minigrid" and for_eval:
+        arguments["stagger"] = False
     if env.name == "changing" and for_eval and env.change_at < cfg.total_frames:
         arguments["change_at"] = 0  # An agent is scored on the task as it is at the end.
     with as_setting_error(env.as_typed):

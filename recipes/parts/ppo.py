@@ -45,7 +45,12 @@ def make_networks(cfg: PPOConfig, env: EnvBase, *, standardize: bool) -> PPONetw
     if encoder is None:
         with as_setting_error("network.layers"):
             encoder = entry_encoder(
-                spec, sizes.input_size, hidden_size=sizes.input_size, layers=sizes.layers
+                spec,
+                sizes.input_size,
+                hidden_size=sizes.input_size,
+                layers=sizes.layers,
+                presence=sizes.presence,
+                layer_norm=sizes.layer_norm,
             )
         init_orthogonal(encoder)
     encoder = normalized(encoder, env)

@@ -184,6 +184,14 @@ def test_noise_is_added_to_the_codes_afresh_at_every_step():
     assert noise.std(1).mean() == pytest.approx(0.1, rel=0.03) and noise.mean().abs() < 2e-3
 
 
+@pytest.mark.parametrize("backend", ["torch", "package"])
+def test_stagger_cuts_only_the_first_episodes_short(backend):
+    env = MiniGrid("MiniGrid-Empty-5x5-v0", 4, max_steps=8, stagger=True, backend=backend)
+    truncated = play(env, torch.full((16, 4), LEFT))["next", "truncated"].squeeze(2)
+    ends = [(row.nonzero().flatten() + 1).tolist() for row in truncated]
+    assert ends == [[8, 16], [6, 14], [4, 12], [2, 10]]
+
+
 def test_envpool_is_still_a_choice():
     env = MiniGrid("MiniGrid-Empty-5x5-v0", max_steps=5, backend="envpool")
     steps = play(env, torch.tensor([[2], [2], [1], [2], [2]]))

@@ -14,3 +14,16 @@ def test_a_grids_lookup_equals_a_linear_layer_on_one_hot_codes(classes):
     torch.testing.assert_close(*results)
     grads = [torch.autograd.grad(x.square().sum(), encoder.codes)[0] for x in results]
     torch.testing.assert_close(*grads)
+
+
+def test_presence_adds_each_kind_in_view_once_and_layer_norm_standardises_both_layers():
+    encoder = GridEncoder((1, 3, 2), [3, 2], 6, hidden_size=5, presence=True, layer_norm=True)
+    grid = torch.tensor([[[2, 1], [0, 1], [2, 1]]]).byte()  # The kinds 5, 1 and 5.
+
+    def standardised(x):
+        return (x - x.mean()) / (x.var(correction=0) + 1e-5).sqrt()
+
+    first, _, last = encoder.mlp
+    hidden = first((one_hot_columns(grid, [3, 2]) @ encoder.codes).flatten())
+    hidden = standardised(hidden + encoder.present[1] + encoder.present[5])
+    torch.testing.assert_close(encoder(grid[None])[0], standardised(last(hidden.relu())))

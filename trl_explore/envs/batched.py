@@ -1,7 +1,7 @@
 """What our environments share."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -26,12 +26,14 @@ class BatchedEnv(EnvBase):
         draws_apart: whether its renderer is not to be trusted, so that an episode is drawn apart
             from those that are scored, inside :meth:`drawing`.
         grid: the cells that :meth:`place` falls in, if its agent has a position.
+        steps_in_a_graph: whether ``_step`` has fixed shapes, changes its state in place, and takes
+            any random numbers from :meth:`_draw_for_step`.
         notebook: if set, it is told of each step that is taken through a transform.
     """
 
     max_steps: int | None = None
     frames_per_step = 1
-    draws_apart = False
+    draws_apart = steps_in_a_graph = _is_drawn_ahead = False
     grid: Grid | None = None
     notebook: Notebook | None = None
 
@@ -63,6 +65,23 @@ class BatchedEnv(EnvBase):
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
         """Begin new episodes where ``rows`` is true, and return all envs' observations."""
         raise NotImplementedError
+
+    def _draw_for_step(self) -> None:
+        """Sample the next step's random numbers, into tensors that ``_step`` reads."""
+
+    def _draw_unless_ahead(self) -> None:
+        if not self._is_drawn_ahead:
+            self._draw_for_step()
+
+    @contextmanager
+    def drawn_ahead(self) -> Iterator[None]:
+        """Sample one step's random numbers now, since a graph cannot use the env's generator."""
+        self._draw_for_step()
+        self.__dict__["_is_drawn_ahead"] = True  # A module's `__setattr__` is slow.
+        try:
+            yield
+        finally:
+            self.__dict__["_is_drawn_ahead"] = False
 
     def said(self, keys: Sequence[str]) -> Notes:
         """Return ``[num_envs, D]`` numbers for those of ``keys`` that the last step's info had."""

@@ -94,10 +94,14 @@ class Notebook:
         self._wants_position = POSITION in keys and env.grid is not None
         self._keys = [key for key in keys if key != POSITION]
 
-    def add(self) -> None:
-        """Call it after a step, and before any reset."""
+    def read(self) -> Notes:
+        """Return the notes on the last step. Call it before any reset."""
         notes = self._env.said(self._keys)
-        self._steps.append(notes | {POSITION: self._env.place()} if self._wants_position else notes)
+        return notes | {POSITION: self._env.place()} if self._wants_position else notes
+
+    def add(self, notes: Notes | None = None) -> None:
+        """Keep one step's notes, by default those on the last."""
+        self._steps.append(self.read() if notes is None else notes)
 
     def take(self) -> Notes:
         """Return ``[num_envs, T, D]`` notes on the steps since the last call."""

@@ -7,18 +7,33 @@ from torch import Tensor, nn
 
 
 class Head(nn.Sequential):
-    """One hidden ReLU layer, for any leading dimensions. The output has the input's dtype."""
+    """One hidden ReLU layer, for any leading dimensions. The output has the input's dtype.
 
-    def __init__(self, in_features: int, hidden_size: int, out_features: int) -> None:
+    With ``layer_norm``, the outputs of both layers are normalised.
+    """
+
+    layer_norm = False
+
+    def __init__(
+        self, in_features: int, hidden_size: int, out_features: int, *, layer_norm: bool = False
+    ) -> None:
         super().__init__(
             nn.Linear(in_features, hidden_size), nn.ReLU(), nn.Linear(hidden_size, out_features)
         )
+        self.layer_norm = layer_norm
 
-    def forward(self, state: Tensor) -> Tensor:
+    def forward(self, state: Tensor, shift: Tensor | None = None) -> Tensor:
+        """``shift`` is added to the hidden layer, with its leading dimensions as one."""
         # On a matrix, a compiled backward pass reuses the ReLU's output. On more dimensions it
         # saves a boolean mask, which takes a CPU longer than the layer itself.
-        rows = super().forward(state.reshape(-1, state.shape[-1]))
+        first, activation, last = self
+        rows = first(state.reshape(-1, state.shape[-1]))
+        rows = self._normalized(rows if shift is None else rows + shift)
+        rows = self._normalized(last(activation(rows)))
         return rows.view(*state.shape[:-1], -1).to(state.dtype)
+
+    def _normalized(self, rows: Tensor) -> Tensor:
+        return nn.functional.layer_norm(rows, rows.shape[1:]) if self.layer_norm else rows
 
 
 @torch.no_grad()

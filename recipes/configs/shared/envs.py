@@ -162,6 +162,7 @@ class MiniGridConfig(EnvConfig):
     )
     backend: str = setting("envpool", "auto: torch, or else the package", choices=BACKENDS)
     noise: float = setting(0.0, "standard deviation of noise on the view's codes", low=0)
+    stagger: bool = setting(False, "cut the first episodes short, so that they end apart")
 
     def check_together(self) -> None:
         super().check_together()

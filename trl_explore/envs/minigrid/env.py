@@ -35,11 +35,15 @@ class MiniGrid(BatchedEnv):
             ``"auto"`` takes the first of those that has the task. ``"envpool"`` is another
             implementation, in which most MultiRoom-N6 layouts cannot be solved.
         noise: the standard deviation of Gaussian noise on the view's codes, which are then floats.
+        stagger: whether each copy's first episode is truncated at a different step. Until an agent
+            succeeds, all copies would otherwise be at the same stage of their episodes.
 
     Example:
         >>> MiniGrid("MiniGrid-DoorKey-8x8-v0", num_envs=2).rollout(3)["observation"].shape
         torch.Size([2, 3, 7, 7, 3])
     """
+
+    max_steps: int
 
     def __init__(
         self,
@@ -51,6 +55,7 @@ class MiniGrid(BatchedEnv):
         device: torch.device | str = "cpu",
         backend: str = "auto",
         noise: float = 0.0,
+        stagger: bool = False,
     ) -> None:
         from trl_explore.envs.adapters.gym_spaces import minigrid_codes
 
@@ -65,20 +70,27 @@ class MiniGrid(BatchedEnv):
         super().__init__(num_envs, view, Categorical(grids.num_actions), device)
         self.task, self.noise, self.backend, self.max_steps = task, noise, grids, grids.max_steps
         self.grid = Grid.of_squares(*grids.size)
+        self.stagger, self.steps_in_a_graph = stagger, isinstance(grids, InTorch)
+        self._noise = torch.zeros(num_envs, *high.shape, device=self.device)
+        # The steps until each first episode is cut short, or 0 once that is over.
+        self._left = torch.zeros(num_envs, dtype=torch.long, device=self.device)
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
         seed = int(torch.randint(2**62, ())) if seed is None else seed
         self.backend.seed(seed)
         self._generator = torch.Generator().manual_seed(seed)
+        shares = torch.arange(self.num_envs, 0, -1, device=self.device) * self.stagger
+        self._left.copy_((shares * self.max_steps + self.num_envs - 1) // self.num_envs)
+
+    def _draw_for_step(self) -> None:
+        if self.noise:
+            self._noise.copy_(torch.randn(self._noise.shape, generator=self._generator))
 
     def _seen(self, views: Tensor) -> Tensor:
+        self._draw_unless_ahead()
         views = views.to(self.device)
-        if not self.noise:
-            return views
-        return views + self.noise * torch.randn(views.shape, generator=self._generator).to(
-            self.device
-        )
+        return views + self.noise * self._noise if self.noise else views
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
         return {"observation": self._seen(self.backend.restart(rows.nonzero()[:, 0].tolist()))}
@@ -87,7 +99,11 @@ class MiniGrid(BatchedEnv):
         if (active := tensordict.get("_step", None)) is not None and not active.all():
             raise NotImplementedError("All grids step together: use break_when_any_done=False.")
         views, *outcome = self.backend.step(tensordict.get("action"))
-        return self._transition(self._seen(views), *(part.to(self.device) for part in outcome))
+        reward, terminated, truncated = (part.to(self.device) for part in outcome)
+        if self.stagger:
+            truncated = truncated | (self._left == 1)
+            self._left.copy_((self._left - 1).relu() * ~terminated)
+        return self._transition(self._seen(views), reward, terminated, truncated)
 
     def place(self) -> Tensor:
         return self.backend.place()
@@ -97,11 +113,13 @@ class MiniGrid(BatchedEnv):
 
     def snapshot(self) -> dict[str, Any] | None:
         state = self.backend.snapshot()
-        return None if state is None else state | {"generator": self._generator.get_state()}
+        own = {"generator": self._generator.get_state(), "left": self._left.clone()}
+        return None if state is None else state | own
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
         self.backend.restore(snapshot)
         self._generator.set_state(snapshot["generator"].clone())
+        self._left.copy_(snapshot["left"])
         return True
 
 

@@ -31,7 +31,7 @@ class InTorch(Backend):
 
     Attributes:
         rules: step and observe the ``state``.
-        state: its tensors are replaced, and never changed.
+        state: its tensors are changed in place.
     """
 
     view_shape, num_actions = (VIEW, VIEW, 3), 7
@@ -69,16 +69,19 @@ class InTorch(Backend):
     def restart(self, rows: list[int]) -> Tensor:
         if rows:
             new = self._as_state([self._layout() for _ in rows])
-            index, pairs = (
-                torch.tensor(rows, device=self._device),
-                zip(self.state, new, strict=True),
-            )
-            self.state = GridState(*(x.index_copy(0, index, y.to(self._device)) for x, y in pairs))
+            index = torch.tensor(rows, device=self._device)
+            for own, part in zip(self.state, new, strict=True):
+                own.index_copy_(0, index, part.to(self._device))
         return self.rules.observe(self.state)
 
     def step(self, action: Tensor) -> Outcome:
-        self.state, reward, terminated, truncated = self.rules.step(self.state, action)
-        return self.rules.observe(self.state), reward, terminated, truncated
+        after, reward, terminated, truncated = self.rules.step(self.state, action)
+        self._become(after)
+        return self.rules.observe(after), reward, terminated, truncated
+
+    def _become(self, state: GridState) -> None:
+        for own, part in zip(self.state, state, strict=True):
+            own.copy_(part)
 
     def place(self) -> Tensor:
         place, stride = self.state.place, self.rules.stride
@@ -95,9 +98,9 @@ class InTorch(Backend):
         return picture_of(env)
 
     def snapshot(self) -> dict[str, Any]:
-        return (super().snapshot() or {}) | {"state": self.state._asdict()}
+        state = {name: part.clone() for name, part in self.state._asdict().items()}
+        return (super().snapshot() or {}) | {"state": state}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         super().restore(snapshot)
-        saved = snapshot["state"].items()
-        self.state = GridState(**{name: x.to(self._device, copy=True) for name, x in saved})
+        self._become(GridState(**snapshot["state"]))

@@ -34,6 +34,8 @@ class Labyrinth(BatchedEnv):
         torch.Size([3, 10, 4])
     """
 
+    steps_in_a_graph = True
+
     max_steps: int
     openings: Tensor
     visited: Tensor

@@ -44,6 +44,7 @@ class SocialRoom(BatchedEnv):
     """
 
     action_gates: ClassVar = {2: (1, 1), 3: (1, 1)}
+    steps_in_a_graph = True
 
     max_steps: int
     agent: Tensor
@@ -55,6 +56,7 @@ class SocialRoom(BatchedEnv):
     _moves: Tensor
     _corners: Tensor
     _request: Tensor
+    _wandering: Tensor
 
     def __init__(
         self,
@@ -87,6 +89,7 @@ class SocialRoom(BatchedEnv):
             ("_moves", [[-1, 0], [0, 1], [1, 0], [0, -1], [0, 0], [0, 0]]),
             ("_corners", [[0, 0], [far, 0], [0, far], [far, far]]),
             ("_request", _REQUEST),
+            ("_wandering", [_STAY] * num_envs),
         ):
             self.register_buffer(name, torch.tensor(table, device=device), persistent=False)
         self._set_seed(seed)
@@ -128,17 +131,18 @@ class SocialRoom(BatchedEnv):
         opens = active & self.helped & at_a_box & (move == _OPEN)
         reward = (opens & (self.agent == target).all(1)).float()
 
-        self.helped |= asks
-        peer_move = torch.where(self.helped, self._towards(target), self._wander())
+        self.helped.logical_or_(asks)
+        self._draw_unless_ahead()
+        peer_move = torch.where(self.helped, self._towards(target), self._wandering)
         self.peer_action.copy_(torch.stack([peer_move, asks * (self.box + 1)], dim=1))
         for place, chosen in ((self.agent, move), (self.peer, peer_move)):
             place.add_(self._moves[chosen] * active.unsqueeze(1)).clamp_(0, _SIZE - 1)
-        self.steps += active
+        self.steps.add_(active)
         seen, truncated = self._observe(), (self.steps >= self.max_steps) & ~opens
         return self._transition(seen.pop("observation"), reward, opens, truncated).update(seen)
 
-    def _wander(self) -> Tensor:
-        return self._draw(round(4 / _WANDERING), self.num_envs).clamp(max=_STAY)
+    def _draw_for_step(self) -> None:
+        self._wandering.copy_(self._draw(round(4 / _WANDERING), self.num_envs).clamp(max=_STAY))
 
     def _towards(self, target: Tensor) -> Tensor:
         across, down = (target - self.peer).sign().unbind(1)

@@ -17,7 +17,6 @@ from torchrl.envs import EnvBase
 
 from trl_explore.envs.notes import start_notebook
 from trl_explore.runs.collecting import LeanCollector
-from trl_explore.runs.compile.accelerator import Step
 from trl_explore.transforms import IntrinsicReward
 from trl_explore.transforms.placement import ReadsTransitions
 
@@ -26,7 +25,7 @@ class Acting(NamedTuple):
     """An actor's batched env and policy, and the module that takes the learner's weights."""
 
     env: EnvBase
-    policy: Step
+    policy: Any
     shared: nn.Module
 
 

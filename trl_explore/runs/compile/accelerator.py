@@ -161,7 +161,7 @@ class Accelerator:
 
         def call(*tensors: Tensor) -> Outputs:
             with torch.no_grad():
-                if self.is_warming_up:
+                if self.is_warming_up or torch.compiler.is_compiling():  # Or part of a larger one.
                     return function(*tensors)
                 if not all(isinstance(x, Tensor) for x in tensors):  # A composite observation.
                     batch = TensorDict(

@@ -33,10 +33,10 @@ _BOOKKEEPING_SECTIONS = ("checkpoint_", "coverage.", "env.info_keys")
 # What a run has that was saved before these keys existed.
 _ADDED = {"compiler": "auto", "tf32": True, "network.encoder": None, "bonus.encoder": None}
 _ADDED |= {"bonus.times": None, "bonus.decay_frames": 0, "bonus.final_scale_factor": 0.0}
-_ADDED |= {"eval.stop_at": None}
+_ADDED |= {"eval.stop_at": None, "network.presence": False, "network.layer_norm": False}
 _ADDED_TO_ENVS: dict[str, dict[str, Any]] = {
     "atari": {"env.noops": 30},
-    "minigrid": {"env.backend": "envpool", "env.noise": 0.0},
+    "minigrid": {"env.backend": "envpool", "env.noise": 0.0, "env.stagger": False},
     "gym": {"env.flatten": True}
     | {
         f"env.{x}": False
