@@ -71,6 +71,8 @@ def recorded():
 def options_for(name):
     if name == "re3":
         return FROZEN | {"across_episodes": False}
+    if name == "features":
+        return FROZEN | {"resolution": 0.5, "rarity": 0}
     return FROZEN | ({"resolution": 0.5} if name in ("count", "ride", "noveld") else {})
 
 
@@ -121,7 +123,9 @@ def test_it_warms_up_trains_and_freezes_on_any_observation(name):
         rewards = play(envs, 22)
     assert not rewards[:4].any() and rewards[4:].any() and np.isfinite(rewards).all()
     weights = dict(envs.online.bonus.named_parameters())
-    assert any(not weights[x].equal(before[x]) for x in before) == (name not in ("count", "re3"))
+    assert any(not weights[x].equal(before[x]) for x in before) == (
+        name not in ("count", "features", "re3")
+    )
     envs.online.training, state = False, copy.deepcopy(envs.online.bonus.state_dict())
     play(envs, 12)
     after = envs.online.bonus.state_dict()

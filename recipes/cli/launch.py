@@ -21,6 +21,7 @@ from trl_explore.recipes.cli.help import describe
 from trl_explore.recipes.cli.mistakes import explained
 from trl_explore.recipes.cli.resume import Resumed
 from trl_explore.recipes.cli.sweep_folder import SweepRecord, sweep_to_finish
+from trl_explore.recipes.cli.tuning import register_env_bonus
 from trl_explore.recipes.cli.typed_config import from_values, register
 from trl_explore.recipes.cli.user_files import reading_user_files
 from trl_explore.recipes.configs.shared.bonus import bonus_class
@@ -58,6 +59,7 @@ def _launch(train: Callable[[Any], object], record: SweepRecord, finishing: Path
         changed = parsed(record.changes)
         overrides = [x for x in overrides if not parsed([x]).keys() & changed] + record.changes
         resumed = Resumed(name, schema, overrides)
+        register_env_bonus(lambda: [*parsed(overrides), *files.keys])
         if finishing is not None:
             with writing(finishing):
                 (finishing / sweeps.STOPPED).unlink(missing_ok=True)
@@ -105,6 +107,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Any:
     with explained(schema), hydra.initialize_config_module(_CONFIGS, version_base="1.3"):
         overrides = tidy(overrides, schema)
         resumed = Resumed(name, schema, overrides)
+        register_env_bonus(lambda: parsed(overrides))
         composed = hydra.compose(name, [*resumed.overrides, *overrides])
         return _checked(schema, composed, resumed, list(parsed(overrides)))
 

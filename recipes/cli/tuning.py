@@ -4,7 +4,7 @@ A file holds plain values, and may have these entries beside them:
 
 - ``like``: another file, whose values come first.
 - ``when``: conditions such as ``bonus=rnd,icm`` or ``env.size>4``, each with its values.
-- ``choose``: a preset's default choices, such as its env.
+- ``choose``: a preset's default choices, such as its env; or an env's default bonus.
 - ``ignore_env_file``: a preset starts from the schema's defaults, and not from the env's values.
 
 ``shared/own_env.yaml`` comes before them all. Later values win.
@@ -13,13 +13,14 @@ becomes a call of the ``tuned`` resolver.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import resources
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
+from trl_explore.recipes.configs.shared.bonus import bonus_class, keys_of
 from trl_explore.recipes.configs.shared.conditions import holds, value_at
 from trl_explore.recipes.configs.shared.run import RunConfig
 
@@ -41,9 +42,25 @@ def register_tuned(recipe: str, schema: type[RunConfig]) -> None:
             if f"{env}_{preset}.yaml" not in store.repo.get(f"{recipe}_tuned", ()):
                 store.store(f"{env}_{preset}", _node(recipe, env, preset), group=f"{recipe}_tuned")
     OmegaConf.register_new_resolver("tuned", _tuned, replace=True)
+    register_env_bonus(tuple)
     # For people's copies of the first release's files.
     OmegaConf.register_new_resolver("if_above", lambda x, y, a, b: a if x > y else b, replace=True)
     OmegaConf.register_new_resolver("by", lambda x, table, y: table.get(x, y), replace=True)
+
+
+def register_env_bonus(given: Callable[[], Iterable[str]]) -> None:
+    """Let a recipe's defaults take the bonus that the env's file chooses.
+
+    The recipe's usual bonus stays if one of the keys that the user has ``given`` is only for that
+    one, so that a command such as ``bonus.counted=view`` means the same on every env.
+    """
+
+    def env_bonus(recipe: str, env: str, usual: str) -> str:
+        chosen = _read(f"{recipe}/env/{env}").get("choose", {}).get("bonus", usual)
+        only_usual = keys_of(bonus_class(usual)).keys() - keys_of(bonus_class(chosen))
+        return usual if {f"bonus.{key}" for key in only_usual} & set(given()) else chosen
+
+    OmegaConf.register_new_resolver("env_bonus", env_bonus, replace=True)
 
 
 @functools.cache

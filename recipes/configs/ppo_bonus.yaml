@@ -3,7 +3,7 @@ defaults:
   - ppo_bonus_schema
   - shared/quiet_hydra@_global_
   - env: minigrid
-  - bonus: count
+  - bonus: ${env_bonus:ppo_bonus,${env},count}  # The env file's choice, or else count.
   - collector: local
   - preset: default
   - ppo_bonus_tuned@_global_: ${env}_${preset}  # From the files in env/ and preset/.

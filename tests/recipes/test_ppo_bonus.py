@@ -39,7 +39,10 @@ def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixel
     moved = {
         name.split(".")[0] for name, x in start.items() if not x.equal(weights(tmp_path)[name])
     }
-    assert moved >= {"bonus", *(f"bonus_{name}" for name in others if name not in ("count", "re3"))}
+    assert moved >= {
+        "bonus",
+        *(f"bonus_{name}" for name in others if name not in ("count", "features", "re3")),
+    }
     assert all(float(rows(tmp_path)[0][f"{name}_bonus_raw"]) != 0 for name in others)
     assert not any("carried" in name for name in weights(tmp_path))
 

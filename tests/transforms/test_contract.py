@@ -39,6 +39,7 @@ from trl_explore.transforms import (
     EpisodicCountReward,
     EpisodicReward,
     ETDReward,
+    FeatureCountReward,
     ICMReward,
     IntrinsicReward,
     LatentODEReward,
@@ -99,6 +100,7 @@ BONUSES = [
     Drift,
     E3BReward,
     EpisodicCountReward,
+    FeatureCountReward,
     ETDReward,
     DEIRReward,
     NGUReward,
@@ -121,6 +123,12 @@ OPTIONS = {
     },
     RE3Reward: {"memory_size": 6, "across_episodes": False},
     EpisodicCountReward: {"resolution": 1.5, "normalizer": MeanStdNormalizer()},
+    FeatureCountReward: {
+        "resolution": 1.5,
+        "context": 0,
+        "rarity": 0,
+        "normalizer": MeanStdNormalizer(),
+    },
     SocialInfluenceReward: {
         "logits_key": None,
         "visible_key": None,
@@ -129,7 +137,14 @@ OPTIONS = {
 }
 CONTRASTIVE = (CPCReward, DEIRReward, ETDReward)
 # Replay keeps their whole raw bonus.
-STORED_WHOLE = (DEIRReward, E3BReward, EpisodicCountReward, ETDReward, RE3Reward)
+STORED_WHOLE = (
+    DEIRReward,
+    E3BReward,
+    EpisodicCountReward,
+    ETDReward,
+    FeatureCountReward,
+    RE3Reward,
+)
 # These score an observation and an action, whatever comes of them.
 LOOK_AHEAD = (DisagreementReward, MaxInfoReward, SocialInfluenceReward)
 

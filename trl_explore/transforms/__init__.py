@@ -14,6 +14,7 @@ from trl_explore.transforms.bonuses.disagreement import DisagreementReward
 from trl_explore.transforms.bonuses.e3b import E3BReward
 from trl_explore.transforms.bonuses.episodic import CountsVisits, EpisodicReward
 from trl_explore.transforms.bonuses.etd import ETDReward
+from trl_explore.transforms.bonuses.features import FeatureCountReward
 from trl_explore.transforms.bonuses.icm import ICMReward
 from trl_explore.transforms.bonuses.influence import SocialInfluenceReward
 from trl_explore.transforms.bonuses.lwm import LatentWorldModelReward
@@ -56,6 +57,7 @@ __all__ = [
     "EpisodeStarts",
     "EpisodicCountReward",
     "EpisodicReward",
+    "FeatureCountReward",
     "ICMReward",
     "IntrinsicReward",
     "LatentODEReward",

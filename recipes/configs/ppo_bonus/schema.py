@@ -1,5 +1,6 @@
 """The keys of the PPO recipe."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -29,6 +30,12 @@ class NetworkConfig(ConvNetworkConfig):
     hidden_size: int = setting(128, "width of the GRU", low=1)
     head_size: int = setting(64, "width of the policy's and the values' hidden layer", low=1)
     standardize: bool = standardize_setting(True)
+    presence: bool = setting(
+        False, "for grids: also read which kinds of cell are in view", only="network.encoder=null"
+    )
+    layer_norm: bool = setting(
+        False, "for grids and vectors: normalise the encoder's layers", only="network.encoder=null"
+    )
 
 
 @dataclass
@@ -93,6 +100,13 @@ class PPOConfig(RunConfig):
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     bonus: BonusConfig = MISSING
     encoder: BonusLayersConfig = field(default_factory=BonusLayersConfig)
+
+    def fill_in(self, given: Collection[str]) -> None:
+        super().fill_in(given)
+        if saved := self.source_config().get("network"):  # Its weights need the same layers.
+            for key in ("presence", "layer_norm"):
+                if f"network.{key}" not in given:
+                    setattr(self.network, key, saved.get(key, False))
 
     def check_together(self) -> None:
         super().check_together()

@@ -103,13 +103,16 @@ class RunConfig:
     def fill_in(self, given: Collection[str]) -> None:
         """For a new run, set the keys that follow from others and are not among ``given``."""
         self.env.follow_its_name(given)
+        # The source's weights mean what they should only if the env is read as it was then.
+        saved, unset = self.source_config().get("env", {}), type(self.env)()
+        for key in READING_KEYS if saved.get("name") == self.env.name else ():
+            if hasattr(unset, key) and f"env.{key}" not in given:
+                setattr(self.env, key, saved.get(key, getattr(unset, key)))
+
+    def source_config(self) -> dict[str, Any]:
+        """Return the saved values of the run that it loads from, or none."""
         source = self.loads_from
-        if source is not None and is_run(as_path(source)):
-            # Its weights mean what they should only if the env is read as it was then.
-            saved, unset = read_config(as_path(source))[1].get("env", {}), type(self.env)()
-            for key in READING_KEYS if saved.get("name") == self.env.name else ():
-                if hasattr(unset, key) and f"env.{key}" not in given:
-                    setattr(self.env, key, saved.get(key, getattr(unset, key)))
+        return read_config(as_path(source))[1] if source and is_run(as_path(source)) else {}
 
     @property
     def wanted_info(self) -> list[str]:

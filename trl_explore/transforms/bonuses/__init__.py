@@ -7,6 +7,7 @@ from trl_explore.transforms.bonuses.deir import DEIRReward
 from trl_explore.transforms.bonuses.disagreement import DisagreementReward
 from trl_explore.transforms.bonuses.e3b import E3BReward
 from trl_explore.transforms.bonuses.etd import ETDReward
+from trl_explore.transforms.bonuses.features import FeatureCountReward
 from trl_explore.transforms.bonuses.icm import ICMReward
 from trl_explore.transforms.bonuses.influence import SocialInfluenceReward
 from trl_explore.transforms.bonuses.lwm import LatentWorldModelReward
@@ -35,5 +36,6 @@ BONUSES: dict[str, type[IntrinsicReward]] = {
     "cpc": CPCReward,
     "ode": LatentODEReward,
     "count": EpisodicCountReward,
+    "features": FeatureCountReward,
     "influence": SocialInfluenceReward,
 }

@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
-import torch
 from tensordict import NestedKey
 from torch import Tensor
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.counts import count_visits, first_of_each
-from trl_explore.functional.nested import tensors_in
 from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
 from trl_explore.transforms.bonuses.options import Option
-from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.normalizers import State
 
@@ -125,9 +122,5 @@ class EpisodicCountReward(EpisodicReward):
         total = self.coefficient * ((counts + 1.0) ** -self.exponent * counted).sum(-1)
         return total if self.tanh is None else self.tanh * total.tanh()
 
-    def encode(self, seen: Tensor) -> State:
-        return {"seen": tensors_in(seen)[0]}  # Only for its length.
-
-    def step(self, inputs: State, state: State) -> BonusStep:
-        ones = torch.ones(len(inputs["seen"]), device=self.scale.device)
-        return BonusStep(self.times_factor(ones, inputs), {}, state)
+    def encode(self, seen: Tensor) -> State:  # The argument's name is public.
+        return super().encode(seen)

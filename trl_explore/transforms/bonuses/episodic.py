@@ -100,6 +100,14 @@ class EpisodicReward(IntrinsicReward):
         """
         raise NotImplementedError
 
+    def encode(self, *values: Any, **_: Any) -> State:
+        return {"seen": tensors_in(values[-1])[0]}  # Only for its length.
+
+    def step(self, inputs: State, state: State) -> BonusStep:
+        """Return the factor as it is. A bonus with a learned part overrides this and `encode`."""
+        ones = torch.ones(len(inputs["seen"]), device=self.scale.device)
+        return BonusStep(self.times_factor(ones, inputs), {}, state)
+
     def hashed(self, keys: Tensor) -> Tensor:
         if self.resolution is not None and keys.dtype.is_floating_point:
             keys = (keys / self.resolution).round()

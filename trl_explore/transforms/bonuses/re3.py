@@ -9,14 +9,13 @@ from torchrl.envs import EnvBase
 
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.bonuses.embedding_memory import (
-    MEMORY_OPTIONS,
+    MEMORY_SIZE,
     NEIGHBOURS,
     EmbeddingMemory,
     embed_both,
 )
 from trl_explore.transforms.bonuses.episodic import EpisodicReward
 from trl_explore.transforms.bonuses.options import Option
-from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.networks import (
     over_std,
@@ -36,7 +35,6 @@ class RE3Reward(EpisodicReward):
     Args:
         encoder: it gets no gradient from this bonus.
         width: of its embeddings.
-        observation_dims: the dimensions of one observation.
         neighbours: how many count, by default 5.
         across_episodes: whether an env's memory outlasts its episodes, as in the paper.
         memory_size: the latest steps that each env remembers.
@@ -50,7 +48,8 @@ class RE3Reward(EpisodicReward):
         torch.Size([2, 5, 1])
     """
 
-    options: ClassVar = MEMORY_OPTIONS | {
+    options: ClassVar = {
+        "memory_size": MEMORY_SIZE,
         "neighbours": NEIGHBOURS,
         "across_episodes": Option("whether re3's memory outlasts an episode"),
     }
@@ -61,7 +60,6 @@ class RE3Reward(EpisodicReward):
         self,
         encoder: nn.Module,
         width: int,
-        observation_dims: int,
         *,
         neighbours: int | None = None,
         across_episodes: bool = True,
@@ -72,7 +70,6 @@ class RE3Reward(EpisodicReward):
             raise ValueError(f"neighbours must be positive, got {neighbours}.")
         super().__init__(**over_std(options))
         self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width)
-        self._dims = observation_dims
         self.neighbours, self.across_episodes = neighbours or 5, across_episodes
 
     @classmethod
@@ -90,9 +87,7 @@ class RE3Reward(EpisodicReward):
         sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
         if encoder is None:
             sized.encoder.requires_grad_(False)
-        return cls(sized.encoder, sized.width, len(sized.observation.shape), **options).sized_for(
-            env
-        )
+        return cls(sized.encoder, sized.width, **options).sized_for(env)
 
     @property
     def outlasts_episodes(self) -> bool:
@@ -117,9 +112,3 @@ class RE3Reward(EpisodicReward):
     @property
     def read_keys(self) -> list[NestedKey]:
         return [self.observation_key, next_key(self.observation_key)]
-
-    def encode(self, observation: Tensor, next_observation: Tensor) -> State:
-        return {"one": self.scale.new_ones(observation.shape[: observation.ndim - self._dims])}
-
-    def step(self, inputs: State, state: State) -> BonusStep:
-        return BonusStep(self.times_factor(inputs["one"], inputs), {}, state)

@@ -1,4 +1,5 @@
 # The PPO and bonus settings of Kovač et al. 2023, arXiv:2307.07871, on our smaller network.
+choose: {bonus: count}
 total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6
@@ -14,6 +15,7 @@ learner:
   clip_epsilon: 0.2
   clip_value: 0.2
   entropy_coeff: 1e-5
+  extrinsic_weight: 1
   normalize_advantage: false
   lr: 1e-4
   final_lr_factor: 1.0

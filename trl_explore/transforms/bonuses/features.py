@@ -1,0 +1,159 @@
+"""A count of an observation's parts, which rewards the rare ones most."""
+
+from typing import Any, ClassVar
+
+import torch
+from tensordict import NestedKey
+from torch import Tensor
+from torchrl.envs import EnvBase
+
+from trl_explore.functional.counts import HASHES, first_of_each, hash_keys
+from trl_explore.functional.nested import Observation, tensors_in
+from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
+from trl_explore.transforms.bonuses.options import Option
+from trl_explore.transforms.keys import next_key
+from trl_explore.transforms.normalizers import State
+
+_LIFELONG_SLOTS = 2**18
+
+
+class FeatureCountReward(EpisodicReward):
+    """Reward each feature once in an episode, and more if few episodes have had it.
+
+    An observation is a set of cells: the vectors along a grid's last dimension, or a vector's
+    entries. Each cell gives two features, its content wherever it is and its content at its
+    position. A feature that is new to the episode adds ``min(max_reward, share^-rarity)`` to the
+    raw bonus. Here ``share = (n + 1) / (e + 1)``, where ``n`` of all envs' ``e`` episodes have had
+    the feature. An episode's first observation is not counted.
+
+    This is the novelty test of width-based planning (Lipovetzky and Geffner 2012) with a lifelong
+    count as its weight. It has no network and no default normaliser. Replay keeps the whole raw
+    bonus as the episodic factor.
+
+    Args:
+        context: the index of a cell whose content is part of every feature, such as one that shows
+            an inventory. When it changes, all that is in view is new again. Cells are numbered in
+            row-major order, through a composite's entries in turn.
+        position_weight: multiplies the rewards of the features that have a position.
+        rarity: the exponent. With 0, every new feature is worth the same.
+        max_reward: the most that one feature can add.
+        **options: those of :class:`EpisodicReward`.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> env = Labyrinth()
+        >>> rollout = env.append_transform(FeatureCountReward.from_env(env)).rollout(3)
+        >>> bool(rollout["next", "intrinsic_reward"][0, 0] > 0)
+        True
+    """
+
+    options: ClassVar = {
+        "context": Option("index of a cell that is part of every feature", low=0),
+        "position_weight": Option("of the features that have a position", low=0),
+        "rarity": Option("exponent of the share of episodes with a feature", low=0),
+        "max_reward": Option("the most that one feature adds", above=0),
+        **COUNT_OPTIONS,
+    }
+    loss_keys = ()
+    is_factor_alone = True
+
+    def __init__(
+        self,
+        *,
+        context: int | None = None,
+        position_weight: float = 0.1,
+        rarity: float = 0.5,
+        max_reward: float = 30.0,
+        **options: Any,
+    ) -> None:
+        if min(context or 0, position_weight, rarity) < 0 or max_reward <= 0:
+            raise ValueError(
+                "context, position_weight and rarity cannot be negative, and max_reward must be "
+                f"positive: {context}, {position_weight}, {rarity}, {max_reward}."
+            )
+        super().__init__(**options)
+        self.context, self.position_weight = context, position_weight
+        self.rarity, self.max_reward = rarity, max_reward
+
+    def _check_env(self, env: EnvBase) -> None:
+        super()._check_env(env)
+        blank = self._observation_spec(env).zero((1, 1))
+        self._check_context(sum(_as_cells(x).shape[2] for x in tensors_in(blank)))
+
+    def _check_context(self, cells: int) -> None:
+        if self.context is not None and self.context >= cells:
+            raise ValueError(
+                f"context={self.context} is no cell of {self.observation_key!r}, which has {cells}."
+            )
+
+    @property
+    def read_keys(self) -> list[NestedKey]:
+        return [next_key(self.observation_key)]
+
+    def initial_memory(self) -> State:
+        # A slot holds the number of the last episode that filled it, so a start clears nothing.
+        return {
+            "filled_in": self.scale.new_zeros(HASHES * self.capacity, dtype=torch.int32),
+            "episode": self.scale.new_zeros((), dtype=torch.int32),
+        }
+
+    def lasting_memory(self) -> State:
+        return {
+            "episodes_with": self.scale.new_zeros(HASHES * _LIFELONG_SLOTS, dtype=torch.int32),
+            "episodes": self.scale.new_zeros((), dtype=torch.int32),
+        }
+
+    def _features_of(self, seen: Observation) -> tuple[Tensor, Tensor]:
+        """Return ``[B, T, HASHES, K]`` hashes and ``[B, T, K]`` weights, which are 0 in repeats."""
+        contents = torch.cat([self.hashed(_as_cells(x)) for x in tensors_in(seen)], dim=2)
+        self._check_context(cells := contents.shape[2])
+        once = first_of_each(contents).float()
+        if self.context is not None:
+            contents = contents ^ hash_keys(contents[:, :, self.context]).unsqueeze(2)
+        # A second column keeps a position's hash from being that of a number in a cell.
+        positions = torch.arange(cells, device=contents.device).unsqueeze(1).expand(-1, 2)
+        hashes = torch.cat([contents, contents ^ hash_keys(~positions)], dim=2)
+        weights = torch.cat([once, torch.full_like(once, self.position_weight)], dim=2)
+        return hashes.transpose(2, 3), weights
+
+    def remember(
+        self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
+    ) -> Tensor:
+        hashes, weights = self._features_of(values[0])
+        table = torch.arange(HASHES, device=hashes.device).unsqueeze(1)
+        own = (hashes % self.capacity + table * self.capacity).flatten(2)
+        shared = (hashes & _LIFELONG_SLOTS - 1) + table * _LIFELONG_SLOTS
+        valid = torch.ones_like(weights[..., 0], dtype=torch.bool) if valid is None else valid
+        weights = weights * valid.unsqueeze(2)
+        begins = torch.zeros_like(valid) if starts is None else starts.clone()
+        begins[:, 0] |= memory["episode"] == 0
+        begins = (begins & valid).int()
+        episode = memory["episode"].unsqueeze(1) + begins.cumsum(1, dtype=torch.int32)
+        episodes = memory["episodes"] + begins.sum(0).cumsum(0, dtype=torch.int32)
+        memory["episode"].copy_(episode[:, -1])
+        memory["episodes"].copy_(episodes[-1])
+
+        # With this many keys in a step, a loop over time is several times faster than a sort.
+        filled_in, episodes_with, new, earlier = (
+            memory["filled_in"],
+            memory["episodes_with"],
+            [],
+            [],
+        )
+        counts = weights > 0
+        for t in range(hashes.shape[1]):
+            now = episode[:, t, None]
+            last = filled_in.gather(1, own[:, t])
+            filled_in.scatter_(1, own[:, t], torch.where(valid[:, t, None], now, last))
+            new.append((last != now).view_as(shared[:, t]).any(1) & counts[:, t])
+            earlier.append(episodes_with.take(shared[:, t]).amin(1))
+            added = new[-1].int().unsqueeze(1).expand_as(shared[:, t])
+            episodes_with.scatter_add_(0, shared[:, t].flatten(), added.flatten())
+        share = (torch.stack(earlier, 1) + 1.0) / (episodes.unsqueeze(1) + 1.0)
+        rewards = share.pow(-self.rarity).clamp(max=self.max_reward)
+        return (weights * torch.stack(new, 1) * rewards).sum(2)
+
+
+def _as_cells(values: Tensor) -> Tensor:
+    """Return ``[B, T, *observation]`` as ``[B, T, cells, content]``."""
+    return values.reshape(*values.shape[:2], -1, values.shape[-1] if values.ndim > 3 else 1)
