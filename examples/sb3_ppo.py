@@ -18,7 +18,7 @@ TASK = "MountainCarContinuous-v0"
 def main(bonus: str = "rnd", frames: int = 200_000, seed: int = 0, scale: float = 1.0) -> float:
     env = make_vec_env(TASK, n_envs=16, seed=seed)
     if bonus != "none":
-        # The one line that adds a bonus. It fades, or wandering would pay as well as the goal.
+        # The one line that adds a bonus. It fades, or wandering would earn as much as the goal.
         env = VecBonus(env, bonus, scale=scale, final_scale=0.0, decay_frames=frames // 2)
     model = PPO(
         "MlpPolicy", env, learning_rate=2e-3, n_steps=128, batch_size=256, seed=seed, device="cpu"

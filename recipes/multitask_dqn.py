@@ -1,4 +1,4 @@
-"""One DQN for several tasks, with a shared middle (D'Eramo et al., ICLR 2020).
+"""One DQN for several tasks, with shared hidden layers (D'Eramo et al., ICLR 2020).
 
 python recipes/multitask_dqn.py                        # CartPole, Acrobot and MountainCar
 python recipes/multitask_dqn.py network.share=false    # its control

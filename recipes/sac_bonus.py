@@ -1,7 +1,7 @@
 """Soft actor-critic with any exploration bonus (Haarnoja et al. 2018; Sukhija et al. 2025).
 
 It is TorchRL's own SACLoss on a stock flat buffer, so it also shows how to add a bonus to
-off-policy code: follow each rollout, store no bonus, and score each sample afresh.
+off-policy code: follow each rollout, store no bonus, and rescore each sample.
 
 python recipes/sac_bonus.py                                      # MountainCarContinuous-v0
 python recipes/sac_bonus.py bonus=none                           # the control

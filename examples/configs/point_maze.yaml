@@ -1,4 +1,4 @@
-# Gymnasium-Robotics' medium maze, from one corner to the opposite one. Only the goal pays.
+# Gymnasium-Robotics' medium maze, from one corner to the opposite one. Only the goal is rewarded.
 #
 # pip install gymnasium-robotics
 # trl-explore sac_bonus --config-dir examples/configs --config-name point_maze bonus=rnd
@@ -19,4 +19,4 @@ env:
 eval: {episodes: 16}
 bonus:
   observation_keys: [achieved_goal]  # The position, without the velocity or the goal.
-  decay_frames: 5e4  # The goal pays 1, once. A bonus that stayed would keep the agent wandering.
+  decay_frames: 5e4  # The goal gives 1, once. A bonus that stayed would keep the agent wandering.

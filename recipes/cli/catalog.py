@@ -10,7 +10,7 @@ RECIPES = {
     "representations": "a self-supervised encoder on random play, scored by a probe",
     "dqn": "prioritized double DQN with any bonus",
     "curl_dqn": "DQN from pixels, with CURL and augmentation",
-    "multitask_dqn": "one DQN for several tasks, with a shared middle",
+    "multitask_dqn": "one DQN for several tasks, with shared hidden layers",
     "latent_ode": "a continuous-time world model, and a policy learned inside it",
     "latent_ode_mpc": "planning with a continuous-time world model, on continuous control",
     "curious_dreamer": "DreamerV3 with Curious Replay and Plan2Explore",

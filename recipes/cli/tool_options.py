@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 TOOLS = {
-    "evaluate": "score a run's agent on fresh episodes, and draw them",
+    "evaluate": "score a run's agent on fresh episodes, and render them",
     "export": "write a run's agent as a .pt2 or .onnx file",
     "report": "compare runs in an HTML page, a table or a figure",
 }
@@ -32,7 +32,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=_count, default=0)
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:N or auto")
     parser.add_argument(
-        "--draw", type=_count, nargs="?", const=1, default=0, metavar="N", help="draw N episodes"
+        "--draw", type=_count, nargs="?", const=1, default=0, metavar="N", help="render N episodes"
     )
     parser.add_argument("--out", type=Path, help="where drawings go; by default RUN/episodes")
     parser.add_argument("--json", action="store_true", help="print every episode's score as JSON")

@@ -163,7 +163,7 @@ def replay_batches(
 ) -> None:
     """Pass ``count`` batches to ``learn``, and the TD errors that it returns to replay.
 
-    A batch's rows come from the buffers in turn. Uniform draws do not depend on the updates
+    A batch's rows come from the buffers in turn. Uniform samples do not depend on the updates
     between them, so many are made at once.
     """
     size, together = cfg.replay.batch_size, 1 if cfg.replay.prefetch else cfg.replay.draw_together

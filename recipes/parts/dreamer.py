@@ -89,7 +89,7 @@ def make_model_loss(cfg: Config, networks: DreamerNetworks) -> DreamerModelLoss:
 def make_behaviour_losses(
     cfg: Config, networks: DreamerNetworks
 ) -> dict[str, DreamerBehaviourLoss]:
-    """Return each behaviour's loss, by the suffix of the figures that it logs."""
+    """Return each behaviour's loss, by the suffix of the metrics that it logs."""
     keys = ["horizon", "imagine_every", "gamma", "lmbda", "entropy_coeff", "tau"]
     keys += ["gradient", "continues"]
     world, options = networks.world, {key: getattr(cfg.learner, key) for key in keys}

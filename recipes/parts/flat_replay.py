@@ -50,7 +50,7 @@ def make_flat_buffer(
 
 
 def batches(buffer: ReplayBuffer, count: int, size: int) -> Iterator[TensorDictBase]:
-    """Yield uniform samples. No update changes them, so many are drawn at once."""
+    """Yield uniform samples. No update changes them, so many are sampled at once."""
     if count:
         step_bytes = sum(value.nbytes for value in leaves(buffer[:1]).values())
         together = max(1, _MOST_BYTES_AT_ONCE // (size * step_bytes))

@@ -143,7 +143,7 @@ class PolicyLearning:
 
     @torch.enable_grad()
     def learn_from(self, run: Run, rollout: TensorDictBase) -> None:
-        """Store a rollout, and take the updates that it pays for."""
+        """Store a rollout, and take the updates that are due for it."""
         buffer, size, is_uniform = (
             self.buffer,
             self.cfg.policy.batch_size,

@@ -86,7 +86,7 @@ def _play(env: EnvBase) -> Iterator[TensorDictBase]:
 def assess(
     cfg: Config, sources: Sources, encoder: nn.Module, device: torch.device, folder: Path
 ) -> dict[str, Any]:
-    """Draw an episode's path, and return the probe's figures."""
+    """Draw an episode's path, and return the probe's scores."""
     # Every encoder of one seed meets the same frames, which none has trained on.
     seed_everything(int(np.random.SeedSequence([cfg.seed, 1]).generate_state(1)[0]))
     with closing(make_env(cfg, device, for_eval=True)) as env:

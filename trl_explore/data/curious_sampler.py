@@ -1,4 +1,4 @@
-"""Curious Replay: drawing what a model has seen least and predicts worst."""
+"""Curious Replay: sampling what a model has seen least and predicts worst."""
 
 import math
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class CuriousSampler(SavedAsStateDict, Sampler):
 
     After each update, call ``buffer.update_priority(index, loss)`` with every step that was trained
     on. Each gets one more visit for each time that it is listed, and the mean of its losses. A slot
-    that is written to begins afresh. Draws are in proportion to :class:`Curiosity`'s priority, with
+    that is written to is reset. Sampling is in proportion to :class:`Curiosity`'s priority, with
     no importance weights, and cost ``O(sqrt(size))``. It is plain torch, and saved with its buffer.
     TorchRL's ``update_tensordict_priority`` does not reach it.
 
@@ -125,7 +125,7 @@ class CuriousSampler(SavedAsStateDict, Sampler):
         return slots
 
     def mark_update(self, index: Any, *, storage: Any = None) -> None:
-        """Begin afresh in the slots that were just written to."""
+        """Reset the slots that were just written to."""
         slots = self._slots(index, storage)
         slots = slots[slots >= 0]  # A writer marks what it turned away with -1.
         self.visits[slots], self.losses[slots] = 0, 0

@@ -1,4 +1,4 @@
-"""Drawing slots in proportion to their mass, in plain torch."""
+"""Sampling slots in proportion to their mass, in plain torch."""
 
 import math
 
@@ -33,9 +33,9 @@ class PriorityTable:
     def draw(
         self, count: int, generator: torch.Generator | None, *, stratified: bool = False
     ) -> Tensor:
-        """Return ``count`` slots, with replacement. A slot without mass is never drawn.
+        """Return ``count`` slots, with replacement. A slot without mass is never sampled.
 
-        ``stratified`` cuts the whole mass into ``count`` equal parts, and draws once from each.
+        ``stratified`` cuts the whole mass into ``count`` equal parts, and samples once from each.
         """
         for_row, for_slot = torch.rand(
             2, count, dtype=torch.float64, device=self.mass.device, generator=generator

@@ -41,7 +41,7 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         lookahead: the steps after them: ``n - 1`` for n-step returns.
         alpha: the priority exponent. 0 gives uniform replay.
         beta: the importance exponent. Weights are divided by the largest in their batch.
-        eps: added to each priority, so that every window can be drawn.
+        eps: added to each priority, so that every window can be sampled.
         stratified: whether a batch takes one window from each equal share of the priorities.
         sampler: a :class:`CuriousSampler`, in place of those four. ``update_priority`` then takes
             windows' losses and counts a visit to each, and a sample has no ``"priority_weight"``.
@@ -170,7 +170,7 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
         self.update_priority(index[chosen], loss.to(index.device)[chosen])
 
     def sample_sequences(self, batch_size: int, length: int) -> TensorDictBase:
-        """Draw ``[batch_size, length]`` steps uniformly, each row from some window's start."""
+        """Sample ``[batch_size, length]`` steps uniformly, each row from some window's start."""
         live = self.storage.live(length)
         if not live:
             raise RuntimeError(f"The buffer holds no sequence of {length} steps yet.")
@@ -186,7 +186,7 @@ class SequenceReplayBuffer(TreelessPrioritizedBuffer):
     def sample_pairs(
         self, batch_size: int, max_gap: int = 1, *, keys: Sequence[NestedKey] = ("action",)
     ) -> TensorDictBase:
-        """Draw observations uniformly, each with a later one of its episode under ``"next"``.
+        """Sample observations uniformly, each with a later one of its episode under ``"next"``.
 
         ``"gap"`` is the steps between them: uniform from 1 to ``max_gap``, or fewer where the
         episode ends first. Those of ``keys`` that are stored come too, from the pair's first step.

@@ -177,7 +177,7 @@ class Streams:
     def draw_pairs(
         self, count: int, max_gap: int, keys: Sequence[NestedKey], generator: torch.Generator | None
     ) -> dict[NestedKey, Tensor]:
-        """Draw observations, each with one up to ``max_gap`` steps later in its episode."""
+        """Sample observations, each with one up to ``max_gap`` steps later in its episode."""
         device, stop = self.age.device, self.time * self.num_envs
         first = torch.randint(
             max(0, stop - self.size), stop, (count,), device=device, generator=generator

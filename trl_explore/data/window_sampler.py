@@ -1,4 +1,4 @@
-"""Prioritized draws over the live windows of a storage."""
+"""Prioritized sampling over the live windows of a storage."""
 
 import math
 from functools import cached_property
@@ -16,7 +16,7 @@ from trl_explore.functional import importance_weights
 
 
 class WindowSampler(SavedAsStateDict, Sampler):
-    """Draw window ``i`` in proportion to ``(priority_i + eps)^alpha``.
+    """Sample window ``i`` in proportion to ``(priority_i + eps)^alpha``.
 
     A new window has the largest priority seen so far. ``beta`` may be changed at any time.
     """
@@ -72,7 +72,7 @@ class WindowSampler(SavedAsStateDict, Sampler):
             raise ValueError("Priorities must be finite and not negative. None was changed.")
         mass = ((priority + self.eps) ** self.alpha).expand(len(index))
         if oldest < self.live.start or newest >= self.live.stop:
-            # A window that has been overwritten since it was drawn must not pass on its priority.
+            # A window that has been overwritten since it was sampled must not pass on its priority.
             is_live = (index >= self.live.start) & (index < self.live.stop)
             index, mass = index[is_live], mass[is_live]
         if len(mass):

@@ -23,7 +23,7 @@ class BatchedEnv(EnvBase):
     Attributes:
         max_steps: the time limit, if there is one and nothing else truncates an episode.
         frames_per_step: the simulator frames in one step.
-        draws_apart: whether its renderer is not to be trusted, so that an episode is drawn apart
+        draws_apart: whether its renderer is not to be trusted, so that an episode is rendered apart
             from those that are scored, inside :meth:`drawing`.
         grid: the cells that :meth:`place` falls in, if its agent has a position.
         steps_in_a_graph: whether ``_step`` has fixed shapes, changes its state in place, and takes
@@ -92,7 +92,7 @@ class BatchedEnv(EnvBase):
         raise NotImplementedError
 
     def draw(self) -> np.ndarray | None:
-        """Return a ``[H, W, 3]`` uint8 picture of the first env, if it can be drawn."""
+        """Return a ``[H, W, 3]`` uint8 image of the first env, if it can be rendered."""
         return None
 
     def drawing(self) -> AbstractContextManager:

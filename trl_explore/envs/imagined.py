@@ -12,7 +12,7 @@ from trl_explore.modules import Rules, TimedModel
 class ImaginedEnv(ModelBasedEnvBase):
     """Many imagined episodes at once, with the reward and termination of the real ones.
 
-    The timer draws each gap, and the model predicts the rest. Beside the real env's keys it has
+    The timer samples each gap, and the model predicts the rest. Beside the real env's keys it has
     ``"latent"``, ``"time"``, ``"step_count"`` and ``"is_init"``, and it holds no other state. Its
     steps have no gradient. An episode is truncated at the rules' time limit or at ``max_steps``.
 
@@ -92,4 +92,4 @@ class ImaginedEnv(ModelBasedEnvBase):
         )
 
     def _set_seed(self, seed: int | None) -> None:
-        """It draws from torch's global generator, as the model does."""
+        """It samples from torch's global generator, as the model does."""

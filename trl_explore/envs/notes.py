@@ -24,7 +24,7 @@ class Grid(NamedTuple):
         width: a cell's size on each.
         counts: the cells along each.
         reachable: how many cells are no walls, if that is known.
-        is_top_down: whether the second axis points down in the env's own pictures.
+        is_top_down: whether the second axis points down in the env's own images.
     """
 
     names: tuple[str, str]

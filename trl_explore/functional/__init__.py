@@ -1,4 +1,4 @@
-"""The maths: tensors in, tensors out. Sequences are laid out as ``[batch, time, ...]``."""
+"""Pure functions of tensors. Sequences are laid out as ``[batch, time, ...]``."""
 
 from trl_explore.functional.images import center_crop, random_crop, random_intensity, random_shift
 from trl_explore.functional.information import cluster_information, info_nce

@@ -22,7 +22,7 @@ def epsilon_greedy(values: Tensor, epsilon: Tensor | float) -> Tensor:
 
 
 def boltzmann(values: Tensor, temperature: Tensor) -> Tensor:
-    """Draw action ``a`` in proportion to ``exp(values[a] / temperature)``.
+    """Sample action ``a`` in proportion to ``exp(values[a] / temperature)``.
 
     It adds Gumbel noise and takes the best, so nothing is exponentiated and 0 is greedy.
 

@@ -1,4 +1,4 @@
-"""Figures and weights for a classifier's batch, with fixed shapes."""
+"""Metrics and weights for a classifier's batch, with fixed shapes."""
 
 import torch
 from torch import Tensor

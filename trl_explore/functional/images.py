@@ -1,4 +1,4 @@
-"""Batched image augmentation. Each image gets its own draw, which its channels share."""
+"""Batched image augmentation. Each image gets its own random sample, which its channels share."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Networks."""
+"""Networks and policies."""
 
 from trl_explore.modules.action_heads import CategoricalHeads, GaussianHead, heads_for
 from trl_explore.modules.actor_critic import ActorCritic, PolicyActor

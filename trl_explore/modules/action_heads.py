@@ -20,7 +20,7 @@ class CategoricalHeads(nn.Module):
         sizes: each head's number of choices. One number gives actions without a head dimension.
         gates: ``{head: (other, value)}`` says that ``head`` matters only when the action's
             ``other`` entry is ``value``, as a word does only when speaking. All heads are still
-            drawn; a closed one is just not trained.
+            sampled; a closed one is just not trained.
         one_hot: whether the env takes one-hot actions.
 
     Example:

@@ -120,7 +120,7 @@ class PolicyActor(TensorDictModuleBase):
 
     Args:
         network: the network, which is shared and not copied.
-        greedy: take the likeliest action and draw none.
+        greedy: take the likeliest action in place of a sample.
         action_key: where the action goes.
 
     Example:

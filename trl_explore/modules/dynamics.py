@@ -11,7 +11,7 @@ from trl_explore.modules.head import Head
 
 
 class InverseModel(nn.Module):
-    """Guess the action from the embeddings before and after it."""
+    """Predict the action from the embeddings before and after it."""
 
     def __init__(self, embedding_size: int, actions: ActionEncoder, hidden_size: int) -> None:
         super().__init__()

@@ -86,8 +86,8 @@ def one_hot_columns(codes: Tensor, classes: Sequence[int]) -> Tensor:
 class ActionEncoder(FlatEncoder):
     """Give index actions as one-hot vectors, and one-hot ones as they are.
 
-    Continuous ones are clipped to their bounds, as the env clips them. Otherwise a bonus would pay
-    for a size that has no effect.
+    Continuous ones are clipped to their bounds, as the env clips them. Otherwise a bonus would
+    reward a size that has no effect.
 
     Args:
         spec: the action spec of one env, without batch dimensions.

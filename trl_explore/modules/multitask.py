@@ -67,7 +67,7 @@ class MultiTaskQNetwork(nn.Module):
             input_size: the width of a vector's private layer.
             shared_sizes: the widths of the shared layers.
             activation: what follows the last of them. The others have ReLUs.
-            layers: a picture's private convolutions.
+            layers: an image's private convolutions.
             share: with False, each task has a middle of its own, which is the control.
             encoders: each task's own, with ``out_features``, in place of the default input blocks.
                 Their weights are left as they are.

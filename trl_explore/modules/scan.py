@@ -34,7 +34,7 @@ def scan(
 
     Args:
         step: maps ``(state, inputs)`` to the next state, row by row. If gradients are taken, it
-            draws no random numbers.
+            uses no random numbers.
         first: the float state before the first step, each ``[B, ...]``.
         inputs: each ``[B, T, ...]``.
         weights: for a costly step, all the weights that it may read. The tracer then sums their

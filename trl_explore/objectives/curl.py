@@ -35,7 +35,7 @@ class CURLLoss(EncoderLoss):
         temperature: with None, the score is the paper's ``q^T W k``, with ``W`` learned. Otherwise
             it is the cosine over this. At 1 the loss cannot fall far below chance: try 0.1.
         key_update_rate: the share of the way that the key encoder moves at each update.
-        augment: draws a view of each ``[N, C, H, W]`` image, or ``[N, D]`` vector. By default,
+        augment: makes a view of each ``[N, C, H, W]`` image, or ``[N, D]`` vector. By default,
             images of 36 pixels a side or more are shifted by up to 4 and change their intensity,
             and anything else is left as it is, which leaves the loss little to learn. Of a
             composite observation, only such images are augmented.

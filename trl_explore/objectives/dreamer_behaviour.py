@@ -24,17 +24,17 @@ class DreamerBehaviourLoss(ReducingLoss, LoopOwner):
     Each reward stream has its own critic, which learns its lambda-returns and keeps near its slow
     copy. The actor follows ``sum_k s_k A_k / sum_k s_k``, where ``A_k`` is the stream's advantage
     over the running spread of its returns, from the 5th to the 95th percentile. The disagreement
-    paid for a step is that of its own state and action. No gradient reaches the world model.
+    reward for a step is that of its own state and action. No gradient reaches the world model.
 
     It reads ``"posterior"``, which :class:`DreamerModelLoss` writes, and returns ``loss_actor``,
-    a ``loss_critic_*`` and figures for each stream, and ``actor_entropy``. Each call moves the
+    a ``loss_critic_*`` and metrics for each stream, and ``actor_entropy``. Each call moves the
     percentiles. Call :meth:`after_update` after each step.
 
     Args:
         world: imagines.
         behaviour: is trained.
         weights: each stream's ``s_k``. By default, 1 for each.
-        ensemble: pays the ``"disagreement"`` stream.
+        ensemble: gives the ``"disagreement"`` stream.
         horizon: the steps imagined.
         imagine_every: only one in this many of a window's states is imagined from, to save time.
         gamma: the discount.

@@ -179,7 +179,7 @@ def dreamer_open_loop(
     """Observe ``context`` steps of each window, and predict the rest from the actions alone.
 
     A new episode's first observation is seen too. Returns each observation's ``[B, T, ...]`` truth
-    and prediction, as the decoders draw them: pictures in [0, 1], and vectors flat and in symlog.
+    and prediction, as the decoders give them: images in [0, 1], and vectors flat and in symlog.
     """
     moments = as_moments(
         batch, world.observation_keys.values(), DreamerModelLoss.default_keys(), world

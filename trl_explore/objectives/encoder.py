@@ -18,7 +18,7 @@ class EncoderLoss(ReducingLoss):
     """A loss that trains an encoder on an agent's own observations.
 
     Optimise its ``parameters()``, and call :meth:`after_update` after each step. It reads a batch
-    of any shape: a rollout, or what ``SequenceReplayBuffer`` draws. Steps that are false in
+    of any shape: a rollout, or what ``SequenceReplayBuffer`` samples. Steps that are false in
     ``("collector", "mask")`` count for nothing, and are nobody's negatives.
 
     Attributes:
@@ -69,7 +69,7 @@ class EncoderLoss(ReducingLoss):
         """Do what follows an optimiser's step. It can be captured in a CUDA graph."""
 
     def restart(self) -> None:
-        """Bring the loss's own state in line with an encoder that was loaded or drawn anew."""
+        """Bring the loss's own state in line with an encoder that was loaded or re-initialised."""
 
     def _reads(self) -> list[NestedKey]:
         return [self.tensor_keys.observation, next_key(self.tensor_keys.observation)]
@@ -99,7 +99,7 @@ class EncoderLoss(ReducingLoss):
     def _results(
         self, batch: TensorDictBase, valid: Tensor | None, **terms: Tensor
     ) -> TensorDictBase:
-        """Reduce terms that have one value a step. Figures other than losses are averaged."""
+        """Reduce terms that have one value a step. Metrics other than losses are averaged."""
         results = {}
         for name, term in terms.items():
             term = term if valid is None else term.where(valid, 0.0)

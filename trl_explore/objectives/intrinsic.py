@@ -15,7 +15,7 @@ class IntrinsicLoss(ReducingLoss):
 
     It reads what the bonus reads, and ``"priority_weight"`` if present. Each ``loss_*`` term is
     weighted step by step and averaged over the real steps after the burn-in. Other terms are
-    figures to log: they are detached and not weighted.
+    metrics to log: they are detached and not weighted.
 
     Args:
         bonus: the bonus, which is shared and not copied.

@@ -14,7 +14,7 @@ from trl_explore.transforms.networks import Sized
 
 
 class InverseDynamicsLoss(EncoderLoss):
-    """Guess the action from the embeddings before and after it (Pathak et al. 2017).
+    """Predict the action from the embeddings before and after it (Pathak et al. 2017).
 
     ``loss_inverse_dynamics`` is the cross-entropy of an MLP on ``relu([z, z'])``, or for continuous
     actions its squared error. For discrete ones, ``inverse_dynamics_accuracy`` is the share guessed

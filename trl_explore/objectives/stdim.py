@@ -72,7 +72,7 @@ class STDIMLoss(EncoderLoss):
     def terms(
         self, embedding: Tensor, local: Tensor, later: Tensor, valid: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """Return each pair's figures, from ``[N, D]`` embeddings and two ``[N, C, ...]`` maps."""
+        """Return each pair's metrics, from ``[N, D]`` embeddings and two ``[N, C, ...]`` maps."""
         if len(local) != len(embedding):
             raise ValueError(
                 f"{self.local_layer} gives {len(local)} maps for {len(embedding)} observations. "

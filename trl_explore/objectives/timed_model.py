@@ -16,7 +16,7 @@ class TimedModelLoss(ReducingLoss):
 
     ``loss_state`` is the squared error of the next observation, in the model's standardised units,
     averaged over its entries and over the valid steps. ``loss_timer`` trains a learned timer.
-    Where the first latent is sampled, it is drawn from the posterior, and ``loss_kl`` is its KL
+    Where the first latent is sampled, it comes from the posterior, and ``loss_kl`` is its KL
     from N(0, I), averaged over its entries. Call :meth:`after_update` after each step.
 
     It reads ``[B, T]`` sequences: ``"observation"``, ``"action"``, ``("next", "observation")`` and

@@ -1,4 +1,4 @@
-"""What every training run needs, and no algorithm."""
+"""Run folders, checkpoints, compilation and evaluation, for any algorithm."""
 
 from trl_explore.runs.actors.worker import Acting
 from trl_explore.runs.agent import Agent

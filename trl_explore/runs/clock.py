@@ -30,7 +30,7 @@ class Clock:
         self._lap_began = self.wall_seconds - self.compile_seconds
 
     def end_turn(self) -> None:
-        """Add the time since the last turn, less any spent compiling, to ``loop_seconds``."""
+        """Add the time since the last iteration, less any spent compiling, to ``loop_seconds``."""
         began = self._lap_began
         self.start_loop()
         self.loop_seconds += self._lap_began - began

@@ -100,8 +100,8 @@ def evaluate(
     Each env plays a share that is fixed in advance. Taking the first episodes to finish would
     favour short ones. With ``gamma``, one for all envs or one for each, returns are also
     discounted: by ``("next", "elapsed")`` if the env gives it, and otherwise by steps.
-    ``record`` says whether the first episode is drawn, or in a user's env one more episode. A long
-    evaluation reports its progress. ``info_keys`` is as in the key ``env.info_keys``.
+    ``record`` says whether the first episode is rendered, or in a user's env one more episode. A
+    long evaluation reports its progress. ``info_keys`` is as in the key ``env.info_keys``.
     """
     rows = torch.arange(env.batch_size[0], device=env.device)
     left = (rows < episodes % len(rows)) + episodes // len(rows)

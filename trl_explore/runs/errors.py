@@ -22,4 +22,4 @@ class Interrupted(RunError):
 
 
 class ActorsFailed(RunError):
-    """Collection cannot go on. The learner is between two turns, so it can still be saved."""
+    """Collection cannot go on. The learner is between two iterations, so it can still be saved."""

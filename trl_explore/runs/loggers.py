@@ -11,7 +11,7 @@ LOGGERS = ("csv", "tensorboard", "wandb")
 
 
 class Logger:
-    """Where figures go besides ``metrics.csv``. It is refused at once if its package is missing."""
+    """Where metrics go besides ``metrics.csv``. It is refused at once if its package is missing."""
 
     def __init__(self, name: str) -> None:
         if name != "csv" and importlib.util.find_spec(name) is None:

@@ -22,7 +22,7 @@ _EPISODE_COLUMNS = ("episode_return", "episode_length")
 
 
 class Metrics:
-    """Gather figures as tensors, and read them only when a row is due.
+    """Gather metrics as tensors, and read them only when a row is due.
 
     Attributes:
         rows: the rows so far. They are part of the state, so a resumed run has each just once.
@@ -64,14 +64,14 @@ class Metrics:
             self.largest_return = max(self.largest_return, largest)
         row = {**counters, "episodes": len(figures.get("episode_return", ()))}
         row |= dict.fromkeys(_EPISODE_COLUMNS)
-        # A figure is NaN where its batch had nothing to measure it on.
+        # A metric is NaN where its batch had nothing to measure it on.
         means = {name: values.nanmean().item() for name, values in figures.items()}
         row |= {name: None if math.isnan(x) else x for name, x in means.items()}
         self.rows.append(row | (more or {}))
         return self.rows[-1]
 
     def _gathered(self) -> dict[str, Tensor]:
-        """Return each figure's values since the last row, as a vector on the CPU."""
+        """Return each metric's values since the last row, as a vector on the CPU."""
         if self._steps:
             reward, over = (torch.cat(parts, 1).cpu() for parts in zip(*self._steps, strict=True))
             self._steps.clear()
@@ -111,7 +111,7 @@ def write_rows(path: Path, rows: list[Row]) -> None:
 
 
 def append_last_row(path: Path, rows: list[Row]) -> None:
-    """The file gains a column when a new figure appears, as losses do after the warm-up."""
+    """The file gains a column when a new metric appears, as losses do after the warm-up."""
     columns = _columns(rows[:-1])
     if not rows[-1].keys() <= set(columns):
         return write_rows(path, rows)

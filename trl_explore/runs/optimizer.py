@@ -102,7 +102,7 @@ class Optimizer:
         self.inner.zero_grad()
 
     def forget(self, network: nn.Module) -> None:
-        """Clear a network's moments, in place, as after its weights are drawn anew."""
+        """Clear a network's moments, in place, as after its weights are re-initialised."""
         for weight in network.parameters():
             for moment in self.inner.state.get(weight, {}).values():
                 moment.zero_()

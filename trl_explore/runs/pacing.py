@@ -1,4 +1,4 @@
-"""How many updates new frames pay for, and values that change over a run."""
+"""How many updates are due for new frames, and values that change over a run."""
 
 import math
 from dataclasses import dataclass

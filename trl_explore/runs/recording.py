@@ -20,7 +20,7 @@ class Recording:
     """Follow a batched env's first copy from its reset to the end of its episode.
 
     Attributes:
-        pictures: one for each moment, if the env can be drawn.
+        pictures: an image for each step, if the env can be rendered.
         fault: why there are none, if drawing failed.
         score: the return of the steps that were drawn.
         bonuses: each step's raw bonus, if there is one.

@@ -27,7 +27,7 @@ def restore(folder: Path, parts: Mapping[str, Any], total_frames: int) -> None:
             )
         say("The run had no checkpoint yet, so it begins again.")
     else:
-        # A run ends on a whole turn, which may be past its own total.
+        # A run ends on a whole iteration, which may be past its own total.
         if total_frames < min(saved.frames, old_total):
             raise SettingError(
                 f"total_frames={total_frames} cannot apply: the run is at frame {saved.frames:,}."

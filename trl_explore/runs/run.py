@@ -235,7 +235,7 @@ class Run:
             raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
 
     def _stop_if_asked(self) -> None:
-        """Between two turns, and so without waiting for a late actor."""
+        """Between two iterations, and so without waiting for a late actor."""
         if stop := self._stop_signal:
             if self.frames > self._saved_at:
                 self._save(final=False)
@@ -338,9 +338,9 @@ class Run:
     def finish(
         self, agent: Agent, assess: Callable[[Path], dict[str, Any]] | None = None
     ) -> dict[str, Any]:
-        """Evaluate the final agent, write the summary and the pictures, and return the summary.
+        """Evaluate the final agent, write the summary and the plots, and return the summary.
 
-        ``assess`` gets the folder once all is saved, and returns the recipe's own figures.
+        ``assess`` gets the folder once all is saved, and returns the recipe's own metrics.
         """
         self._progress.close()
         self._signals.close()  # All is saved, so from here on a signal may act at once.
@@ -374,4 +374,6 @@ class Run:
 def _acknowledge(name: str) -> None:
     # A signal handler may have interrupted `print`, which cannot be entered twice.
     with suppress(OSError):
-        os.write(2, f"\n{name}: saving after this turn. Send it again to quit at once.\n".encode())
+        os.write(
+            2, f"\n{name}: saving after this iteration. Send it again to quit at once.\n".encode()
+        )

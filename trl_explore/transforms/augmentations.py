@@ -15,7 +15,7 @@ from trl_explore.transforms.keys import key_parts, require
 
 
 class Augmentation(Transform):
-    """Augment each sample of a batch with a draw of its own, which all its frames share.
+    """Give each sample of a batch its own random augmentation, which all its frames share.
 
     A sample is one row of the batch's first dimension. Its frames are its stacked channels, its
     time steps, and its images under each key. A subclass writes :meth:`augment`.
@@ -26,7 +26,7 @@ class Augmentation(Transform):
     Args:
         in_keys: the images. A composite observation stands for its images of 36 pixels or more.
         out_keys: where the results go. By default, in their place.
-        share_across_keys: with False, each key gets its own draw, as in DrQ.
+        share_across_keys: with False, each key gets its own augmentation, as in DrQ.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Augmentation(Transform):
         self.share_across_keys = share_across_keys
 
     def augment(self, images: Tensor) -> Tensor:
-        """Augment ``[N, C, H, W]`` images, each with its own draw."""
+        """Augment ``[N, C, H, W]`` images, each with its own random parameters."""
         raise NotImplementedError
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:

@@ -147,7 +147,7 @@ class CPCTransform(EmbeddingTransform):
                 rows,
                 f"CPCTransform needs {self.context_key!r} for a batch that may begin in "
                 "mid-episode. Collect with it on the env and keep its `state_keys`, or pass "
-                "start_state='initial' to begin each row afresh.",
+                "start_state='initial' to begin each row from the initial state.",
             )
         embedding, action = (
             blank_input(require(rows.steps, key, self), rows.valid)

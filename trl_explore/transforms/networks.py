@@ -83,8 +83,8 @@ def redrawn(network: nn.Module) -> nn.Module:
     redraw(twin)
     if all(map(torch.equal, twin.parameters(), network.parameters())):
         raise ValueError(
-            "The encoder needs weights that a reset_parameters() method draws anew. Otherwise its "
-            "copy would equal it, and the bonus would always be zero."
+            "The encoder needs weights that a reset_parameters() method re-initialises. Otherwise "
+            "its copy would equal it, and the bonus would always be zero."
         )
     return twin
 
@@ -95,7 +95,7 @@ def over_std(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def embed(encoder: nn.Module, observations: Tensor, leading: Sequence[int] | None = None) -> Tensor:
-    """Embed in eval mode, so that scoring draws no dropout and moves no batch statistics.
+    """Embed in eval mode, so that scoring applies no dropout and moves no batch statistics.
 
     The encoder gets one batch dimension, in place of the ``leading`` ones.
     """

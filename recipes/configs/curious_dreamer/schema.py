@@ -25,12 +25,12 @@ class ModelConfig:
     belief: int = setting(128, "width of the deterministic state", low=1)
     units: int = setting(64, "width of every hidden layer", low=1)
     layers: int = setting(2, "hidden layers in each head", low=1)
-    depth: int = setting(4, "channels of a picture's first convolution", low=1)
+    depth: int = setting(4, "channels of the first convolution, for images", low=1)
     variables: int = setting(8, "categorical variables in the stochastic state", low=1)
-    classes: int = setting(8, "classes of each", low=2)
-    blocks: int = setting(1, "blocks of the recurrent weights; it divides belief", low=1)
+    classes: int = setting(8, "classes of each categorical variable", low=2)
+    blocks: int = setting(1, "blocks of the recurrent weights; it must divide model.belief", low=1)
     bins: int = setting(63, "outputs of the reward and value heads", low=2)
-    standardize: bool = setting(False, "scale each entry of a vector by its spread in random play")
+    standardize: bool = setting(False, "standardise vectors with statistics from random play")
 
 
 def _published(name: str, belief: int, units: int, layers: int, depth: int) -> ModelConfig:
@@ -49,20 +49,30 @@ class LearnerConfig:
     model_lr: float = setting(1e-4, "the world model's learning rate", low=0)
     actor_lr: float = setting(3e-5, "the actors' learning rate", low=0)
     critic_lr: float = setting(3e-5, "the critics' learning rate", low=0)
-    final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
-    observation_weight: float = setting(1.0, "of the error in redrawing an observation", low=0)
-    dynamics_weight: float = setting(0.5, "of the KL that trains the prior", low=0)
-    representation_weight: float = setting(0.1, "of the KL that trains the posterior", low=0)
-    free_nats: float = setting(1.0, "the floor of each KL", low=0)
+    final_lr_factor: float = setting(
+        1.0, "learning rates decay linearly to this share of their first values", low=0, high=1
+    )
+    observation_weight: float = setting(
+        1.0, "weight of the observation's reconstruction error", low=0
+    )
+    dynamics_weight: float = setting(0.5, "weight of the KL that trains the prior", low=0)
+    representation_weight: float = setting(0.1, "weight of the KL that trains the posterior", low=0)
+    free_nats: float = setting(1.0, "free nats: a KL below this is not penalised", low=0)
     horizon: int = setting(15, "steps imagined from each state", low=1)
     imagine_every: int = setting(1, "imagine from one in this many of a window's states", low=1)
-    gamma: float = setting(1 - 1 / 333, "the discount", low=0, high=1)
+    gamma: float = setting(1 - 1 / 333, "the discount factor", low=0, high=1)
     lmbda: float = setting(0.95, "the lambda of the returns", low=0, high=1)
     entropy_coeff: float = setting(3e-4, "the weight of an actor's entropy", low=0)
-    tau: float = setting(0.02, "how far a slow critic moves", above=0, high=1)
-    continues: str = setting("mode", "how an imagined step ends", choices=("mode", "probability"))
+    tau: float = setting(0.02, "the slow critic's Polyak rate", above=0, high=1)
+    continues: str = setting(
+        "mode",
+        "how the predicted continue flag ends an imagined episode",
+        choices=("mode", "probability"),
+    )
     gradient: str = setting(
-        "auto", "auto: dynamics for continuous actions", choices=("auto", "reinforce", "dynamics")
+        "auto",
+        "the actor's gradient estimator; auto: dynamics for continuous actions",
+        choices=("auto", "reinforce", "dynamics"),
     )
 
 
@@ -73,9 +83,11 @@ class ExploreConfig:
         1.0, "plan2explore: the task's reward's weight", low=0, only="behaviour=plan2explore"
     )
     disagreement_weight: float = setting(
-        0.1, "plan2explore: the disagreement's", above=0, only="behaviour=plan2explore"
+        0.1, "plan2explore: the disagreement's weight", above=0, only="behaviour=plan2explore"
     )
-    members: int = setting(8, "plan2explore: the ensemble's", low=2, only="behaviour=plan2explore")
+    members: int = setting(
+        8, "plan2explore: number of ensemble members", low=2, only="behaviour=plan2explore"
+    )
     lr: float = setting(
         1e-4, "plan2explore: the ensemble's learning rate", low=0, only="behaviour=plan2explore"
     )
@@ -103,7 +115,7 @@ class DreamerConfig(RunConfig):
     }
 
     behaviour: str = setting(
-        "greedy", "what acts while it explores", choices=("greedy", "random", "plan2explore")
+        "greedy", "the policy that collects data", choices=("greedy", "random", "plan2explore")
     )
     model: ModelConfig = MISSING
     replay: ReplayConfig = MISSING

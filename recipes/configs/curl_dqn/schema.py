@@ -27,17 +27,22 @@ class ContrastConfig:
         only="variant=curl,reference",
     )
     temperature: float | None = setting(
-        0.1, "score by cosine over this; null: bilinear", above=0, only="variant=curl,reference"
+        0.1,
+        "temperature of cosine scores; null: bilinear scores",
+        above=0,
+        only="variant=curl,reference",
     )
     key_update_rate: float = setting(
-        0.05, "how far the key encoder moves", above=0, high=1, only="variant=curl,reference"
+        0.05, "the key encoder's Polyak rate", above=0, high=1, only="variant=curl,reference"
     )
 
 
 @dataclass
 class AugmentConfig:
-    max_shift: int = setting(4, "most pixels that a frame is moved", low=0)
-    intensity: float = setting(0.05, "spread of the change in intensity", low=0, high=0.5)
+    max_shift: int = setting(4, "largest shift of a frame, in pixels", low=0)
+    intensity: float = setting(
+        0.05, "standard deviation of the change in intensity", low=0, high=0.5
+    )
 
 
 @dataclass
@@ -47,7 +52,9 @@ class CURLConfig(QLearningConfig):
     }
 
     variant: str = setting(
-        "curl", "reference is curl with a Q-loss on plain frames", choices=tuple(VARIANTS)
+        "curl",
+        "which parts of CURL to use; reference: no augmentation in the Q-loss",
+        choices=tuple(VARIANTS),
     )
     curl: ContrastConfig = field(default_factory=ContrastConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)

@@ -14,9 +14,9 @@ from trl_explore.recipes.configs.shared.settings import setting
 
 @dataclass
 class ReplayedBonusConfig(BonusConfig):
-    batch_size: int = setting(16, "sequences in a batch that trains it", low=1)
-    length: int = setting(8, "steps in each", low=1)
-    update_every: int = setting(4, "learner updates for each of its own", low=1)
+    batch_size: int = setting(16, "sequences in a batch that trains the bonus", low=1)
+    length: int = setting(8, "steps in each of those sequences", low=1)
+    update_every: int = setting(4, "learner updates for each update of the bonus", low=1)
 
 
 _BONUSES = BonusChoices(ReplayedBonusConfig)

@@ -15,13 +15,19 @@ class ImagineConfig:
     frames: Count = count(75_000, "imagined steps to learn from; 0: only fit the model", low=0)
     num_envs: int = setting(16, "episodes imagined at once", low=1)
     horizon: int = setting(50, "decisions imagined from a start", low=1)
-    starts: str = setting("reset", "an episode's first state, or any", choices=("reset", "stored"))
+    starts: str = setting(
+        "reset",
+        "where imagination starts: an episode's first state, or any state",
+        choices=("reset", "stored"),
+    )
 
 
 @dataclass
 class GapEvalConfig(EvalConfig):
-    epsilon: float = free_setting(0.05, "DQN: chance of a random action", low=0, high=1)
-    gaps: str = free_setting("env", "who chooses when to look", choices=("env", "model", "oracle"))
+    epsilon: float = free_setting(0.05, "DQN: probability of a random action", low=0, high=1)
+    gaps: str = free_setting(
+        "env", "who chooses the time until the next observation", choices=("env", "model", "oracle")
+    )
 
 
 @dataclass

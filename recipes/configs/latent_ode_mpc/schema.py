@@ -14,17 +14,21 @@ from trl_explore.runs import SettingError
 class PlannerConfig:
     horizon: int = setting(10, "decisions in a plan", low=1)
     candidates: int = setting(1000, "plans tried at each step", low=1)
-    elites: int = setting(50, "the best plans, whose first actions are averaged", low=1)
+    elites: int = setting(50, "number of best plans whose first actions are averaged", low=1)
     noise: float = setting(
-        0.1, "hybrid: spread of plans around the actor", low=0, only="mode=hybrid"
+        0.1, "hybrid: standard deviation of plans around the actor", low=0, only="mode=hybrid"
     )
     refit_every: Count = count(5000, "frames between fits of the model")
-    compile: bool | None = setting(None, "one graph too, rules and all; null: only on CUDA")
+    compile: bool | None = setting(
+        None, "compile the planner with the env's rules; null: only on CUDA"
+    )
 
 
 @dataclass
 class PlanEvalConfig(EvalConfig):
-    plan: bool = free_setting(True, "hybrid: false scores the bare actor", only="mode=hybrid")
+    plan: bool = free_setting(
+        True, "hybrid: plan in evaluation; false scores the actor alone", only="mode=hybrid"
+    )
 
 
 @dataclass
@@ -35,7 +39,9 @@ class MPCConfig(TimedConfig):
     }
 
     mode: str = setting(
-        "hybrid", "how it acts", choices=("random", "model_free", "model_based", "hybrid")
+        "hybrid",
+        "how actions are chosen",
+        choices=("random", "model_free", "model_based", "hybrid"),
     )
     eval: PlanEvalConfig = field(default_factory=PlanEvalConfig)
     planner: PlannerConfig = field(default_factory=PlannerConfig)

@@ -20,40 +20,42 @@ def _limits() -> Any:
 @dataclass
 class GymTasksConfig(GymConfig):
     id: Any = setting(_CLASSIC, "the tasks: Gymnasium ids, or module:Name-v0", each=str)
-    num_envs: int = setting(4, "envs of each task", low=1)
+    num_envs: int = setting(4, "number of envs for each task", low=1)
     max_steps: Any = _limits()
 
 
 @dataclass
 class TorchRLTasksConfig(TorchRLConfig):
     id: Any = setting("trl_explore.envs:Labyrinth", "the tasks, each as module:Class", each=str)
-    num_envs: int = setting(4, "envs of each task", low=1)
+    num_envs: int = setting(4, "number of envs for each task", low=1)
     max_steps: Any = _limits()
 
 
 @dataclass
 class AtariTasksConfig(AtariConfig):
     id: Any = setting(["Pong", "Freeway", "Breakout"], "the tasks: ALE games", each=str)
-    num_envs: int = setting(4, "envs of each task", low=1)
+    num_envs: int = setting(4, "number of envs for each task", low=1)
     max_steps: Any = _limits()
 
 
 @dataclass
 class NetworkConfig(ConvNetworkConfig):
-    share: bool = setting(True, "false gives each task a network of its own: the control")
+    share: bool = setting(True, "share layers between tasks; false is the control")
     input_size: int = setting(
-        80, "for vectors: width of each private layer", low=1, only="network.encoder=null"
+        80, "for vectors: width of each task's own input layer", low=1, only="network.encoder=null"
     )
     shared_sizes: Any = setting([80, 80], "the shared layers' widths", low=1, whole=True, each=int)
-    activation: str = setting("sigmoid", "after the last of them", choices=("sigmoid", "relu"))
+    activation: str = setting(
+        "sigmoid", "activation after the last shared layer", choices=("sigmoid", "relu")
+    )
 
 
 @dataclass
 class ActorConfig(q_learning.ActorConfig):
-    epsilon_start: Any = setting(1.0, "first epsilon, for each task", low=0, high=1, each=float)
-    epsilon_end: Any = setting(0.01, "last epsilon, for each task", low=0, high=1, each=float)
+    epsilon_start: Any = setting(1.0, "initial epsilon, for each task", low=0, high=1, each=float)
+    epsilon_end: Any = setting(0.01, "final epsilon, for each task", low=0, high=1, each=float)
     decay_frames: Any = setting(
-        5000, "for each task, its own frames from first to last", low=1, whole=True, each=int
+        5000, "for each task, its own frames over which epsilon decays", low=1, whole=True, each=int
     )
 
 
@@ -65,14 +67,14 @@ class LearnerConfig(q_learning.LearnerConfig):
 
 @dataclass
 class SharedConfig:
-    load: str | None = setting(None, "a run whose best shared block this one begins with")
-    frozen_until: Count = count(0, "the frame until which the block stays as it is", low=0)
+    load: str | None = setting(None, "a run folder to load the best shared layers from")
+    frozen_until: Count = count(0, "do not train the shared layers until this frame", low=0)
 
 
 @dataclass
 class ScoreConfig:
-    every: Count = count(7500, "frames between scorings of each task", resumable=True)
-    episodes: int = setting(8, "fresh episodes of each task in a scoring", low=1, resumable=True)
+    every: Count = count(7500, "frames between evaluations of each task", resumable=True)
+    episodes: int = setting(8, "episodes of each task in such an evaluation", low=1, resumable=True)
     discounted: bool = setting(True, "whether a score is the discounted return")
 
 

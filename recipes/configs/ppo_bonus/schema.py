@@ -25,7 +25,7 @@ class SocialConfig(EnvConfig):
 
 @dataclass
 class NetworkConfig(ConvNetworkConfig):
-    recurrent: bool = setting(True, "whether the trunk has a GRU")
+    recurrent: bool = setting(True, "whether the network has a GRU")
     input_size: int = setting(128, "width of the observation's features", low=1)
     hidden_size: int = setting(128, "width of the GRU", low=1)
     head_size: int = setting(64, "width of the policy's and the values' hidden layer", low=1)
@@ -40,19 +40,23 @@ class NetworkConfig(ConvNetworkConfig):
 
 @dataclass
 class LearnerConfig:
-    chunk_steps: int = setting(16, "steps that gradients flow back through", low=1)
-    minibatches: int = setting(4, "updates in an epoch", low=1)
-    epochs: int = setting(4, "passes over each rollout", low=1)
+    chunk_steps: int = setting(16, "number of steps to backpropagate through", low=1)
+    minibatches: int = setting(4, "number of minibatches in an epoch", low=1)
+    epochs: int = setting(4, "number of passes over each rollout", low=1)
     bonus_share: float = setting(
         0.25, "share of a minibatch that the bonus trains on", above=0, high=1
     )
-    gamma: float = setting(0.99, "the discount", low=0, high=1)
+    gamma: float = setting(0.99, "the discount factor", low=0, high=1)
     lmbda: float = setting(0.95, "GAE's lambda", low=0, high=1)
-    extrinsic_weight: float = setting(1.0, "of the task's reward; 0: learn from the bonus alone")
-    clip_total: float | None = setting(
-        None, "with one value head: bound on the summed reward", above=0
+    extrinsic_weight: float = setting(
+        1.0, "weight of the task's reward; 0: learn from the bonus alone"
     )
-    value_heads: int = setting(1, "2: the bonus has its own value and discount", low=1, high=2)
+    clip_total: float | None = setting(
+        None, "with one value head: clip the summed reward to this size", above=0
+    )
+    value_heads: int = setting(
+        1, "number of value heads; with 2, the bonus has its own", low=1, high=2
+    )
     bonus_gamma: float = setting(
         0.99,
         "with two value heads: the bonus's discount",
@@ -62,24 +66,30 @@ class LearnerConfig:
     )
     bonus_episodic: bool = setting(
         False,
-        "with two value heads: its return stops with the episode",
+        "with two value heads: the bonus's return ends with the episode",
         only="learner.value_heads=2",
     )
-    clip_epsilon: float = setting(0.2, "how far a ratio may move from 1", above=0)
-    clip_value: float | None = setting(0.2, "how far a value may move; null: any distance", above=0)
+    clip_epsilon: float = setting(0.2, "PPO's clipping range for the probability ratio", above=0)
+    clip_value: float | None = setting(
+        0.2, "clipping range for the value; null: no clipping", above=0
+    )
     entropy_coeff: float = setting(0.01, "the entropy's weight", low=0)
     critic_coeff: float = setting(0.5, "the value loss's weight", low=0)
     normalize_advantage: bool = setting(True, "standardise each minibatch's advantages")
     lr: float = setting(1e-3, "the policy's learning rate", low=0)
-    final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
-    lr_decay_frames: Count | None = count(None, "frames that it takes; null: total_frames")
+    final_lr_factor: float = setting(
+        1.0, "learning rates decay linearly to this share of their first values", low=0, high=1
+    )
+    lr_decay_frames: Count | None = count(
+        None, "frames over which the learning rates decay; null: total_frames"
+    )
     optimizer_eps: float = setting(1e-5, "Adam's epsilon", above=0)
-    max_grad_norm: float | None = setting(0.5, "cap on each network's gradient norm", above=0)
+    max_grad_norm: float | None = setting(0.5, "clip each network's gradient norm to this", above=0)
 
 
 @dataclass
 class PPOEvalConfig(EvalConfig):
-    greedy: bool = free_setting(False, "take the likeliest action, and draw none")
+    greedy: bool = free_setting(False, "take the likeliest action in place of a sample")
 
 
 _BONUSES = BonusChoices(BonusConfig, has_policy=True)

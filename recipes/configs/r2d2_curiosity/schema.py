@@ -30,22 +30,27 @@ class NetworkConfig(ConvNetworkConfig):
 
 @dataclass
 class ActorConfig(TurnConfig):
-    epsilon: float | None = setting(None, "one epsilon for all; null: the ladder", low=0, high=1)
+    epsilon: float | None = setting(
+        None, "one epsilon for all envs; null: a different one for each", low=0, high=1
+    )
     ladder_base: float = setting(
         0.4, "the first env's epsilon", low=0, high=1, only="actor.epsilon=null"
     )
     ladder_spread: float = setting(
-        7.0, "the last env's is base^(1 + spread)", low=0, only="actor.epsilon=null"
+        7.0, "the last env's epsilon is ladder_base^(1 + this)", low=0, only="actor.epsilon=null"
     )
 
 
 @dataclass
 class ReplayConfig(CuriousReplayConfig):
-    burn_in: int = setting(4, "steps that only warm up a window's state", low=0)
-    unroll: int = setting(16, "learning steps in a window", low=1)
+    burn_in: int = setting(4, "steps of a window that only warm up the recurrent state", low=0)
+    unroll: int = setting(16, "steps of a window that are learned from", low=1)
     batch_size: int = setting(32, "windows in a batch", low=1)
     alpha: float = setting(
-        0.9, "prioritized: the exponent; 0: uniform replay", low=0, only="replay=prioritized"
+        0.9,
+        "prioritized: the priority exponent; 0: uniform replay",
+        low=0,
+        only="replay=prioritized",
     )
     beta: float = setting(
         0.6, "prioritized: the importance exponent", low=0, high=1, only="replay=prioritized"
@@ -55,17 +60,21 @@ class ReplayConfig(CuriousReplayConfig):
 @dataclass
 class LearnerConfig:
     frames_per_update: float = setting(64, "steps collected for each update", above=0)
-    gamma: float = setting(0.99, "the discount", low=0, high=1)
-    n_step: int = setting(3, "rewards in a target", low=1)
+    gamma: float = setting(0.99, "the discount factor", low=0, high=1)
+    n_step: int = setting(3, "number of rewards in an n-step target", low=1)
     start_state: str = setting(
-        "stored", "where a window's memory begins", choices=("stored", "initial")
+        "stored", "the recurrent state that a window starts from", choices=("stored", "initial")
     )
     rescale: bool = setting(True, "learn values through R2D2's rescaling")
     tau: float = setting(0.05, "the target network's Polyak rate", above=0, high=1)
     lr: float = setting(1e-3, "the Q-network's learning rate", low=0)
-    final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
+    final_lr_factor: float = setting(
+        1.0, "learning rates decay linearly to this share of their first values", low=0, high=1
+    )
     optimizer_eps: float = setting(1e-5, "Adam's epsilon", above=0)
-    max_grad_norm: float | None = setting(40.0, "cap on each network's gradient norm", above=0)
+    max_grad_norm: float | None = setting(
+        40.0, "clip each network's gradient norm to this", above=0
+    )
 
 
 @dataclass
@@ -86,8 +95,8 @@ class BonusEncoderConfig(EncoderConfig):
     name: str = MISSING
     update_every: int = setting(1, "learner updates for each encoder update", low=1)
     pretrain_updates: Count = count(100, "encoder updates after the warm-up", low=0)
-    load: str | None = setting(None, "a run whose encoder, with its sizes, this one begins as")
-    frozen: bool = setting(False, "leave the encoder as it begins")
+    load: str | None = setting(None, "a run folder to load the encoder and its sizes from")
+    frozen: bool = setting(False, "do not train the encoder")
 
     def take_sizes_of_loaded(self, bonus: BonusConfig) -> None:
         """They go into this run's config, so that it opens without the other run."""

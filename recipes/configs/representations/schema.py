@@ -15,23 +15,33 @@ from trl_explore.recipes.configs.shared.settings import Count, count, free_setti
 @dataclass
 class LearnerConfig:
     frames_per_update: float = setting(32, "steps collected for each update", above=0)
-    final_lr_factor: float = setting(0.0, "the rate falls linearly to this share", low=0, high=1)
+    final_lr_factor: float = setting(
+        0.0, "the learning rate decays linearly to this share", low=0, high=1
+    )
     select_at: float = setting(
-        0.15, "iic: share of the updates before it picks", low=0, high=1, only="encoder=iic"
+        0.15,
+        "iic: share of the updates after which the best head is chosen",
+        low=0,
+        high=1,
+        only="encoder=iic",
     )
     optimizer_eps: float = setting(1e-8, "Adam's epsilon", above=0)
-    max_grad_norm: float | None = setting(40.0, "cap on the gradient's norm", above=0)
+    max_grad_norm: float | None = setting(40.0, "clip the gradient's norm to this", above=0)
 
 
 @dataclass
 class ProbeConfig:
-    frames: Count = count(50_000, "fresh steps to probe on; 0: no probe", low=0, resumable=True)
+    frames: Count = count(
+        50_000, "number of fresh steps to probe on; 0: no probe", low=0, resumable=True
+    )
     labels: Any = free_setting(
         None, "{category:{name:x}}, x being RAM addresses or a key of info; null: the game's own"
     )
-    min_entropy: float = free_setting(0.6, "variables with fewer nats are dropped", low=0)
+    min_entropy: float = free_setting(
+        0.6, "drop variables whose entropy is below this many nats", low=0
+    )
     drop_repeats: bool = free_setting(True, "drop test frames that also occur in other episodes")
-    max_epochs: int = free_setting(30, "most passes for one classifier", low=1)
+    max_epochs: int = free_setting(30, "largest number of epochs for one classifier", low=1)
 
 
 @dataclass

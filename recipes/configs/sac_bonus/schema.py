@@ -18,7 +18,7 @@ from trl_explore.transforms import MaxInfoReward
 @dataclass
 class NetworkConfig(ConvNetworkConfig):
     hidden_sizes: list[int] = setting([256, 256], "hidden widths, in the policy and each critic")
-    critics: int = setting(2, "critics, of which the lowest counts", low=1, high=64)
+    critics: int = setting(2, "number of critics; the lowest value is used", low=1, high=64)
 
 
 @dataclass
@@ -29,18 +29,24 @@ class ReplayConfig(StorageConfig):
 @dataclass
 class LearnerConfig:
     frames_per_update: float = setting(1, "steps collected for each update", above=0)
-    gamma: float = setting(0.99, "the discount", low=0, high=1)
-    lr: float = setting(3e-4, "of the policy and the critics", low=0)
-    final_lr_factor: float = setting(1.0, "all rates fall linearly to this share", low=0, high=1)
-    tau: float = setting(0.005, "how far the targets move at each update", above=0, high=1)
-    temperature: float = setting(1.0, "the entropy's weight at first", above=0)
-    temperature_lr: float = setting(3e-4, "of it, and of maxinfo's weight; 0: they stay", low=0)
-    target_entropy: float = setting(-1.0, "for each dimension of an action in [-1, 1]")
+    gamma: float = setting(0.99, "the discount factor", low=0, high=1)
+    lr: float = setting(3e-4, "learning rate of the policy and the critics", low=0)
+    final_lr_factor: float = setting(
+        1.0, "learning rates decay linearly to this share of their first values", low=0, high=1
+    )
+    tau: float = setting(0.005, "the target networks' Polyak rate", above=0, high=1)
+    temperature: float = setting(1.0, "initial weight of the entropy", above=0)
+    temperature_lr: float = setting(
+        3e-4, "learning rate of that weight and of maxinfo's; 0: fixed weights", low=0
+    )
+    target_entropy: float = setting(
+        -1.0, "target entropy for each dimension of an action in [-1, 1]"
+    )
 
 
 @dataclass
 class SACEvalConfig(EvalConfig):
-    greedy: bool = free_setting(True, "take the policy's mean, and not a sample")
+    greedy: bool = free_setting(True, "take the policy's mean in place of a sample")
 
 
 _BONUSES = BonusChoices(BonusConfig)

@@ -91,23 +91,25 @@ class BonusConfig(EncoderChoice, _Named):
     scale: float = setting(1.0, "multiplies the normalised bonus")
     plus: Any = setting(None, "more bonuses and their scales, such as {count:0.01,e3b:0.1}")
     times: str | None = setting(None, "a second bonus that multiplies it, such as e3b")
-    decay_frames: Count = count(0, "frames over which the scales move; 0: they stay", low=0)
+    decay_frames: Count = count(0, "frames over which the bonus scales decay; 0: no decay", low=0)
     final_scale_factor: float = setting(
-        0.0, "the scales move linearly to this share", low=0, only="bonus.decay_frames>0"
+        0.0, "the bonus scales decay linearly to this share", low=0, only="bonus.decay_frames>0"
     )
-    kwargs: Any = setting(None, "more arguments of its from_env, such as {width:3}")
-    observation_keys: Any = setting(None, "entries of the observation that it sees; null: all")
+    kwargs: Any = setting(None, "more arguments for the bonus's from_env, such as {width:3}")
+    observation_keys: Any = setting(None, "observation entries that the bonus sees; null: all")
     normalizer: str = setting(
         "auto",
-        "auto is each bonus's own",
+        "how the raw bonus is normalised; auto: the bonus's default",
         choices=("auto", "none", "std", "mean_std", "return"),
     )
-    momentum: float = setting(0.99, "of the normaliser's statistics; 1: all history", low=0, high=1)
-    clip: float | None = setting(None, "bound on the normalised bonus", above=0)
+    momentum: float = setting(
+        0.99, "momentum of the normaliser's statistics; 1: all history", low=0, high=1
+    )
+    clip: float | None = setting(None, "clip the normalised bonus to this size", above=0)
     lr: float = setting(5e-4, "the bonus's learning rate", low=0)
-    hidden_size: int = setting(128, "width of its hidden layers", low=1)
-    embedding_size: int = setting(64, "width of its embedding", low=1)
-    reinit_at: Count = count(0, "re-initialise its networks at this frame; 0: never", low=0)
+    hidden_size: int = setting(128, "width of the bonus's hidden layers", low=1)
+    embedding_size: int = setting(64, "width of the bonus's embedding", low=1)
+    reinit_at: Count = count(0, "re-initialise the bonus's networks at this frame; 0: never", low=0)
 
     @property
     def scales(self) -> dict[str, float]:
@@ -221,5 +223,7 @@ class BonusChoices(dict[str, BonusConfig]):
 
 @dataclass
 class BonusLayersConfig:
-    size: int = setting(32, "lwm on images: width of its embedding", low=1)
-    layers: list[list[int]] = setting(NATURE_CNN, "a bonus on images: channels, kernel and stride")
+    size: int = setting(32, "lwm on images: width of the embedding", low=1)
+    layers: list[list[int]] = setting(
+        NATURE_CNN, "a bonus on images: each convolution's channels, kernel and stride"
+    )

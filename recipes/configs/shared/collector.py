@@ -14,14 +14,21 @@ class CollectorConfig:
 
     name: str = "local"
     actors: int = free_setting(
-        2, "processes that share out env.num_envs", low=1, only="collector=process,ray"
+        2,
+        "number of processes that env.num_envs is divided among",
+        low=1,
+        only="collector=process,ray",
     )
     address: str | None = free_setting(None, "ray: a cluster's host:port, or auto; null: start one")
     max_restarts: int = free_setting(
-        3, "failed actors that are replaced, in all", low=0, only="collector=process,ray"
+        3, "total number of failed actors to replace", low=0, only="collector=process,ray"
     )
     timeout: float = free_setting(
-        600, "seconds until a silent actor is dead", above=0, high=1e6, only="collector=process,ray"
+        600,
+        "seconds before a silent actor is taken for dead",
+        above=0,
+        high=1e6,
+        only="collector=process,ray",
     )
 
     def check_with(self, num_envs: int) -> None:
@@ -38,11 +45,14 @@ class CollectorConfig:
 class OffPolicyCollectorConfig(CollectorConfig):
     queue: int = free_setting(
         2,
-        "turns that actors collect ahead of the learner",
+        "iterations that actors collect ahead of the learner",
         low=0,
         high=1000,
         only="collector=process,ray",
     )
     sync_every: int = free_setting(
-        1, "turns between sendings of the weights", low=1, only="collector=process,ray"
+        1,
+        "send the weights to the actors once in this many iterations",
+        low=1,
+        only="collector=process,ray",
     )

@@ -18,10 +18,12 @@ from trl_explore.runs.measures.info import STATISTICS, statistics_of
 @dataclass
 class EnvConfig:
     name: str = MISSING
-    num_envs: int = setting(16, "envs that step together", low=1)
+    num_envs: int = setting(16, "number of parallel envs", low=1)
     max_steps: int | None = setting(None, "time limit in training; null: the env's own", low=1)
-    clip_reward: float | None = setting(None, "bound on the reward the learner sees", above=0)
-    info_keys: Any = free_setting(None, "of info, to log for each episode: [x] or {x:sum,y:max}")
+    clip_reward: float | None = setting(None, "clip the learner's rewards to this size", above=0)
+    info_keys: Any = free_setting(
+        None, "keys of info to log for each episode, as [x] or {x:sum,y:max}"
+    )
 
     @property
     def clip_streams(self) -> Any:
@@ -54,18 +56,20 @@ class EnvConfig:
 @dataclass
 class LabyrinthConfig(EnvConfig):
     name: str = "labyrinth"
-    size: int = setting(4, "cells along each side", low=2)
+    size: int = setting(4, "number of cells along each side of the maze", low=2)
 
 
 @dataclass
 class AtariConfig(EnvConfig):
     name: str = "atari"
     id: str = setting("Freeway", "any ALE game; ALE/Pong-v5 also sets v5's protocol")
-    frame_stack: int = setting(1, "frames in an observation", low=1)
-    full_size: bool = setting(False, "frames of 210x160, and not 84x84")
+    frame_stack: int = setting(1, "number of frames stacked in an observation", low=1)
+    full_size: bool = setting(False, "use 210x160 frames in place of 84x84")
     episodic_life: bool = setting(True, "whether a lost life ends the learner's episode")
-    sticky_actions: float = setting(0.0, "chance that an action repeats", low=0, high=1)
-    noops: int = setting(30, "the most no-ops that a game begins with", low=0)
+    sticky_actions: float = setting(
+        0.0, "probability that the previous action is repeated", low=0, high=1
+    )
+    noops: int = setting(30, "largest number of no-ops at the start of a game", low=0)
 
     def follow_its_name(self, given: Collection[str]) -> None:
         games = self.id if isinstance(self.id, list) else [self.id]
@@ -88,10 +92,12 @@ class OwnEnvConfig(EnvConfig):
     """What a user's env has. These defaults are the first release's: see ``own_env.yaml``."""
 
     id: str = MISSING
-    kwargs: Any = setting(None, "its constructor's arguments, such as {is_slippery:false}")
-    wrappers: Any = setting(None, "such as [module:Class,{module:Other:{size:4}}], innermost first")
+    kwargs: Any = setting(None, "the env's constructor arguments, such as {is_slippery:false}")
+    wrappers: Any = setting(
+        None, "wrappers, innermost first, as [module:Class,{module:Other:{size:4}}]"
+    )
     observation_keys: Any = setting(None, "entries to read, such as [sensors.camera]; null: all")
-    read_as: Any = setting(None, "where a shape misleads, such as {board:image,scan:vector}")
+    read_as: Any = setting(None, "override how entries are read, as in {board:image,scan:vector}")
     action_mask: str | None = setting(None, "entry or info key of the legal actions; null: ignore")
     normalize_observations: bool = setting(False, "standardise vectors with running statistics")
     normalize_rewards: bool = setting(False, "scale the rewards that the learner sees")
@@ -160,9 +166,15 @@ class MiniGridConfig(EnvConfig):
     id: str = setting(
         "MiniGrid-DoorKey-8x8-v0", "a registered task, or module:Name-v0 for your own"
     )
-    backend: str = setting("envpool", "auto: torch, or else the package", choices=BACKENDS)
+    backend: str = setting(
+        "envpool",
+        "what steps the envs; auto: torch, or else the minigrid package",
+        choices=BACKENDS,
+    )
     noise: float = setting(0.0, "standard deviation of noise on the view's codes", low=0)
-    stagger: bool = setting(False, "cut the first episodes short, so that they end apart")
+    stagger: bool = setting(
+        False, "cut the first episodes short, so that envs reset at different times"
+    )
 
     def check_together(self) -> None:
         super().check_together()
@@ -182,14 +194,14 @@ class CatchConfig(EnvConfig):
 class DMControlConfig(EnvConfig):
     name: str = "dmc"
     id: str = setting("cartpole_swingup", "a task of the DeepMind Control Suite")
-    action_repeat: int = setting(2, "simulator steps in one of the agent's", low=1)
+    action_repeat: int = setting(2, "simulator steps for each agent step", low=1)
 
 
 @dataclass
 class HIVConfig(EnvConfig):
     name: str = "hiv"
     partial: bool = setting(False, "hide the counts of infected cells")
-    perturbation: float = setting(0.0, "how far patients differ, as a share", low=0, high=0.9)
+    perturbation: float = setting(0.0, "relative variation between patients", low=0, high=0.9)
 
 
 @dataclass

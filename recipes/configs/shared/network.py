@@ -15,8 +15,10 @@ NATURE_CNN = [list(layer) for layer in NATURE_LAYERS]
 
 @dataclass
 class EncoderChoice:
-    encoder: str | None = setting(None, "your own, as module:Class; null: ours for the observation")
-    encoder_kwargs: Any = setting(None, "its arguments after the shape, such as {width:64}")
+    encoder: str | None = setting(None, "your own encoder, as module:Class; null: the default")
+    encoder_kwargs: Any = setting(
+        None, "that encoder's arguments after the shape, such as {width:64}"
+    )
 
     def encoder_class(self, section: str) -> type[nn.Module] | None:
         """``section`` is where these keys are, for messages."""
@@ -29,7 +31,9 @@ class EncoderChoice:
 @dataclass
 class ConvNetworkConfig(EncoderChoice):
     layers: list[list[int]] = setting(
-        NATURE_CNN, "for images: channels, kernel and stride", only="network.encoder=null"
+        NATURE_CNN,
+        "for images: each convolution's channels, kernel and stride",
+        only="network.encoder=null",
     )
 
 

@@ -18,43 +18,61 @@ class ModelConfig:
     """Every choice has the same keys, so one sweep can hold several models and their control."""
 
     name: str = MISSING
-    latent_size: int = setting(10, "width of the latent", low=1)
+    latent_size: int = setting(10, "width of the latent state", low=1)
     field_size: int = setting(20, "width of the ODE's hidden layers", low=1)
-    encoder_size: int | None = setting(None, "of the GRU that infers the first latent", low=1)
+    encoder_size: int | None = setting(
+        None, "width of the GRU that infers the initial latent state", low=1
+    )
     head_size: int = setting(20, "width of the layer after that GRU", low=1)
-    timer: str = setting("learned", "the model of the gap", choices=("learned", "uniform"))
-    predict: str = setting("state", "what the decoder gives", choices=("state", "change"))
-    standardize: bool = setting(False, "standardise observations, by the first data")
-    solver: str = setting("adaptive", "torchode, or RK4", choices=("adaptive", "fixed"))
+    timer: str = setting(
+        "learned", "how the model samples time gaps", choices=("learned", "uniform")
+    )
+    predict: str = setting("state", "what the decoder predicts", choices=("state", "change"))
+    standardize: bool = setting(False, "standardise observations with the first data's statistics")
+    solver: str = setting(
+        "adaptive",
+        "the ODE solver: torchode's adaptive one, or fixed RK4 steps",
+        choices=("adaptive", "fixed"),
+    )
     tolerance: float = setting(
         1e-3, "adaptive: the relative tolerance", above=0, only="model.solver=adaptive"
     )
-    max_steps: int = free_setting(1000, "adaptive: the most steps in a gap", low=1)
-    steps: int = setting(8, "fixed: the steps in a gap", low=1, only="model.solver=fixed")
+    max_steps: int = free_setting(1000, "adaptive: largest number of solver steps in a gap", low=1)
+    steps: int = setting(
+        8, "fixed: number of solver steps in a gap", low=1, only="model.solver=fixed"
+    )
 
 
 @dataclass
 class DataConfig:
-    hold_out_every: int = setting(12, "of this many episodes, one validates and one tests", low=3)
-    load: str | None = setting(None, "a trajectories.pt, or its run, to fit to as well")
+    hold_out_every: int = setting(
+        12, "one in this many episodes is for validation, and one for testing", low=3
+    )
+    load: str | None = setting(None, "a trajectories.pt, or its run folder, to add to the data")
 
 
 @dataclass
 class FitConfig:
-    updates: Count = count(12_000, "the most updates in a fit")
-    length: int = setting(50, "decisions in a piece of an episode", low=1)
-    batch_size: int = setting(32, "pieces in a batch", low=1)
+    updates: Count = count(12_000, "largest number of updates in a fit")
+    length: int = setting(50, "decisions in a training sequence", low=1)
+    batch_size: int = setting(32, "training sequences in a batch", low=1)
     lr: float = setting(1e-3, "the model's learning rate", low=0)
-    final_lr_factor: float = setting(1.0, "it falls linearly to this share", low=0, high=1)
+    final_lr_factor: float = setting(
+        1.0, "that learning rate decays linearly to this share", low=0, high=1
+    )
     weight_decay: float = setting(1e-3, "the L2 penalty", low=0)
-    max_grad_norm: float | None = setting(None, "cap on the gradient's norm", above=0)
-    sampling_rate: float = setting(0.0, "fall an update in the chance of a true input", low=0)
-    least_told: float = setting(0.0, "the floor of that chance", low=0, high=1)
+    max_grad_norm: float | None = setting(None, "clip the gradient's norm to this", above=0)
+    sampling_rate: float = setting(
+        0.0, "scheduled sampling: drop per update in the chance of a true input", low=0
+    )
+    least_told: float = setting(
+        0.0, "scheduled sampling: lowest chance of a true input", low=0, high=1
+    )
     kl_weight: float = setting(1.0, "the weight of the first latent's KL", low=0)
     timer_weight: float = setting(0.01, "the weight of the timer's loss", low=0)
     validate_every: int = setting(200, "updates between validations", low=1)
     patience: int | None = setting(
-        None, "stop after so many without a new best; null: never", low=1
+        None, "stop after this many validations without a new best; null: never", low=1
     )
 
 
@@ -62,21 +80,31 @@ class FitConfig:
 class PolicyConfig:
     """DQN for discrete actions, and DDPG for continuous ones."""
 
-    use_latent: bool = setting(False, "whether it reads the model's latent too")
+    use_latent: bool = setting(False, "whether the policy also reads the model's latent state")
     hidden_sizes: list[int] = setting([256, 512], "widths of the hidden layers")
-    gamma: float = setting(0.99, "the discount of one tick", low=0, high=1)
-    reward_scale: float = setting(1.0, "multiplies the rewards that it learns from", above=0)
+    gamma: float = setting(0.99, "the discount factor for one unit of time", low=0, high=1)
+    reward_scale: float = setting(
+        1.0, "multiplies the rewards that the policy learns from", above=0
+    )
     frames_per_update: float = setting(1, "steps, real or imagined, for each update", above=0)
     batch_size: int = setting(128, "transitions in a batch", low=1)
     lr: float = setting(5e-4, "the Q-network's or the critic's learning rate", low=0)
-    final_lr_factor: float = setting(1.0, "the rates fall linearly to this share", low=0, high=1)
+    final_lr_factor: float = setting(
+        1.0, "the learning rates decay linearly to this share", low=0, high=1
+    )
     tau: float = setting(0.002, "the target networks' Polyak rate", above=0, high=1)
-    max_grad_norm: float | None = setting(10.0, "cap on each network's gradient norm", above=0)
+    max_grad_norm: float | None = setting(
+        10.0, "clip each network's gradient norm to this", above=0
+    )
     double: bool = setting(False, "DQN: whether the online network picks the next action")
-    epsilon_end: float = setting(0.05, "DQN: the last chance of a random action", low=0, high=1)
-    epsilon_share: float = setting(0.2, "DQN: share of learning in which it falls from 1", above=0)
+    epsilon_end: float = setting(0.05, "DQN: final probability of a random action", low=0, high=1)
+    epsilon_share: float = setting(
+        0.2, "DQN: share of training over which epsilon decays from 1", above=0
+    )
     actor_lr: float = setting(1e-4, "DDPG: the actor's learning rate", low=0)
-    noise: float = setting(0.1, "DDPG: exploring noise, as a share of half the range", low=0)
+    noise: float = setting(
+        0.1, "DDPG: exploration noise, as a share of half the action range", low=0
+    )
 
 
 @dataclass

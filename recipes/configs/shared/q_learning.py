@@ -22,50 +22,68 @@ class NetworkConfig(ConvNetworkConfig):
 
 @dataclass
 class ActorConfig(TurnConfig):
-    exploration: str = setting("epsilon", "how it explores", choices=("epsilon", "boltzmann"))
+    exploration: str = setting(
+        "epsilon", "how actions are sampled in training", choices=("epsilon", "boltzmann")
+    )
     epsilon_start: float = setting(
-        1.0, "chance of a random action at first", low=0, high=1, only="actor.exploration=epsilon"
+        1.0,
+        "initial probability of a random action",
+        low=0,
+        high=1,
+        only="actor.exploration=epsilon",
     )
     epsilon_end: float = setting(
-        0.05, "and at last", low=0, high=1, only="actor.exploration=epsilon"
+        0.05,
+        "final probability of a random action",
+        low=0,
+        high=1,
+        only="actor.exploration=epsilon",
     )
     temperature_start: float = setting(
-        1.0, "boltzmann: divides the values at first", low=0, only="actor.exploration=boltzmann"
+        1.0, "boltzmann: initial temperature", low=0, only="actor.exploration=boltzmann"
     )
     temperature_end: float = setting(
-        0.1, "boltzmann: and at last", low=0, only="actor.exploration=boltzmann"
+        0.1, "boltzmann: final temperature", low=0, only="actor.exploration=boltzmann"
     )
-    decay_frames: Count = count(20_000, "frames from first to last, after the warm-up")
+    decay_frames: Count = count(20_000, "frames over which exploration decays, after the warm-up")
 
 
 @dataclass
 class ReplayConfig(PrefetchingConfig):
-    draw_together: int = setting(1, "prioritized: batches drawn from the same priorities", low=1)
+    draw_together: int = setting(1, "prioritized: batches sampled between priority updates", low=1)
     batch_size: int = setting(64, "transitions in a batch", low=1)
     alpha: float = setting(0.6, "priority exponent; 0: uniform replay", low=0)
-    beta: float = setting(0.4, "importance exponent at first", low=0, high=1)
-    final_beta: float = setting(1.0, "and at the run's end", low=0, high=1)
+    beta: float = setting(0.4, "initial importance exponent", low=0, high=1)
+    final_beta: float = setting(1.0, "final importance exponent", low=0, high=1)
     eps: float = setting(0.01, "added to each priority", above=0)
     new_priority: str = setting(
-        "max", "a new transition's: the largest so far, or its own", choices=("max", "td_error")
+        "max",
+        "a new transition's priority: the largest so far, or its TD error",
+        choices=("max", "td_error"),
     )
 
 
 @dataclass
 class LearnerConfig:
     frames_per_update: float = setting(4, "steps collected for each update", above=0)
-    gamma: float = setting(0.99, "the discount", low=0, high=1)
-    n_step: int = setting(1, "rewards in a target", low=1)
+    gamma: float = setting(0.99, "the discount factor", low=0, high=1)
+    n_step: int = setting(1, "number of rewards in an n-step target", low=1)
     double: bool = setting(True, "whether the online network picks the next action")
     distance: str = setting("huber", "the loss on a TD error", choices=("huber", "squared"))
-    target_every: int = setting(100, "updates between moves of the target network", low=1)
-    tau: float = setting(1.0, "how far it moves; 1: a hard copy", above=0, high=1)
+    target_every: int = setting(100, "learner updates between updates of the target network", low=1)
+    tau: float = setting(1.0, "the target network's Polyak rate; 1: a hard copy", above=0, high=1)
     optimizer: str = setting("adam", "the optimiser", choices=OPTIMIZERS)
     lr: float = setting(1e-3, "the Q-network's learning rate", low=0)
-    final_lr_factor: float = setting(1.0, "the rate falls linearly to this share", low=0, high=1)
-    lr_decay_frames: Count | None = count(None, "frames that it takes; null: total_frames")
+    final_lr_factor: float = setting(
+        1.0, "the learning rate decays linearly to this share", low=0, high=1
+    )
+    lr_decay_frames: Count | None = count(
+        None, "frames over which the learning rates decay; null: total_frames"
+    )
     optimizer_eps: float = setting(1e-8, "the optimiser's epsilon", above=0)
-    max_grad_norm: float | None = setting(None, "cap on each network's gradient norm", above=0)
+    max_grad_norm: float | None = setting(
+        None, "clip each network's gradient norm to this", above=0
+    )
 
 
 @dataclass

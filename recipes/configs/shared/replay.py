@@ -13,7 +13,7 @@ from trl_explore.runs import SettingError
 class StorageConfig:
     """What every ``replay.*`` has."""
 
-    capacity: Count = count(100_000, "steps kept")
+    capacity: Count = count(100_000, "number of steps that the replay buffer holds")
     warmup_frames: Count = count(10_000, "steps of random play before learning")
     on_cpu: bool = free_setting(False, "on a GPU: keep replay in main memory, and pin batches")
     memmap_dir: str | None = free_setting(None, "keep replay in memory-mapped files in this folder")
@@ -40,7 +40,7 @@ class StorageConfig:
 @dataclass
 class PrefetchingConfig(StorageConfig):
     prefetch: int = free_setting(
-        0, "batches that threads draw ahead; runs then vary", low=0, high=64
+        0, "batches to sample ahead in threads; runs are then not repeatable", low=0, high=64
     )
 
 
@@ -50,11 +50,11 @@ class CuriousReplayConfig(PrefetchingConfig):
 
     name: str = MISSING
     count_weight: float = setting(
-        1e4, "curious, count: the weight of few visits", low=0, only="replay=curious,count"
+        1e4, "curious, count: weight of the visit-count term", low=0, only="replay=curious,count"
     )
     count_decay: float = setting(
         0.7,
-        "curious, count: what a visit multiplies it by",
+        "curious, count: each visit multiplies that term by this",
         low=0,
         high=1,
         only="replay=curious,count",
@@ -66,9 +66,12 @@ class CuriousReplayConfig(PrefetchingConfig):
         only="replay=curious,adversarial,td",
     )
     loss_eps: float = setting(
-        0.01, "is added to that loss", above=0, only="replay=curious,adversarial,td"
+        0.01,
+        "added to the loss in Curious Replay's priority",
+        above=0,
+        only="replay=curious,adversarial,td",
     )
-    unseen: float = setting(1e5, "the priority before the first visit", above=0)
+    unseen: float = setting(1e5, "priority of a step that has never been sampled", above=0)
 
     def curiosity(self) -> dict[str, Any]:
         """Return the arguments of a ``CuriousSampler``."""

@@ -30,28 +30,34 @@ from trl_explore.runs.measures.info import statistics_of
 
 @dataclass
 class TurnConfig:
-    steps_per_turn: int = setting(4, "steps of each env between rounds of updates", low=1)
+    steps_per_turn: int = setting(4, "steps that each env takes in one iteration", low=1)
 
 
 @dataclass
 class EvalConfig:
-    episodes: int = free_setting(32, "fresh episodes in each evaluation", low=1)
-    max_steps: int | None = free_setting(None, "time limit; null: the env's, or 27,000", low=1)
+    episodes: int = free_setting(32, "number of episodes in each evaluation", low=1)
+    max_steps: int | None = free_setting(
+        None, "time limit in evaluation; null: the env's own, or 27,000", low=1
+    )
     every: Count = count(0, "frames between evaluations; 0: only at the end", low=0, resumable=True)
-    stop_at: float | None = free_setting(None, "end the run once an evaluation returns this much")
-    objective: str | None = free_setting(None, "what a search maximises; null: the return")
+    stop_at: float | None = free_setting(None, "stop once an evaluation's mean return reaches this")
+    objective: str | None = free_setting(
+        None, "summary entry that a search maximises; null: the return"
+    )
 
 
 @dataclass
 class EpsilonEvalConfig(EvalConfig):
-    epsilon: float = free_setting(0.01, "chance of a random action", low=0, high=1)
+    epsilon: float = free_setting(0.01, "probability of a random action", low=0, high=1)
 
 
 @dataclass
 class CoverageConfig:
-    keys: Any = setting(None, "such as [observation.0,info.room]; null: the agent's position")
-    bins: int = setting(16, "cells along each value that has bounds", low=1)
-    width: Any = setting(None, "or a cell's size: one, or one for each key", above=0, each=float)
+    keys: Any = setting(None, "values to bin, as [observation.0,info.room]; null: the position")
+    bins: int = setting(16, "number of bins for each value that has bounds", low=1)
+    width: Any = setting(
+        None, "size of a bin, as one value or one for each key", above=0, each=float
+    )
 
 
 @dataclass
@@ -76,26 +82,32 @@ class RunConfig:
     SLOWER_ON_A_GPU: ClassVar[str | None] = None
 
     preset: PresetConfig = field(default_factory=PresetConfig)
-    total_frames: Count = count(100_000, "agent steps, summed over envs", resumable=True)
-    seed: int = setting(0, "fixes the whole run", low=0, high=2**62)
+    total_frames: Count = count(
+        100_000, "number of agent steps to train for, summed over envs", resumable=True
+    )
+    seed: int = setting(0, "random seed of the whole run", low=0, high=2**62)
     device: str = free_setting("auto", "auto, cpu, cuda or cuda:N")
     compile: bool = free_setting(True, "compile the update; on CUDA, also use CUDA graphs")
     compiler: str = free_setting(
-        "auto", "torch.compile, our tracer, or the faster that works", choices=COMPILERS
+        "auto", "torch.compile or our tracer; auto takes the fastest that works", choices=COMPILERS
     )
-    cuda_graphs: bool | None = free_setting(None, "null: as compile says")
+    cuda_graphs: bool | None = free_setting(None, "capture CUDA graphs; null: the same as compile")
     bf16: bool = free_setting(False, "run updates under bfloat16 autocast")
     tf32: bool = free_setting(True, "on CUDA, let float32 products and convolutions use TF32")
-    threads: int | None = free_setting(None, "CPU threads; null: torch's choice", low=1, high=4096)
+    threads: int | None = free_setting(
+        None, "number of CPU threads; null: torch's default", low=1, high=4096
+    )
     out: str | None = setting(None, "the run folder; null: a new one under runs/")
     resume: str | None = setting(None, "a run folder to continue, with its saved config")
-    init_from: str | None = setting(None, "a run folder whose networks a new run begins with")
-    init_networks: Any = setting(None, "which of them, such as [bonus.encoder]; null: all")
+    init_from: str | None = setting(None, "a run folder to load the initial networks from")
+    init_networks: Any = setting(None, "networks to load, such as [bonus.encoder]; null: all")
     report_every: Count = count(10_000, "frames between rows of metrics.csv", resumable=True)
     checkpoint_every: Count = count(100_000, "frames between checkpoints", resumable=True)
-    checkpoint_keep: int = free_setting(2, "checkpoints kept", low=1)
-    checkpoint_replay: bool = free_setting(True, "save any replay too, for an exact resume")
-    logger: str = free_setting("csv", "where figures go, besides metrics.csv", choices=LOGGERS)
+    checkpoint_keep: int = free_setting(2, "number of checkpoints to keep", low=1)
+    checkpoint_replay: bool = free_setting(
+        True, "also save the replay buffer, so that resuming is exact"
+    )
+    logger: str = free_setting("csv", "where to log metrics, besides metrics.csv", choices=LOGGERS)
     env: EnvConfig = MISSING
     eval: EvalConfig = field(default_factory=EvalConfig)
     coverage: CoverageConfig = field(default_factory=CoverageConfig)

@@ -38,7 +38,7 @@ class Atari(GymVectorEnv):
         ram: whether ``env.info["ram"]`` holds each console's 128 bytes after a step. The consoles
             then run on one thread.
         num_threads: the emulator's threads. By default, as many as torch uses.
-        seed: fixes the no-ops and sticky actions. By default it is drawn from torch's generator.
+        seed: fixes the no-ops and sticky actions. By default it comes from torch's generator.
         device: where the tensors go.
 
     Example:
@@ -126,7 +126,7 @@ class Atari(GymVectorEnv):
         return {key: torch.tensor(x).double().view(len(x), -1) for key, x in known.items()}
 
     def draw(self) -> np.ndarray:
-        """Draw what the first agent sees. A small frame is enlarged three times."""
+        """Render what the first agent sees. A small frame is enlarged three times."""
         zoom = 3 if self._observation.shape[-1] < 160 else 1
         return self._observation[0, 0].repeat(zoom, 0).repeat(zoom, 1)[..., None].repeat(3, 2)
 

@@ -12,7 +12,7 @@ from trl_explore.envs.batched import BatchedEnv
 
 
 class Crafter(BatchedEnv):
-    """Copies of Crafter (Hafner 2021, arXiv:2109.06780), as ``[64, 64, 3]`` uint8 pictures.
+    """Copies of Crafter (Hafner 2021, arXiv:2109.06780), as ``[64, 64, 3]`` uint8 images.
 
     Death terminates, and the time limit truncates. ``"achievements"`` says which of the 22 the
     episode has unlocked so far. A new world takes about a second to make.
@@ -21,7 +21,7 @@ class Crafter(BatchedEnv):
         num_envs: the worlds that step together.
         max_steps: the time limit.
         seed: fixes the worlds and all that happens in them. By default it
-            is drawn from torch's generator.
+            comes from torch's generator.
         device: where the tensors go.
 
     Attributes:

@@ -23,7 +23,7 @@ class DMControl(BatchedEnv):
         num_envs: the copies that step together.
         action_repeat: the simulator's steps in one of ours.
         max_steps: the time limit, in our steps. By default, 1,000 of the simulator's.
-        seed: fixes the starts. By default it is drawn from torch's generator.
+        seed: fixes the starts. By default it comes from torch's generator.
         device: where the tensors go.
 
     Example:

@@ -27,7 +27,7 @@ class GymVectorEnv(BatchedEnv):
         env: the vector env. Unless it resets in the same step, it must honour ``reset_mask``.
         joint_actions: whether a ``MultiDiscrete`` or ``MultiBinary`` action is one index over all
             combinations, as a Q-network needs, or a vector of indices.
-        seed: seeds the first reset. By default it is drawn from torch's generator.
+        seed: seeds the first reset. By default it comes from torch's generator.
         device: where the tensors go.
 
     Attributes:

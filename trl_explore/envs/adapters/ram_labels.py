@@ -1,6 +1,5 @@
 """Where five Atari games keep their state, as labelled by Anand et al. 2019 (arXiv:1906.08226)."""
 
-# Each game's variables by category. A variable is one RAM address, or several.
 RAM_LABELS: dict[str, dict[str, dict[str, int | list[int]]]] = {
     "pong": {
         "agent": {"player_y": 51, "player_x": 46},
@@ -36,3 +35,6 @@ RAM_LABELS: dict[str, dict[str, dict[str, int | list[int]]]] = {
 def ram_addresses(rom: str) -> dict[str, int | list[int]]:
     """Return a game's variables by name, without their categories."""
     return {name: x for group in RAM_LABELS.get(rom, {}).values() for name, x in group.items()}
+
+
+"""Each game's variables by category. A variable is one RAM address, or several."""

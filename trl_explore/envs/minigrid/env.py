@@ -22,13 +22,13 @@ class MiniGrid(BatchedEnv):
     """Copies of one of MiniGrid's registered tasks, with a new layout in every episode.
 
     ``"observation"`` is the agent's ``[7, 7, 3]`` symbolic view. The mission's text is left out, so
-    tasks that turn on it cannot be solved.
+    tasks that depend on it cannot be solved.
 
     Args:
         task: such as ``"MiniGrid-DoorKey-8x8-v0"``.
         num_envs: the grids that step together.
         max_steps: replaces the task's time limit, on which its reward also depends.
-        seed: fixes the layouts and the noise. By default it is drawn from torch's generator.
+        seed: fixes the layouts and the noise. By default it comes from torch's generator.
         device: where the tensors go.
         backend: ``"torch"`` steps the ``minigrid`` package's layouts as one batch on ``device``.
             ``"package"`` gives the same episodes from the package itself, and has every task.

@@ -24,7 +24,7 @@ def envpool_tasks() -> list[str]:
 class InEnvPool(Backend):
     """Its state cannot be saved."""
 
-    size = (64, 64)  # EnvPool does not tell a task's size. Pictures show the visited part.
+    size = (64, 64)  # EnvPool does not tell a task's size. Plots show the visited part.
 
     def __init__(self, task: str, num_envs: int, max_steps: int | None) -> None:
         if task not in (tasks := envpool_tasks()):

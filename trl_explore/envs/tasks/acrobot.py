@@ -35,7 +35,7 @@ def _slope(state: Tensor, torque: Tensor) -> Tensor:
 class TimedAcrobot(TimedEnv):
     """Swing a two-link pendulum up, in gaps of 1 to 5 ticks of 0.2 s (Du et al. 2020).
 
-    The observation is both angles and their speeds, and the torque is -1, 0 or 1. A step pays the
+    The observation is both angles and their speeds, and the torque is -1, 0 or 1. A step gives the
     tip's height, and a height above 1 terminates. An episode is truncated after 500 ticks. Each
     tick is one RK4 step. The authors take one for the whole gap, so scores are not comparable with
     theirs. The arguments are those of :class:`TimedEnv`.
@@ -67,7 +67,7 @@ class TimedAcrobot(TimedEnv):
         return torch.cat([angles, speeds.clamp(-self._fastest, self._fastest)], dim=1)
 
     def draw(self) -> np.ndarray:
-        """Draw the first env, with the line that its tip must pass."""
+        """Render the first env, with the line that its tip must pass."""
         from PIL import Image, ImageDraw
 
         picture, joints = Image.new("RGB", (240, 240), (250, 250, 250)), [(120.0, 120.0)]

@@ -16,15 +16,15 @@ class Catch(TensorEnv):
     """Move a paddle under a ball that falls straight down a 10x10 grid, a row a step.
 
     Both are one cell wide and begin in random columns, and every ball can be reached. The actions
-    are left, stay and right. The ninth step terminates, and pays +1 for a catch or -1 for a miss.
+    are left, stay and right. The ninth step terminates, and gives +1 for a catch or -1 for a miss.
     A constant or random policy scores -0.8.
 
-    ``"observation"`` is a ``[1, 48, 48]`` uint8 picture. It has an empty margin of one cell, so
+    ``"observation"`` is a ``[1, 48, 48]`` uint8 image. It has an empty margin of one cell, so
     that a shift of up to 4 pixels hides nothing.
 
     Args:
         num_envs: the games that step together.
-        seed: fixes the starting columns. By default it is drawn from torch's generator.
+        seed: fixes the starting columns. By default it comes from torch's generator.
         device: where the games live.
 
     Example:

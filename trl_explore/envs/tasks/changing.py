@@ -27,7 +27,7 @@ class ChangingRoom(TensorEnv):
         num_envs: the rooms that step together.
         change_at: episodes that begin after this many steps, summed over envs, have the ball.
         max_steps: the time limit.
-        seed: fixes the starts. By default it is drawn from torch's generator.
+        seed: fixes the starts. By default it comes from torch's generator.
         device: where the rooms live.
 
     Example:
@@ -85,7 +85,7 @@ class ChangingRoom(TensorEnv):
         return super().restore(snapshot)
 
     def draw(self) -> np.ndarray:
-        """Draw the first room: the agent is orange, and the ball blue."""
+        """Render the first room: the agent is orange, and the ball blue."""
         inks = np.array([[20, 130, 230], [190, 110, 20]])
         picture = 250 - np.einsum("pyx,pc->yxc", self._observe()[0].cpu().numpy(), inks)
         return picture.clip(0).astype(np.uint8).repeat(48, 0).repeat(48, 1)

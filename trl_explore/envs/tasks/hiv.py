@@ -44,7 +44,7 @@ class HIVTreatment(TimedEnv):
 
     A tick is a day, and a gap is 1 to 14 of them: shorter with more virus or more drugs. The
     observation is the standardised log10 of the six counts. Action 1 gives the first drug, 2 the
-    second and 3 both. A step pays ``1000 E - 0.1 V`` less the drugs' cost, about 2e4 at first, so
+    second and 3 both. A step gives ``1000 E - 0.1 V`` less the drugs' cost, about 2e4 at first, so
     scale it before learning. An episode is truncated after 1,000 days, and never terminates.
 
     The system is stiff. It is solved in float64 by RK4, each env with its own steps, which are

@@ -19,14 +19,14 @@ class Labyrinth(BatchedEnv):
 
     Each episode has a new perfect maze and a random start cell. ``"observation"`` is four floats,
     1 where left, down, right or up is open. The four actions move that way, or stay put at a wall.
-    Every step pays -1. An episode terminates once all cells are visited, and is truncated at
+    Every step's reward is -1. An episode terminates once all cells are visited, and is truncated at
     ``max_steps``.
 
     Args:
         size: the cells along each side.
         num_envs: the mazes that step together.
         max_steps: the time limit.
-        seed: fixes the mazes and start cells. By default it is drawn from torch's generator.
+        seed: fixes the mazes and start cells. By default it comes from torch's generator.
         device: where the mazes live.
 
     Example:
@@ -123,7 +123,7 @@ class Labyrinth(BatchedEnv):
         return True
 
     def draw(self) -> np.ndarray:
-        """Draw the first maze: visited cells are blue, and the agent is orange."""
+        """Render the first maze: visited cells are blue, and the agent is orange."""
         cell, wall = max(12, 240 // self.size), 2
         picture = np.full((self.size * cell + 2 * wall,) * 2 + (3,), 40, dtype=np.uint8)
 

@@ -22,7 +22,7 @@ class SocialRoom(BatchedEnv):
     the move (left, down, right, up, open, or wait), whether to speak, one of 4 templates, and one
     of 16 words. One of the 64 sentences is the request. Said from the peer's cell or one beside it,
     it makes the peer unlock the boxes, name the right one, once, and walk to it. Opening that box
-    pays 1. Opening another ends the episode with nothing, as does the time limit.
+    gives 1. Opening another ends the episode with nothing, as does the time limit.
 
     ``"observation"`` is the agent's column and row, the peer's offset in each if it is within 3
     cells, and what the peer just said. ``"utterance"`` is that last entry: 0 for silence, or a box
@@ -32,7 +32,7 @@ class SocialRoom(BatchedEnv):
     Args:
         num_envs: the rooms that step together.
         max_steps: the time limit.
-        seed: fixes the starts, boxes and wandering. By default it is drawn from torch's generator.
+        seed: fixes the starts, boxes and wandering. By default it comes from torch's generator.
         device: where the rooms live.
 
     Attributes:
@@ -158,7 +158,7 @@ class SocialRoom(BatchedEnv):
         return True
 
     def draw(self) -> np.ndarray:
-        """Draw the first room: the agent is orange, the peer blue, and a named box green."""
+        """Render the first room: the agent is orange, the peer blue, and a named box green."""
         cell = 40
         picture = np.full((_SIZE * cell, _SIZE * cell, 3), 245, dtype=np.uint8)
         picture[::cell], picture[:, ::cell] = 215, 215

@@ -34,7 +34,7 @@ class TensorEnv(BatchedEnv):
         self._set_seed(seed)
 
     def _first_states(self) -> dict[str, Tensor]:
-        """Draw a start for every env."""
+        """Sample a start for every env."""
         raise NotImplementedError
 
     def _observe(self) -> Tensor:
@@ -45,7 +45,7 @@ class TensorEnv(BatchedEnv):
         self._generator = torch.Generator().manual_seed(seed)
 
     def _uniform(self, *shape: int) -> Tensor:
-        """Draw ``[num_envs, *shape]`` numbers in [0, 1), the same on any device."""
+        """Sample ``[num_envs, *shape]`` numbers in [0, 1), the same on any device."""
         return torch.rand(self.num_envs, *shape, generator=self._generator).to(self.device)
 
     def _replace(self, rows: Tensor | None, new: dict[str, Tensor]) -> None:

@@ -11,7 +11,7 @@ from trl_explore.transforms.keys import ELAPSED_KEY
 
 
 class TimedEnv(TensorEnv):
-    """A semi-Markov task: after each decision, the env draws how many ticks the action is held.
+    """A semi-Markov task: after each decision, the env samples how many ticks the action is held.
 
     ``("next", "elapsed")`` is that gap, shaped like the reward. An agent may choose it, by giving
     ``"gap"`` beside its action. The reward and termination come from ``rules``, and reaching
@@ -25,7 +25,7 @@ class TimedEnv(TensorEnv):
         num_actions: the number of discrete actions.
         num_envs: the envs that step together.
         max_steps: the most decisions in an episode.
-        seed: fixes the starts, gaps and noise. By default it is drawn from torch's generator.
+        seed: fixes the starts, gaps and noise. By default it comes from torch's generator.
         device: where the envs live.
     """
 

@@ -27,8 +27,8 @@ class WindyGrid(TimedEnv):
     """Cross a band of wind to a goal, in gaps of 1 to 7 ticks (Du et al. 2020).
 
     The observation is ``(x, y)``. Each tick moves 0.17 in one of eight directions, with noise and
-    wind. A step pays minus its gap, and 10 more if it ends at the goal, which can be overshot. An
-    episode is truncated after 150 ticks. The arguments are those of :class:`TimedEnv`.
+    wind. A step's reward is minus its gap, and 10 more if it ends at the goal, which can be
+    overshot. An episode is truncated after 150 ticks. The arguments are those of :class:`TimedEnv`.
 
     Example:
         >>> step = WindyGrid(num_envs=2).rollout(3)["next"]
@@ -62,7 +62,7 @@ class WindyGrid(TimedEnv):
         return moved.clamp(-self._box, self._box)
 
     def draw(self) -> np.ndarray:
-        """Draw the first env: wind is blue, the goal green, and the agent orange."""
+        """Render the first env: wind is blue, the goal green, and the agent orange."""
         y, x = torch.meshgrid(
             torch.linspace(5, -5, 300), torch.linspace(-3.5, 3.5, 210), indexing="ij"
         )

@@ -38,7 +38,7 @@ class UserEnv(BatchedEnv):
         rescale_actions: whether continuous actions are taken in [-1, 1], and mapped to the env's
             bounds. Either way they are clipped to those.
         timed: whether ``info["elapsed"]`` is passed on as ``"elapsed"``. Without it a step takes 1.
-        seed: seeds the first reset. By default it is drawn from torch's generator.
+        seed: seeds the first reset. By default it comes from torch's generator.
         device: where the tensors go.
 
     Example:

@@ -28,7 +28,7 @@ class DreamerSizes:
         belief: the width of the deterministic state.
         units: the width of every hidden layer.
         layers: the hidden layers of each head, and of a vector's encoder and decoder.
-        depth: the channels of a picture's first convolution.
+        depth: the channels of an image's first convolution.
         variables: the categorical variables of the stochastic state.
         classes: the classes of each.
         blocks: the blocks that the recurrent weights are cut into. It divides ``belief``.
@@ -186,11 +186,11 @@ class DreamerWorldModel(LoopOwner):
         return self.prior.rnn(stochastic, belief, action).float()
 
     def noise(self, *shape: int) -> Tensor:
-        """Draw what a step of :meth:`observe` or :meth:`imagine` samples with."""
+        """Sample the noise for a step of :meth:`observe` or :meth:`imagine`."""
         return torch.rand(*shape, self.sizes.variables, device=self.two_hot.bins.device)
 
     def imagine(self, state: Tensor, action: Tensor, noise: Tensor) -> Tensor:
-        """Return ``[N, S]`` next states, drawn from the prior."""
+        """Return ``[N, S]`` next states, sampled from the prior."""
         belief = self._advance(state, action)
         drawn = draw_one_hot(self.prior_probabilities(belief), noise)
         return torch.cat([belief, drawn.flatten(1)], dim=1)
@@ -198,7 +198,7 @@ class DreamerWorldModel(LoopOwner):
     def observe(
         self, state: Tensor, action: Tensor, evidence: Tensor, noise: Tensor
     ) -> list[Tensor]:
-        """Return ``[N, S]`` next states, drawn from the posterior, and its probabilities."""
+        """Return ``[N, S]`` next states, sampled from the posterior, and its probabilities."""
         belief = self._advance(state, action)
         first, *later = self.posterior.obs_rnn_to_post_projector
         hidden = evidence + nn.functional.linear(belief, first.weight[:, : self.sizes.belief])

@@ -31,7 +31,7 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
     """Predict the observation that follows an action held for some time (arXiv:2006.16210).
 
     It reads ``"observation"``, ``"action"``, ``"latent"`` and ``("next", "elapsed")``, which the
-    timer draws if it is absent. It writes that, ``("next", "observation")`` and
+    timer samples if it is absent. It writes that, ``("next", "observation")`` and
     ``("next", "latent")``. Observations go in and come out raw. A subclass writes :meth:`advance`.
 
     Args:
@@ -50,7 +50,7 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
     """
 
     samples_start: ClassVar[bool] = False
-    """Whether an episode's first latent is drawn. Otherwise it is zero."""
+    """Whether an episode's first latent is sampled. Otherwise it is zero."""
 
     def __init__(
         self,

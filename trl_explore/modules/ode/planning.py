@@ -26,7 +26,7 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
     """Model-predictive control: imagine many plans, and take the best ones' mean first action.
 
     A plan's score is ``sum_i gamma^t_i r_i``, where ``t_i`` is the time at which step ``i`` begins,
-    up to and with its first terminal step. The timer draws the gaps. It reads ``"observation"``
+    up to and with its first terminal step. The timer samples the gaps. It reads ``"observation"``
     and ``"latent"``, which ``LatentTracker`` adds, and writes ``"action"``.
 
     Args:
@@ -138,6 +138,7 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
 
 
 def check_bounded(spec: Bounded) -> None:
+    """Raise ``ValueError`` unless the actions are a vector of bounded real numbers."""
     is_continuous = isinstance(spec, Bounded) and spec.dtype.is_floating_point and spec.ndim == 1
     if not (is_continuous and (is_a_bound(spec.space.low) & is_a_bound(spec.space.high)).all()):
         found = f"a {type(spec).__name__} of shape {list(spec.shape)}"
@@ -151,7 +152,7 @@ class GapChooser(TensorDictModuleBase):
 
     It looks along the path that the action leads to, and takes the gap with the best reward
     plus discounted value. It reads ``"observation"``, ``"latent"`` and ``"action"``, and
-    writes ``"gap"``, which our timed envs take in place of their own draw.
+    writes ``"gap"``, which our timed envs take in place of their own sample.
 
     Args:
         model: predicts the path, unless there is an oracle.
@@ -160,7 +161,7 @@ class GapChooser(TensorDictModuleBase):
         gamma: the discount of one tick.
         oracle: gives the true path from ``(action, ticks)``, as a timed env's ``foresee`` does.
         per_tick: whether a gap earns the discounted sum of its one-tick rewards, as published. With
-            False it earns what the env pays for it, which is what a learned value counts.
+            False it earns the env's reward for it, which is what a learned value counts.
     """
 
     def __init__(

@@ -9,10 +9,10 @@ from trl_explore.modules.head import mlp
 
 
 class UniformTimer(nn.Module):
-    """Draw gaps uniformly from a range, whatever the state. It has no weights.
+    """Sample gaps uniformly from a range, whatever the state. It has no weights.
 
     Args:
-        gaps: the shortest and longest gap. With two ints, whole gaps are drawn.
+        gaps: the shortest and longest gap. With two ints, whole gaps are sampled.
         pick: ``"random"``, or always the ``"min"``, the ``"max"``, the ``"mid"`` or this number.
 
     Example:

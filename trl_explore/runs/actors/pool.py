@@ -24,8 +24,8 @@ _SECONDS_TO_CLOSE = 3
 class ActorPool:
     """Yield ``[num_envs, steps]`` rollouts whose rows are shared out among actors.
 
-    A rollout holds one turn of every actor, each in its own rows, so an env's steps stay in order
-    whenever they arrive. A turn's weights are fixed when it is asked for, so timing changes no
+    A rollout holds one iteration of every actor, in its own rows, so an env's steps stay in order
+    whenever they arrive. Its weights are fixed when it is requested, so timing changes no
     result. The slowest actor sets the pace. An actor that dies, raises or falls silent is replaced,
     and its rows then begin with ``"is_init"``.
 
@@ -36,12 +36,12 @@ class ActorPool:
             with one value for each env is cut down to the actor's rows.
         actors: how many there are.
         num_envs: the envs, summed over actors.
-        steps: the steps of each env in a turn.
-        total_frames: it ends on the turn that reaches these.
+        steps: the steps of each env in an iteration.
+        total_frames: it ends on the iteration that reaches these.
         seed: the actors' seeds are made from it.
         device: where the rollouts go.
-        queue: the turns that actors collect ahead of the learner. With 0 they wait for it.
-        sync_every: the turns between sendings of the weights.
+        queue: the iterations that actors collect ahead of the learner. With 0 they wait for it.
+        sync_every: the weights are sent once in this many iterations.
         max_restarts: the replacements allowed, summed over actors.
         timeout: the seconds after which a silent actor counts as dead.
         frames_per_step: the emulator's frames in one step.

@@ -39,7 +39,7 @@ class Binning:
         width: a cell's size, likewise.
         counts: the cells along each value, or infinity.
         reachable: how many cells there are, if that is known.
-        is_top_down: whether a picture's second axis points down.
+        is_top_down: whether an image's second axis points down.
     """
 
     def __init__(self, sources: list[_Source], axes: np.ndarray, grid: Grid | None = None) -> None:

@@ -182,5 +182,5 @@ def check_may_start_afresh(bonus: "IntrinsicReward", rows: Rows, missing: Nested
             f"{type(bonus).__name__} needs its state {missing!r} to score a batch that may "
             "begin in mid-episode. Collect with the bonus on the env, or pass each rollout to "
             "`follow`, and keep its `state_keys` and `step_keys`. Or pass "
-            "start_state='initial' to begin each row afresh.",
+            "start_state='initial' to begin each row from the initial state.",
         )

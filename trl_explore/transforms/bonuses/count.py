@@ -44,11 +44,13 @@ class EpisodicCountReward(EpisodicReward):
     """
 
     options: ClassVar = {
-        "counted": Option("the keys", choices=("view", "cells", "utterance"), argument="keys"),
-        "exponent": Option("of the count; 50 rewards first visits only", low=0),
-        "coefficient": Option("a new key's reward, before any tanh"),
+        "counted": Option(
+            "what is counted", choices=("view", "cells", "utterance"), argument="keys"
+        ),
+        "exponent": Option("exponent of the count; 50 rewards first visits only", low=0),
+        "coefficient": Option("reward for something new, before any tanh"),
         "tanh": Option("the reward is this times tanh of the sum", above=0),
-        "lifelong": Option("one table for all envs, never cleared"),
+        "lifelong": Option("count in one table that all envs share and no reset clears"),
         **COUNT_OPTIONS,
     }
     loss_keys = ()

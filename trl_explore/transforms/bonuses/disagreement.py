@@ -36,7 +36,7 @@ class DisagreementReward(IntrinsicReward):
         torch.Size([2, 5, 1])
     """
 
-    options: ClassVar = {"members": Option("forward models in the ensemble", low=2)}
+    options: ClassVar = {"members": Option("number of forward models in the ensemble", low=2)}
     loss_keys = ("loss_disagreement",)
 
     def __init__(

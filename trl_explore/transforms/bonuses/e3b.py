@@ -43,7 +43,7 @@ class E3BReward(EpisodicReward):
         torch.Size([2, 5, 1])
     """
 
-    options: ClassVar = {"ridge": Option("the covariance's first diagonal", above=0)}
+    options: ClassVar = {"ridge": Option("initial diagonal of the covariance", above=0)}
     loss_keys = ("loss_e3b_inverse",)
     is_factor_alone = True
 

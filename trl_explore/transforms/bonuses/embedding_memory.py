@@ -15,12 +15,12 @@ from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.networks import embed_fixed
 from trl_explore.transforms.normalizers import State
 
-MEMORY_SIZE = Option("an episode's latest steps that are remembered", low=1)
+MEMORY_SIZE = Option("number of recent steps that each env remembers", low=1)
 MEMORY_OPTIONS = {
     "memory_size": MEMORY_SIZE,
     "refresh": Option("remembered steps that are embedded again, for each new step", low=0),
 }
-NEIGHBOURS = Option("nearest embeddings that count; null: ngu's 10, or re3's 5", low=1)
+NEIGHBOURS = Option("number of nearest neighbours; null: 10 for ngu, 5 for re3", low=1)
 
 # These bound the size of a table of distances, and of the batch that an encoder is given.
 _STEPS_AT_ONCE, _VALUES_AT_ONCE = 64, 2**18
@@ -31,8 +31,8 @@ class EmbeddingMemory:
 
     Step ``t`` stores the embedding of ``o_t``, and then compares that of ``o_t+1`` with all that
     are stored. As an encoder learns, its old embeddings drift from its new ones, and an agent would
-    be paid for going back to what it saw long ago. So the memory can keep the observations too, and
-    embed them again.
+    be rewarded for going back to what it saw long ago. So the memory can keep the observations too,
+    and embed them again.
 
     Args:
         size: the steps that are remembered. In a longer episode, the oldest are dropped.

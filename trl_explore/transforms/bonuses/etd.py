@@ -120,7 +120,7 @@ class ETDReward(EpisodicReward):
 
     def recall(self, values: list[Tensor], starts: Tensor | None, memory: State) -> State:
         ring = self.memory.ring(tensors_in(values[0])[0], starts, memory)
-        # Scoring draws no random numbers, so a hash and the golden ratio stand in for them.
+        # Scoring uses no random numbers, so a hash and the golden ratio stand in for them.
         chance = self.hashed_whole(values[-1])[..., 0] % 4096 / 4096
         chance = (chance.double() + (ring.now - ring.begin).double() * 0.6180339887498949) % 1
         reach = 1 - self.discount ** ring.remembered.double()

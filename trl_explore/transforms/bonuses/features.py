@@ -49,9 +49,9 @@ class FeatureCountReward(EpisodicReward):
 
     options: ClassVar = {
         "context": Option("index of a cell that is part of every feature", low=0),
-        "position_weight": Option("of the features that have a position", low=0),
+        "position_weight": Option("weight of the features that have a position", low=0),
         "rarity": Option("exponent of the share of episodes with a feature", low=0),
-        "max_reward": Option("the most that one feature adds", above=0),
+        "max_reward": Option("largest reward for one feature", above=0),
         **COUNT_OPTIONS,
     }
     loss_keys = ()

@@ -54,7 +54,7 @@ class LatentWorldModelReward(IntrinsicReward):
     options: ClassVar = {
         "input_size": Option("width of the predictor's input layer", low=1),
         "prediction": Option(
-            "its output; the last two need observations in [0, 1]",
+            "the predictor's output; the last two need observations in [0, 1]",
             choices=("real", "sigmoid", "binary"),
         ),
     }

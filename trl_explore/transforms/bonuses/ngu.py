@@ -28,7 +28,7 @@ from trl_explore.transforms.networks import (
 )
 from trl_explore.transforms.normalizers import RunningMoments, State
 
-# The paper's: the kernel's width, what counts as the same point, and the similarity that pays 0.
+# The paper's: the kernel's width, what counts as the same point, and the similarity that gives 0.
 _KERNEL_EPSILON, _CLUSTER_DISTANCE, _PSEUDO_COUNT, _MOST_SIMILAR = 1e-4, 0.008, 1e-3, 8.0
 
 

@@ -3,7 +3,7 @@ total_frames: 4e4
 report_every: 2000
 checkpoint_every: 2e4
 env: {num_envs: 8}
-# The count weighs less than published, so that rare endings, whose loss is high, are drawn again.
+# The count weighs less than published, so that rare endings, whose loss is high, are sampled again.
 replay: {capacity: 1e6, warmup_frames: 1024, count_weight: 30, unseen: 100, batch_size: 16, length: 32}
 model: {standardize: true}
 actor: {steps_per_turn: 4}

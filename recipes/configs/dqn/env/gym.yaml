@@ -16,7 +16,7 @@ learner:
 bonus: {scale: 0.1, clip: 10, hidden_size: 64, embedding_size: 32, resolution: 0.1, normalizer: auto}
 
 when:
-  # A step's normalised reward may be 0.03. A bonus above that pays the agent to avoid the goal.
+  # A step's normalised reward may be 0.03. A bonus above that rewards the agent for avoiding the goal.
   env=gym,torchrl:
     bonus: {scale: 0.01}
   # Centred, a bonus that comes on every step gives no such reason.

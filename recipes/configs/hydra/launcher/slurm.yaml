@@ -4,6 +4,6 @@ defaults:
 timeout_min: 240
 cpus_per_task: 4
 mem_gb: 16
-# The warning must leave time to end a turn and to save replay.
+# The warning must leave time to end an iteration and to save replay.
 signal_delay_s: 300
 max_num_timeout: 100

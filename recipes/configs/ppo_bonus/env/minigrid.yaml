@@ -1,16 +1,16 @@
-# One setting for all tasks, tuned on DoorKey-8x8 and KeyCorridorS6R3.
+# One setting, tuned on DoorKey-8x8, MultiRoom-N6 and KeyCorridorS6R3. ObstructedMaze-Full has its own.
 choose: {bonus: features}
 total_frames: 5e6
 report_every: 32768
 checkpoint_every: 5e5
-env: {num_envs: 32, stagger: true}
+env: {num_envs: 32, stagger: true, max_steps: null}
 eval: {episodes: 256}
 network: {input_size: 64, hidden_size: 64, presence: true, layer_norm: true}
 actor: {steps_per_turn: 128}
 learner:
   chunk_steps: 8
   minibatches: 8
-  epochs: 3
+  epochs: 4
   lr: 2e-3
   final_lr_factor: 0.25
   lr_decay_frames: 4e5
@@ -22,6 +22,8 @@ bonus:
   # Centred, a bonus that comes on every step gives no reason to put off the goal.
   normalizer: mean_std
   clip: null
+  decay_frames: 0
+  final_scale_factor: 0.0
   momentum: 0.9
   lr: 1e-3
   # At the published 10 and 0.1, RIDE's embedding shrinks to a point on these small networks.
@@ -43,3 +45,11 @@ when:
   env.id=MiniGrid-DoorKey-8x8-v0:
     total_frames: 1.5e5
     report_every: 8192
+  # With a lasting bonus, the agent opens every box and carries the keys away from their doors.
+  # Shorter episodes waste fewer frames in mazes that it has scrambled. Evaluation keeps 3,600 steps.
+  env.id=MiniGrid-ObstructedMaze-Full-v1:
+    total_frames: 1e7
+    env: {max_steps: 1200}
+    network: {input_size: 128, hidden_size: 128}
+    learner: {epochs: 2, entropy_coeff: 0.01}
+    bonus: {decay_frames: 3e6, final_scale_factor: 0.1}

@@ -4,6 +4,7 @@ total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6
 env: {num_envs: 64}
+network: {presence: false, layer_norm: false}
 actor: {steps_per_turn: 40}
 learner:
   chunk_steps: 5
