@@ -8,7 +8,7 @@ TORCH_INDEX ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),ht
 # The install compiles no bytecode, so without a cache each new process would parse all of torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run types test test-slow test-torch gpu-check peers
+.PHONY: install run types docs test test-slow test-torch gpu-check peers
 
 install: .venv/.installed
 
@@ -24,10 +24,13 @@ run: install
 # mypy cannot tell that recipes/ is trl_explore.recipes, so it reads a copy laid out as installed.
 types: install
 	rm -rf build/typed && mkdir -p build/typed
-	cp -pR trl_explore benchmarks build/typed && cp -pR recipes build/typed/trl_explore
+	cp -pR trl_explore benchmarks manual build/typed && cp -pR recipes build/typed/trl_explore
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache
 
-test: types
+docs: install
+	$(BIN)/mkdocs build --strict
+
+test: types docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(PYTEST) $(ARGS)

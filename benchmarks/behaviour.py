@@ -54,7 +54,7 @@ def probe(kind: type[IntrinsicReward], seed: int = 0, rounds: int = 150) -> dict
 
     def twin() -> IntrinsicReward:
         """A clone begins with no memory, but a lifelong count is part of what has been learned."""
-        clone, lasting = bonus.clone(), getattr(bonus, "lasting_memory", dict)()
+        clone, lasting = bonus.clone(), getattr(bonus, "lasting_memory", list[str])()
         clone.carry({name: bonus.carried[name] for name in lasting})
         return clone
 

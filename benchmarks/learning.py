@@ -37,14 +37,13 @@ EXPERIMENTS = {
     "labyrinth_ray_killed": "r2d2_curiosity collector=ray",
     "freeway": "r2d2_curiosity env=atari env.id=Freeway",
     "cartpole": "r2d2_curiosity env=gym env.id=CartPole-v1",
-    "doorkey": "ppo_bonus env.backend=envpool",
-    "keycorridor": "ppo_bonus env.backend=envpool env.id=MiniGrid-KeyCorridorS3R3-v0",
     "social": "ppo_bonus env=social",
     "pong": "representations",
     "boxing": "representations env.id=Boxing",
     **{f"gym_{name}": f"ppo_bonus env=gym env.id={x} bonus=none" for name, x in GYM_TASKS.items()},
     "gym_mountaincar": "ppo_bonus env=gym env.id=MountainCarContinuous-v0 bonus=rnd",
     "dqn_mountaincar": "dqn env.id=MountainCar-v0 bonus=rnd",
+    "tutorial": "dqn env.id=MountainCar-v0 bonus=examples.rebuild:Rebuild",
     "sac_mountaincar": "sac_bonus",
     "sac_swingup": "sac_bonus env=dmc env.id=cartpole_swingup_sparse",
     "sac_maze": "sac_bonus --config-dir examples/configs --config-name point_maze",
@@ -68,8 +67,8 @@ EXPERIMENTS = {
     "crafter": "curious_dreamer env=crafter",
 }
 # The key that `--method` sets, where it is not `bonus`.
-_METHOD_KEYS = {"representations": "encoder", "curl_dqn": "variant"}
-_METHOD_KEYS |= {"latent_ode": "model", "latent_ode_mpc": "mode", "curious_dreamer": "replay"}
+METHOD_KEYS = {"representations": "encoder", "curl_dqn": "variant"}
+METHOD_KEYS |= {"latent_ode": "model", "latent_ode_mpc": "mode", "curious_dreamer": "replay"}
 _RUNS = records.ROOT / "runs" / "benchmarks"
 
 
@@ -124,7 +123,7 @@ def _with_source(override: str, seed: int) -> str:
 def run(name: str, seed: int, *, method: str | None, alone: bool, cold: bool) -> None:
     recipe, *overrides = EXPERIMENTS[name].split()
     if method is not None:
-        key = _METHOD_KEYS.get(recipe, "bonus")
+        key = METHOD_KEYS.get(recipe, "bonus")
         name, overrides = f"{name}_{method}", [*overrides, f"{key}={method}"]
     label = f"{name}_seed{seed}"
     folder = _RUNS / f"{label}_{time.strftime('%Y%m%d_%H%M%S')}"

@@ -1,7 +1,6 @@
-"""The tables and plots of `docs/results.md`."""
+"""The tables of `docs/results.md`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from benchmarks import records
@@ -12,11 +11,7 @@ TITLES = {
     "labyrinth_long": "4x4 labyrinth, longer",
     "labyrinth_5x5": "5x5 labyrinth",
     "freeway": "Freeway",
-    "doorkey": "DoorKey-8x8",
-    "keycorridor": "KeyCorridorS3R3",
-    "social": "The social task",
 }
-_BONUSES = ("influence", "noveld", "ride", "e3b", "rnd", "icm", "disagreement", "lwm", "none")
 # On Pong and Boxing, from Anand et al. 2019, arXiv:1906.08226.
 _PUBLISHED_F1 = {"stdim": ("0.81", "0.58"), "cpc": ("0.71", "0.29")}
 _PUBLISHED_F1 |= dict.fromkeys(("wmse", "curl", "idf", "iic"), ("", "")) | {
@@ -29,12 +24,6 @@ Result = dict[str, Any]
 def runs_of(name: str) -> list[Result]:
     files = sorted((records.RESULTS / "learning").glob(f"{name}_seed*.json"))
     return [records.load(f"learning/{file.stem}") for file in files]
-
-
-def _by_bonus(name: str, default: str) -> dict[str, list[Result]]:
-    others = {bonus: runs_of(f"{name}_{bonus}") for bonus in _BONUSES if bonus != default}
-    groups = {default: runs_of(name)} | others
-    return {bonus: runs for bonus, runs in groups.items() if runs}
 
 
 def scores(runs: list[Result], figure: str, digits: int) -> str:
@@ -77,9 +66,10 @@ def r2d2() -> str:
     return markdown([*header, "time (compiling)"], rows)
 
 
-def _ppo_task(name: str, level: float) -> str:
-    rows = []
-    for bonus, runs in _by_bonus(name, "count").items():
+def social() -> str:
+    rows, level = [], 0.8
+    for bonus in ("count", "influence", "none"):
+        runs = runs_of(f"social_{bonus}".removesuffix("_count"))
         reached = [frames_to(level, run["training_return"]) for run in runs]
         rows.append(
             [
@@ -92,18 +82,6 @@ def _ppo_task(name: str, level: float) -> str:
         )
     header = ["`bonus=`", "frames", "final return", f"frames to {level}", "time (compiling)"]
     return markdown(header, rows)
-
-
-def doorkey() -> str:
-    return _ppo_task("doorkey", 0.9)
-
-
-def keycorridor() -> str:
-    return _ppo_task("keycorridor", 0.8)
-
-
-def social() -> str:
-    return _ppo_task("social", 0.8)
 
 
 def encoders() -> str:
@@ -127,24 +105,3 @@ def pong() -> str:
     scores = [f"{summary[f'probe_f1_{name}']:.2f}" for name in categories]
     header = ["updates", *(name.replace("_", " ") for name in categories), "time (compiling)"]
     return markdown(header, [[f"{summary['updates']:,}", *scores, timing([run])]])
-
-
-def plot(path: Path, names: list[str], default: str) -> None:
-    """Draw each run's training return: a panel for each task, and a colour for each bonus."""
-    from matplotlib.figure import Figure
-
-    colours = {bonus: f"C{place}" for place, bonus in enumerate(_BONUSES, 1)}
-    colours = colours | {default: "C0", "none": "black"}
-    figure, lines = Figure(figsize=(3.6 * len(names), 3.3), layout="constrained"), {}
-    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        for bonus, runs in _by_bonus(name, default).items():
-            for curve in (run["training_return"] for run in runs):
-                frames = [int(frames) / 1e6 for frames in curve]
-                (lines[bonus],) = axes.plot(frames, list(curve.values()), colours[bonus], lw=1.2)
-        axes.set(title=TITLES[name], xlabel="million frames")
-        axes.grid(alpha=0.3)
-    figure.axes[0].set_ylabel("return in training")
-    figure.legend(
-        list(lines.values()), list(lines), loc="outside lower center", ncols=10, frameon=False
-    )
-    figure.savefig(path, dpi=110)

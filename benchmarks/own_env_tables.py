@@ -43,3 +43,9 @@ def mountain_cars() -> str:
     ]
     header = ["agent and task", "bonus", "share that reach the goal", "return", "time (compiling)"]
     return markdown(header, rows)
+
+
+def tutorial() -> str:
+    names = {"mine:Rebuild": "tutorial", "rnd": "dqn_mountaincar", "none": "dqn_mountaincar_none"}
+    rows = [[f"`{bonus}`", scores(runs_of(x), "eval_return_mean", 0)] for bonus, x in names.items()]
+    return markdown(["`bonus=`", "return"], rows)

@@ -28,7 +28,17 @@ def _race(name: str, device: str) -> str:
                 f"{figures['peak_mb']:,.0f}" if figures["peak_mb"] else "",
             ]
         )
-    header = ["", "frames/s", "time", "ms a turn", "env", "policy", "bonus", "replay", "update"]
+    header = [
+        "",
+        "frames/s",
+        "time",
+        "ms per iteration",
+        "env",
+        "policy",
+        "bonus",
+        "replay",
+        "update",
+    ]
     return markdown([*header, "compile s", "peak MB"], rows)
 
 
@@ -51,7 +61,16 @@ def recipes(device: str = "cpu") -> str:
                     f"{x['peak_mb']:,.0f}" if x["peak_mb"] else "",
                 ]
             )
-    header = ["recipe", "", "speed", "ms a turn", "collect", "replay", "update", "over its limit"]
+    header = [
+        "recipe",
+        "",
+        "speed",
+        "ms per iteration",
+        "collect",
+        "replay",
+        "update",
+        "time over minimum",
+    ]
     return markdown([*header, "compile s (recompiles)", "peak MB"], rows)
 
 
@@ -112,7 +131,9 @@ def _against_peers(
                 f"{figures['peak_mb']:,.0f}" if figures["peak_mb"] else "",
             ]
         )
-    return markdown(["", "frames/s", "speed", "ms a turn", *stages, "compile s", "peak MB"], rows)
+    return markdown(
+        ["", "frames/s", "speed", "ms per iteration", *stages, "compile s", "peak MB"], rows
+    )
 
 
 def ppo(device: str = "cpu") -> str:
@@ -196,7 +217,7 @@ def actors(device: str = "cpu") -> str:
         costs = (f"{x[key]:.1f}" for key in ("actor_ms_a_turn", "learner_cpu_ms_a_turn"))
         rows.append([*name.split(", "), f"{x['frames_per_second']:,.0f}", f"{speed:.2f}x", *costs])
     header = ["`collector=`", "actors", "frames/s", "speed"]
-    return markdown([*header, "an actor's ms a turn", "the learner's CPU ms a turn"], rows)
+    return markdown([*header, "actor ms per iteration", "learner CPU ms per iteration"], rows)
 
 
 def actors_served(device: str = "cpu") -> str:
@@ -206,8 +227,8 @@ def actors_served(device: str = "cpu") -> str:
     replay, weights = result["learner_ms_a_turn"] - update, result["weights_bytes"]
     sent = ray["rollout_bytes"] + weights
     rows = [
-        ["`A`, an actor's turn", f"{actor:.0f} ms"],
-        ["`U`, the updates that it pays for", f"{update:.0f} ms"],
+        ["`A`, an actor's time", f"{actor:.0f} ms"],
+        ["`U`, the learner's updates", f"{update:.0f} ms"],
         ["`R`, replay and priorities for them", f"{replay:.0f} ms"],
         ["`B`, bytes sent", f"{sent / 1e6:.1f} MB, of which {weights / 1e6:.1f} are weights"],
         ["`c`, the learner's cost of a byte, through Ray", f"{1e6 * sending / sent:.1f} ns"],
@@ -218,7 +239,7 @@ def actors_served(device: str = "cpu") -> str:
         ("a learner that only sends and receives", 0),
     ):
         rows.append([f"estimated actors for {label}", f"**{actor / (cost + sending):.1f}**"])
-    return markdown(["for one turn of 64 frames", ""], rows)
+    return markdown(["for one iteration of 64 frames", ""], rows)
 
 
 def long_run(device: str = "cpu") -> str:
@@ -230,8 +251,8 @@ def long_run(device: str = "cpu") -> str:
     return markdown(
         ["up to frame", *(f"{x['frames'] / 1e6:.2f}M" for x in readings[1:])],
         [
-            ["CPU µs a frame", *(f"{1e6 * x['cpu'] / x['frames']:.0f}" for x in spans)],
-            ["by the yardstick", *(f"{x / costs[0]:.2f}x" for x in costs)],
+            ["CPU µs per frame", *(f"{1e6 * x['cpu'] / x['frames']:.0f}" for x in spans)],
+            ["relative to the reference work", *(f"{x / costs[0]:.2f}x" for x in costs)],
             ["resident MB", *(f"{x['mb']:.0f}" for x in readings[1:])],
         ],
     )
@@ -245,5 +266,24 @@ def cold_start() -> str:
         figures = (result["seconds"], x["compile_seconds"], x["frames_per_second"])
         steps = f"{x['eval_length_mean']:.1f}"
         rows.append([x["versions"]["torch"], x["compiler"], *(f"{y:,.0f}" for y in figures), steps])
-    header = ["torch", "compiler", "whole process, s", "compile s", "frames/s", "steps an episode"]
+    header = ["torch", "compiler", "whole process, s", "compile s", "frames/s", "steps per episode"]
     return markdown(header, rows)
+
+
+def other_cpu() -> str:
+    """The ratios of the two comparisons that were repeated on a second kind of CPU."""
+    times = {
+        name: x["ms"]["turn"]
+        for name, x in records.load("speed_zen5/labyrinth")["contenders"].items()
+    }
+    rows = [
+        [f"R2D2, against the eager {label}", f"{times[name] / times['compiled']:.2f}x"]
+        for name, label in (("stock pad", "stock agent"), ("plain", "plain loop"))
+    ]
+    for seen in ("grids", "pixels"):
+        each = [x["ms"] for x in records.load("speed_zen5/bonuses")[seen].values()]
+        ratios = sorted(ms["rllte"] / ms["compiled"] for ms in each)
+        rows.append(
+            [f"Bonuses on {seen}, against RLeXplore", f"{ratios[0]:.1f}x to {ratios[-1]:.1f}x"]
+        )
+    return markdown(["comparison", "speed"], rows)

@@ -12,8 +12,10 @@ sys.path[0] = str(Path(__file__).parents[1])
 from benchmarks import (
     agent_tables,
     behaviour,
+    hard_tables,
     learning_tables,
     own_env_tables,
+    plots,
     records,
     sac_tables,
     speed_tables,
@@ -24,7 +26,9 @@ PAGES = {
     DOCS / "results.md": vars(learning_tables)
     | vars(agent_tables)
     | vars(own_env_tables)
-    | vars(sac_tables),
+    | vars(sac_tables)
+    | vars(hard_tables),
+    DOCS / "tutorial.md": vars(own_env_tables),
     DOCS / "choosing.md": vars(behaviour),
     DOCS / "speed.md": vars(speed_tables),
     DOCS / "scaling.md": vars(speed_tables),
@@ -43,6 +47,5 @@ def filled(page: Path) -> str:
 if __name__ == "__main__":
     for path in PAGES:
         path.write_text(filled(path))
-    learning_tables.plot(DOCS / "r2d2.png", ["labyrinth", "labyrinth_5x5", "freeway"], "lwm")
-    learning_tables.plot(DOCS / "ppo.png", ["doorkey", "keycorridor", "social"], "count")
+    plots.plot_all(DOCS)
     agent_tables.plot_changing(DOCS / "changing.png")

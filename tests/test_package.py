@@ -1,22 +1,17 @@
 import ast
 import importlib
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from benchmarks import tables
-from benchmarks.learning_tables import frames_to
-from tests.recipes.driving import run
 from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.transforms.bonuses import BONUSES
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["functional", "modules", "transforms", "objectives", "data", "envs"]
 LAYERS += ["integrations", "runs", "testing"]
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 
 
 def test_the_parts_import_nothing_heavy():
@@ -52,38 +47,6 @@ def test_imports_point_only_upwards_and_hydra_stays_in_the_recipes(layer):
 
 def test_the_layers_are_all_the_subpackages():
     assert {x.parent.name for x in ROOT.glob("trl_explore/*/__init__.py")} == set(LAYERS)
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_the_manuals_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
-        file = (ROOT / page).parent / target if target else ROOT / page
-        assert file.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
-
-
-@pytest.mark.parametrize("page", [x for x in PAGES if "```python" in (ROOT / x).read_text()])
-def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    if page == "docs/studies.md":
-        run("runs/study/0")
-    if page == "docs/deploying.md":
-        run("runs/pole", "env=gym", "env.id=CartPole-v1")
-    blocks = [part.split("```")[0] for part in (ROOT / page).read_text().split("```python")[1:]]
-    assert blocks
-    exec("\n".join(blocks), {})
-
-
-@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
-def test_the_manuals_tables_are_those_of_the_result_files(page):
-    assert "<!-- table:" in page.read_text() == tables.filled(page)
-
-
-def test_a_level_counts_as_reached_only_once_it_is_kept():
-    curve = {"10": 0.9, "20": 0.1, "30": 0.8, "40": 0.9}
-    assert [frames_to(level, curve) for level in (0.1, 0.8, 1.0)] == [10, 30, None]
 
 
 def test_the_recipes_folder_shows_the_recipes_and_they_import_only_public_names():

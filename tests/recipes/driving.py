@@ -29,15 +29,17 @@ def resume(folder, *overrides, recipe=R2D2, draws=False):
     return _train(recipe, [f"resume={folder}", *overrides], draws)
 
 
-def _train(recipe, overrides, draws):
+def skip_plots(patch):
     """The curves and the episode take half of a smoke run, so a test must ask for them."""
+    for name in ("save_curves", "save_episode"):
+        patch.setattr(f"trl_explore.runs.run.{name}", lambda *arguments: None)
+    patch.setattr("trl_explore.runs.run.evaluate", functools.partial(evaluate, record=False))
+
+
+def _train(recipe, overrides, draws):
     with pytest.MonkeyPatch.context() as patch:
-        for name in () if draws else ("save_curves", "save_episode"):
-            patch.setattr(f"trl_explore.runs.run.{name}", lambda *arguments: None)
         if not draws:
-            patch.setattr(
-                "trl_explore.runs.run.evaluate", functools.partial(evaluate, record=False)
-            )
+            skip_plots(patch)
         return recipe_module(recipe).train(load_config(recipe, overrides))
 
 

@@ -409,9 +409,9 @@ def test_steps_that_a_bonus_cannot_see_are_refused(kind):
 
 def test_the_manuals_table_has_each_row_with_its_verdict():
     page = (Path(__file__).parents[2] / "docs" / "your_code.md").read_text()
-    lines = re.findall(r"^\| (.+?) \| (right|refused)", page, re.MULTILINE | re.IGNORECASE)
+    lines = re.findall(r"^\| (.+?) \| (correct|refused)", page, re.MULTILINE | re.IGNORECASE)
     for name, verdict in ROWS:
         found = {
             said.lower() for parts, said in lines if re.search(rf"\b{re.escape(name)}(?!\w)", parts)
         }
-        assert verdict in found, name
+        assert verdict.replace("right", "correct") in found, name

@@ -1,0 +1,74 @@
+"""The learning curves in the docs, from the result files."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.behaviour import GENERAL
+from benchmarks.hard_tables import hard_runs
+from benchmarks.hard_tasks import COMPARED, DEFAULT, TASKS
+from benchmarks.learning_tables import TITLES, Result, runs_of
+
+Panels = dict[str, dict[str, list[Result]]]  # For each task's title, the runs of each method.
+_CONTROLS = ("none", "plain", "separate", "model_free")
+
+
+def _panel(name: str, default: str, *others: str) -> dict[str, list[Result]]:
+    return {default: runs_of(name)} | {other: runs_of(f"{name}_{other}") for other in others}
+
+
+def _hard_panels(tasks: tuple[str, ...], *bonuses: str) -> Panels:
+    return {TASKS[x].title: {bonus: hard_runs(x, bonus) for bonus in bonuses} for x in tasks}
+
+
+def _figures() -> dict[str, Panels]:
+    mazes = ("labyrinth", "labyrinth_5x5", "freeway")
+    return {
+        "r2d2": {TITLES[name]: _panel(name, "lwm", "none") for name in mazes},
+        "ppo": _hard_panels(("doorkey", "keycorridor6", "obstructed"), DEFAULT),
+        "social": {"The social task": _panel("social", "count", "influence", "none")},
+        "sac": {
+            "MountainCarContinuous": _panel("sac_mountaincar", "maxinfo", "none"),
+            "cartpole swingup_sparse": _panel("sac_swingup", "maxinfo", "none"),
+        },
+        "dqn": {
+            "CartPole": _panel("dqn", "none"),
+            "MountainCar": _panel("dqn_mountaincar", "rnd", "none"),
+            "Catch": _panel("catch", "curl", "augment_only", "plain"),
+        },
+        "multitask": {
+            "All three tasks": {"shared": runs_of("multitask"), "separate": runs_of("separate")}
+        },
+        "hopper": {"Hopper": _panel("hopper", "hybrid", "random", "model_free")},
+        "dreamer": {
+            "CartPole": _panel("dreamer", "curious"),
+            "cartpole swingup": _panel("swingup", "curious"),
+        },
+        **{f"curves/{bonus}": _hard_panels(COMPARED, bonus, "none") for bonus in GENERAL},
+    }
+
+
+def _plot(path: Path, panels: Panels) -> None:
+    """Plot each run's training return, with a colour for each method and black for a control."""
+    figure = Figure(figsize=(3.6 * max(len(panels), 1.5), 2.7), layout="constrained")
+    methods = dict.fromkeys(x for runs in panels.values() for x in runs if x not in _CONTROLS)
+    colours = {method: f"C{place}" for place, method in enumerate(methods)}
+    for axes, title in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        for method, runs in panels[title].items():
+            for place, curve in enumerate(run["training_return"] for run in runs):
+                frames, label = [int(x) / 1e6 for x in curve], None if place else method
+                colour = colours.get(method, "black")
+                axes.plot(frames, list(curve.values()), colour, lw=1.2, label=label)
+        axes.set(title=title, xlabel="million frames")
+        if title in (task.title for task in TASKS.values()):
+            axes.set_ylim(-0.03, 1)
+        axes.grid(alpha=0.3)
+        axes.legend(frameon=False, fontsize="small")
+    figure.axes[0].set_ylabel("return in training")
+    path.parent.mkdir(exist_ok=True)
+    figure.savefig(path, dpi=100)
+
+
+def plot_all(folder: Path) -> None:
+    for name, panels in _figures().items():
+        _plot(folder / f"{name}.png", panels)

@@ -1,0 +1,73 @@
+site_name: trl_explore
+site_dir: build/site
+use_directory_urls: false  # So that the site also works from a folder, without a server.
+hooks: [manual/hooks.py]
+validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
+not_in_nav: source/
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.tabs]
+extra_css: [wide.css]
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [manual/docstrings.py]
+            docstring_options: {warnings: false}  # It asks for types that signatures already have.
+            filters: ["!^_"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+# The hooks generate index.md from the README, and add the pages under "Reference".
+nav:
+  - Start:
+      - Overview: index.md
+      - tutorial.md
+      - comparison.md
+  - Guides:
+      - own_env.md
+      - extending.md
+      - your_code.md
+      - sb3_cleanrl.md
+      - choosing.md
+      - compiling.md
+      - runs.md
+      - studies.md
+      - scaling.md
+      - deploying.md
+      - logs.md
+      - troubleshooting.md
+  - Methods:
+      - methods.md
+      - bonuses.md
+      - encoders.md
+      - replay.md
+  - Recipes:
+      - recipes.md
+      - r2d2.md
+      - ppo.md
+      - minigrid.md
+      - sac.md
+      - dqn.md
+      - latent_ode.md
+      - dreamer.md
+  - Results:
+      - results.md
+      - speed.md
+  - Development:
+      - architecture.md
+      - development.md
+  - Reference:
+      - reference.md
