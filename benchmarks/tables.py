@@ -16,6 +16,7 @@ from benchmarks import (
     learning_tables,
     own_env_tables,
     plots,
+    real_logs,
     records,
     sac_tables,
     speed_tables,
@@ -27,7 +28,8 @@ PAGES = {
     | vars(agent_tables)
     | vars(own_env_tables)
     | vars(sac_tables)
-    | vars(hard_tables),
+    | vars(hard_tables)
+    | vars(real_logs),
     DOCS / "tutorial.md": vars(own_env_tables),
     DOCS / "choosing.md": vars(behaviour),
     DOCS / "speed.md": vars(speed_tables),

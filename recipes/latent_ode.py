@@ -55,20 +55,25 @@ def train(cfg: Config) -> dict[str, Any]:
     state: dict[str, Any] = {"steps": log, "loaded": loaded}
     if model is not None:
         state["fitting"] = fitting = parts.make_fitting(cfg, model, accelerator)
-    if imagines := model is not None and imagine.frames > 0:
-        rules = parts.rules_of(cfg, env, "imagine.frames=0 or model=none")
+    if cfg.imagines:
+        rules = parts.rules_of(cfg, env, networks.model, "imagine.frames=0 or model=none")
         sizes = {"num_envs": imagine.num_envs, "max_steps": imagine.horizon}
         dream = ImaginedEnv(model, rules, actions, torch.zeros(1, model.observation_size), **sizes)
+        rounds = math.ceil(imagine.frames / (imagine.num_envs * imagine.horizon))
+    if cfg.alternates and cfg.policy.use_latent:
+        env = env.append_transform(LatentTracker(networks.model))
     env = env.append_transform(EpisodeStarts())
-    if imagines or model is None:
-        policy = PolicyLearning(cfg, dream if imagines else env, networks, accelerator)
+    if cfg.imagines or model is None:
+        real = (env, imagine.real_share) if cfg.alternates else ()
+        policy = PolicyLearning(cfg, dream if cfg.imagines else env, networks, accelerator, *real)
         state |= policy.state
 
     # The collector and the run's folder.
-    actor = accelerator.policy(policy.actor) if model is None else random_policy(env)
+    is_online, warmup = cfg.alternates or model is None, cfg.replay.warmup_frames
+    actor = accelerator.policy(policy.actor) if is_online else random_policy(env)
     collector = LeanCollector(env, actor, cfg.actor.steps_per_turn, cfg.total_frames)
     agent = functools.partial(make_agent, cfg, device, networks)
-    options: Any = {"started": started, "make_agent": agent, "has_stages": True}
+    options: Any = {"started": started, "make_agent": agent, "has_stages": not cfg.alternates}
     run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     def standardize() -> None:
@@ -76,48 +81,55 @@ def train(cfg: Config) -> dict[str, Any]:
         if "replay" in state:
             policy.copy_to_targets()
 
+    def imagine_a_round() -> None:
+        with torch.no_grad():
+            steps = dream.rollout(imagine.horizon, policy.actor, break_when_any_done=False)
+        episodes = steps["is_init"].sum()
+        run.log(TensorDict(imagined_return=steps["next", "reward"].sum() / episodes))
+        policy.learn_from(run, steps)
+
+    def rounds_due(frames: int) -> int:
+        return math.ceil(rounds * max(frames - warmup, 0) / max(cfg.total_frames - warmup, 1))
+
     with run:
-        # Collect.
-        if model is None:
+        # Collect, and by default refit the model and learn in it meanwhile.
+        if is_online:
             policy.schedule(run.fraction_done)
         for rollout in run.unless_solved(collector):
             run.collected(rollout)
             log.extend(rollout)
-            if model is None:
-                if run.just_passed(cfg.replay.warmup_frames):
-                    standardize()
+            if is_online and run.just_passed(warmup):
+                standardize()
+            if cfg.alternates:
+                parts.refit(cfg, run, fitting, log, imagine.refit_every)
+                policy.keep_real(rollout)
+                dream.starts = log.observations()
+                for _ in range(rounds_due(run.frames - rollout.numel()), rounds_due(run.frames)):
+                    imagine_a_round()
+            elif model is None:
                 policy.learn_from(run, rollout)
-                policy.schedule(run.fraction_done)
             else:
                 fitting.restart()
+            if is_online:
+                policy.schedule(run.fraction_done)
             run.tick()
 
-        # Fit.
-        if model is not None:
-            training, validation, _ = parts.split(cfg, log)
+        # Or, as published, fit once to random play, and then learn in imagination.
+        if not is_online:
             if run.updates == 0:
                 standardize()
-            with as_setting_error("env"):
-                fitting.begin(training, validation)
-            every = cfg.fit.validate_every
+            training, every = parts.begin_fit(cfg, fitting, log), cfg.fit.validate_every
             for _ in run.stage("model updates", cfg.fit.updates, every, lambda: fitting.is_over):
                 run.log(fitting.step())
                 run.updates += 1
             fitting.end()
-
-        # Learn in imagination.
-        if imagines:
+        if cfg.imagines and not is_online:
             stored = training.steps["observation"]
             dream.starts = training.first_observations() if imagine.starts == "reset" else stored
-            rounds = math.ceil(imagine.frames / (imagine.num_envs * imagine.horizon))
             every = math.ceil(rounds / 20)
             for done in run.stage("imagined rounds", rounds, every, trains_the_policy=True):
                 policy.schedule(done / rounds)
-                with torch.no_grad():
-                    steps = dream.rollout(imagine.horizon, policy.actor, break_when_any_done=False)
-                episodes = steps["is_init"].sum()
-                run.log(TensorDict(imagined_return=steps["next", "reward"].sum() / episodes))
-                policy.learn_from(run, steps)
+                imagine_a_round()
 
         # Evaluate for real.
         collector.shutdown()

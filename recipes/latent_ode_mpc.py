@@ -15,7 +15,7 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torchrl.envs import EnvBase
 
@@ -68,13 +68,6 @@ def train(cfg: Config) -> dict[str, Any]:
     options: Any = {"started": started, "make_agent": agent}
     run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
-    def fit() -> None:
-        training, validation, _ = parts.split(cfg, log)
-        with as_setting_error("env"):
-            error = fitting.fit(training, validation)
-        run.log(TensorDict(model_validation_mse=error))
-        run.updates += fitting.done
-
     # The loop.
     with run:
         for rollout in run.unless_solved(collector):
@@ -84,9 +77,8 @@ def train(cfg: Config) -> dict[str, Any]:
                 parts.standardize(cfg, networks, loaded, log)
                 if cfg.has_policy:
                     policy.copy_to_targets()
-            is_due = run.frames > warmup and run.just_passed_every(cfg.planner.refit_every)
-            if model is not None and (is_due or run.just_passed(warmup)):
-                fit()
+            if model is not None:
+                parts.refit(cfg, run, fitting, log, cfg.planner.refit_every)
             if cfg.has_policy:
                 policy.schedule(run.fraction_done)
                 policy.learn_from(run, rollout)
@@ -120,7 +112,8 @@ def make_behaviour(
     if cfg.mode == "hybrid":
         options |= {"actor": networks.actor, "noise": cfg.planner.noise}
         options["value"] = functools.partial(state_value, cfg, networks)
-    rules, actions = parts.rules_of(cfg, env, "mode=model_free"), env.action_spec_unbatched
+    rules = parts.rules_of(cfg, env, networks.model, "or mode=model_free")
+    actions = env.action_spec_unbatched
     return ShootingPlanner(networks.model, rules, actions, gamma=cfg.policy.gamma, **options)
 
 

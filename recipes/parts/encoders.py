@@ -83,7 +83,7 @@ def make_encoder_loss(
     )
     sees_images = has_large_image(env)
     options: dict[str, dict[str, Any]] = {
-        "wmse": {"max_shift": cfg.max_shift},
+        "wmse": {"max_shift": cfg.max_shift, "colour_jitter": cfg.colour_jitter},
         "cpc": {"hidden_size": cfg.context_size, "temperature": cfg.temperature},
         "iic": {"select_after": max(1, select_after)},
         "curl": {

@@ -18,9 +18,9 @@ from trl_explore.transforms.keys import action_mask_key
 
 # Each env's class, and the keys that are its arguments. An `id` is the first.
 _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "labyrinth": (envs.Labyrinth, ("size",)),
+    "labyrinth": (envs.Labyrinth, ("size", "pixels")),
     "social": (envs.SocialRoom, ()),
-    "catch": (envs.Catch, ()),
+    "catch": (envs.Catch, ("backgrounds",)),
     "changing": (envs.ChangingRoom, ("change_at",)),
     "hiv": (envs.HIVTreatment, ("partial", "perturbation")),
     "windy": (envs.WindyGrid, ()),
@@ -88,6 +88,8 @@ def make_env(
         arguments["ram"] = ram or bool(in_ram & set(cfg.wanted_info))
     if env.name == "minigrid" and for_eval:
         arguments["stagger"] = False
+    if env.name == "catch":
+        arguments["unseen"] = for_eval
     if env.name == "changing" and for_eval and env.change_at < cfg.total_frames:
         arguments["change_at"] = 0  # An agent is scored on the task as it is at the end.
     with as_setting_error(env.as_typed):

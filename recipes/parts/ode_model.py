@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
+from tensordict import TensorDict
 from torchrl.envs import EnvBase
 
 from trl_explore import modules
@@ -19,7 +20,7 @@ from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.ode_policy import ODENetworks
 from trl_explore.recipes.parts.setup import seed_everything
 from trl_explore.recipes.parts.warm_start import has_checkpoint
-from trl_explore.runs import Accelerator, Fitting, SettingError, say
+from trl_explore.runs import Accelerator, Fitting, Run, SettingError, say
 from trl_explore.runs.files import as_path, replacing
 from trl_explore.runs.fitting.step_log import StepLog
 from trl_explore.runs.plots.predictions import save_predictions
@@ -32,9 +33,10 @@ _MODELS: dict[str, Any] = {
     "dt_rnn": modules.GapRNN,
     "rnn": modules.TimeBlindRNN,
 }
-_SHARED_KEYS = ("latent_size", "encoder_size", "head_size", "timer", "predict")
+_SHARED_KEYS = ("latent_size", "encoder_size", "head_size", "timer", "predict", "time_unit")
 _FLOW_KEYS = ("field_size", "solver", "tolerance", "max_steps", "steps")
 _SOLVERS_MAY_DIFFER_BY = 1e-2
+_OUTCOME_SIZE = 64
 
 
 def make_timed_env(cfg: Config, device: torch.device, *, for_eval: bool = False) -> EnvBase:
@@ -51,11 +53,14 @@ def make_timed_env(cfg: Config, device: torch.device, *, for_eval: bool = False)
     return env
 
 
-def rules_of(cfg: Config, env: EnvBase, otherwise: str) -> modules.Rules:
+def rules_of(cfg: Config, env: EnvBase, model: TimedModel, otherwise: str) -> modules.Rules:
+    if model.outcomes is not None:
+        return model.learned_rules()
     if env.rules is None:
         raise SettingError(
             f"{cfg.env.as_typed} has no `rules` attribute, from which imagined steps take their "
-            f"reward: give it a trl_explore.modules.Rules, or use {otherwise}."
+            f"reward: give it a trl_explore.modules.Rules, or use model.learn_rules=true, "
+            f"{otherwise}."
         )
     seen, action = env.observation_spec["observation"].zero(), env.action_spec.zero()
     outputs = (
@@ -75,7 +80,11 @@ def make_model(cfg: Config, env: EnvBase) -> TimedModel:
     kind = _MODELS[cfg.model.name]
     keys = (*_SHARED_KEYS, *(_FLOW_KEYS if issubclass(kind, FlowingModel) else ()))
     options = {key: getattr(cfg.model, key) for key in keys}
-    model = kind.from_env(env, **options | ({} if env.rules else {"timer": "uniform"}))
+    if env.rules is None:
+        options["timer"] = "uniform"
+        if cfg.model.learn_rules:
+            options |= {"timer": modules.EmpiricalTimer(), "outcome_size": _OUTCOME_SIZE}
+    model = kind.from_env(env, **options)
     model.actions.rescale = getattr(cfg.env, "rescale_actions", False)
     return model
 
@@ -120,12 +129,39 @@ def standardize(cfg: Config, networks: ODENetworks, loaded: list[str], log: Step
     """Apply ``model.standardize`` to each network that did not come from another run."""
     steps = episodes_in(log).steps
     seen, after = steps["observation"], steps["next", "observation"]
+    if "model" in networks and "model" not in loaded:
+        model, gaps = networks.model, steps["next", "elapsed"]
+        model.standardize_time(gaps)
+        if model.outcomes is not None:
+            if (reward := steps.get(("next", "reward"), None)) is None:
+                raise SettingError(f"data.load={cfg.data.load} has no rewards to learn from.")
+            model.outcomes.standardize_on(seen, after, gaps[:, 0], reward[:, 0])
     for name, network in networks.items():
         if cfg.model.standardize and name not in loaded:
             if isinstance(network, TimedModel):
                 network.standardize_on(seen, after)
             else:
                 cast(StateEncoder, network.encoder).standardize_on(seen)
+
+
+def begin_fit(cfg: Config, fitting: Fitting, log: StepLog) -> Trajectories:
+    """Hand the episodes so far to ``fitting``, and return those that it trains on."""
+    training, validation, _ = split(cfg, log)
+    if isinstance(timer := fitting.model.timer, modules.EmpiricalTimer):
+        timer.fit_to(training.steps["next", "elapsed"])
+    with as_setting_error("env"):
+        fitting.begin(training, validation)
+    return training
+
+
+def refit(cfg: Config, run: Run, fitting: Fitting, log: StepLog, every: int) -> None:
+    """Fit the model at the warm-up's end, and then once in ``every`` frames."""
+    warmup = cfg.replay.warmup_frames
+    if run.just_passed(warmup) or (run.frames > warmup and run.just_passed_every(every)):
+        fitting.restart()
+        begin_fit(cfg, fitting, log)
+        run.log(TensorDict(model_validation_mse=fitting.finish()))
+        run.updates += fitting.done
 
 
 def assess(cfg: Config, model: TimedModel | None, log: StepLog, folder: Path) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The policy of the two latent-ODE recipes: DQN for discrete actions, and DDPG for continuous."""
 
+import functools
 from typing import Any
 
 import torch
@@ -86,13 +87,21 @@ def state_value(cfg: Config, networks: ODENetworks, *state: Tensor) -> Tensor:
 class PolicyLearning:
     """A policy's replay and updates, which are the same for real and for imagined steps.
 
+    With a ``real_share``, that part of each batch comes from a second buffer, of ``real_env``.
+
     Attributes:
         actor: explores.
         state: what a run must save.
     """
 
     def __init__(
-        self, cfg: Config, env: EnvBase, networks: ODENetworks, accelerator: Accelerator
+        self,
+        cfg: Config,
+        env: EnvBase,
+        networks: ODENetworks,
+        accelerator: Accelerator,
+        real_env: EnvBase | None = None,
+        real_share: float = 0.0,
     ) -> None:
         self.cfg, keys = cfg, cfg.policy
         options: Any = {"gamma": keys.gamma, "in_keys": state_keys(cfg)}
@@ -119,9 +128,9 @@ class PolicyLearning:
         self.copy_to_targets = Polyak(loss, 1.0).step
         self.actor = make_actor(cfg, networks, 1.0, keys.noise)
         self.pace = Pace(cfg.replay.warmup_frames, keys.frames_per_update)
-        self.buffer = make_replay(
+        replay_of = functools.partial(
+            make_replay,
             cfg,
-            env,
             unroll=1,
             alpha=cfg.replay.alpha,
             beta=cfg.replay.beta,
@@ -129,8 +138,11 @@ class PolicyLearning:
             observation_keys=state_keys(cfg),
             step_keys=["action", ("next", "reward"), ("next", "elapsed")],
         )
+        self.buffer, self.real_size = replay_of(env), round(real_share * keys.batch_size)
         targets = {name: x for name, x in loss.named_children() if name.startswith("target_")}
         self.state = {"optimizer": self.optimizer, "replay": self.buffer, **targets}
+        if self.real_size:
+            self.state["real_replay"] = self.real_buffer = replay_of(real_env, alpha=0)
         self.units = Units(cfg, networks, keys.gamma)
         self.state |= self.units.state
 
@@ -141,21 +153,27 @@ class PolicyLearning:
         if isinstance(self.actor, QActor):
             self.actor.epsilon.fill_(ramp(1, keys.epsilon_end, progress / keys.epsilon_share))
 
+    def keep_real(self, rollout: TensorDictBase) -> None:
+        if self.real_size:
+            self.real_buffer.extend(rollout)
+
     @torch.enable_grad()
     def learn_from(self, run: Run, rollout: TensorDictBase) -> None:
         """Store a rollout, and take the updates that are due for it."""
-        buffer, size, is_uniform = (
-            self.buffer,
-            self.cfg.policy.batch_size,
-            not self.cfg.replay.alpha,
-        )
+        buffer, is_uniform = self.buffer, not self.cfg.replay.alpha
+        size = self.cfg.policy.batch_size - self.real_size
         buffer.extend(rollout)
         self.units.update(rollout)
         due = self.pace.updates_due(buffer.write_count, rollout.numel())
         together = _MOST_BATCHES_AT_ONCE if is_uniform else 1
         for done in range(0, due, together):
-            for batch in buffer.sample(size * min(together, due - done)).split(size):
+            count = min(together, due - done)
+            batches = buffer.sample(size * count).view(count, size, 1)
+            if self.real_size:
+                real = self.real_buffer.sample(self.real_size * count)
+                batches = torch.cat([batches, real.view(count, self.real_size, 1)], dim=1)
+            for batch in batches.unbind(0):
                 run.log(results := self.update(batch))
                 if not is_uniform:
-                    buffer.update_priority(batch["index"][:, 0], results["td_error"])
+                    buffer.update_priority(batch["index"][:size, 0], results["td_error"][:size])
                 run.updates += 1

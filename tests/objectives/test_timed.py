@@ -142,3 +142,23 @@ def test_data_that_the_model_cannot_hold_is_refused(gaps, action, message):
     data, model = Trajectories.from_episodes([log]), GapRNN.from_env(WindyGrid(), gaps=gaps)
     with pytest.raises(ValueError, match=f"Episode 0, step 1: .*{message}"):
         Fitting(TimedModelLoss(model), updates=1).fit(data, data)
+
+
+def test_rewards_and_terminations_are_learned_from_the_true_steps():
+    from trl_explore.envs import WindyGrid
+    from trl_explore.modules import GapRNN
+
+    env = WindyGrid(num_envs=64)
+    batch, model = env.rollout(1), GapRNN.from_env(env, outcome_size=16)
+    batch["next", "terminated"] = ends = batch["next", "observation"][..., :1] > 0
+    steps = [batch[key][:, 0] for key in ("observation", "action", ("next", "observation"))]
+    gap, reward = (batch["next", key].flatten() for key in ("elapsed", "reward"))
+    model.outcomes.standardize_on(steps[0], steps[2], gap, reward)
+    loss, optimizer = TimedModelLoss(model), torch.optim.Adam(model.outcomes.parameters(), 0.03)
+    for _ in range(150):
+        optimizer.zero_grad()
+        sum(loss(batch).select("loss_reward", "loss_terminal").values()).backward()
+        optimizer.step()
+    rules = model.learned_rules()
+    assert (rules.reward(*steps, gap) - reward).abs().max() < 0.3
+    assert (rules.terminal(steps[2]) == ends.flatten()).float().mean() > 0.95

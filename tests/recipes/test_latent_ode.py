@@ -73,6 +73,22 @@ def test_a_resumed_run_remembers_which_networks_it_began_with(tmp_path):
     assert means[0].equal(means[1]) and means[0].any()
 
 
+@pytest.mark.parametrize(
+    "overrides",
+    ["env=gym env.id=CartPole-v1 replay.alpha=0.5", "env=windy policy.use_latent=true", "env=gym"],
+)
+@pytest.mark.slow_after(1)
+def test_imagining_during_training_mixes_in_real_steps_and_resumes_exactly(tmp_path, overrides):
+    options = [*overrides.split(), "imagine.schedule=during", "imagine.refit_every=64"]
+    options += ["imagine.real_share=0.5", "imagine.frames=192"]
+    summary = ode(tmp_path / "whole", *options)
+    assert summary["updates"] == 4 * 6 + (192 - 48) // 16 + 1  # Four fits, and the policy's.
+    with driving.killed_at(130):
+        ode(tmp_path / "broken", *options)
+    driving.resume(tmp_path / "broken", recipe="latent_ode")
+    assert same_weights(tmp_path / "whole", tmp_path / "broken")
+
+
 def test_the_bonus_reads_the_gaps_of_a_users_own_env(tmp_path):
     driving.run(tmp_path, *DRIFT, "bonus=ode", recipe="ppo_bonus")
     assert (
@@ -127,7 +143,11 @@ def test_planning_solves_a_users_own_env(tmp_path):
 @pytest.mark.parametrize(
     ("recipe", "overrides", "message"),
     [
-        ("latent_ode", "env=gym env.id=CartPole-v1", "has no `rules` attribute"),
+        (
+            "latent_ode",
+            "env=gym env.id=CartPole-v1 model.learn_rules=false",
+            "has no `rules` attribute",
+        ),
         ("latent_ode", "env=windy model=rnn eval.gaps=model", "Only a LatentODE or an oracle"),
         ("latent_ode", "model=none policy.use_latent=true", "need a model"),
         ("latent_ode", "env=gym env.id=tests.toy_envs:Pixels-v0", "this recipe takes vectors"),

@@ -40,7 +40,6 @@ def test_each_recipes_folder_has_its_schema_and_a_file_for_each_env_and_preset(r
         ("r2d2_curiosity", "encoder=wmse", "bonus.prediction", "real"),
         ("dqn", "preset=paper", "env", "atari"),
         ("dqn", "preset=paper env=gym", "env", "gym"),
-        ("latent_ode", "env=gym", "imagine.frames", 0),
         ("latent_ode", "env=gym env.id=Other-v0 total_frames=7000", "imagine.frames", 7000),
     ],
 )

@@ -11,10 +11,20 @@ from torch import Tensor
 from torchrl.data import Categorical, TensorSpec
 
 from trl_explore.functional.masks import blank
-from trl_explore.transforms.keys import ELAPSED_KEY, MASK_KEY, next_key, optional_flag, require
+from trl_explore.transforms.keys import (
+    ELAPSED_KEY,
+    MASK_KEY,
+    OBSERVED_KEY,
+    next_key,
+    optional_flag,
+    require,
+)
 
-_FORMAT = 1
+# A reader of format 1 would take a missing value for a measured one, so a mask needs format 2.
+_FORMATS = (1, 2)
 _COLUMNS = ("observation", "action", next_key("observation"), next_key(ELAPSED_KEY))
+_OUTCOMES = (next_key("reward"), next_key("terminated"))
+_MASKS = (OBSERVED_KEY, next_key(OBSERVED_KEY))
 
 
 class Trajectories:
@@ -22,7 +32,9 @@ class Trajectories:
 
     Attributes:
         steps: every step, as ``"observation"``, ``"action"``, ``("next", "observation")`` and
-            ``("next", "elapsed")``.
+            ``("next", "elapsed")``. Those of a rollout keep its reward and termination. If values
+            are missing, ``"observed"`` and ``("next", "observed")`` are false for them, and the
+            observations hold the last measured value, or before the first one the mean.
         lengths: each episode's number of steps.
 
     Example:
@@ -44,11 +56,15 @@ class Trajectories:
     def from_episodes(cls, episodes: Sequence[Mapping[str, Any]]) -> Self:
         """Take logged episodes, as lists or arrays.
 
-        An episode of ``T`` decisions has ``T + 1`` ``"observations"`` (vectors), ``T``
-        ``"actions"`` (indices or vectors), and either ``T`` ``"gaps"`` or ``T + 1`` ``"times"``.
+        An episode of ``T`` decisions has ``T + 1`` ``"observations"`` (vectors), and either ``T``
+        ``"gaps"`` or ``T + 1`` ``"times"``. It may have ``T`` ``"actions"`` (indices or vectors),
+        without which every action is 0. It may also have a ``"mask"`` shaped like the observations,
+        which is false where a value is missing.
         """
         if not len(episodes):
             raise ValueError("There are no episodes.")
+        if len({"actions" in episode for episode in episodes}) > 1:
+            raise ValueError("Some episodes have 'actions', and others have none.")
         parts = [_steps_of(number, episode) for number, episode in enumerate(episodes)]
         for number, part in enumerate(parts):
             for name in ("observation", "action"):
@@ -57,7 +73,39 @@ class Trajectories:
                         f"Episode {number}, step 0: the {name} has shape {list(shape)}, but in "
                         f"episode 0 it has {list(parts[0][name].shape[1:])}."
                     )
-        return cls(torch.cat(parts), torch.tensor([len(part) for part in parts]))
+        return cls(_filled_in(torch.cat(parts)), torch.tensor([len(part) for part in parts]))
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        *,
+        time: str,
+        observations: Sequence[str],
+        action: str | Sequence[str] | None = None,
+        episode: str | None = None,
+    ) -> Self:
+        """Take a table in long format, which has a row for each time that something was observed.
+
+        Rows may come in any order. An episode with only one row is left out, with a warning.
+
+        Args:
+            table: a pandas DataFrame, a NumPy structured array, or a dictionary of columns.
+            time: the column of times, as numbers in any unit. Dates and durations become seconds.
+            observations: the columns to predict. NaN is a missing value.
+            action: one column of choices, which are numbered in sorted order, or a list of columns
+                of real numbers. A row's action holds until the next row.
+            episode: the column that tells episodes apart, such as a patient's id.
+
+        Example:
+            >>> table = {"day": [0, 2, 7], "level": [1.0, float("nan"), 3.0]}
+            >>> data = Trajectories.from_table(table, time="day", observations=["level"])
+            >>> data.steps["next", "observed"].flatten()
+            tensor([False,  True])
+        """
+        from trl_explore.data.tables import episodes_in_table
+
+        return cls.from_episodes(episodes_in_table(table, time, observations, action, episode))
 
     @classmethod
     def from_rollout(cls, rollout: TensorDictBase) -> Self:
@@ -75,9 +123,8 @@ class Trajectories:
         valid = optional_flag(rollout, MASK_KEY)
         order = episode.argsort(stable=True)
         order = order if valid is None else order[valid.flatten()[order]]
-        columns = {
-            key: require(rollout, key, cls).detach().flatten(0, 1)[order] for key in _COLUMNS
-        }
+        keys = (*_COLUMNS, *(key for key in _OUTCOMES if rollout.get(key, None) is not None))
+        columns = {key: require(rollout, key, cls).detach().flatten(0, 1)[order] for key in keys}
         lengths = episode[order].unique_consecutive(return_counts=True)[1]
         return cls(TensorDict(columns, [len(order)]), lengths)
 
@@ -88,9 +135,22 @@ class Trajectories:
         for key in ("observation", "action"):
             if (ours := self.steps[key].shape[1:]) != (theirs := other.steps[key].shape[1:]):
                 raise ValueError(f"One {key} has shape {list(ours)}, and the other {list(theirs)}.")
-        steps = {key: torch.cat([self.steps[key], other.steps[key]]) for key in _COLUMNS}
+        both = [self.steps, other.steps]
+        keys = [key for key in self._keys() if key in other._keys() and key not in _MASKS]
+        steps = {key: torch.cat([part[key] for part in both]) for key in keys}
+        if self.has_missing or other.has_missing:
+            whole = [torch.ones_like(part["observation"], dtype=torch.bool) for part in both]
+            for key in _MASKS:
+                steps[key] = torch.cat([x.get(key, y) for x, y in zip(both, whole, strict=True)])
         lengths = torch.cat([self.lengths, other.lengths])
         return type(self)(TensorDict(steps, [int(lengths.sum())]), lengths)
+
+    def _keys(self) -> list[Any]:
+        return [x for x in (*_COLUMNS, *_OUTCOMES, *_MASKS) if self.steps.get(x, None) is not None]
+
+    @property
+    def has_missing(self) -> bool:
+        return OBSERVED_KEY in self.steps.keys()  # noqa: SIM118
 
     def check_fits(self, observation_spec: TensorSpec, action_spec: TensorSpec) -> None:
         """Refuse episodes that an env with these specs, those of one copy, could not have given."""
@@ -157,13 +217,13 @@ class Trajectories:
         first = (self._ends - self.lengths)[episode] + number * length
         rows = first.unsqueeze(1) + torch.arange(length, device=first.device)
         valid = rows < self._ends[episode].unsqueeze(1)
-        padded = {key: blank(self.steps[key][rows * valid], valid) for key in _COLUMNS}
+        padded = {key: blank(self.steps[key][rows * valid], valid) for key in self._keys()}
         return TensorDict({**padded, MASK_KEY: valid}, valid.shape, device=valid.device)
 
     def save(self, file: str | Path | BinaryIO) -> None:
         """Write plain tensors, which load with ``weights_only=True``."""
-        steps = self.steps.cpu().to_dict()
-        torch.save({"format_version": _FORMAT, "steps": steps, "lengths": self.lengths.cpu()}, file)
+        steps, version = self.steps.cpu().to_dict(), _FORMATS[self.has_missing]
+        torch.save({"format_version": version, "steps": steps, "lengths": self.lengths.cpu()}, file)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -171,7 +231,9 @@ class Trajectories:
         try:
             saved = torch.load(data, map_location="cpu", weights_only=True)
             version, lengths = saved["format_version"], saved["lengths"]
-            steps = TensorDict(saved["steps"], [int(lengths.sum())]) if version == _FORMAT else None
+            steps = (
+                TensorDict(saved["steps"], [int(lengths.sum())]) if version in _FORMATS else None
+            )
         except Exception as error:  # Damage shows as almost any kind.
             raise ValueError(
                 f"{path} is damaged, or not a file that Trajectories.save wrote."
@@ -183,13 +245,18 @@ class Trajectories:
 
 def _steps_of(number: int, episode: Mapping[str, Any]) -> TensorDictBase:
     clocks = [name for name in ("gaps", "times") if name in episode]
-    if len(clocks) != 1 or "observations" not in episode or "actions" not in episode:
+    if len(clocks) != 1 or "observations" not in episode:
         raise ValueError(
-            f"Episode {number} has {sorted(episode)}, but it needs 'observations', 'actions', and "
-            "one of 'gaps' and 'times'."
+            f"Episode {number} has {sorted(episode)}, but it needs 'observations', and one "
+            "of 'gaps' and 'times'."
         )
-    names = ("observations", "actions", clocks[0])
-    observations, actions, clock = (_stacked(number, name, episode[name]) for name in names)
+    observations, clock = (_stacked(number, x, episode[x]) for x in ("observations", clocks[0]))
+    if "actions" in episode:
+        actions = _stacked(number, "actions", episode["actions"])
+    elif len(observations) > 1:
+        actions = torch.zeros(len(observations) - 1, dtype=torch.long)
+    else:
+        raise ValueError(f"Episode {number}, step 0: it needs two observations to make a step.")
     steps = len(actions)
     for name, values in (("observations", observations), (clocks[0], clock)):
         if len(values) != (needed := steps + (name != "gaps")):
@@ -207,9 +274,34 @@ def _steps_of(number: int, episode: Mapping[str, Any]) -> TensorDictBase:
             f"{clock[step].item()} to {clock[step + 1].item()}."
         )
     seen = observations.reshape(steps + 1, -1).float()
+    observed = torch.ones_like(seen, dtype=torch.bool)
+    if "mask" in episode:
+        if (mask := _stacked(number, "mask", episode["mask"])).shape != observations.shape:
+            raise ValueError(
+                f"Episode {number}: the mask has shape {list(mask.shape)}, and the observations "
+                f"{list(observations.shape)}."
+            )
+        observed = mask.reshape(seen.shape).bool()
+    latest = (torch.arange(len(seen)).unsqueeze(1) * observed).cummax(0).values
+    seen, is_known = seen.gather(0, latest), observed.gather(0, latest)
     actions = actions.float() if actions.is_floating_point() else actions.long()
-    columns = (seen[:-1], actions, seen[1:], gaps.float().unsqueeze(1))
-    return TensorDict(dict(zip(_COLUMNS, columns, strict=True)), [steps])
+    columns = (seen[:-1], actions, seen[1:], gaps.float().unsqueeze(1), observed[:-1], observed[1:])
+    known = {"known": is_known[:-1], next_key("known"): is_known[1:]}
+    return TensorDict(dict(zip((*_COLUMNS, *_MASKS), columns, strict=True)) | known, [steps])
+
+
+def _filled_in(steps: TensorDictBase) -> TensorDictBase:
+    """Put each entry's mean before its first measurement. With nothing missing, drop the masks."""
+    if all(steps[key].all() for key in _MASKS):
+        return steps.select(*_COLUMNS)
+    seen = torch.cat([steps["observation"], steps["next", "observation"]]).double()
+    observed = torch.cat([steps[key] for key in _MASKS])
+    if not (counts := observed.sum(0)).all():
+        raise ValueError(f"Entry {int(counts.argmin())} of the observation is always missing.")
+    mean = (seen.where(observed & seen.isfinite(), 0).sum(0) / counts).float()
+    for part in (steps, steps["next"]):
+        part["observation"] = part["observation"].where(part.pop("known"), mean)
+    return steps
 
 
 def _stacked(number: int, name: str, values: Any) -> Tensor:

@@ -65,6 +65,25 @@ def random_intensity(images: Tensor, scale: float = 0.05) -> Tensor:
     return images * gain.to(images.dtype)
 
 
+def random_colours(images: Tensor, amount: float) -> Tensor:
+    """Change the contrast and brightness of each channel of each ``[N, C, H, W]`` image.
+
+    A channel's contrast is multiplied by up to ``1 +- amount``, and its mean moves by up to
+    ``amount`` times half the range. That range is 255 for bytes, which stay bytes, and else 1.
+
+    Example:
+        >>> random_colours(torch.full((8, 3, 2, 2), 100, dtype=torch.uint8), 0.0).unique()
+        tensor([100], dtype=torch.uint8)
+    """
+    if not 0 <= amount < 1:
+        raise ValueError(f"amount must be at least 0 and below 1, got {amount}.")
+    noise = torch.rand(2, *_checked_shape(images)[:2], 1, 1, device=images.device)
+    gain, shift = amount * (2 * noise - 1)
+    values, top = images.float(), 255 if images.dtype == torch.uint8 else 1
+    values = values + gain * (values - values.mean((2, 3), keepdim=True)) + shift * top / 2
+    return (values.round().clamp(0, 255) if top == 255 else values).to(images.dtype)
+
+
 def _checked_shape(images: Tensor) -> torch.Size:
     if images.ndim != 4:
         raise ValueError(f"Expected [N, C, H, W] images, got {list(images.shape)}.")

@@ -37,9 +37,10 @@ from trl_explore.modules.ode.models import (
     LatentODE,
     TimeBlindRNN,
 )
+from trl_explore.modules.ode.outcomes import OutcomeModel
 from trl_explore.modules.ode.planning import GapChooser, ShootingPlanner, check_bounded
 from trl_explore.modules.ode.rules import Rules
-from trl_explore.modules.ode.timers import LearnedTimer, UniformTimer
+from trl_explore.modules.ode.timers import EmpiricalTimer, LearnedTimer, UniformTimer
 from trl_explore.modules.other_agent import OtherAgentModel
 from trl_explore.modules.predictor import LatentPredictor
 from trl_explore.modules.q_network import RecurrentQNetwork
@@ -66,6 +67,7 @@ __all__ = [
     "DreamerBehaviour",
     "DreamerSizes",
     "DreamerWorldModel",
+    "EmpiricalTimer",
     "FlatEncoder",
     "Flow",
     "ForwardEnsemble",
@@ -85,6 +87,7 @@ __all__ = [
     "MultiTaskQNetwork",
     "NoisyActor",
     "OtherAgentModel",
+    "OutcomeModel",
     "PolicyActor",
     "QActor",
     "QNetwork",

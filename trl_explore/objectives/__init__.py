@@ -15,7 +15,7 @@ from trl_explore.objectives.maxinfo import MaxInfoSACLoss
 from trl_explore.objectives.ppo import MultiHeadPPOLoss
 from trl_explore.objectives.r2d2 import R2D2Loss
 from trl_explore.objectives.stdim import STDIMLoss
-from trl_explore.objectives.timed_model import TimedModelLoss, timed_open_loop
+from trl_explore.objectives.timed_model import TimedModelLoss, timed_one_step, timed_open_loop
 from trl_explore.objectives.wmse import WMSELoss
 
 __all__ = [
@@ -40,5 +40,6 @@ __all__ = [
     "WMSELoss",
     "dreamer_open_loop",
     "shift_and_brighten",
+    "timed_one_step",
     "timed_open_loop",
 ]

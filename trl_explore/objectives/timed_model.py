@@ -2,13 +2,20 @@
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 
 from trl_explore.functional.gaps import check_gaps
 from trl_explore.functional.masks import blank
 from trl_explore.modules import LearnedTimer, TimedModel
 from trl_explore.objectives.common import ReducingLoss, Reduction
-from trl_explore.transforms.keys import ELAPSED_KEY, MASK_KEY, next_key, optional_flag, require
+from trl_explore.transforms.keys import (
+    ELAPSED_KEY,
+    MASK_KEY,
+    OBSERVED_KEY,
+    next_key,
+    optional_flag,
+    require,
+)
 
 
 class TimedModelLoss(ReducingLoss):
@@ -21,7 +28,13 @@ class TimedModelLoss(ReducingLoss):
 
     It reads ``[B, T]`` sequences: ``"observation"``, ``"action"``, ``("next", "observation")`` and
     ``("next", "elapsed")``. A row is one episode's. Steps that are false in
-    ``("collector", "mask")``, or that follow ``("next", "done")``, count for nothing.
+    ``("collector", "mask")``, or that follow ``("next", "done")``, count for nothing. Where
+    ``"observed"`` is false, the model reads its own prediction, and where ``("next", "observed")``
+    is false, the error does not count.
+
+    A model with an ``outcome_size`` also reads ``("next", "reward")`` and ``("next",
+    "terminated")``. ``loss_reward`` is then the standardised reward's squared error, and
+    ``loss_terminal`` is a cross-entropy. Both are of the true steps.
 
     Args:
         model: is shared and not copied.
@@ -67,7 +80,8 @@ class TimedModelLoss(ReducingLoss):
         self.updates += 1
 
     def _reads(self) -> list[NestedKey]:
-        return ["observation", "action", *map(next_key, ("observation", ELAPSED_KEY))]
+        outcomes = ("reward", "terminated") * (self.model.outcomes is not None)
+        return ["observation", "action", *map(next_key, ("observation", ELAPSED_KEY, *outcomes))]
 
     def _returns(self) -> list[str]:
         learns_gaps = isinstance(self.model.timer, LearnedTimer)
@@ -75,6 +89,7 @@ class TimedModelLoss(ReducingLoss):
             *["loss_kl"] * self.model.samples_start,
             "loss_state",
             *["loss_timer"] * learns_gaps,
+            *["loss_reward", "loss_terminal"] * (self.model.outcomes is not None),
         ]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
@@ -87,13 +102,25 @@ class TimedModelLoss(ReducingLoss):
             kl = (mean.square() + log_variance.exp() - log_variance - 1).mean(1) / 2
             losses["loss_kl"] = self.kl_weight * self._over(kl, valid[:, 0])
         chance = (1 - self.sampling_rate * self.updates).clamp(min=self.least_told)
-        is_told = torch.rand_like(gap) < chance if self.sampling_rate else True
-        predictions, latents = model.unroll(observation, action, gap, latent, is_told)
-        error = ((predictions - target) / model.predicted.std).square().mean(-1)
+        is_told = torch.rand_like(gap) < chance if self.sampling_rate else torch.ones_like(valid)
+        predictions, latents = model.unroll(observation, action, gap, latent, _told(batch, is_told))
+        error = _counted(((predictions - target) / model.predicted.std).square(), batch).mean(-1)
         losses["loss_state"] = self._over(error, valid)
         features = torch.cat([model.encode(observation, action), latents], dim=-1)
         if model.timer is not None and (timer := model.timer.loss(features, gap)) is not None:
             losses["loss_timer"] = self.timer_weight * self._over(timer, valid)
+        if (outcomes := model.outcomes) is not None:
+            reward, ended = (
+                blank(require(batch, next_key(key), self).reshape(batch.shape).float(), valid)
+                for key in ("reward", "terminated")
+            )
+            error = (
+                outcomes.reward(observation, action, target, gap) - reward
+            ) / outcomes.rewards.std
+            logits = outcomes.terminal_logit(target)
+            ending = nn.functional.binary_cross_entropy_with_logits(logits, ended, reduction="none")
+            losses["loss_reward"] = self._over(error.square(), valid)
+            losses["loss_terminal"] = self._over(ending, valid)
         return TensorDict(losses, batch_size=[])
 
     def _over(self, term: Tensor, valid: Tensor) -> Tensor:
@@ -105,16 +132,43 @@ class TimedModelLoss(ReducingLoss):
         )
 
 
-@torch.no_grad()
 def timed_open_loop(model: TimedModel, batch: TensorDictBase) -> tuple[Tensor, Tensor]:
     """Predict ``[B, T]`` sequences from their first observations, actions and gaps alone.
 
-    The first latent comes from the prior. Returns the mean squared error over the valid steps, in
-    the observation's own units, and the ``[B, T, D]`` predictions.
+    The first latent comes from the prior. Returns the mean squared error over the valid steps and
+    the observed entries, in the observation's own units, and the ``[B, T, D]`` predictions.
     """
+    return _predict(model, batch, is_told=False)
+
+
+def timed_one_step(model: TimedModel, batch: TensorDictBase) -> tuple[Tensor, Tensor]:
+    """Predict each next observation from all that was observed before it.
+
+    It returns what :func:`timed_open_loop` does.
+    """
+    return _predict(model, batch, is_told=True)
+
+
+@torch.no_grad()
+def _predict(model: TimedModel, batch: TensorDictBase, *, is_told: bool) -> tuple[Tensor, Tensor]:
     observation, action, target, gap, valid = _sequences(batch, model)
-    predictions = model.unroll(observation, action, gap, model.first_latent(len(batch))).predictions
-    return blank((predictions - target).square().mean(-1), valid).sum() / valid.sum(), predictions
+    told, latent = _told(batch, torch.full_like(valid, is_told)), model.first_latent(len(batch))
+    predictions = model.unroll(observation, action, gap, latent, told).predictions
+    errors, counts = (
+        blank(_counted(x, batch).mean(-1), valid).sum()
+        for x in ((predictions - target).square(), torch.ones_like(predictions))
+    )
+    return errors / counts, predictions
+
+
+def _told(batch: TensorDictBase, is_told: Tensor) -> Tensor:
+    observed = batch.get(OBSERVED_KEY, None)
+    return is_told if observed is None else is_told.unsqueeze(-1) & observed
+
+
+def _counted(errors: Tensor, batch: TensorDictBase) -> Tensor:
+    observed = batch.get(next_key(OBSERVED_KEY), None)
+    return errors if observed is None else errors.where(observed, 0)
 
 
 def _sequences(batch: TensorDictBase, reader: object) -> tuple[Tensor, ...]:

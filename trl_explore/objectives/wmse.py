@@ -3,10 +3,12 @@
 from typing import Any, Self
 
 from tensordict import TensorDictBase
-from torch import nn
+from torch import Tensor, nn
 
 from trl_explore.functional import random_shift, whiten
-from trl_explore.modules.encoders import map_large_images
+from trl_explore.functional.images import random_colours
+from trl_explore.functional.nested import map_entries
+from trl_explore.modules.encoders import map_images, map_large_images
 from trl_explore.objectives.common import Reduction
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.transforms.networks import Sized
@@ -27,6 +29,8 @@ class WMSELoss(EncoderLoss):
         encoder: any module that maps ``[N, *observation]`` to ``[N, D]``.
         max_shift: each image moves by its own offset of up to this many pixels each way.
             Anything under 36 pixels a side is left as it is.
+        colour_jitter: how much each image's colours are changed at random. Colours that last an
+            episode change more slowly than anything else, and would otherwise fill the embedding.
         ridge: as in :func:`~trl_explore.functional.whiten`.
         reduction: ``"mean"``, ``"sum"``, or ``"none"`` for one loss a pair.
 
@@ -40,11 +44,12 @@ class WMSELoss(EncoderLoss):
         encoder: nn.Module,
         *,
         max_shift: int = 4,
+        colour_jitter: float = 0.0,
         ridge: float = 1e-4,
         reduction: Reduction = "mean",
     ) -> None:
         super().__init__(encoder, reduction)
-        self.max_shift, self.ridge = max_shift, ridge
+        self.max_shift, self.colour_jitter, self.ridge = max_shift, colour_jitter, ridge
 
     @classmethod
     def _from_sizes(cls, sized: Sized, **options: Any) -> Self:
@@ -53,10 +58,17 @@ class WMSELoss(EncoderLoss):
     def _returns(self) -> list[str]:
         return ["loss_wmse"]
 
+    def _recoloured(self, rows: Tensor) -> Tensor:
+        if rows.ndim < 3:
+            return rows
+        return map_images(lambda images: random_colours(images, self.colour_jitter), rows)
+
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         observations, valid = self._pairs(batch), self._valid(batch)
         if self.max_shift:
             observations = map_large_images(lambda x: random_shift(x, self.max_shift), observations)
+        if self.colour_jitter:
+            observations = map_entries(self._recoloured, observations)
         both = None if valid is None else valid.repeat(2)
         first, second = whiten(self.encoder(observations), ridge=self.ridge, valid=both).chunk(2)
         return self._results(batch, valid, loss_wmse=(first - second).square().mean(-1))

@@ -22,6 +22,8 @@ EPISODE_KEY = ("collector", "traj_ids")
 LEARNED_KEY = "is_learned"
 # Under "next": how long a step took, in an env whose steps differ in length.
 ELAPSED_KEY = "elapsed"
+# Which entries of an observation were measured, in a log that has missing values.
+OBSERVED_KEY = "observed"
 # True for each legal action, in an env that has illegal ones.
 ACTION_MASK_KEY = "action_mask"
 

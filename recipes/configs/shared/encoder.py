@@ -32,6 +32,13 @@ class EncoderConfig:
     max_shift: int = setting(
         4, "wmse, curl: largest shift of a frame, in pixels", low=0, only="encoder=auto,wmse,curl"
     )
+    colour_jitter: float = setting(
+        0.0,
+        "wmse: size of random changes to each channel",
+        low=0,
+        high=0.99,
+        only="encoder=auto,wmse",
+    )
     intensity: float = setting(
         0.05,
         "curl: standard deviation of the change in intensity",

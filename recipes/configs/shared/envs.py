@@ -57,6 +57,7 @@ class EnvConfig:
 class LabyrinthConfig(EnvConfig):
     name: str = "labyrinth"
     size: int = setting(4, "number of cells along each side of the maze", low=2)
+    pixels: bool = setting(False, "show noisy images, whose colours change in each episode")
 
 
 @dataclass
@@ -188,6 +189,9 @@ class MiniGridConfig(EnvConfig):
 @dataclass
 class CatchConfig(EnvConfig):
     name: str = "catch"
+    backgrounds: int = setting(
+        0, "number of backgrounds in training; evaluation uses others", low=0
+    )
 
 
 @dataclass

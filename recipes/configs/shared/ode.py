@@ -29,6 +29,10 @@ class ModelConfig:
     )
     predict: str = setting("state", "what the decoder predicts", choices=("state", "change"))
     standardize: bool = setting(False, "standardise observations with the first data's statistics")
+    time_unit: float | None = setting(
+        1.0, "the networks see gaps divided by this; null: the first data's mean gap", above=0
+    )
+    learn_rules: bool = setting(False, "learn rewards and terminations if the env has no rules")
     solver: str = setting(
         "adaptive",
         "the ODE solver: torchode's adaptive one, or fixed RK4 steps",

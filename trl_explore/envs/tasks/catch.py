@@ -10,6 +10,7 @@ from trl_explore.envs.tasks.tensor_env import TensorEnv
 
 _CELLS, _CELL_PIXELS = 10, 4
 _SIDE = (_CELLS + 2) * _CELL_PIXELS
+_BRIGHTEST_BACKGROUND, _UNSEEN = 150, 1024
 
 
 class Catch(TensorEnv):
@@ -26,6 +27,9 @@ class Catch(TensorEnv):
         num_envs: the games that step together.
         seed: fixes the starting columns. By default it comes from torch's generator.
         device: where the games live.
+        backgrounds: if not 0, each episode is played in front of one of this many patterns of grey
+            cells, which are the same for every seed. The paddle is then as bright as the ball.
+        unseen: whether to use 1,024 other patterns in place of those, to test generalisation.
 
     Example:
         >>> Catch(num_envs=3).rollout(20)["observation"].shape
@@ -33,20 +37,37 @@ class Catch(TensorEnv):
     """
 
     def __init__(
-        self, num_envs: int = 1, *, seed: int | None = None, device: torch.device | str = "cpu"
+        self,
+        num_envs: int = 1,
+        *,
+        seed: int | None = None,
+        device: torch.device | str = "cpu",
+        backgrounds: int = 0,
+        unseen: bool = False,
     ) -> None:
+        if backgrounds < 0:
+            raise ValueError(f"backgrounds cannot be negative, got {backgrounds}.")
+        shape, fixed = (_UNSEEN + backgrounds, _CELLS + 2, _CELLS + 2), torch.Generator()
+        greys = torch.randint(_BRIGHTEST_BACKGROUND + 1, shape, generator=fixed.manual_seed(0))
         picture = Bounded(0, 255, (1, _SIDE, _SIDE), dtype=torch.uint8)
         super().__init__(num_envs, picture, Categorical(3), seed, device)
+        chosen = greys[:_UNSEEN] if unseen else greys[_UNSEEN:]
+        self._patterns = chosen.to(self.device, torch.uint8) if backgrounds else None
 
     def _first_states(self) -> dict[str, Tensor]:
         ball, paddle = (self._uniform(2) * _CELLS).long().unbind(1)
-        return {"ball": ball, "paddle": paddle, "row": torch.zeros_like(ball)}
+        states = {"ball": ball, "paddle": paddle, "row": torch.zeros_like(ball)}
+        if self._patterns is not None:
+            states["pattern"] = (self._uniform() * len(self._patterns)).long()
+        return states
 
     def _observe(self) -> Tensor:
         now, envs = self.states, torch.arange(self.num_envs, device=self.device)
         shape = (self.num_envs, _CELLS + 2, _CELL_PIXELS, _CELLS + 2, _CELL_PIXELS)
         cells = torch.zeros(shape, dtype=torch.uint8, device=self.device)
-        cells[envs, _CELLS, :, now["paddle"] + 1] = 128
+        if self._patterns is not None:
+            cells += self._patterns[now["pattern"]][:, :, None, :, None]
+        cells[envs, _CELLS, :, now["paddle"] + 1] = 128 if self._patterns is None else 255
         cells[envs, now["row"] + 1, :, now["ball"] + 1] = 255
         return cells.view(self.num_envs, 1, _SIDE, _SIDE)
 

@@ -12,6 +12,8 @@ from trl_explore.envs.batched import BatchedEnv
 from trl_explore.envs.notes import Grid
 
 _CARVED_AT_ONCE = 1024  # Carving costs about the same for one maze as for this many.
+_BLOCK = 8  # An image is 3x3 blocks of this many pixels a side.
+_DARKEST_FLOOR, _NOISE = 144, 24
 
 
 class Labyrinth(BatchedEnv):
@@ -22,12 +24,17 @@ class Labyrinth(BatchedEnv):
     Every step's reward is -1. An episode terminates once all cells are visited, and is truncated at
     ``max_steps``.
 
+    With ``pixels``, the observation is a ``[3, 24, 24]`` uint8 image of the agent's cell and its
+    four sides. Each episode has a new dark colour for the walls and a new light one for the floor.
+    Each step adds uniform noise of up to 24 levels to every pixel, so no image ever repeats.
+
     Args:
         size: the cells along each side.
         num_envs: the mazes that step together.
         max_steps: the time limit.
         seed: fixes the mazes and start cells. By default it comes from torch's generator.
         device: where the mazes live.
+        pixels: whether it shows images.
 
     Example:
         >>> Labyrinth(size=4, num_envs=3).rollout(10)["observation"].shape
@@ -41,6 +48,7 @@ class Labyrinth(BatchedEnv):
     visited: Tensor
     position: Tensor
     steps: Tensor
+    colours: Tensor
     _offsets: Tensor
     _rows: Tensor
     _places: Tensor
@@ -53,11 +61,17 @@ class Labyrinth(BatchedEnv):
         max_steps: int = 1000,
         seed: int | None = None,
         device: torch.device | str = "cpu",
+        pixels: bool = False,
     ) -> None:
         if size < 2 or max_steps < 1:
             raise ValueError(f"Need size >= 2 and max_steps >= 1, got {size=} and {max_steps=}.")
-        super().__init__(num_envs, Bounded(0.0, 1.0, (4,)), Categorical(4), device)
-        self.size, self.max_steps = size, max_steps
+        image = Bounded(0, 255, (3, 3 * _BLOCK, 3 * _BLOCK), dtype=torch.uint8)
+        spec = image if pixels else Bounded(0.0, 1.0, (4,))
+        super().__init__(num_envs, spec, Categorical(4), device)
+        self.size, self.max_steps, self.pixels = size, max_steps, pixels
+        if pixels:
+            self.register_buffer("colours", torch.zeros(num_envs, 2, 3, device=self.device))
+            self._noise = torch.zeros(num_envs, *image.shape, device=self.device)
         openings = torch.zeros(num_envs, size * size, 4, dtype=torch.bool, device=self.device)
         self.register_buffer("openings", openings)
         self.register_buffer("visited", openings[..., 0].clone())
@@ -91,10 +105,28 @@ class Labyrinth(BatchedEnv):
         self.openings[rows], self.position[rows] = mazes.to(rows.device), starts
         self.steps[rows], self.visited[rows] = 0, False
         self.visited[rows, starts] = True
+        if self.pixels:
+            shades = torch.randint(256 - _DARKEST_FLOOR, (count, 2, 3), generator=self._generator)
+            self.colours[rows] = (shades + torch.tensor([[0.0], [_DARKEST_FLOOR]])).to(rows.device)
         return {"observation": self._observe()}
 
+    def _draw_for_step(self) -> None:
+        if self.pixels:
+            shape = self._noise.shape
+            self._noise.copy_(torch.randint(-_NOISE, _NOISE + 1, shape, generator=self._generator))
+
     def _observe(self) -> Tensor:
-        return self.openings[self._rows, self.position].float()
+        is_open = self.openings[self._rows, self.position].float()
+        if not self.pixels:
+            return is_open
+        self._draw_unless_ahead()
+        left, down, right, up = is_open.unbind(1)
+        corner, centre = torch.zeros_like(up), torch.ones_like(up)
+        is_floor = torch.stack([corner, up, corner, left, centre, right, corner, down, corner], 1)
+        wall, floor = self.colours.unsqueeze(3).unbind(1)
+        blocks = (wall + is_floor.unsqueeze(1) * (floor - wall)).view(-1, 3, 3, 1, 3, 1)
+        image = blocks.expand(-1, -1, -1, _BLOCK, -1, _BLOCK).reshape(self._noise.shape)
+        return (image + self._noise).clamp(0, 255).to(torch.uint8)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         action = tensordict.get("action")

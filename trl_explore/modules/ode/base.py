@@ -1,5 +1,6 @@
 """The interface of world models for decisions at irregular times (Du et al. 2020)."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -7,13 +8,15 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
-from torchrl.data import TensorSpec
+from torchrl.data import Bounded, Categorical, TensorSpec
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.masks import delay
 from trl_explore.modules.encoders import ActionEncoder
 from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.head import mlp
+from trl_explore.modules.ode.outcomes import OutcomeModel
+from trl_explore.modules.ode.rules import Rules
 from trl_explore.modules.ode.timers import LearnedTimer, UniformTimer
 from trl_explore.modules.scan import scan
 from trl_explore.modules.scan_operator import LoopOwner
@@ -47,7 +50,13 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
         encoder_size: where the first latent is sampled, the width of the GRU that infers it. By
             default, ``latent_size``.
         head_size: the width of the layer after that GRU.
+        time_unit: the networks see each gap divided by this, so it should be a typical gap. By
+            default it is the middle of ``gaps``, until :meth:`standardize_time` sets it from data.
+        outcome_size: if given, the model also learns rewards and terminations, with networks of
+            this width. :meth:`learned_rules` returns them.
     """
+
+    time_unit: Tensor
 
     samples_start: ClassVar[bool] = False
     """Whether an episode's first latent is sampled. Otherwise it is zero."""
@@ -64,7 +73,11 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
         odometers: Sequence[int] = (),
         encoder_size: int | None = None,
         head_size: int = 20,
+        time_unit: float | None = None,
+        outcome_size: int | None = None,
     ) -> None:
+        if time_unit is not None and not 0 < time_unit < math.inf:
+            raise ValueError(f"time_unit must be a positive number, got {time_unit}.")
         if predict not in ("state", "change") or (odometers and predict == "state"):
             raise ValueError(
                 f"predict must be 'change', or without odometers 'state': {predict!r}."
@@ -97,6 +110,42 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
         if self.samples_start:
             self.start_gru = ResetGRU(self.input_size, encoder_size or latent_size)
             self.start_head = mlp(self.start_gru.hidden_size, [head_size], 2 * latent_size, nn.Tanh)
+        self.outcomes: OutcomeModel | None = None
+        if outcome_size is not None:
+            self.outcomes = OutcomeModel(observation_size, self.actions, outcome_size)
+        # A unit that was given is a setting. One that follows from data is saved with the weights.
+        self.has_given_unit = time_unit is not None
+        self.register_buffer("time_unit", torch.ones(1), persistent=not self.has_given_unit)
+        self._set_time_unit(time_unit or sum(gaps or ()) / 2 or 1.0)
+
+    def _set_time_unit(self, unit: float) -> None:
+        self.time_unit.fill_(unit)
+        if isinstance(self.timer, LearnedTimer):
+            self.timer.unit.fill_(unit)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if f"{prefix}seen.mean" in state and not self.has_given_unit:  # Format 1 has no unit.
+            self._set_time_unit(float(state.setdefault(f"{prefix}time_unit", torch.ones(1))))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    @classmethod
+    def from_steps(cls, steps: TensorDictBase, /, **options: Any) -> Self:
+        """Size and standardise the model from logged steps, such as ``Trajectories.steps``.
+
+        The ranges of the gaps and the actions are theirs, so pass the steps of all your episodes.
+        """
+        seen, action, gap = steps["observation"], steps["action"], steps["next", "elapsed"]
+        if action.is_floating_point() or action.ndim > 1:
+            low, high = action.float().aminmax(dim=0)
+            spec = Bounded(low, high.where(high > low, low + 1), action.shape[1:])
+        else:
+            spec = Categorical(int(action.max()) + 1)
+        options = {"gaps": (float(gap.min()), float(gap.max())), **options}
+        model = cls(seen.shape[1], spec, **options).to(seen.device)
+        model.standardize_on(seen, steps["next", "observation"])
+        model.standardize_time(gap)
+        model.actions.rescale = True
+        return model
 
     @classmethod
     def from_env(cls, env: EnvBase, **options: Any) -> Self:
@@ -110,7 +159,10 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
         return cls(shape[0], env.action_spec_unbatched, **options).to(env.device)
 
     def advance(self, inputs: Tensor, latent: Tensor, gap: Tensor) -> Tensor:
-        """Return the next ``[N, L]`` latent, from what :meth:`encode` gave and ``[N]`` gaps."""
+        """Return the next ``[N, L]`` latent, from what :meth:`encode` gave and ``[N]`` gaps.
+
+        The gaps are in multiples of ``time_unit``.
+        """
         raise NotImplementedError
 
     @property
@@ -124,6 +176,17 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
         self.predicted.standardize_on(
             next_observation - observation if self.predict == "change" else observation
         )
+
+    def standardize_time(self, gaps: Tensor) -> None:
+        """Take the mean of these real gaps as the unit of time, unless ``time_unit`` was given."""
+        if not self.has_given_unit:
+            self._set_time_unit(float(gaps.double().mean()) or 1.0)
+
+    def learned_rules(self, time_limit: float = math.inf) -> Rules:
+        """Return the learned reward and termination, for an ``ImaginedEnv`` or a planner."""
+        if self.outcomes is None:
+            raise ValueError("This model learns no rewards: build it with `outcome_size`.")
+        return Rules(self.outcomes.reward, self.outcomes.terminal, time_limit=time_limit)
 
     def first_latent(self, rows: int) -> Tensor:
         """Return the latents that ``rows`` episodes begin with."""
@@ -158,7 +221,7 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
                     "No gap was given, and the model has no timer: build it with `gaps`."
                 )
             gap = self.timer(torch.cat([inputs, latent], dim=-1))
-        latent = self.advance(inputs, latent, gap)
+        latent = self.advance(inputs, latent, gap / self.time_unit)
         return self.decode(latent, observation), latent, gap
 
     def unroll(
@@ -172,17 +235,20 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
         """Predict ``[B, T]`` steps, with their true actions and gaps.
 
         The first step reads the true observation. A later one reads it where ``is_told``
-        (``[B, T]``, or one answer for all), and otherwise the model's own last prediction.
+        (``[B, T]``, ``[B, T, D]`` or one answer for all), and otherwise its own last prediction.
         """
         truth, actions = observation.to(latent.dtype), self.actions(action).to(latent.dtype)
-        told = (torch.zeros_like(gap, dtype=torch.bool) | is_told).unsqueeze(-1)
+        if isinstance(is_told, Tensor) and is_told.ndim == 3:
+            told = is_told
+        else:
+            told = (torch.zeros_like(gap, dtype=torch.bool) | is_told).unsqueeze(-1)
         # On a CPU, a solver's steps cost the same for each row in a batch of any size.
         is_costly = latent.is_cpu and any(hasattr(part, "solver") for part in self.modules())
         weights = list(self.parameters()) if is_costly else []
         predictions, latents = scan(
             self._unroll_step,
             [truth[:, 0], latent],
-            [truth, told, actions, gap],
+            [truth, told, actions, gap / self.time_unit],
             weights,
             owner=self,
             unroll=5,

@@ -118,9 +118,8 @@ class LatentODE(FlowingModel):
     def path(self, observation: Tensor, action: Tensor, latent: Tensor, ticks: int) -> Tensor:
         """Return ``[N, ticks, D]``: what would be seen after each tick of holding ``action``."""
         latent = self.jump(torch.cat([self.encode(observation, action), latent], dim=1))
-        (latents,) = scan(
-            self._flow_step, [latent], [latent.new_ones(len(latent), ticks)], owner=self
-        )
+        gaps = latent.new_ones(len(latent), ticks) / self.time_unit
+        (latents,) = scan(self._flow_step, [latent], [gaps], owner=self)
         return self.decode(latents, observation.unsqueeze(1))
 
     def _flow_step(self, state: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:

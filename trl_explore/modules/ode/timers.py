@@ -1,5 +1,6 @@
 """Models of the gap that follows a decision."""
 
+import math
 from typing import Literal
 
 import torch
@@ -47,28 +48,56 @@ class UniformTimer(nn.Module):
         return None
 
 
+class EmpiricalTimer(UniformTimer):
+    """Sample gaps as often as they have occurred, whatever the state. It needs no range.
+
+    Example:
+        >>> EmpiricalTimer().fit_to(torch.tensor([2.5, 2.5]))(torch.zeros(2, 5))
+        tensor([2.5000, 2.5000])
+    """
+
+    quantiles: Tensor
+
+    def __init__(self, quantiles: int = 256) -> None:
+        super().__init__((0.0, math.inf))
+        self.register_buffer("quantiles", torch.ones(quantiles))
+
+    def fit_to(self, gaps: Tensor) -> "EmpiricalTimer":
+        count = len(self.quantiles)
+        places = (2 * torch.arange(count) + 1) * gaps.numel() // (2 * count)
+        self.quantiles.copy_(gaps.flatten().sort().values[places])
+        return self
+
+    def forward(self, features: Tensor) -> Tensor:
+        chosen = torch.randint(len(self.quantiles), features.shape[:-1], device=features.device)
+        return self.quantiles[chosen]
+
+
 class LearnedTimer(UniformTimer):
     """Predict the gap from the observation, the action and the latent before the update.
 
     Whole gaps are classes, learned by cross-entropy and sampled, so that random gaps stay random.
-    Real ones are regressed, and clamped to the range.
+    Real ones are regressed in multiples of ``unit``, and clamped to the range.
     """
+
+    unit: Tensor
 
     def __init__(self, in_features: int, gaps: tuple[float, float], hidden_size: int = 20) -> None:
         super().__init__(gaps)
         outputs = int(self.high - self.low) + 1 if self.is_whole else 1
         self.network = mlp(in_features, [hidden_size], outputs, nn.Tanh)
+        self.register_buffer("unit", torch.ones(1), persistent=False)  # The model sets it.
 
     def forward(self, features: Tensor) -> Tensor:
         output = self.network(features).float()
         if not self.is_whole:
-            return output.squeeze(-1).clamp(self.low, self.high)
+            return (output * self.unit).squeeze(-1).clamp(self.low, self.high)
         noise = torch.rand_like(output).clamp(min=1e-20).log().neg().log()
         return (output - noise).argmax(-1).float() + self.low
 
     def loss(self, features: Tensor, gap: Tensor) -> Tensor:
         output = self.network(features).float()
         if not self.is_whole:
-            return (output.squeeze(-1) - gap).square()
+            return (output.squeeze(-1) - gap / self.unit).square()
         chosen = (gap.round().clamp(self.low, self.high) - self.low).long()
         return -output.log_softmax(-1).gather(-1, chosen.unsqueeze(-1)).squeeze(-1)

@@ -1,6 +1,7 @@
 """Fitting a world model to stored episodes."""
 
 import math
+import warnings
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from trl_explore.objectives import TimedModelLoss, timed_open_loop
 from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.optimizer import Optimizer
 from trl_explore.runs.pacing import ramp
+
+_UNIT_MAY_BE_OFF_BY = 30
 
 
 class Fitting:
@@ -79,6 +82,13 @@ class Fitting:
             data.check_fits(Unbounded(model.observation_size), model.action_spec)
             if model.timer is not None:
                 data.check_gaps(model.timer.low, model.timer.high, whole=model.timer.is_whole)
+        typical, unit = float(train.steps["next", "elapsed"].mean()), float(model.time_unit)
+        if typical and not 1 / _UNIT_MAY_BE_OFF_BY < typical / unit < _UNIT_MAY_BE_OFF_BY:
+            warnings.warn(
+                f"The mean gap is {typical:.3g}, but the model's unit of time is {unit:.3g}, so it "
+                "will fit badly. Build it with from_steps, or give it a time_unit near that gap.",
+                stacklevel=2,
+            )
         self._train, self._validation = (
             x.pieces(self.length).to(device) for x in (train, validation)
         )
@@ -93,14 +103,18 @@ class Fitting:
         rows = torch.randint(len(self._train), (self.batch_size,), device=self._train.device)
         results, self.done = self._update(self._train[rows]), self.done + 1
         if self.done % self.validate_every == 0 or self.done == self.updates:
-            results["model_validation_mse"] = error = timed_open_loop(self.model, self._validation)[
-                0
-            ]
+            results["model_validation_mse"] = error = self._validate()
             self.stale += 1
             if error < self.best_error:
                 self.best_error, self.stale = error.item(), 0
                 self.best_weights = {k: x.clone() for k, x in self.model.state_dict().items()}
         return results
+
+    def _validate(self) -> torch.Tensor:
+        """It samples first latents, which must not move training's random numbers on."""
+        device = self.loss.updates.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            return timed_open_loop(self.model, self._validation)[0]
 
     def end(self) -> None:
         if self.patience is not None and self.best_weights:
@@ -110,13 +124,17 @@ class Fitting:
         """Do one whole fit, and return the model's open-loop error on ``validation``."""
         self.restart()
         self.begin(train, validation)
+        return self.finish()
+
+    def finish(self) -> float:
+        """Take the remaining updates of a fit that has begun, and return what :meth:`fit` does."""
         while not self.is_over:
             if not (losses := self.step())["loss_state"].isfinite():
                 raise FloatingPointError(
                     f"The loss became {losses['loss_state']} at update {self.done}."
                 )
         self.end()
-        return timed_open_loop(self.model, self._validation)[0].item()
+        return self._validate().item()
 
     def state_dict(self) -> dict[str, Any]:
         progress = {name: getattr(self, name) for name in _PROGRESS}

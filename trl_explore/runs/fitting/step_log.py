@@ -11,7 +11,7 @@ _KEYS = (
     "observation",
     "action",
     "is_init",
-    *(("next", x) for x in ("observation", "elapsed", "done")),
+    *(("next", x) for x in ("observation", "elapsed", "done", "reward", "terminated")),
 )
 
 
@@ -23,7 +23,9 @@ class StepLog:
         self._rollouts: list[TensorDictBase] = []
 
     def extend(self, rollout: TensorDictBase) -> None:
-        self._rollouts.append(rollout.select(*_KEYS).cpu().clone().rename(None))
+        # A log from the first release has no rewards.
+        keys = [x for x in _KEYS if not self._rollouts or x in self._rollouts[0].keys(True)]
+        self._rollouts.append(rollout.select(*keys).cpu().clone().rename(None))
 
     @property
     def frames(self) -> int:
@@ -32,6 +34,10 @@ class StepLog:
     def _steps(self) -> TensorDictBase:
         self._rollouts = [torch.cat(self._rollouts, dim=1)]
         return self._rollouts[0]
+
+    def observations(self) -> torch.Tensor:
+        """Return ``[frames, D]``: where each of this run's own steps began."""
+        return self._steps()["observation"].flatten(0, 1)
 
     def trajectories(self) -> Trajectories:
         own = Trajectories.from_rollout(self._steps())

@@ -36,6 +36,8 @@ _ADDED |= {"bonus.times": None, "bonus.decay_frames": 0, "bonus.final_scale_fact
 _ADDED |= {"eval.stop_at": None, "network.presence": False, "network.layer_norm": False}
 _ADDED_TO_ENVS: dict[str, dict[str, Any]] = {
     "atari": {"env.noops": 30},
+    "labyrinth": {"env.pixels": False},
+    "catch": {"env.backgrounds": 0},
     "minigrid": {"env.backend": "envpool", "env.noise": 0.0, "env.stagger": False},
     "gym": {"env.flatten": True}
     | {

@@ -6,5 +6,3 @@ when:
     total_frames: 144
     env: {num_envs: 24}
     actor: {steps_per_turn: 1}
-  env.id=Pendulum-v1,torchrl.envs:PendulumEnv:
-    imagine: {frames: 0}

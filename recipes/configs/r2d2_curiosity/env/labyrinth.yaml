@@ -27,5 +27,5 @@ when:
     learner: {n_step: 5, tau: 0.02, lr: 1.2e-3}
     bonus: {lr: 3e-3}
   # Only the observation itself is in [0, 1], and not an encoder's output.
-  encoder=auto encoder.load=null bonus.encoder=null:
+  env.pixels=False encoder=auto encoder.load=null bonus.encoder=null:
     bonus: {prediction: binary}

@@ -1,0 +1,38 @@
+"""The labyrinth's images and Catch's backgrounds."""
+
+import pytest
+import torch
+from torchrl.envs import check_env_specs
+
+from trl_explore.envs import Catch, Labyrinth
+
+
+def test_a_maze_image_shows_the_open_sides_in_the_episodes_colours():
+    env = Labyrinth(num_envs=64, seed=0, pixels=True)
+    check_env_specs(env)
+    blocks = env.reset()["observation"].float().view(64, 3, 3, 8, 3, 8)
+    means, is_open = blocks.mean((3, 5)), env.openings[torch.arange(64), env.position]
+    sides = means[:, :, [1, 2, 1, 0], [0, 1, 2, 1]]  # Left, down, right and up.
+    assert (sides.mean(1) > 128).equal(is_open)
+    assert (means[:, :, 0, 0] - env.colours[:, 0]).abs().max() < 12
+    assert len(env.colours.unique(dim=0)) == 64
+    assert blocks.std((3, 5)).median() == pytest.approx(14.1, abs=0.5)  # Uniform in [-24, 24].
+
+
+def test_a_restored_maze_shows_the_same_images():
+    first, second = (Labyrinth(num_envs=3, max_steps=4, seed=x, pixels=True) for x in (0, 1))
+    step = first.rand_action(first.reset())
+    second.restore(first.snapshot())
+    for _ in range(9):
+        seen = [env.step_and_maybe_reset(step.clone())[1]["observation"] for env in (first, second)]
+        assert seen[0].equal(seen[1])
+
+
+def test_unseen_backgrounds_are_not_those_of_training_and_hide_nothing():
+    def margins(**options):
+        seen = Catch(256, backgrounds=4, **options).reset()["observation"]
+        assert ((seen == 255).sum((1, 2, 3)) == 32).all()  # The ball and the paddle.
+        return set(map(tuple, seen[:, 0, 0].tolist()))
+
+    assert len(margins(seed=0)) == 4 and margins(seed=0) == margins(seed=1)
+    assert len(margins(unseen=True)) > 200 and not margins(unseen=True) & margins()
