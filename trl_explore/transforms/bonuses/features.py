@@ -94,7 +94,7 @@ class FeatureCountReward(EpisodicReward):
         # A slot holds the number of the last episode that filled it, so a start clears nothing.
         return {
             "filled_in": self.scale.new_zeros(HASHES * self.capacity, dtype=torch.int32),
-            "episode": self.scale.new_zeros((), dtype=torch.int32),
+            "own_episodes": self.scale.new_zeros((), dtype=torch.int32),
         }
 
     def lasting_memory(self) -> State:
@@ -126,11 +126,11 @@ class FeatureCountReward(EpisodicReward):
         valid = torch.ones_like(weights[..., 0], dtype=torch.bool) if valid is None else valid
         weights = weights * valid.unsqueeze(2)
         begins = torch.zeros_like(valid) if starts is None else starts.clone()
-        begins[:, 0] |= memory["episode"] == 0
+        begins[:, 0] |= memory["own_episodes"] == 0
         begins = (begins & valid).int()
-        episode = memory["episode"].unsqueeze(1) + begins.cumsum(1, dtype=torch.int32)
+        episode = memory["own_episodes"].unsqueeze(1) + begins.cumsum(1, dtype=torch.int32)
         episodes = memory["episodes"] + begins.sum(0).cumsum(0, dtype=torch.int32)
-        memory["episode"].copy_(episode[:, -1])
+        memory["own_episodes"].copy_(episode[:, -1])
         memory["episodes"].copy_(episodes[-1])
 
         # With this many keys in a step, a loop over time is several times faster than a sort.
