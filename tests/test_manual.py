@@ -28,6 +28,7 @@ SMALLER = {
     r"total_frames=\S+": "",
     r"eval.every=\S+": "eval.every=200",
     r"(seed=\d),\S+": r"\1",
+    r",rnd,none": ",none",
     r"launcher=slurm": "launcher=submitit_local",
     r"(--config-name search)": r"\1 hydra.sweeper.n_trials=2 hydra.sweeper.n_jobs=1",
 }

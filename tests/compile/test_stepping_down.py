@@ -167,6 +167,7 @@ def script(folder, *overrides, pinned=False, **variables):
     return result.stderr + (folder / "run/summary.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_created_does_not_stop_a_script(tmp_path):
     (tmp_path / "cache").write_text("a file")
     assert script(tmp_path).count("cannot be created") == 1

@@ -169,6 +169,7 @@ def test_it_agrees_on_any_layout_of_a_batch(layout):
     assert_agree(make, batches=lambda batch: [batch])
 
 
+@pytest.mark.slow
 def test_a_rollout_that_is_cut_inside_the_graph_is_still_a_rollout():
     loss, rollout = one_envs_rollout(transforms.LatentWorldModelReward)
     loss.rescore = False

@@ -272,6 +272,7 @@ def test_act_says_what_is_wrong_with_a_call(blackjack):
         agent.act((15, 3, 0), np.nan)
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_file_that_needs_only_torch(blackjack, cli, tmp_path):
     status, said = cli("export", blackjack, "--out", "new/my agent.pt2")
     assert status == 0 and "observation.0: [] of int64" in said and "next_state." in said

@@ -288,7 +288,7 @@ def test_a_module_in_the_working_directory_is_swept_evaluated_and_reported(tmp_p
 
 
 @pytest.mark.parametrize("collector", ["process", "ray"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 def test_remote_actors_build_own_parts_from_the_working_directory(collector, tmp_path):
     shutil.copy(own_parts.__file__, tmp_path / "mine.py")
     keys = ["bonus=mine:Rebuild", "network.encoder=mine:Small", f"collector={collector}"]

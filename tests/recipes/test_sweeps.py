@@ -56,6 +56,7 @@ def test_a_sweep_outlives_a_failed_run_and_feeds_the_report(cli, tmp_path):
     assert same_weights(tmp_path / "alone", last)
 
 
+@pytest.mark.slow
 def test_a_sweep_whose_runs_were_all_refused_leaves_its_folder_usable(cli):
     for _ in range(2):
         status, said = cli(*SWEEP, "env.size=0,1", "out=study", "hydra/launcher=basic")
@@ -115,6 +116,7 @@ def test_a_runs_folder_says_what_differs_in_any_file_systems_letters():
     assert len(run_name(7, [f"a='{'é' * 300}'"], ["a"]).encode()) <= 150
 
 
+@pytest.mark.slow
 def test_one_command_finishes_a_sweep_from_wherever_it_is_now(cli, tmp_path, monkeypatch):
     sweep = (*SWEEP, "hydra/launcher=basic", "seed=0,1,2", "checkpoint_every=100")
     for name in ("save_curves", "save_episode"):
@@ -151,6 +153,7 @@ SEARCH = ("ppo_bonus", "-m", f"--config-dir={ROOT / 'examples/configs'}", "--con
 BRIEFLY = ("total_frames=512", "eval.episodes=4", "compile=false", "hydra.sweeper.n_trials=3")
 
 
+@pytest.mark.slow
 def test_the_example_search_finds_the_highest_return(cli, tmp_path):
     status, said = cli(*SEARCH, *BRIEFLY, "hydra/launcher=basic", "out=search")
     assert status == 0, said
