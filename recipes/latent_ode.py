@@ -58,7 +58,8 @@ def train(cfg: Config) -> dict[str, Any]:
     if cfg.imagines:
         rules = parts.rules_of(cfg, env, networks.model, "imagine.frames=0 or model=none")
         sizes = {"num_envs": imagine.num_envs, "max_steps": imagine.horizon}
-        dream = ImaginedEnv(model, rules, actions, torch.zeros(1, model.observation_size), **sizes)
+        starts = torch.zeros(1, networks.model.observation_size)  # Real ones replace it.
+        dream = ImaginedEnv(networks.model, rules, actions, starts, **sizes)
         rounds = math.ceil(imagine.frames / (imagine.num_envs * imagine.horizon))
     if cfg.alternates and cfg.policy.use_latent:
         env = env.append_transform(LatentTracker(networks.model))

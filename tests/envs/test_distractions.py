@@ -5,6 +5,9 @@ import torch
 from torchrl.envs import check_env_specs
 
 from trl_explore.envs import Catch, Labyrinth
+from trl_explore.functional.images import random_colours
+from trl_explore.modules import FlatEncoder
+from trl_explore.objectives import WMSELoss
 
 
 def test_a_maze_image_shows_the_open_sides_in_the_episodes_colours():
@@ -36,3 +39,16 @@ def test_unseen_backgrounds_are_not_those_of_training_and_hide_nothing():
 
     assert len(margins(seed=0)) == 4 and margins(seed=0) == margins(seed=1)
     assert len(margins(unseen=True)) > 200 and not margins(unseen=True) & margins()
+
+
+def test_colour_jitter_keeps_each_channels_pattern_and_makes_colours_useless_to_wmse():
+    images = torch.tensor([96, 160], dtype=torch.uint8).expand(500, 3, 1, 2)
+    dark, light = random_colours(images, 0.5).float().unbind(3)
+    assert (light - dark).aminmax() == (32, 96) and ((light + dark) / 2 - 128).abs().max() <= 64
+    assert (dark[:, 0] != dark[:, 1]).float().mean() > 0.9
+
+    steps = Labyrinth(num_envs=64, pixels=True).rollout(1)
+    steps["next", "observation"] = steps["observation"]
+    brightness = torch.nn.Sequential(FlatEncoder((3, 24, 24)), torch.nn.AdaptiveAvgPool1d(1))
+    losses = [WMSELoss(brightness, colour_jitter=x)(steps)["loss_wmse"] for x in (0, 0.8)]
+    assert losses[0] == 0 and losses[1] > 0.5
