@@ -6,15 +6,16 @@ from benchmarks.learning_tables import Result
 from benchmarks.records import markdown
 
 _ABLATIONS = {
-    "disagreement": "`disagreement`, with today's setting",
+    "disagreement": "`disagreement`, with the default setting",
     "disagreement learner.entropy_coeff=0.03": "with an entropy weight of 0.03",
     "disagreement learner.minibatches=4 learner.epochs=3 learner.lr=1e-3 bonus.lr=5e-4": (
         "with 12 updates per rollout in place of 32, at half the learning rates"
     ),
+    "disagreement bonus.lr=2e-4": "with only the ensemble's learning rate divided by five",
     "disagreement env.num_envs=128 actor.steps_per_turn=32 env.stagger=false": (
         "with 32-step rollouts of 128 envs that are not staggered"
     ),
-    "none": "`none`, with today's setting",
+    "none": "`none`, with the default setting",
 }
 
 
@@ -48,6 +49,12 @@ def minigrid_default() -> str:
         budget = f"{TASKS[task].frames / 1e6:g}M"
         rows.append([_title(task), budget, _returns(runs), _frames(runs), minutes])
     return markdown(["task", "budget", "return", "frames used", "minutes"], rows)
+
+
+def minigrid_noise() -> str:
+    each = {bonus: hard_runs("noisy_multiroom", bonus) for bonus in (DEFAULT, "etd", "count")}
+    rows = [[f"`{bonus}`", _returns(runs), _frames(runs)] for bonus, runs in each.items()]
+    return markdown(["`bonus=`", "return with noise", "frames used"], rows)
 
 
 def minigrid_bonuses() -> str:

@@ -63,7 +63,8 @@ def _plot(path: Path, panels: Panels) -> None:
         if title in (task.title for task in TASKS.values()):
             axes.set_ylim(-0.03, 1)
         axes.grid(alpha=0.3)
-        axes.legend(frameon=False, fontsize="small")
+        if axes.lines:
+            axes.legend(frameon=False, fontsize="small")
     figure.axes[0].set_ylabel("return in training")
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=100)
