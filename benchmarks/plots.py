@@ -17,6 +17,11 @@ def _panel(name: str, default: str, *others: str) -> dict[str, list[Result]]:
     return {default: runs_of(name)} | {other: runs_of(f"{name}_{other}") for other in others}
 
 
+def _scores(name: str, task: str) -> list[Result]:
+    """A multi-task run's training return mixes its tasks, so take one task's periodic scores."""
+    return [{"training_return": run[f"score_{task}"]} for run in runs_of(name)]
+
+
 def _hard_panels(tasks: tuple[str, ...], *bonuses: str) -> Panels:
     return {TASKS[x].title: {bonus: hard_runs(x, bonus) for bonus in bonuses} for x in tasks}
 
@@ -37,7 +42,8 @@ def _figures() -> dict[str, Panels]:
             "Catch": _panel("catch", "curl", "augment_only", "plain"),
         },
         "multitask": {
-            "All three tasks": {"shared": runs_of("multitask"), "separate": runs_of("separate")}
+            task: {"shared": _scores("multitask", task), "separate": _scores("separate", task)}
+            for task in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")
         },
         "hopper": {"Hopper": _panel("hopper", "hybrid", "random", "model_free")},
         "dreamer": {
