@@ -62,6 +62,7 @@ def test_the_script_leaves_every_file(tmp_path):
         "env=atari env.id=Breakout env.frame_stack=4 env.clip_reward=1",
         "env=atari env.id=Pong encoder=random",
         "env=gym",
+        "env.pixels=true encoder.colour_jitter=0.5",
         "env=minigrid bonus=ride",
         "env=gym env.id=Blackjack-v1",
         "env=gym env.id=CliffWalking-v1 env.max_steps=null",
@@ -73,7 +74,7 @@ def test_the_script_leaves_every_file(tmp_path):
 def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
     summary, graphs = compiled_run(tmp_path, *overrides.split())
     trains_encoder = "loss_wmse" in (tmp_path / "metrics.csv").read_text()
-    assert trains_encoder == ("Breakout" in overrides or "ALE/" in overrides)
+    assert trains_encoder == any(x in overrides for x in ("Breakout", "ALE/", "pixels"))
     # On our own envs, the bonus's step is in the policy's graph.
     scores_apart = "bonus=none" not in overrides and (
         "env=gym" in overrides or "atari" in overrides

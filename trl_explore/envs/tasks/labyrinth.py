@@ -10,6 +10,7 @@ from torchrl.data import Bounded, Categorical
 
 from trl_explore.envs.batched import BatchedEnv
 from trl_explore.envs.notes import Grid
+from trl_explore.modules.specs import ImageSpec
 
 _CARVED_AT_ONCE = 1024  # Carving costs about the same for one maze as for this many.
 _BLOCK = 8  # An image is 3x3 blocks of this many pixels a side.
@@ -65,7 +66,7 @@ class Labyrinth(BatchedEnv):
     ) -> None:
         if size < 2 or max_steps < 1:
             raise ValueError(f"Need size >= 2 and max_steps >= 1, got {size=} and {max_steps=}.")
-        image = Bounded(0, 255, (3, 3 * _BLOCK, 3 * _BLOCK), dtype=torch.uint8)
+        image = ImageSpec(0, 255, (3, 3 * _BLOCK, 3 * _BLOCK), dtype=torch.uint8)
         spec = image if pixels else Bounded(0.0, 1.0, (4,))
         super().__init__(num_envs, spec, Categorical(4), device)
         self.size, self.max_steps, self.pixels = size, max_steps, pixels
