@@ -108,7 +108,9 @@ def make_behaviour(
         return random_policy(env)
     if cfg.mode == "model_free" or (cfg.mode == "hybrid" and not plan):
         return make_actor(cfg, networks, 0.0, noise)
-    options = {key: getattr(cfg.planner, key) for key in ("horizon", "candidates", "elites")}
+    keys = ("horizon", "candidates", "elites", "iterations", "same_gaps")
+    options = {key: getattr(cfg.planner, key) for key in keys}
+    options["acting_noise"] = noise * cfg.planner.explores
     if cfg.mode == "hybrid":
         options |= {"actor": networks.actor, "noise": cfg.planner.noise}
         options["value"] = functools.partial(state_value, cfg, networks)

@@ -58,7 +58,7 @@ def make_policy_networks(cfg: Config, env: EnvBase) -> dict[str, nn.Module]:
         if isinstance(actions, Categorical):
             return {"q_network": with_reward_scale(cfg, QNetwork(encoder(), actions.n, sizes))}
         actor = DeterministicPolicy(encoder(), actions, sizes)
-        critic = ActionCritic(encoder(), actions.shape[0], sizes)
+        critic = ActionCritic(encoder(), actions.shape[0], sizes, layer_norm=cfg.policy.layer_norm)
     if getattr(cfg.env, "rescale_actions", False):
         critic.actions = ActionEncoder(actions, rescale=True)
     return {"actor": actor, "critic": with_reward_scale(cfg, critic)}
@@ -132,6 +132,7 @@ class PolicyLearning:
             make_replay,
             cfg,
             unroll=1,
+            lookahead=keys.n_step - 1,
             alpha=cfg.replay.alpha,
             beta=cfg.replay.beta,
             eps=1e-3,
@@ -168,10 +169,10 @@ class PolicyLearning:
         together = _MOST_BATCHES_AT_ONCE if is_uniform else 1
         for done in range(0, due, together):
             count = min(together, due - done)
-            batches = buffer.sample(size * count).view(count, size, 1)
+            batches = buffer.sample(size * count).view(count, size, -1)
             if self.real_size:
                 real = self.real_buffer.sample(self.real_size * count)
-                batches = torch.cat([batches, real.view(count, self.real_size, 1)], dim=1)
+                batches = torch.cat([batches, real.view(count, self.real_size, -1)], dim=1)
             for batch in batches.unbind(0):
                 run.log(results := self.update(batch))
                 if not is_uniform:

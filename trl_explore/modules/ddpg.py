@@ -41,26 +41,40 @@ class DeterministicPolicy(nn.Module):
         return self.middle + self.reach * self.head(self.encoder(*state)).float().tanh()
 
 
+class _NormalizedReLU(nn.Module):
+    def forward(self, rows: Tensor) -> Tensor:
+        return nn.functional.layer_norm(rows, rows.shape[-1:]).relu()
+
+
 class ActionCritic(nn.Module):
     """``Q(*state, action)``, as ``[N, 1]``. The action joins after the first layer.
+
+    With ``layer_norm``, each hidden layer is normalised, which bounds the values of unseen actions.
 
     Attributes:
         actions: encodes the action first. By default it is taken as it is.
     """
 
     def __init__(
-        self, encoder: nn.Module, action_size: int, hidden_sizes: Sequence[int] = (64, 64)
+        self,
+        encoder: nn.Module,
+        action_size: int,
+        hidden_sizes: Sequence[int] = (64, 64),
+        *,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.encoder, self.first = (
             encoder,
             nn.Linear(getattr(encoder, "out_features", 0), hidden_sizes[0]),
         )
-        self.head = mlp(hidden_sizes[0] + action_size, hidden_sizes[1:], 1)
+        activation = _NormalizedReLU if layer_norm else nn.ReLU
+        self.activation = activation()
+        self.head = mlp(hidden_sizes[0] + action_size, hidden_sizes[1:], 1, activation)
         self.actions: nn.Module = nn.Identity()
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        features = self.first(self.encoder(*inputs[:-1])).relu()
+        features = self.activation(self.first(self.encoder(*inputs[:-1])))
         action = self.actions(inputs[-1]).to(features.dtype)
         return self.head(torch.cat([features, action], dim=-1)).float()
 

@@ -65,7 +65,7 @@ class LatentODEConfig(TimedConfig):
     def check_together(self) -> None:
         super().check_together()
         envs = self.imagine.num_envs if self.has_model else self.env.num_envs
-        self.replay.check_holds(1, "one step", envs)
+        self.replay.check_holds(self.policy.n_step, "policy.n_step", envs)
         if self.alternates or not self.has_model:
             self.replay.check_warms_up(self.total_frames)
         if self.has_model and 0 < self.imagine.frames < self.replay.warmup_frames:

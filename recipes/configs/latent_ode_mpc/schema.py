@@ -18,6 +18,9 @@ class PlannerConfig:
     noise: float = setting(
         0.1, "hybrid: standard deviation of plans around the actor", low=0, only="mode=hybrid"
     )
+    iterations: int = setting(1, "rounds of planning, each around the last one's best plans", low=1)
+    same_gaps: bool = setting(False, "compare an env's plans on the same sampled time gaps")
+    explores: bool = setting(False, "add policy.noise to planned actions in training")
     refit_every: Count = count(5000, "frames between fits of the model")
     compile: bool | None = setting(
         None, "compile the planner with the env's rules; null: only on CUDA"
@@ -65,7 +68,7 @@ class MPCConfig(TimedConfig):
         if self.model.name == "none" and self.mode == "hybrid":
             self.mode = "model_free"  # All that is left of it.
         super().check_together()
-        self.replay.check_holds(1, "one step", self.env.num_envs)
+        self.replay.check_holds(self.policy.n_step, "policy.n_step", self.env.num_envs)
         self.replay.check_warms_up(self.total_frames)
         if self.mode == "model_based" and not self.has_model:
             raise SettingError("mode=model_based needs a model.")

@@ -90,6 +90,7 @@ class PolicyConfig:
     reward_scale: float = setting(
         1.0, "multiplies the rewards that the policy learns from", above=0
     )
+    n_step: int = setting(1, "number of rewards in an n-step target", low=1)
     frames_per_update: float = setting(1, "steps, real or imagined, for each update", above=0)
     batch_size: int = setting(128, "transitions in a batch", low=1)
     lr: float = setting(5e-4, "the Q-network's or the critic's learning rate", low=0)
@@ -105,6 +106,7 @@ class PolicyConfig:
     epsilon_share: float = setting(
         0.2, "DQN: share of training over which epsilon decays from 1", above=0
     )
+    layer_norm: bool = setting(False, "DDPG: normalise the critic's hidden layers")
     actor_lr: float = setting(1e-4, "DDPG: the actor's learning rate", low=0)
     noise: float = setting(
         0.1, "DDPG: exploration noise, as a share of half the action range", low=0

@@ -210,18 +210,18 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
         output = torch.addcmul(self.predicted.mean, self.decoder(latent), self.predicted.std)
         return output + observation.to(output.dtype) if self.predict == "change" else output
 
+    def sample_gap(self, observation: Tensor, action: Tensor, latent: Tensor) -> Tensor:
+        """Return the timer's ``[N]`` gaps."""
+        if self.timer is None:
+            raise ValueError("No gap was given, and the model has no timer: build it with `gaps`.")
+        return self.timer(torch.cat([self.encode(observation, action), latent], dim=-1))
+
     def step(
         self, observation: Tensor, action: Tensor, latent: Tensor, gap: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the next observation, the next latent and the gap, for ``N`` rows."""
-        inputs = self.encode(observation, action)
-        if gap is None:
-            if self.timer is None:
-                raise ValueError(
-                    "No gap was given, and the model has no timer: build it with `gaps`."
-                )
-            gap = self.timer(torch.cat([inputs, latent], dim=-1))
-        latent = self.advance(inputs, latent, gap / self.time_unit)
+        gap = self.sample_gap(observation, action, latent) if gap is None else gap
+        latent = self.advance(self.encode(observation, action), latent, gap / self.time_unit)
         return self.decode(latent, observation), latent, gap
 
     def unroll(

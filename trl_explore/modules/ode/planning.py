@@ -40,6 +40,12 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
         actor: proposes actions, to which noise is added. Without it they are uniform.
         value: what a state that a plan ends in alive is worth, in the reward's own units.
         noise: the spread around the actor's actions, as a share of half their range.
+        iterations: the rounds of planning. Each later round samples from a Gaussian that is fitted
+            to the last round's elites, as in the cross-entropy method.
+        same_gaps: whether all of an env's plans get the gaps that are sampled for its first one.
+            Otherwise the plans with lucky gaps win, whatever their actions. Leave it off if the
+            actions determine the gaps.
+        acting_noise: the exploration noise on the chosen action, in the units of ``noise``.
 
     Example:
         >>> from trl_explore.modules import GapRNN
@@ -68,73 +74,94 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
         actor: OfState | None = None,
         value: OfState | None = None,
         noise: float = 0.1,
+        iterations: int = 1,
+        same_gaps: bool = False,
+        acting_noise: float = 0.0,
     ) -> None:
         check_bounded(action_spec)
-        if horizon < 1 or not 1 <= elites <= candidates:
+        if min(horizon, iterations) < 1 or not 1 <= elites <= candidates:
             raise ValueError(
-                f"Need horizon >= 1 and 1 <= elites <= candidates, got {horizon=}, {elites=}, "
-                f"{candidates=}."
+                "Need horizon >= 1, iterations >= 1 and 1 <= elites <= candidates, got "
+                f"{horizon=}, {iterations=}, {elites=}, {candidates=}."
             )
         super().__init__()
         self.in_keys, self.out_keys = ["observation", "latent"], ["action"]
         self.model, self.rules, self.actor, self.value = model, rules, actor, value
         self.horizon, self.candidates, self.elites = horizon, candidates, elites
-        self.gamma, self.noise = gamma, noise
+        self.gamma, self.noise, self.acting_noise = gamma, noise, acting_noise
+        self.iterations, self.same_gaps = iterations, same_gaps
         for name in ("low", "high"):
             bound = getattr(action_spec.space, name).to(model.decoder.weight)
             self.register_buffer(name, bound, persistent=False)
 
-    def _propose(self, observation: Tensor, latent: Tensor) -> Tensor:
-        if self.actor is None:
-            shares = torch.rand(len(latent), len(self.low), device=latent.device)
-            return torch.lerp(self.low, self.high, shares)
-        action = self.actor(observation, latent)
-        action = action + self.noise * (self.high - self.low) / 2 * torch.randn_like(action)
-        return action.clamp(self.low, self.high)
+    def _noise(self, share: float, *shape: int) -> Tensor:
+        noise = torch.randn(*shape, len(self.low), device=self.low.device)
+        return share * (self.high - self.low) / 2 * noise
 
-    def score_plans(self, observation: Tensor, latent: Tensor) -> tuple[Tensor, Tensor]:
-        """Imagine one plan from each row. Return its score and its first action."""
+    def _first_offsets(self, rows: int) -> Tensor:
+        """A plan is what it adds to the actor's actions, or without an actor the actions."""
+        if self.actor is not None:
+            return self._noise(self.noise, rows, self.horizon)
+        shares = torch.rand(rows, self.horizon, len(self.low), device=self.low.device)
+        return torch.lerp(self.low, self.high, shares)
+
+    def score_plans(
+        self, observation: Tensor, latent: Tensor, offsets: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Imagine one plan from each row. Return its score and its first action.
+
+        ``offsets`` is ``[rows, horizon, actions]``, and is added to the actor's actions. By
+        default it is sampled. With ``same_gaps``, each ``candidates`` rows are one env's.
+        """
         rows, zeros = len(latent), latent.new_zeros
-        first = [
-            observation,
-            latent,
-            zeros(rows),
-            latent.new_ones(rows),
-            zeros(rows, len(self.low)),
-        ]
-        *states, actions = scan(self._plan_step, first, [zeros(rows, self.horizon)], owner=self)
+        offsets = self._first_offsets(rows) if offsets is None else offsets
+        first = [observation, latent, zeros(rows), latent.new_ones(rows), offsets[:, 0]]
+        *states, actions = scan(self._plan_step, first, [offsets], owner=self)
         observation, latent, score, weight = (x[:, -1] for x in states)
         if self.value is not None:
             score = score + torch.where(weight > 0, weight * self.value(observation, latent), 0.0)
         return score, actions[:, 0]
 
-    def _plan_step(self, state: Sequence[Tensor], _: Sequence[Tensor]) -> list[Tensor]:
+    def _plan_step(self, state: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
         observation, latent, score, weight = state[:4]
-        action = self._propose(observation, latent)
-        after, latent, gap = self.model.step(observation, action, latent)
+        action = now[0] if self.actor is None else now[0] + self.actor(observation, latent)
+        action, gap = action.clamp(self.low, self.high), None
+        if self.same_gaps:
+            firsts = (x[:: self.candidates] for x in (observation, action, latent))
+            gap = self.model.sample_gap(*firsts).repeat_interleave(self.candidates)
+        after, latent, gap = self.model.step(observation, action, latent, gap)
         reward = self.rules.reward(observation, action, after, gap)
         score = score + torch.where(weight > 0, weight * reward, 0.0)
-        return [
-            after,
-            latent,
-            score,
-            weight * self.gamma**gap * ~self.rules.terminal(after),
-            action,
-        ]
+        weight = weight * self.gamma**gap * ~self.rules.terminal(after)
+        return [after, latent, score, weight, action]
 
     @torch.no_grad()
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         states = [tensordict[key].float() for key in self.in_keys]
-        copies = [x.reshape(-1, x.shape[-1]).repeat_interleave(self.candidates, 0) for x in states]
-        score, first = (x.unflatten(0, (-1, self.candidates)) for x in self.score_plans(*copies))
-        if not torch.compiler.is_compiling() and score.is_cpu and not score.isfinite().all():
-            raise FloatingPointError(
-                "A plan's score is not finite, so the model or a rule is broken."
-            )
-        assert_on_device(score.isfinite().all(), "A plan's score is not finite.")
-        best = score.topk(self.elites, dim=1).indices
-        action = first.take_along_dim(best.unsqueeze(-1), dim=1).mean(1)
+        seen, latent = (
+            x.reshape(-1, x.shape[-1]).repeat_interleave(self.candidates, 0) for x in states
+        )
+        offsets = self._first_offsets(len(seen))
+        for done in range(1, self.iterations + 1):
+            score, first = self.score_plans(seen, latent, offsets)
+            _check_finite(score)
+            best = score.view(-1, self.candidates).topk(self.elites, dim=1).indices
+            best = best + torch.arange(0, len(seen), self.candidates, device=best.device)[:, None]
+            if done < self.iterations:
+                spread, mean = torch.std_mean(offsets[best], dim=1, correction=0, keepdim=True)
+                noise = torch.randn_like(offsets).unflatten(0, (-1, self.candidates))
+                offsets = (mean + spread * noise).flatten(0, 1)
+        action = first[best].mean(1)
+        if self.acting_noise:
+            action = action + self._noise(self.acting_noise, len(action))
+        action = action.clamp(self.low, self.high)
         return tensordict.set("action", action.view(*tensordict.batch_size, -1))
+
+
+def _check_finite(score: Tensor) -> None:
+    if not torch.compiler.is_compiling() and score.is_cpu and not score.isfinite().all():
+        raise FloatingPointError("A plan's score is not finite, so the model or a rule is broken.")
+    assert_on_device(score.isfinite().all(), "A plan's score is not finite.")
 
 
 def check_bounded(spec: Bounded) -> None:
