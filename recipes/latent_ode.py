@@ -56,7 +56,7 @@ def train(cfg: Config) -> dict[str, Any]:
     if model is not None:
         state["fitting"] = fitting = parts.make_fitting(cfg, model, accelerator)
     if cfg.imagines:
-        rules = parts.rules_of(cfg, env, networks.model, "imagine.frames=0 or model=none")
+        rules = parts.rules_of(cfg, env, "imagine.frames=0 or model=none", model)
         sizes = {"num_envs": imagine.num_envs, "max_steps": imagine.horizon}
         starts = torch.zeros(1, networks.model.observation_size)  # Real ones replace it.
         dream = ImaginedEnv(networks.model, rules, actions, starts, **sizes)

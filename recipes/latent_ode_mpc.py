@@ -114,7 +114,7 @@ def make_behaviour(
     if cfg.mode == "hybrid":
         options |= {"actor": networks.actor, "noise": cfg.planner.noise}
         options["value"] = functools.partial(state_value, cfg, networks)
-    rules = parts.rules_of(cfg, env, networks.model, "or mode=model_free")
+    rules = parts.rules_of(cfg, env, "or mode=model_free", networks.model)
     actions = env.action_spec_unbatched
     return ShootingPlanner(networks.model, rules, actions, gamma=cfg.policy.gamma, **options)
 

@@ -40,7 +40,7 @@ MOVED = {
     "modules.dreamer_senses": ["modules.dreamer.observations"],
     "modules.dreamer_world": ["modules.dreamer.world_model"],
     "modules.flow": ["modules.ode.flow", "modules.ode.errors"],
-    "modules.flow_loops": ["modules._kernels.runge_kutta"],
+    "modules.flow_loops": ["modules._kernels.runge_kutta", "modules._kernels.runge_kutta_torch"],
     "modules.looping": ["modules.scan", "runs.compile._traced.loops"],
     "modules.native": ["modules._kernels.cpp"],
     "modules.planning": ["modules.ode.planning"],

@@ -53,8 +53,10 @@ def make_timed_env(cfg: Config, device: torch.device, *, for_eval: bool = False)
     return env
 
 
-def rules_of(cfg: Config, env: EnvBase, model: TimedModel, otherwise: str) -> modules.Rules:
-    if model.outcomes is not None:
+def rules_of(
+    cfg: Config, env: EnvBase, otherwise: str, model: TimedModel | None = None
+) -> modules.Rules:
+    if model is not None and model.outcomes is not None:
         return model.learned_rules()
     if env.rules is None:
         raise SettingError(

@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from trl_explore.modules import Flow, SolverError, TanhField
-from trl_explore.modules._kernels import runge_kutta
+from trl_explore.modules._kernels import runge_kutta_cpp
 
 SOLVERS = [{"tolerance": 1e-6}, {"solver": "fixed", "steps": 64}]
 
@@ -55,7 +55,7 @@ def test_the_fused_steps_match_autograd_through_the_same_solver(
     monkeypatch, kernel, options, sizes
 ):
     if not kernel:
-        monkeypatch.setattr(runge_kutta, "_has_kernel", lambda _: False)
+        monkeypatch.setattr(runge_kutta_cpp, "serves", lambda _: False)
     field, start = lively_field(*sizes[1:]), torch.randn(sizes[:2], requires_grad=True)
     gaps = torch.arange(sizes[0]).flip(0) % 5 * 0.7
     fused, plain = (

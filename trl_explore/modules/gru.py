@@ -1,7 +1,7 @@
 """A GRU that resets inside a sequence.
 
 The loops over time, forward and backward, are registered as operators. Each is therefore a single
-node of a compiled graph, however long the sequence. On a CPU they run as a fused C++ kernel where
+node of a compiled graph, however long the sequence. They run as a fused C++ or Triton kernel where
 one can be built, and otherwise in plain torch.
 """
 
@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 from trl_explore.functional.masks import delay
 from trl_explore.functional.precision import full_precision
-from trl_explore.modules._kernels import gru_cpp, gru_torch
+from trl_explore.modules._kernels import gru_cpp, gru_torch, on_gpu
+
+_WIDEST_ON_A_GPU = 128  # The kernel holds the recurrent weights in registers.
 
 
 class ResetGRU(nn.GRUCell):
@@ -60,6 +62,26 @@ class ResetGRU(nn.GRUCell):
             return _scan(inputs, state, starts.bool(), *weights, torch.is_grad_enabled())[0]
 
 
+def _loops(state: Tensor) -> Any:
+    if on_gpu.serves(state) and state.shape[-1] <= _WIDEST_ON_A_GPU:
+        return on_gpu.checked("gru_triton", gru_torch, _trial, state.device, state.shape[-1])
+    return gru_cpp if gru_cpp.serves(state) else gru_torch
+
+
+def _trial(loops: Any, device: torch.device, size: int) -> list[Tensor]:
+    """Run both of ``loops`` on a small fixed problem, with a reset in it."""
+    shapes = ((2, 3, size), (2, 3, 4), (2, size), (3 * size, 4), (3 * size, size), (2, 3 * size))
+    grad, inputs, state, weight_ih, weight_hh, biases = on_gpu.examples(device, *shapes)
+    starts, weight_hh = torch.arange(6, device=device).view(2, 3) == 1, weight_hh / size**0.5
+    arguments = (inputs, state, starts, weight_ih, weight_hh, *biases)
+    states, gates = _scan_outputs(*arguments, True)
+    without_gates, gradients = _scan_outputs(*arguments, False), _scan_backward_outputs(grad)
+    loops.forward(*arguments, states, gates)
+    loops.forward(*arguments, *without_gates)
+    loops.backward(grad, delay(states, state), starts, gates, weight_hh, *gradients)
+    return [states, gates, without_gates[0], *gradients]
+
+
 @torch.library.custom_op("trl_explore::gru_scan", mutates_args=())
 def _scan(
     inputs: Tensor,
@@ -76,7 +98,7 @@ def _scan(
     if any(argument.device != state.device for argument in arguments):
         raise ValueError("The scan's inputs, state, starts and weights must share one device.")
     outputs = _scan_outputs(*arguments, keep_gates)
-    (gru_cpp if gru_cpp.serves(state) else gru_torch).forward(*arguments, *outputs)
+    _loops(state).forward(*arguments, *outputs)
     return outputs
 
 
@@ -93,8 +115,7 @@ def _scan_backward(
 ) -> tuple[Tensor, Tensor]:
     """Return the gradients of the start state and of the gates."""
     outputs = _scan_backward_outputs(grad)
-    loops = gru_cpp if gru_cpp.serves(grad) else gru_torch
-    loops.backward(grad, previous, starts, gates, weight_hh, *outputs)
+    _loops(grad).backward(grad, previous, starts, gates, weight_hh, *outputs)
     return outputs
 
 

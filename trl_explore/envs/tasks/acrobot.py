@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trl_explore.envs.tasks.timed import TimedEnv
 from trl_explore.modules import Rules
-from trl_explore.modules._kernels.runge_kutta import take_steps
+from trl_explore.modules._kernels.runge_kutta_torch import take_steps
 
 
 def _height(state: Tensor) -> Tensor:

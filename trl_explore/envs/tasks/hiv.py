@@ -5,7 +5,7 @@ from torch import Tensor
 
 from trl_explore.envs.tasks.timed import TimedEnv
 from trl_explore.modules import Rules
-from trl_explore.modules._kernels.runge_kutta import take_steps
+from trl_explore.modules._kernels.runge_kutta_torch import take_steps
 
 # The state is T1, T2, I1, I2, V, E: healthy and infected cells of two types, virus, effectors.
 _START = (163573.0, 5.0, 11945.0, 46.0, 63919.0, 24.0)

@@ -1,152 +1,41 @@
 """Runge-Kutta steps of a tanh network, as one operator with a hand-written backward pass.
 
-A whole gap is then a single node of a graph. On a CPU the loops run as a fused C++ kernel where
+A whole gap is then a single node of a graph. Its loops run as a fused C++ or Triton kernel where
 one can be built, and otherwise in plain torch.
 """
 
-import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
-from trl_explore.modules._kernels import cpp
-from trl_explore.modules._kernels.cpp import Array
+from trl_explore.modules._kernels import on_gpu, runge_kutta_cpp, runge_kutta_torch
 
-# Row s weights the earlier slopes to give stage s's point, and the last row gives the step's end.
-TABLEAUS = {
-    "rk4": ((), (1 / 2,), (0, 1 / 2), (0, 0, 1), (1 / 6, 1 / 3, 1 / 3, 1 / 6)),
-    "dopri5": (
-        (),
-        (1 / 5,),
-        (3 / 40, 9 / 40),
-        (44 / 45, -56 / 15, 32 / 9),
-        (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
-        (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
-        (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
-    ),
-}
+_WIDEST_ON_A_GPU = 64  # The kernel holds the weights and their gradients in registers.
 
 
-def count_weights(size: int, hidden: int) -> int:
-    return hidden * (2 * size + hidden + 2) + size
+def _loops(start: Tensor, hidden: int, method: str) -> Any:
+    if on_gpu.serves(start) and max(start.shape[1], hidden) <= _WIDEST_ON_A_GPU:
+        sizes = (start.shape[1], hidden, method)
+        return on_gpu.checked("runge_kutta_triton", runge_kutta_torch, _trial, start.device, *sizes)
+    return runge_kutta_cpp if runge_kutta_cpp.serves(start) else runge_kutta_torch
 
 
-def layers_of(weights: Tensor, size: int, hidden: int) -> list[tuple[Tensor, Tensor]]:
-    """View a flat vector as the matrix and bias of each of three layers."""
-    shapes = ((hidden, size), (hidden, hidden), (size, hidden))
-    parts = weights.split([n for out, before in shapes for n in (out * before, out)])
-    return [(parts[2 * i].view(shape), parts[2 * i + 1]) for i, shape in enumerate(shapes)]
+def _trial(loops: Any, device: torch.device, size: int, hidden: int, method: str) -> list[Tensor]:
+    """Run both of ``loops`` on a small fixed problem."""
+    shapes = ((3, size), (3, size), (2, 3), (runge_kutta_torch.count_weights(size, hidden),))
+    grad, start, step_sizes, weights = on_gpu.examples(device, *shapes)
+    arguments = (start, step_sizes.abs(), weights / hidden**0.5, hidden, method)
+    return [loops.forward(*arguments), *loops.backward(grad, *arguments)]
 
 
-def activations(layers: list[tuple[Tensor, Tensor]], state: Tensor) -> list[Tensor]:
-    """Return each layer's input, and then the slope."""
-    first = linear(state, *layers[0]).tanh()
-    second = linear(first, *layers[1]).tanh()
-    return [state, first, second, linear(second, *layers[2])]
+def _forward(start: Tensor, *others: Any) -> Tensor:
+    return _loops(start, *others[-2:]).forward(start, *others)
 
 
-def take_steps(
-    field: Callable[[Tensor], Tensor], state: Tensor, step_sizes: Tensor, method: str
-) -> Tensor:
-    """Follow any field from ``[N, D]`` states, through ``[steps, N]`` step sizes."""
-    *stages, last = TABLEAUS[method]
-    for size in step_sizes.unsqueeze(-1):
-        slopes: list[Tensor] = []
-        for row in stages:
-            slopes.append(field(_moved(state, size, row, slopes)))
-        state = _moved(state, size, last, slopes)
-    return state
-
-
-def _moved(state: Tensor, size: Tensor, row: tuple, slopes: list[Tensor]) -> Tensor:
-    for share, slope in zip(row, slopes, strict=True):
-        state = torch.addcmul(state, size, slope, value=share) if share else state
-    return state
-
-
-def _has_kernel(state: Tensor) -> bool:
-    is_usual = state.is_cpu and state.dtype == torch.float32
-    return is_usual and cpp.library("runge_kutta") is not None
-
-
-@functools.cache
-def _square(method: str) -> Tensor:
-    rows = TABLEAUS[method]
-    return torch.tensor(
-        [[*row, *[0] * (len(rows) - 1 - len(row))] for row in rows],
-        dtype=torch.float32,
-        device="cpu",
-    )
-
-
-def _kernel_inputs(
-    start: Tensor, step_sizes: Tensor, weights: Tensor, hidden: int, method: str
-) -> tuple[tuple[int, ...], dict[str, Array]]:
-    """Return the sizes and the arrays that both of the kernel's passes take."""
-    (rows, size), steps, stages = start.shape, len(step_sizes), len(TABLEAUS[method]) - 1
-    return (rows, size, hidden, steps, stages), {
-        "start": Array(start, (rows, size)),
-        "step_sizes": Array(step_sizes, (steps, rows)),
-        "weights": Array(weights, (count_weights(size, hidden),)),
-        "tableau": Array(_square(method), (stages + 1, stages)),
-    }
-
-
-def _forward(
-    start: Tensor, step_sizes: Tensor, weights: Tensor, hidden: int, method: str
-) -> Tensor:
-    if not _has_kernel(start):
-        layers = layers_of(weights, start.shape[1], hidden)
-        return take_steps(lambda x: activations(layers, x)[-1], start, step_sizes, method)
-    end = start.new_empty(start.shape)
-    sizes, inputs = _kernel_inputs(start, step_sizes, weights, hidden, method)
-    cpp.call("runge_kutta", "forward", sizes, **inputs, end=Array(end, start.shape))
-    return end
-
-
-def _backward(
-    grad: Tensor, start: Tensor, step_sizes: Tensor, weights: Tensor, hidden: int, method: str
-) -> tuple[Tensor, Tensor]:
-    """Take the steps again, and return the gradients of ``start`` and of ``weights``."""
-    if not _has_kernel(start):
-        return _backward_in_torch(grad, start, step_sizes, weights, hidden, method)
-    grad_start = start.new_empty(start.shape)
-    shares = weights.new_zeros(math.ceil(len(start) / 8), len(weights))
-    sizes, inputs = _kernel_inputs(start, step_sizes, weights, hidden, method)
-    outputs = {"grad_start": Array(grad_start, start.shape), "shares": Array(shares, shares.shape)}
-    cpp.call("runge_kutta", "backward", sizes, grad=Array(grad, start.shape), **inputs, **outputs)
-    return grad_start, shares.sum(0)
-
-
-def _backward_in_torch(
-    grad: Tensor, start: Tensor, step_sizes: Tensor, weights: Tensor, hidden: int, method: str
-) -> tuple[Tensor, Tensor]:
-    rows, kept, grad_weights = TABLEAUS[method], [], torch.zeros_like(weights)
-    layers, grad_layers = (layers_of(x, start.shape[1], hidden) for x in (weights, grad_weights))
-
-    def field(state: Tensor) -> Tensor:
-        *inputs, slope = activations(layers, state)
-        kept.append(inputs)
-        return slope
-
-    take_steps(field, start, step_sizes, method)
-    for size in step_sizes.unsqueeze(-1).flip(0):
-        of_points = [grad]  # From the step's end back to its first stage.
-        for stage in reversed(range(len(rows) - 1)):
-            shares = tuple(row[stage] for row in rows[:stage:-1])
-            error, inputs = _moved(torch.zeros_like(grad), size, shares, of_points), kept.pop()
-            for layer in (2, 1, 0):
-                grad_layers[layer][0].addmm_(error.T, inputs[layer])
-                grad_layers[layer][1].add_(error.sum(0))
-                error = error @ layers[layer][0]
-                error = error * (1 - inputs[layer].square()) if layer else error
-            of_points.append(error)
-        grad = torch.stack(of_points).sum(0)
-    return grad, grad_weights
+def _backward(grad: Tensor, start: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    return _loops(start, *others[-2:]).backward(grad, start, *others)
 
 
 # Defined at this level since `custom_op`'s checks would cost more than a small gap's arithmetic.
