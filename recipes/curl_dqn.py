@@ -32,7 +32,7 @@ from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.setup import set_up
 from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
-from trl_explore.runs import Agent, LeanCollector, Pace, Polyak, Run, SettingError
+from trl_explore.runs import Agent, GraphCollector, Pace, Polyak, Run, SettingError
 from trl_explore.transforms import EpisodeStarts, RandomIntensity, RandomShift
 
 NAME = "curl_dqn"
@@ -78,9 +78,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # Replay, the collector and the run's folder.
     env = env.append_transform(EpisodeStarts())
     buffer, actor = parts.make_buffer(cfg, env), parts.make_actor(cfg, network, env)
-    collector = LeanCollector(
-        env, accelerator.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames
-    )
+    collector = GraphCollector(env, actor, accelerator, cfg.actor.steps_per_turn, cfg.total_frames)
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     units = Units(cfg, networks, learner.gamma)
     state |= {"replay": buffer, "loaded": loaded, **units.state}

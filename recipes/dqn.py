@@ -16,7 +16,6 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor
 from torchrl.envs import EnvBase
 
 from trl_explore.modules import QActor
@@ -30,12 +29,13 @@ from trl_explore.recipes.parts.bonuses import (
     make_mix,
     reinitialize,
 )
+from trl_explore.recipes.parts.captures import following
 from trl_explore.recipes.parts.dqn import DQNNetworks
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.setup import set_up
 from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
-from trl_explore.runs import Agent, LeanCollector, Optimizer, Pace, Polyak, Run
+from trl_explore.runs import Agent, GraphCollector, GraphReplay, Optimizer, Pace, Polyak, Run, ramp
 from trl_explore.transforms import EpisodeStarts
 
 NAME = "dqn"
@@ -51,6 +51,7 @@ def train(cfg: Config) -> dict[str, Any]:
     loaded = init_networks(cfg, networks)
     network, bonuses = networks.q_network, bonuses_in(networks)
     scorers = parts.make_scorers(bonuses)
+    add_bonuses = following(accelerator, bonuses_in(scorers))
 
     # The losses.
     q_loss, mix = parts.make_q_loss(cfg, network), make_mix(cfg, bonuses, networks).to(device)
@@ -59,7 +60,7 @@ def train(cfg: Config) -> dict[str, Any]:
     def objective(batch: TensorDictBase) -> TensorDictBase:
         for bonus in bonuses:
             bonus(batch)
-        return q_loss(mix(batch)).set("td_error", batch["td_error"][:, 0])
+        return q_loss(mix(batch)).set("priority", batch["td_error"][:, 0])
 
     def bonus_objective(sequences: TensorDictBase) -> TensorDictBase:
         return TensorDict({k: x for loss in bonus_losses for k, x in loss(sequences).items()})
@@ -68,7 +69,6 @@ def train(cfg: Config) -> dict[str, Any]:
         parts.make_optimizer(cfg, {network: learner.lr}),
         Polyak(q_loss, learner.tau),
     )
-    update = accelerator.update(objective, optimizer)
     state = {"optimizer": optimizer, "target_network": q_loss.target_value_network_params}
     if bonus_rates:
         state["bonus_optimizer"] = Optimizer(bonus_rates, eps=1e-8, max_grad_norm=40)
@@ -77,9 +77,12 @@ def train(cfg: Config) -> dict[str, Any]:
     # Replay, the collector and the run's folder.
     env = env.append_transform(EpisodeStarts())
     buffer, actor = parts.make_buffer(cfg, env, bonuses), parts.make_actor(cfg, network, env)
-    collector = LeanCollector(
-        env, accelerator.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames
-    )
+    sizes: Any = {
+        "batch_size": cfg.replay.batch_size,
+        "together": parts.draw_together(cfg, env.fake_tensordict()),
+    }
+    learning = GraphReplay(buffer, accelerator, objective, optimizer, **sizes)
+    collector = GraphCollector(env, actor, accelerator, cfg.actor.steps_per_turn, cfg.total_frames)
     pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
     units = Units(cfg, networks, learner.gamma)
     state |= {"replay": buffer, "episodic_memory": scorers, "loaded": loaded, **units.state}
@@ -87,30 +90,30 @@ def train(cfg: Config) -> dict[str, Any]:
     options: Any = {"started": started, "make_agent": agent}
     run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
-    def learn(batch: TensorDictBase) -> Tensor:
+    def train_bonuses() -> None:
         if bonus_rates and run.updates % cfg.bonus.update_every == 0:
             run.log(update_bonuses(buffer.sample_sequences(cfg.bonus.batch_size, cfg.bonus.length)))
-        results = update(batch)
-        run.log(results)
-        run.updates += 1
-        if run.updates % learner.target_every == 0:
-            target.step()
-        return results["td_error"]
 
     # The loop.
     with run:
         parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
         for rollout in run.unless_solved(collector):
-            for scorer in bonuses_in(scorers):
-                scorer.follow(rollout)
-            run.collected(rollout)
+            run.collected(add_bonuses(rollout))
             units.update(rollout)
             if bonus_rates and run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(bonuses, state["bonus_optimizer"])
-            parts.remember(cfg, run, [buffer], rollout, objective)
+            new_windows = learning.extend(rollout)
+            buffer.sampler.beta = ramp(cfg.replay.beta, cfg.replay.final_beta, run.fraction_done)
+            if cfg.replay.alpha and cfg.replay.new_priority == "td_error":
+                for scores in learning.prioritize(new_windows):
+                    run.checked(scores)
             optimizer.decay(parts.lr_factor(cfg, run.frames))
-            due = pace.updates_due(buffer.write_count, rollout.numel())
-            parts.replay_batches(cfg, [buffer], due, learn)
+            for update in learning.updates(pace.updates_due(buffer.write_count, rollout.numel())):
+                train_bonuses()
+                run.log(update())
+                run.updates += 1
+                if run.updates % learner.target_every == 0:
+                    target.step()
             parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
             run.tick()
         collector.shutdown()

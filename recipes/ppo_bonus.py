@@ -28,6 +28,7 @@ from trl_explore.recipes.parts.bonuses import (
     bonuses_in,
     reinitialize,
 )
+from trl_explore.recipes.parts.captures import captured_in_place, captured_updates, following
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.ppo import (
     make_acting,
@@ -80,6 +81,11 @@ def train(cfg: Config) -> dict[str, Any]:
     optimizer = Optimizer(rates, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm)
     update = accelerator.update(objective, optimizer)
 
+    # On a GPU, each of these is one CUDA graph.
+    add_bonuses = following(accelerator, scorers)
+    add_advantages = captured_in_place(accelerator, lambda rollout: advantages(mix(rollout)))
+    learn = captured_updates(accelerator, lambda rollout: map(update, minibatches(cfg, rollout)))
+
     # The collector and the run's folder.
     acting = Acting(with_memory(cfg, env), PolicyActor(network), network)
     collector = make_actors(cfg, accelerator, acting, make_acting, cfg.actor.steps_per_turn)
@@ -94,14 +100,12 @@ def train(cfg: Config) -> dict[str, Any]:
         for rollout in run.unless_solved(collector):
             progress = run.frames / (learner.lr_decay_frames or cfg.total_frames)
             optimizer.decay(ramp(1, learner.final_lr_factor, progress))
-            for scorer in scorers:
-                scorer.follow(rollout)
-            run.collected(rollout)
+            run.collected(add_bonuses(rollout))
             if run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(bonuses, optimizer)
             units.update_rewards(rollout)
-            for batch in minibatches(cfg, advantages(mix(rollout))):
-                run.log(update(batch))
+            for results in learn(add_advantages(rollout)):
+                run.log(results)
                 run.updates += 1
             units.update_observations(rollout)  # Last, so that each first ratio was 1.
             run.tick()

@@ -17,7 +17,7 @@ from typing import Any, cast
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor, nn
+from torch import nn
 
 from trl_explore.modules import RecurrentQActor
 from trl_explore.objectives import IntrinsicLoss, R2D2Loss
@@ -48,7 +48,7 @@ from trl_explore.recipes.parts.r2d2_encoder import (
 from trl_explore.recipes.parts.setup import set_up
 from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
-from trl_explore.runs import Acting, Optimizer, Pace, Polyak, Run, ramp, say
+from trl_explore.runs import Acting, GraphReplay, Optimizer, Pace, Polyak, Run, ramp, say
 
 NAME = "r2d2_curiosity"
 
@@ -98,7 +98,6 @@ def train(cfg: Config) -> dict[str, Any]:
         return losses.set("priority", batch["td_error"][:, 0])
 
     optimizer = Optimizer(rates, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm)
-    update = accelerator.update(objective, optimizer, after=Polyak(q_loss, learner.tau).step)
     if encoder_loss is not None:
         update_encoder = accelerator.update(
             encoder_loss, optimizer, after=encoder_loss.after_update
@@ -106,6 +105,9 @@ def train(cfg: Config) -> dict[str, Any]:
 
     # Replay, the collector and the run's folder.
     buffer = make_buffer(cfg, env, bonuses)
+    keys: Any = {"batch_size": replay.batch_size, "is_unbroken": cfg.collector.name == "local"}
+    move_target = Polyak(q_loss, learner.tau).step
+    learning = GraphReplay(buffer, accelerator, objective, optimizer, move_target, **keys)
     acting = Acting(env, actor, nn.ModuleList([actor, *bonuses]))
     collector = make_actors(cfg, accelerator, acting, make_acting, cfg.actor.steps_per_turn)
     pace = Pace(replay.warmup_frames, learner.frames_per_update)
@@ -138,24 +140,6 @@ def train(cfg: Config) -> dict[str, Any]:
                 if terms := [x for name, x in results.items() if name.startswith("loss_")]:
                     optimizer.minimize(torch.stack(terms).sum())
 
-    @torch.no_grad()
-    def prioritize(windows: Tensor) -> None:
-        """Give new windows their own TD error, by the same rule as after an update."""
-        if replay.name == "prioritized" and replay.alpha and len(windows):
-            for index in windows.split(4 * replay.batch_size):
-                results = run.checked(objective(buffer[index].to(device)))
-                buffer.update_priority(index, results["priority"])
-
-    def learn() -> None:
-        batch = buffer.sample()
-        results = update(batch)
-        run.log(results)
-        if replay.alpha or replay.name != "prioritized":
-            buffer.update_priority(batch["index"][:, 0], results["priority"])
-        if run.updates % cfg.encoder.update_every == 0:
-            train_encoder(1)
-        run.updates += 1
-
     # The loop.
     with run:
         for rollout in run.unless_solved(collector):
@@ -164,18 +148,25 @@ def train(cfg: Config) -> dict[str, Any]:
             if run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(bonuses, optimizer)
                 reinitialize_heads(encoder_loss, optimizer)
-            new_windows, stored = buffer.extend(rollout), buffer.write_count
+            new_windows, stored = learning.extend(rollout), buffer.write_count
             if stored >= replay.warmup_frames:
                 if run.updates == 0:
                     say("The warm-up is over. Pretraining, and starting to learn.")
                     train_encoder(cfg.encoder.pretrain_updates)
                     pretrain_bonuses(cfg.bonus.pretrain_updates)
                     actor.epsilon.copy_(make_epsilon(cfg))
-                was_warm = stored - rollout.numel() >= replay.warmup_frames
-                prioritize(new_windows if was_warm else buffer.indices())
+                if replay.name == "prioritized" and replay.alpha:  # Each gets its own TD error.
+                    was_warm = stored - rollout.numel() >= replay.warmup_frames
+                    for scores in learning.prioritize(
+                        new_windows if was_warm else buffer.indices()
+                    ):
+                        run.checked(scores)
                 optimizer.decay(ramp(1, learner.final_lr_factor, run.fraction_done))
-                for _ in range(pace.updates_due(stored, rollout.numel())):
-                    learn()
+                for update in learning.updates(pace.updates_due(stored, rollout.numel())):
+                    run.log(update())
+                    if run.updates % cfg.encoder.update_every == 0:
+                        train_encoder(1)
+                    run.updates += 1
             run.tick()
         collector.shutdown()
         return run.finish(agent())

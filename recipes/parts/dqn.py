@@ -158,19 +158,23 @@ def _in_turn(batches: list[TensorDictBase]) -> TensorDictBase:
     return torch.stack(batches, dim=1).flatten(0, 1) if len(batches) > 1 else batches[0]
 
 
+def draw_together(cfg: Config, example: TensorDictBase | None) -> int:
+    """Uniform samples do not depend on the updates between them, so many are made at once."""
+    if cfg.replay.alpha or cfg.replay.prefetch or example is None:
+        return 1 if cfg.replay.prefetch else cfg.replay.draw_together
+    step_bytes = sum(entry[0].nbytes for entry in tensors_in(example["observation"]))
+    window_bytes = 2 * cfg.learner.n_step * step_bytes
+    return max(1, _MOST_BYTES_AT_ONCE // (cfg.replay.batch_size * window_bytes))
+
+
 def replay_batches(
     cfg: Config, buffers: Buffers, count: int, learn: Callable[[TensorDictBase], Tensor]
 ) -> None:
     """Pass ``count`` batches to ``learn``, and the TD errors that it returns to replay.
 
-    A batch's rows come from the buffers in turn. Uniform samples do not depend on the updates
-    between them, so many are made at once.
+    A batch's rows come from the buffers in turn.
     """
-    size, together = cfg.replay.batch_size, 1 if cfg.replay.prefetch else cfg.replay.draw_together
-    if not (cfg.replay.alpha or cfg.replay.prefetch):
-        entries = tensors_in(buffers[0].storage.example["observation"])
-        window_bytes = 2 * cfg.learner.n_step * sum(entry[0].nbytes for entry in entries)
-        together = max(1, _MOST_BYTES_AT_ONCE // (size * window_bytes))
+    size, together = cfg.replay.batch_size, draw_together(cfg, buffers[0].storage.example)
     for done in range(0, count, together):
         rows = _in_turn([buffer.sample(size * min(together, count - done)) for buffer in buffers])
         errors = [learn(x) for x in (rows.split(size * len(buffers)) if together > 1 else [rows])]

@@ -125,7 +125,10 @@ def minibatches(cfg: PPOConfig, rollout: TensorDictBase) -> Iterator[TensorDictB
     columns = {key: chunks.get(key) for key in sorted(chunks.keys(True, True), key=str)}
     device = chunks["action"].device  # A rollout from a GPU names no device of its own.
     for _ in range(cfg.learner.epochs):
-        order = torch.randperm(len(chunks), device=device)
+        if device.type == "cpu":
+            order = torch.randperm(len(chunks), device=device)
+        else:  # torch does not promise that a CUDA graph can hold `randperm`.
+            order = torch.rand(len(chunks), device=device).argsort()
         for rows in order.chunk(cfg.learner.minibatches):
             values = {key: column.index_select(0, rows) for key, column in columns.items()}
             yield TensorDict(values, [len(rows), chunks.shape[1]], device)

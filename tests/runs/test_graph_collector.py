@@ -6,7 +6,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch.testing import assert_close
 from torchrl.envs import StepCounter
 
-from trl_explore.envs import Labyrinth, MiniGrid, SocialRoom
+from trl_explore.envs import Catch, Labyrinth, MiniGrid, SocialRoom
 from trl_explore.envs.notes import POSITION, start_notebook
 from trl_explore.runs import Accelerator, LeanCollector
 from trl_explore.runs.graph_collector import GraphCollector
@@ -15,6 +15,8 @@ from trl_explore.transforms import AgentMemory, EpisodicCountReward
 DOORS = "MiniGrid-DoorKey-5x5-v0"
 ENVS = {
     "labyrinth": lambda: Labyrinth(3, 4, max_steps=9, seed=1),
+    "pixels": lambda: Labyrinth(3, 4, max_steps=9, seed=1, pixels=True),
+    "catch": lambda: Catch(4, seed=1, backgrounds=3),
     "social": lambda: SocialRoom(4, max_steps=9, seed=1),
     "minigrid": lambda: MiniGrid(DOORS, 4, max_steps=9, seed=1, stagger=True),
     "noisy": lambda: MiniGrid(DOORS, 4, max_steps=9, seed=1, noise=0.1),

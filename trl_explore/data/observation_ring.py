@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trl_explore.functional.masks import select
+
 Allocator = Callable[[Sequence[int], torch.dtype], Tensor]
 
 
@@ -15,7 +17,8 @@ class ObservationRing:
 
     A step's next observation is the following step's own, except at an episode's end. Those last
     observations go to a second ring, numbered in the order they arrive, which grows when short
-    episodes need it to. Of a stack only the newest frame is kept.
+    episodes need it to. Its last row takes the writes of steps that end nothing. Of a stack only
+    the newest frame is kept.
 
     Positions are flat: ``time * num_envs + env``, where time counts from the stream's start.
     """
@@ -32,9 +35,11 @@ class ObservationRing:
         shape = example.shape if stack == 1 else (len(example) // stack, *example.shape[1:])
         # The oldest step needs the frames before it, and the newest the frame after it.
         self.frames = allocate(((steps + stack) * num_envs, *shape), example.dtype)
-        self.finals = allocate(
-            (max(num_envs, math.ceil(steps * num_envs / 256)), *shape), example.dtype
-        )
+        self._allocate_finals(max(num_envs, math.ceil(steps * num_envs / 256)))
+
+    def _allocate_finals(self, size: int) -> None:
+        self.finals = self.allocate((size + 1, *self.frames.shape[1:]), self.frames.dtype)
+        self.finals_size = size
 
     def _newest(self, observations: Tensor) -> Tensor:
         return observations if self.stack == 1 else observations[:, -self.frames.shape[1] :]
@@ -48,17 +53,18 @@ class ObservationRing:
             older = first.unflatten(1, (self.stack, -1))[:, :-1].transpose(0, 1).flatten(0, 1)
             self.frames[-len(older) :] = older
 
-    def write_finals(self, observations: Tensor, first: int, oldest_needed: int) -> None:
-        """Keep last observations under the numbers from ``first`` on."""
-        stop = first + len(observations)
-        if stop - oldest_needed > len(self.finals):
-            size = max(2 * len(self.finals), stop - oldest_needed)
-            grown = self.allocate((size, *self.finals.shape[1:]), self.finals.dtype)
-            kept = torch.arange(oldest_needed, first, device=grown.device)
-            grown[kept % size] = self.finals[kept % len(self.finals)]
-            self.finals = grown
-        numbers = torch.arange(first, stop, device=self.finals.device)
-        self.finals.index_copy_(0, numbers % len(self.finals), self._newest(observations))
+    def make_room(self, kept: range, needed: int) -> None:
+        """Have room for ``needed`` last observations, of which the numbers ``kept`` are stored."""
+        if needed > self.finals_size:
+            numbers = kept.start + torch.arange(len(kept), device=self.finals.device)
+            stored = self.finals[numbers % self.finals_size]
+            self._allocate_finals(max(2 * self.finals_size, needed))
+            self.finals[numbers % self.finals_size] = stored
+
+    def write_finals(self, observations: Tensor, done: Tensor, numbers: Tensor) -> None:
+        """Keep the next observations that are ``done``, under their ``numbers``."""
+        rows = torch.where(done, numbers % self.finals_size, self.finals_size)
+        self.finals.index_copy_(0, rows, self._newest(observations))
 
     def read(self, positions: Tensor, age: Tensor) -> Tensor:
         """Return observations. A stack repeats the first frame of an episode ``age`` steps old."""
@@ -69,12 +75,18 @@ class ObservationRing:
         frames = self.frames.index_select(0, sources.flatten())
         return frames.unflatten(0, (len(positions), self.stack)).flatten(1, 2)
 
-    def read_next(self, positions: Tensor, age: Tensor, ended: Tensor, numbers: Tensor) -> Tensor:
-        """Return true next observations. Rows ``ended`` have the last observations ``numbers``."""
+    def read_next(self, positions: Tensor, age: Tensor, done: Tensor, numbers: Tensor) -> Tensor:
+        """Return true next observations. Rows that are ``done`` have the last ones, ``numbers``."""
         observations = self.read(positions + self.num_envs, age + 1)
-        if len(ended):
-            self._newest(observations)[ended] = self.finals[numbers % len(self.finals)]
-        return observations
+        newest, rows = self._newest(observations), numbers % self.finals_size
+        if done.is_cpu and not torch.compiler.is_compiling():  # This reads less memory.
+            if len(ended := done.nonzero().squeeze(1)):
+                newest[ended] = self.finals[rows[ended]]
+            return observations
+        newest = select(done, self.finals.index_select(0, rows * done), newest)
+        if self.stack == 1:
+            return newest
+        return torch.cat([observations[:, : -newest.shape[1]], newest], dim=1)
 
     def written(self, time: int, endings: int) -> dict[str, Any]:
         """Return what ``time`` steps and ``endings`` episodes have written, without a copy."""
@@ -82,15 +94,14 @@ class ObservationRing:
         return {
             "frames": first_rows(self.frames, (time + 1) * self.num_envs),
             "history": self.frames[len(self.frames) - history :].clone(),
-            "finals": first_rows(self.finals, endings),
-            "finals_size": len(self.finals),
+            "finals": first_rows(self.finals, min(endings, self.finals_size)),
+            "finals_size": self.finals_size,
         }
 
     def load_written(self, state: dict[str, Any]) -> None:
         self.frames[len(self.frames) - len(state["history"]) :] = state["history"]
         fill_first_rows(self.frames, state["frames"])
-        shape = (state["finals_size"], *self.finals.shape[1:])
-        self.finals = self.allocate(shape, self.finals.dtype)
+        self._allocate_finals(state["finals_size"])
         fill_first_rows(self.finals, state["finals"])
 
 

@@ -22,13 +22,17 @@ class PriorityTable:
         self.mass = self.row_sums.new_zeros(len(self.row_sums) * self.width)
 
     def set(self, slots: Tensor, mass: Tensor) -> None:
-        # Of a slot listed twice, a CPU's scatter keeps the last value. Indexing may keep either.
-        self.mass.scatter_(0, slots, mass.to(self.mass.dtype).expand(len(slots)))
-        rows = slots // self.width
-        if len(rows) > len(self.row_sums):
-            rows = rows.unique()
+        mass, by_row = mass.to(self.mass.dtype).expand(len(slots)), self.mass.view(-1, self.width)
+        if torch.compiler.is_compiling():  # A compiled scatter would copy the whole table.
+            self.mass.index_put_((slots,), mass)
+        else:  # Of a slot listed twice, a CPU's scatter keeps the last. Indexing may keep either.
+            self.mass.scatter_(0, slots, mass)
         # Summed afresh, so that no rounding error builds up and an empty row is exactly zero.
-        self.row_sums[rows] = self.mass.view(-1, self.width).index_select(0, rows).sum(1)
+        if len(slots) > len(self.row_sums):
+            self.row_sums.copy_(by_row.sum(1))
+        else:
+            rows = slots // self.width
+            self.row_sums.index_put_((rows,), by_row.index_select(0, rows).sum(1))
 
     def draw(
         self, count: int, generator: torch.Generator | None, *, stratified: bool = False

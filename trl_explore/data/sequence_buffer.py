@@ -208,8 +208,11 @@ class _StreamWriter(SavedAsStateDict, Writer):
 
     def extend(self, data: TensorDictBase) -> Tensor:
         self.storage.append(data)
-        self._write_count += data.numel()
+        self.count(data)
         return self.sampler.follow(self.storage.live())
+
+    def count(self, data: TensorDictBase) -> None:
+        self._write_count += data.numel()
 
     def add(self, data: TensorDictBase) -> Tensor:
         return self.extend(data.reshape(-1, 1))

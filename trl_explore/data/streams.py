@@ -17,6 +17,8 @@ from trl_explore.transforms.keys import next_key
 
 DONE, TERMINATED, TRUNCATED = (next_key(flag) for flag in ("done", "terminated", "truncated"))
 
+Values = dict[NestedKey, Tensor]
+
 
 class Streams:
     """A ring of the last ``steps`` steps of each env. It knows episodes, and nothing of windows.
@@ -56,7 +58,9 @@ class Streams:
         self.age = allocate((self.size,), torch.int16)
         # How many episodes had ended before each step: at an end, its last observation's number.
         self.endings_before = allocate((self.size,), torch.int64)
-        self.time = self.endings = 0
+        self.time = 0
+        # A graph cannot see `time` change, so it reads `clock`.
+        self.clock, self.endings = (self.age.new_zeros((), dtype=torch.long) for _ in range(2))
 
     def tensors(self) -> list[Tensor]:
         rings = [part for ring in self.observations.values() for part in (ring.frames, ring.finals)]
@@ -67,75 +71,110 @@ class Streams:
 
     def append(self, chunk: TensorDictBase) -> None:
         """Add ``[num_envs, T]`` steps, T being at most ``steps``. A refusal changes nothing."""
-        envs, length = chunk.shape
-        keys = [*self.columns, *self.observations, *map(next_key, self.observations)]
-        values = {key: chunk.get(key).detach().transpose(0, 1).flatten(0, 1) for key in keys}
-        terminated = chunk.get(TERMINATED).reshape(envs, length).T
-        done = chunk.get(DONE).reshape(envs, length).T | terminated
-        is_init = chunk.get("is_init", None)
-        if is_init is not None:
-            is_init = is_init.reshape(envs, length).T
-            done[:-1] |= is_init[1:]
-        first_age, abandoned = self._join(values, None if is_init is None else is_init[0])
+        (envs, length), (values, terminated, done, is_init) = chunk.shape, self._flat(chunk)
+        first_age, abandoned = self._join(is_init)
         age = self._ages(first_age, done)
         self._check_layout(values, age == 0)
-        for key in self.observations:
-            _check_follows(
-                key, values[next_key(key)][:-envs], values[key][envs:], done[:-1].flatten()
-            )
+        for key, ring in self.observations.items():
+            if self.time:
+                expected = ring.read(self._newest_positions() + envs, first_age)
+                _check_follows(key, expected, values[key][:envs], first_age == 0)
+            later = values[next_key(key)][:-envs]
+            _check_follows(key, later, values[key][envs:], done[:-1].flatten())
 
-        positions = self.time * envs + torch.arange(length * envs, device=done.device)
         if abandoned.any():
             self._truncate_newest(abandoned)
-        slots, done = positions % self.size, done.flatten()
-        for key, column in self.columns.items():
-            column.index_copy_(0, slots, values[key])
-        self.terminated[slots], self.age[slots] = terminated.flatten(), age.to(self.age.dtype)
-        for key, ring in self.observations.items():
-            if self.time == 0:
+        if self.time == 0:
+            for key, ring in self.observations.items():
                 ring.write_history(values[key][:envs])
-            ring.write(positions, values[key])
-            ring.write(positions[-envs:] + envs, values[next_key(key)][-envs:])
+        if ends := int(done.sum()):
+            self._make_room(ends, self.time + length)
+        self._write(values, terminated, done, age)
         self.time += length
-        self._end_episodes(slots, done, values)
 
-    def _end_episodes(self, slots: Tensor, done: Tensor, steps: dict[NestedKey, Tensor]) -> None:
-        """Record which of the newest ``slots`` ended an episode, and their last observations."""
-        self.done[slots] = done
-        if not done.any():
-            self.endings_before[slots] = self.endings
-            return
-        self.endings_before[slots] = self.endings + done.cumsum(0) - done.long()
-        oldest_slot = max(0, self.time - self.steps) * self.num_envs % self.size
-        oldest_needed = int(self.endings_before[oldest_slot])
+    def write(self, chunk: TensorDictBase) -> None:
+        """Do as :meth:`append` does, in fixed shapes and without its checks.
+
+        The steps must continue stored ones, :meth:`make_all_room` must have been called, and the
+        caller adds to ``time``.
+        """
+        values, terminated, done, is_init = self._flat(chunk)
+        self._write(values, terminated, done, self._ages(self._join(is_init)[0], done))
+
+    def _flat(self, chunk: TensorDictBase) -> tuple[Values, Tensor, Tensor, Tensor | None]:
+        """Return the values by position, two ``[T, num_envs]`` flags, and the first ``is_init``."""
+        keys = [*self.columns, *self.observations, *map(next_key, self.observations)]
+        values = {key: chunk.get(key).detach().transpose(0, 1).flatten(0, 1) for key in keys}
+        terminated = chunk.get(TERMINATED).reshape(chunk.shape).T
+        done = chunk.get(DONE).reshape(chunk.shape).T | terminated
+        if (is_init := chunk.get("is_init", None)) is None:
+            return values, terminated, done, None
+        is_init = is_init.reshape(chunk.shape).T
+        done[:-1] |= is_init[1:]
+        return values, terminated, done, is_init[0]
+
+    def _write(self, values: Values, terminated: Tensor, done: Tensor, age: Tensor) -> None:
+        (length, envs), device = done.shape, done.device
+        positions = self.clock * envs + torch.arange((length + 1) * envs, device=device)
+        slots = positions[:-envs] % self.size
+        columns = [(column, values[key]) for key, column in self.columns.items()]
+        columns += [(self.terminated, terminated.flatten()), (self.age, age.to(self.age.dtype))]
+        for column, new in columns:
+            column.index_copy_(0, slots, new)
         for key, ring in self.observations.items():
-            ring.write_finals(steps[next_key(key)][done], self.endings, oldest_needed)
-        self.endings += int(done.sum())
+            ring.write(positions[:-envs], values[key])
+            ring.write(positions[-envs:], values[next_key(key)][-envs:])
+        self.clock.add_(length)
+        self._end_episodes(slots, done.flatten(), values)
+
+    def _end_episodes(self, slots: Tensor, done: Tensor, steps: Values) -> None:
+        """Record which of the newest ``slots`` ended an episode, and their last observations."""
+        endings = self.endings + done.cumsum(0)
+        numbers = endings - done.long()
+        self.done.index_copy_(0, slots, done)
+        self.endings_before.index_copy_(0, slots, numbers)
+        for key, ring in self.observations.items():
+            ring.write_finals(steps[next_key(key)], done, numbers)
+        self.endings.copy_(endings[-1])
+
+    def _endings_kept(self, time: int) -> range:
+        """Return the numbers of the stored endings that are still needed at ``time``."""
+        oldest, stop = max(0, time - self.steps), int(self.endings)
+        slot = oldest * self.num_envs % self.size
+        return range(int(self.endings_before[slot]) if oldest < self.time else stop, stop)
+
+    def _make_room(self, new_endings: int, time: int) -> None:
+        kept = self._endings_kept(time)
+        for ring in self.observations.values():
+            ring.make_room(kept, len(kept) + new_endings)
+
+    def make_all_room(self) -> None:
+        """Allow for every step to end an episode, so that no tensor is ever moved again."""
+        for ring in self.observations.values():
+            ring.make_room(self._endings_kept(self.time), self.size)
 
     def _newest_positions(self) -> Tensor:
-        return (self.time - 1) * self.num_envs + torch.arange(self.num_envs, device=self.age.device)
+        return (self.clock - 1) * self.num_envs + torch.arange(
+            self.num_envs, device=self.age.device
+        )
 
-    def _join(
-        self, values: dict[NestedKey, Tensor], is_init: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def _join(self, is_init: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the age of each env's first new step, and which envs were reset in mid-episode."""
         if self.time == 0:
             never = self.done.new_zeros(self.num_envs)
             return torch.where(~never if is_init is None else is_init, 0, self.frame_stack), never
-        positions = self._newest_positions()
-        ended, age = self.done[positions % self.size], self.age[positions % self.size].long()
+        slots = self._newest_positions() % self.size
+        ended = self.done[slots]
         restarted = ended if is_init is None else ended | is_init
-        for key, ring in self.observations.items():
-            expected = ring.read(positions + self.num_envs, age + 1)
-            _check_follows(key, expected, values[key][: self.num_envs], restarted)
-        return torch.where(restarted, 0, age + 1), restarted & ~ended
+        return (self.age[slots].long() + 1) * ~restarted, restarted & ~ended
 
     def _truncate_newest(self, abandoned: Tensor) -> None:
         """Close the episodes of envs that were reset from outside, as a time limit would have."""
         positions = self._newest_positions()
         slots = positions % self.size
         steps, done = self.read(positions), self.done[slots] | abandoned
-        self.endings = int(self.endings_before[slots[0]])
+        self.endings.copy_(self.endings_before[slots[0]])
+        self._make_room(int(done.sum()), self.time)
         self._end_episodes(slots, done, steps)
 
     def _ages(self, first_age: Tensor, done: Tensor) -> Tensor:
@@ -144,7 +183,7 @@ class Streams:
         began = torch.cat([-first_age.unsqueeze(0), began]).cummax(0).values
         return (times - began).clamp(max=self.frame_stack).flatten()
 
-    def _check_layout(self, values: dict[NestedKey, Tensor], is_first: Tensor) -> None:
+    def _check_layout(self, values: Values, is_first: Tensor) -> None:
         stored = {key: ring.frames for key, ring in self.observations.items()} | self.columns
         for key, column in stored.items():
             value = values[key]
@@ -159,7 +198,7 @@ class Streams:
                         "as CatFrames(padding='same') does."
                     )
 
-    def read(self, positions: Tensor) -> dict[NestedKey, Tensor]:
+    def read(self, positions: Tensor) -> Values:
         """Return the steps at ``positions``, a vector."""
         slots = positions % self.size
         done, terminated, age = self.done[slots], self.terminated[slots], self.age[slots].long()
@@ -167,16 +206,15 @@ class Streams:
         flags = {"is_init": age == 0, DONE: done, TERMINATED: terminated}
         flags[TRUNCATED] = done & ~terminated
         steps |= {key: flag.unsqueeze(1) for key, flag in flags.items()}
-        ended = done.nonzero().squeeze(1)
-        numbers = self.endings_before[slots[ended]]
+        numbers = self.endings_before[slots]
         for key, ring in self.observations.items():
             steps[key] = ring.read(positions, age)
-            steps[next_key(key)] = ring.read_next(positions, age, ended, numbers)
+            steps[next_key(key)] = ring.read_next(positions, age, done, numbers)
         return steps
 
     def draw_pairs(
         self, count: int, max_gap: int, keys: Sequence[NestedKey], generator: torch.Generator | None
-    ) -> dict[NestedKey, Tensor]:
+    ) -> Values:
         """Sample observations, each with one up to ``max_gap`` steps later in its episode."""
         device, stop = self.age.device, self.time * self.num_envs
         first = torch.randint(
@@ -188,13 +226,12 @@ class Streams:
             go_on = (taken < gap) & ~self.done[last % self.size] & (last + self.num_envs < stop)
             last = last + go_on * self.num_envs
         slots = last % self.size
-        ended = self.done[slots].nonzero().squeeze(1)
-        numbers = self.endings_before[slots[ended]]
-        pairs: dict[NestedKey, Tensor] = {"gap": (last - first) // self.num_envs + 1}
+        done, numbers = self.done[slots], self.endings_before[slots]
+        pairs: Values = {"gap": (last - first) // self.num_envs + 1}
         pairs |= {key: self.columns[key][first % self.size] for key in self.columns if key in keys}
         for key, ring in self.observations.items():
             pairs[key] = ring.read(first, self.age[first % self.size].long())
-            pairs[next_key(key)] = ring.read_next(last, self.age[slots].long(), ended, numbers)
+            pairs[next_key(key)] = ring.read_next(last, self.age[slots].long(), done, numbers)
         return pairs
 
     def state_dict(self) -> dict[str, Any]:
@@ -202,13 +239,15 @@ class Streams:
         rings, columns = self.observations.values(), [*self.columns.values(), *self._bookkeeping()]
         return {
             "time": self.time,
-            "endings": self.endings,
-            "observations": [ring.written(self.time, self.endings) for ring in rings],
+            "endings": (endings := int(self.endings)),
+            "observations": [ring.written(self.time, endings) for ring in rings],
             "columns": [first_rows(column, self.time * self.num_envs) for column in columns],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.time, self.endings = state["time"], state["endings"]
+        self.time = state["time"]
+        self.clock.fill_(self.time)
+        self.endings.fill_(state["endings"])
         for ring, saved in zip(self.observations.values(), state["observations"], strict=True):
             ring.load_written(saved)
         columns = [*self.columns.values(), *self._bookkeeping()]

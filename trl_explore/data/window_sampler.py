@@ -24,14 +24,35 @@ class WindowSampler(SavedAsStateDict, Sampler):
     def __init__(
         self, storage: WindowStorage, alpha: float, beta: float, eps: float, stratified: bool
     ) -> None:
-        self.alpha, self.beta, self.eps, self.stratified = alpha, beta, eps, stratified
         self.size, self.device = storage.max_size, storage.device
+        # A graph cannot see `beta` and `live` change, so it reads these.
+        self._exponent = torch.zeros((), dtype=torch.float64, device=self.device)
+        self._start, self._stop = (self._exponent.long() for _ in range(2))
+        self.alpha, self.beta, self.eps, self.stratified = alpha, beta, eps, stratified
         self._empty()
+
+    @property
+    def beta(self) -> float:
+        return self._beta
+
+    @beta.setter
+    def beta(self, value: float) -> None:
+        self._beta = value
+        self._exponent.fill_(value)
+
+    @property
+    def is_uniform(self) -> bool:
+        return not self.alpha and not self.stratified
+
+    def _set_live(self, live: range) -> None:
+        self.live = live
+        self._start.fill_(live.start)
+        self._stop.fill_(live.stop)
 
     def _empty(self) -> None:
         self.__dict__.pop("table", None)
         self.max_mass = torch.ones((), dtype=torch.float64, device=self.device)
-        self.live = range(0)
+        self._set_live(range(0))
 
     @cached_property
     def table(self) -> PriorityTable:
@@ -44,19 +65,46 @@ class WindowSampler(SavedAsStateDict, Sampler):
         for windows, mass in ((gone, torch.zeros_like(self.max_mass)), (new, self.max_mass)):
             if len(windows):
                 self.table.set(windows % self.size, mass)
-        self.live = live
+        self._set_live(live)
         return new
+
+    def move_on(self, gone: int, new: int) -> Tensor:
+        """Do as :meth:`follow` does, from counts of windows. The caller sets ``live``."""
+        admitted = self._stop + torch.arange(new, device=self.device)
+        if gone:
+            oldest = self._start + torch.arange(gone, device=self.device)
+            self.table.set(oldest % self.size, torch.zeros_like(self.max_mass))
+            self._start.add_(gone)
+        if new:
+            self.table.set(admitted % self.size, self.max_mass)
+            self._stop.add_(new)
+        return admitted
 
     def sample(self, storage: WindowStorage, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
         _check_has_windows(storage)
-        if not self.alpha and not self.stratified:
-            options: Any = {"device": self.device, "generator": generator_of(self)}
-            index = torch.randint(self.live.start, self.live.stop, (batch_size,), **options)
-            return index, {"priority_weight": torch.ones(batch_size, device=self.device)}
-        slots = self.table.draw(batch_size, generator_of(self), stratified=self.stratified)
-        index = self.live.start + (slots - self.live.start) % self.size
-        weight = importance_weights(self.table.mass[slots], beta=self.beta)
-        return index, {"priority_weight": weight.float()}
+        index, weight = self.draw(batch_size, generator_of(self))
+        return index, {"priority_weight": weight}
+
+    def draw(self, count: int, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+        """Return windows and their importance weights, in fixed shapes."""
+        if self.is_uniform:
+            numbers = torch.randint(2**62, (count,), device=self.device, generator=generator)
+            index = self._start + numbers % (self._stop - self._start)
+            return index, torch.ones(count, device=self.device)
+        slots = self.table.draw(count, generator, stratified=self.stratified)
+        weight = importance_weights(self.table.mass[slots], beta=self._exponent)
+        return self._start + (slots - self._start) % self.size, weight.float()
+
+    def set_priority(self, index: Tensor, priority: Tensor) -> None:
+        """Do as :meth:`update_priority` does for live windows, in fixed shapes and unchecked.
+
+        A priority that is not finite counts as zero, so that sampling can go on until the loss that
+        gave it is reported.
+        """
+        priority = priority.detach().double().nan_to_num(0.0, 0.0)
+        mass = ((priority + self.eps) ** self.alpha).expand(len(index))
+        self.table.set(index % self.size, mass)
+        self.max_mass.copy_(self.max_mass.maximum(mass.max()))
 
     def update_priority(self, index: Any, priority: Any, *, storage: Any = None) -> None:
         index = torch.as_tensor(index, device=self.device).reshape(-1)
@@ -70,19 +118,17 @@ class WindowSampler(SavedAsStateDict, Sampler):
         )
         if not 0 <= least <= most < math.inf:
             raise ValueError("Priorities must be finite and not negative. None was changed.")
-        mass = ((priority + self.eps) ** self.alpha).expand(len(index))
         if oldest < self.live.start or newest >= self.live.stop:
             # A window that has been overwritten since it was sampled must not pass on its priority.
             is_live = (index >= self.live.start) & (index < self.live.stop)
-            index, mass = index[is_live], mass[is_live]
-        if len(mass):
-            self.table.set(index % self.size, mass)
-            self.max_mass = self.max_mass.maximum(mass.max())
+            index, priority = index[is_live], priority.expand(len(index))[is_live]
+        if len(index):
+            self.set_priority(index, priority)
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "mass": self.table.mass[: self.size].clone(),
-            "max_mass": self.max_mass,
+            "max_mass": self.max_mass.clone(),
             "live": [self.live.start, self.live.stop],
             "exponents": [self.alpha, self.beta],
         }
@@ -90,7 +136,8 @@ class WindowSampler(SavedAsStateDict, Sampler):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         mass = state["mass"][: self.size].to(self.device)
         self.table.set(torch.arange(len(mass), device=self.device), mass)
-        self.max_mass, self.live = state["max_mass"].to(self.device), range(*state["live"])
+        self.max_mass.copy_(state["max_mass"])
+        self._set_live(range(*state["live"]))
         self.alpha, self.beta = state["exponents"]
 
 

@@ -135,26 +135,47 @@ class WindowStorage(SavedAsStateDict, Storage):
         is_short = rollout.shape[1] <= streams.steps
         for chunk in [rollout] if is_short else rollout.split(streams.steps, dim=1):
             states = {key: require(chunk, key, self) for key in self.states}
-            before = streams.time + layout.burn_in
+            offset = self.steps_to_a_window()
             streams.append(chunk)
-            offset = -before % layout.unroll
-            for key, stored in self.states.items() if offset < chunk.shape[1] else ():
-                new = states[key][:, offset :: layout.unroll].detach().transpose(0, 1).flatten(0, 1)
-                first = (before + offset) // layout.unroll * envs
-                stored[torch.arange(first, first + len(new), device=self.device) % len(stored)] = (
-                    new
-                )
+            self._write_states(states, offset)
+
+    def write(self, rollout: TensorDictBase, offset: int) -> None:
+        """Add steps as ``Streams.write`` does. ``offset`` is :meth:`steps_to_a_window`."""
+        self.streams.write(rollout)
+        self._write_states({key: rollout.get(key) for key in self.states}, offset)
+
+    def steps_to_a_window(self) -> int:
+        """Return how many new steps come before the next one that begins a window."""
+        return -(self.streams.time + self.layout.burn_in) % self.layout.unroll
+
+    def _write_states(self, states: dict[NestedKey, Tensor], offset: int) -> None:
+        """Keep the window starts among ``[num_envs, T]`` steps that the streams have just taken."""
+        layout, rows = self.layout, None
+        for key, values in states.items():
+            envs, length = values.shape[:2]
+            if offset < length:
+                new = values[:, offset :: layout.unroll].detach().transpose(0, 1).flatten(0, 1)
+                if rows is None:
+                    first = (
+                        self.streams.clock + (layout.burn_in + offset - length)
+                    ) // layout.unroll
+                    rows = first * envs + torch.arange(len(new), device=self.device)
+                    rows %= len(self.states[key])
+                self.states[key].index_copy_(0, rows, new.to(self.states[key].dtype))
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         raise TypeError("Windows share their steps, so one cannot be replaced. Use `extend`.")
 
     # Reading.
 
-    def live(self, length: int | None = None) -> range:
-        """Return the windows whose first ``length`` steps are stored; by default, all steps."""
+    def live(self, length: int | None = None, time: int | None = None) -> range:
+        """Return the windows whose first ``length`` steps are stored; by default, all steps.
+
+        ``time`` is the steps of each env that have been added; by default, those so far.
+        """
         if self._streams is None:
             return range(0)
-        layout, time, envs = self.layout, self.streams.time, self.streams.num_envs
+        layout, time, envs = self.layout, time or self.streams.time, self.streams.num_envs
         oldest = time - self.streams.steps
         first = math.ceil((oldest + layout.burn_in) / layout.unroll) if oldest > 0 else 0
         stop = (time + layout.burn_in - (length or layout.length)) // layout.unroll + 1
@@ -174,8 +195,8 @@ class WindowStorage(SavedAsStateDict, Storage):
         steps = self.streams.read(positions.flatten())
         values = {key: value.unflatten(0, shape) for key, value in steps.items()}
         for key, stored in self.states.items():
-            values[key] = stored.new_zeros(*shape, *stored.shape[1:])
-            values[key][:, 0] = stored[index % len(stored)]
+            later = stored.new_zeros(shape[0], shape[1] - 1, *stored.shape[1:])
+            values[key] = torch.cat([stored[index % len(stored)].unsqueeze(1), later], dim=1)
         values[MASK_KEY] = times >= 0
         if length is None:
             since_burn_in = times - (first + layout.burn_in).unsqueeze(1)

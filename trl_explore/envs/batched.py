@@ -1,6 +1,6 @@
 """What our environments share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -13,6 +13,7 @@ from torchrl.envs import EnvBase, Transform
 
 from trl_explore.envs.fast_transformed import FastTransformedEnv
 from trl_explore.envs.notes import Grid, Notebook, Notes
+from trl_explore.envs.supply import Supply
 
 
 class BatchedEnv(EnvBase):
@@ -26,14 +27,15 @@ class BatchedEnv(EnvBase):
         draws_apart: whether its renderer is not to be trusted, so that an episode is rendered apart
             from those that are scored, inside :meth:`drawing`.
         grid: the cells that :meth:`place` falls in, if its agent has a position.
-        steps_in_a_graph: whether ``_step`` has fixed shapes, changes its state in place, and takes
-            any random numbers from :meth:`_draw_for_step`.
+        steps_in_a_graph: whether ``_step`` and :meth:`_restart` have fixed shapes, change the
+            state in place, and take any random numbers from ``supplies``.
+        supplies: each gives an env at most one item in a step and the reset that follows it.
         notebook: if set, it is told of each step that is taken through a transform.
     """
 
     max_steps: int | None = None
     frames_per_step = 1
-    draws_apart = steps_in_a_graph = _is_drawn_ahead = False
+    draws_apart = steps_in_a_graph = False
     grid: Grid | None = None
     notebook: Notebook | None = None
 
@@ -48,6 +50,7 @@ class BatchedEnv(EnvBase):
             raise ValueError(f"num_envs must be at least 1, got {num_envs}.")
         super().__init__(device=device, batch_size=[num_envs])
         self.num_envs = num_envs
+        self.supplies: dict[str, Supply] = {}
         flags = {name: Binary(1, dtype=torch.bool) for name in ("done", "terminated", "truncated")}
         self.full_observation_spec = self._batched(observation=observation_spec)
         self.full_action_spec = self._batched(action=action_spec)
@@ -66,22 +69,40 @@ class BatchedEnv(EnvBase):
         """Begin new episodes where ``rows`` is true, and return all envs' observations."""
         raise NotImplementedError
 
-    def _draw_for_step(self) -> None:
-        """Sample the next step's random numbers, into tensors that ``_step`` reads."""
+    def _add_supply(
+        self, name: str, make: Callable[[torch.Generator], Sequence[Tensor]], chunk: int
+    ) -> None:
+        self.supplies[name] = Supply(make, chunk, self.device)
 
-    def _draw_unless_ahead(self) -> None:
-        if not self._is_drawn_ahead:
-            self._draw_for_step()
+    def _seed_supplies(self, seed: int | None) -> int:
+        """Return the seed, which by default comes from torch's generator."""
+        seed = int(torch.randint(2**62, ())) if seed is None else seed
+        for place, supply in enumerate(self.supplies.values()):
+            other = np.random.SeedSequence([seed % 2**64, place]).generate_state(1)[0]
+            supply.seed(int(other) if place else seed)
+        return seed
+
+    def _snapshot_supplies(self) -> dict[str, Any]:
+        """The first one's state lies at the top, where format 1 has the env's only generator."""
+        first, *others = [(name, supply.snapshot()) for name, supply in self.supplies.items()]
+        return first[1] | dict(others)
+
+    def _restore_supplies(self, snapshot: dict[str, Any]) -> None:
+        for place, (name, supply) in enumerate(self.supplies.items()):
+            if (own := snapshot.get(name) if place else snapshot) is not None:
+                supply.restore(own)
 
     @contextmanager
-    def drawn_ahead(self) -> Iterator[None]:
-        """Sample one step's random numbers now, since a graph cannot use the env's generator."""
-        self._draw_for_step()
-        self.__dict__["_is_drawn_ahead"] = True  # A module's `__setattr__` is slow.
+    def supplied_for(self, steps: int) -> Iterator[None]:
+        """Make the random numbers of some steps and their resets now, since a graph cannot."""
+        for supply in self.supplies.values():
+            supply.reserve(steps * self.num_envs)
+            supply.is_reserved = True
         try:
             yield
         finally:
-            self.__dict__["_is_drawn_ahead"] = False
+            for supply in self.supplies.values():
+                supply.is_reserved = False
 
     def said(self, keys: Sequence[str]) -> Notes:
         """Return ``[num_envs, D]`` numbers for those of ``keys`` that the last step's info had."""

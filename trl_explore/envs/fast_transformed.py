@@ -31,9 +31,17 @@ class FastTransformedEnv(TransformedEnv):
             return super().maybe_reset(tensordict)
         if not done.any():
             return tensordict
-        fresh = self._reset(tensordict.empty().set("_reset", done))
-        rows, merged = done.flatten(), tensordict.copy()
-        for key, value in fresh.items(True, True):
-            old = tensordict.get(key, None)
-            merged.set(key, value if old is None else select(rows, value, old))
-        return merged
+        return _merged(tensordict, self._reset(tensordict.empty().set("_reset", done)))
+
+    def masked_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Do as :meth:`maybe_reset` does, in fixed shapes, if the base ``steps_in_a_graph``."""
+        asked = tensordict.empty().set("_reset", tensordict.get("done"))
+        return _merged(tensordict, self.transform._reset(asked, self.base_env._reset(asked)))
+
+
+def _merged(ended: TensorDictBase, fresh: TensorDictBase) -> TensorDictBase:
+    rows, merged = ended.get("done").flatten(), ended.copy()
+    for key, value in fresh.items(True, True):
+        old = ended.get(key, None)
+        merged.set(key, value if old is None else select(rows, value, old))
+    return merged

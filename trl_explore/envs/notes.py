@@ -90,7 +90,7 @@ class Notebook:
     """
 
     def __init__(self, env: Any, keys: Sequence[str]) -> None:
-        self._env, self._steps = env, list[Notes]()
+        self._env, self._steps, self._rollout = env, list[Notes](), Notes()
         self._wants_position = POSITION in keys and env.grid is not None
         self._keys = [key for key in keys if key != POSITION]
 
@@ -99,14 +99,18 @@ class Notebook:
         notes = self._env.said(self._keys)
         return notes | {POSITION: self._env.place()} if self._wants_position else notes
 
-    def add(self, notes: Notes | None = None) -> None:
-        """Keep one step's notes, by default those on the last."""
-        self._steps.append(self.read() if notes is None else notes)
+    def add(self) -> None:
+        """Keep the notes on the last step."""
+        self._steps.append(self.read())
+
+    def add_rollout(self, notes: Notes) -> None:
+        """Keep ``[num_envs, T, D]`` notes, in place of those on single steps."""
+        self._rollout = notes
 
     def take(self) -> Notes:
         """Return ``[num_envs, T, D]`` notes on the steps since the last call."""
-        steps, self._steps = self._steps, []
-        return stacked(steps, 1)
+        steps, rollout, self._steps, self._rollout = self._steps, self._rollout, [], {}
+        return rollout or stacked(steps, 1)
 
 
 def start_notebook(env: Any, keys: Sequence[str]) -> Notebook:

@@ -33,9 +33,9 @@ class RewardStream:
 class StreamGAE(nn.Module):
     """Write ``"advantage"``, the streams' weighted sum, and each stream's ``"value_target"``.
 
-    It takes ``[num_envs, T]`` steps from a :class:`~trl_explore.modules.PolicyActor`, and runs the
-    network only on each row's last step and on truncated ones, which bootstrap from the true next
-    observation. Call it before the weights change.
+    It takes ``[num_envs, T]`` steps from a :class:`~trl_explore.modules.PolicyActor`, and uses
+    the network only for each row's last step and for truncated ones, which bootstrap from the true
+    next observation. Call it before the weights change.
 
     Example:
         >>> from trl_explore.envs import Labyrinth
@@ -83,7 +83,8 @@ class StreamGAE(nn.Module):
         needed = truncated.clone()
         needed[:, -1] = True
         inputs = self.network.inputs(rollout.get("next"))
-        if torch.compiler.is_compiling():  # A graph's shapes are fixed, so it values every step.
+        # Picking steps would make the host wait for a GPU, and a graph's shapes are fixed.
+        if torch.compiler.is_compiling() or not needed.is_cpu:
             values = self.network.value(self.network.step(*inputs)[0])
             return select(needed, values, following)
         inputs = [value[needed] for value in inputs]

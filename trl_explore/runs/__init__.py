@@ -8,6 +8,8 @@ from trl_explore.runs.deploy.export import export_agent
 from trl_explore.runs.episodes import Evaluation, evaluate
 from trl_explore.runs.errors import Interrupted, RunError, SettingError
 from trl_explore.runs.fitting.loop import Fitting
+from trl_explore.runs.graph_collector import GraphCollector
+from trl_explore.runs.graph_replay import GraphReplay
 from trl_explore.runs.optimizer import Optimizer, Polyak
 from trl_explore.runs.pacing import Pace, ramp
 from trl_explore.runs.probe.linear import ProbeResult, linear_probe
@@ -21,6 +23,8 @@ __all__ = [
     "Agent",
     "Evaluation",
     "Fitting",
+    "GraphCollector",
+    "GraphReplay",
     "Interrupted",
     "LeanCollector",
     "Optimizer",

@@ -1,5 +1,7 @@
-"""A collector whose policy, env and transforms take each step in one compiled graph."""
+"""A collector whose policy, env, resets and transforms run as one graph."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +14,8 @@ from torchrl.envs import Compose, EnvBase, InitTracker
 from trl_explore.envs.fast_transformed import FastTransformedEnv
 from trl_explore.functional.nested import leaves
 from trl_explore.runs.collecting import LeanCollector
-from trl_explore.runs.compile.accelerator import Accelerator
+from trl_explore.runs.compile.accelerator import Accelerator, Step
+from trl_explore.runs.compile.compilers import Outputs
 from trl_explore.transforms import IntrinsicReward
 from trl_explore.transforms.keys import next_key
 
@@ -27,8 +30,9 @@ class _Note:
 class GraphCollector(LeanCollector):
     """Collect ``[num_envs, steps]`` rollouts with a policy that ``accelerator`` compiles.
 
-    Where the env ``steps_in_a_graph`` and the tracer is in use, the env and its transforms join the
-    policy's graph. The transitions are those of a plain collector.
+    Where the env ``steps_in_a_graph``, it joins the policy's graph with its transforms and its
+    resets. On CUDA, a whole rollout is one CUDA graph. On a CPU, the tracer compiles each step as
+    one graph. The transitions are those of a plain collector.
     """
 
     _carrier: TensorDictBase
@@ -41,53 +45,68 @@ class GraphCollector(LeanCollector):
         steps: int,
         total_frames: int | None = None,
     ) -> None:
-        super().__init__(env, accelerator.policy(policy), steps, total_frames)
+        self._compiled_act = accelerator.policy(policy)
+        super().__init__(env, self._compiled_act, steps, total_frames)
         self._act, self._accelerator, self._steps = policy, accelerator, steps
         self._base: Any = getattr(env, "base_env", env)
         self._env_compiles = _compiles(env)
         self._keys: list[NestedKey] = [*env.observation_keys, *env.done_keys]
-        self._compiled_step = accelerator.function(self._step)
+        self._later_keys = list(map(next_key, self._keys))
+        self._compiled_step = accelerator.function(self._step_in_a_graph)
+        self._captured_steps = accelerator.captured(self._steps_from)
 
     @property
     def uses_the_graph(self) -> bool:
         accelerator = self._accelerator
         may_trace = accelerator.compiler.name == "traced" and not accelerator.is_warming_up
-        return may_trace and self.env.device.type == "cpu" and self._env_compiles
+        is_worthwhile = may_trace if self.env.device.type == "cpu" else accelerator.cuda_graphs
+        return is_worthwhile and self._env_compiles
 
-    def _packed(self, values: list[Tensor] | tuple[Tensor, ...]) -> TensorDictBase:
+    def _packed(self, values: Sequence[Tensor]) -> TensorDictBase:
         entries = dict(zip(self._keys, values, strict=True))
         return TensorDict(entries, self.env.batch_size, self.env.device)
 
-    def _step(self, *values: Tensor) -> dict[Any, Tensor]:
-        """Return what a step adds to the entries that it is given, and the env's notes."""
+    def _step(self, policy: Step, values: Sequence[Tensor]) -> Outputs:
+        """Return what a step adds to its first entries, the env's notes, and the next entries."""
         notebook, self._base.notebook = self._base.notebook, None
         try:
-            step = self.env.step(self._act(self._packed(values)))
+            step = leaves(self.env.step(policy(self._packed(values))))
         finally:
             self._base.notebook = notebook
         notes = {} if notebook is None else notebook.read()
-        added = {key: x for key, x in leaves(step).items() if key not in self._keys}
-        return added | {_Note(name): x for name, x in notes.items()}
+        fresh = self.env.masked_reset(self._packed([step[key] for key in self._later_keys]))
+        added = {key: x for key, x in step.items() if key not in self._keys}
+        carried = {place: fresh.get(key) for place, key in enumerate(self._keys)}
+        return added | {_Note(name): x for name, x in notes.items()} | carried
+
+    def _step_in_a_graph(self, *values: Tensor) -> Outputs:
+        return self._step(self._act, values)
+
+    def _steps_from(self, *values: Tensor) -> Outputs:
+        """Return a rollout's columns and notes, and by their numbers the entries that follow."""
+        steps = []
+        for _ in range(self._steps):
+            if self.env.device.type == "cpu":
+                with self._base.supplied_for(1):
+                    step = self._compiled_step(*values)
+            else:
+                step = self._step(self._compiled_act, values)
+            steps.append(dict(zip(self._keys, values, strict=True)) | step)
+            values = tuple(steps[-1].pop(place) for place in range(len(values)))
+        columns = {key: torch.stack([step[key] for step in steps], 1) for key in steps[0]}
+        return columns | dict(enumerate(values))
 
     @torch.no_grad()
     def rollout(self) -> TensorDictBase:
         if not self.uses_the_graph:
             return super().rollout()
-        values = [self._carrier.get(key) for key in self._keys]
-        later_keys, steps = list(map(next_key, self._keys)), []
-        for _ in range(self._steps):
-            with self._base.drawn_ahead():
-                step = self._compiled_step(*values)
-            steps.append(dict(zip(self._keys, values, strict=True)) | step)
-            values = [step[key] for key in later_keys]
-            if step["next", "done"].any():
-                fresh = self.env.maybe_reset(self._packed(values))
-                values = [fresh.get(key) for key in self._keys]
-        self._carrier = self._packed(values)
-        if notes := [key for key in steps[0] if isinstance(key, _Note)]:
-            for step in steps:
-                self._base.notebook.add({key.name: step.pop(key) for key in notes})
-        columns = {key: torch.stack([step[key] for step in steps], 1) for key in steps[0]}
+        is_on_a_cpu = self.env.device.type == "cpu"
+        with nullcontext() if is_on_a_cpu else self._base.supplied_for(self._steps):
+            columns = self._captured_steps(*map(self._carrier.get, self._keys))
+        self._carrier = self._packed([columns.pop(place) for place in range(len(self._keys))])
+        notes = {key.name: columns.pop(key) for key in list(columns) if isinstance(key, _Note)}
+        if notes:
+            self._base.notebook.add_rollout(notes)
         shape = [*self.env.batch_size, self._steps]
         return TensorDict(columns, shape, self.env.device, names=[None, "time"])
 

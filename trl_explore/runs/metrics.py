@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 from collections import defaultdict
 from pathlib import Path
@@ -77,11 +78,7 @@ class Metrics:
             self._steps.clear()
             for name, values in zip(_EPISODE_COLUMNS, self._tally.add(reward, over), strict=True):
                 self._figures[name] += values.unbind()
-        return {
-            name: torch.tensor([value.item() for value in values], dtype=torch.float64)
-            for name, values in self._figures.items()
-            if values
-        }
+        return {name: _on_the_host(values) for name, values in self._figures.items() if values}
 
     def drop_unfinished_episodes(self, rows: list[int] | None = None) -> None:
         """Forget the episodes so far of these envs, or of all, since they were cut short."""
@@ -101,6 +98,12 @@ class Metrics:
         self.largest_return = state.get("largest_return", 0.0)
         for name, values in state["figures"].items():
             self._figures[name] = list(values.clone())
+
+
+def _on_the_host(values: list[Tensor]) -> Tensor:
+    """Those from before a resume are there already. The others take one transfer."""
+    runs = itertools.groupby(values, lambda value: value.device)
+    return torch.cat([torch.stack(list(run)).detach().cpu().double() for _, run in runs])
 
 
 def write_rows(path: Path, rows: list[Row]) -> None:

@@ -1,7 +1,6 @@
 """A training loop's counters, reports and checkpoints."""
 
 import errno
-import math
 import os
 import shlex
 import signal
@@ -23,6 +22,7 @@ from trl_explore.runs.agent import Agent
 from trl_explore.runs.checkpoints import Checkpoints, Stateful
 from trl_explore.runs.clock import Clock
 from trl_explore.runs.compile.accelerator import Accelerator
+from trl_explore.runs.divergence import Divergence
 from trl_explore.runs.episodes import evaluate
 from trl_explore.runs.errors import ActorsFailed, Interrupted, RunError
 from trl_explore.runs.files import as_path, writing
@@ -88,6 +88,7 @@ class Run:
         self._frames_per_step = getattr(getattr(collector, "env", collector), "frames_per_step", 1)
         self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
         self._metrics, self._logger = Metrics(), Logger(config["logger"])
+        self._divergence = Divergence()
         self._observer = Observer(config, collector, networks, self._metrics)
         self._evaluations = Evaluations(config, networks, make_agent)
         self._stop = StopOnSignal(on_request=_acknowledge)
@@ -146,6 +147,10 @@ class Run:
             self._progress.close()
             self._logger.close(failed=error is not None)
         if isinstance(error, EnvError | FloatingPointError):  # The second: a solver's failure.
+            try:
+                self._divergence.check_losses()  # A diverged policy may have broken the env.
+            except RunError as cause:
+                raise RunError(f"{cause} {self._way_back()}") from error
             raise RunError(f"{error} {self._way_back()}") from error
         if isinstance(error, OSError) and error.errno in _NO_ROOM and error.filename:
             fault = f"{error.filename} could not be written: {error.strerror}."
@@ -204,17 +209,12 @@ class Run:
         return self._frames_before // frames < self.frames // frames
 
     def checked(self, results: TensorDictBase) -> TensorDictBase:
-        """Return ``results``, or stop the run if one of its losses is not finite."""
-        for name, value in results.items():
-            if name.startswith("loss_") and not math.isfinite(value.item()):
-                raise self._diverged(f"{name} became {value.item()}")
-        return results
+        """Return ``results``, and stop the run if one of its losses is not finite.
 
-    def _diverged(self, symptom: str) -> RunError:
-        return RunError(
-            f"{symptom} at frame {self.frames:,}, so the run stopped: check the env's rewards and "
-            "observations, or start a run with lower learning rates."
-        )
+        A GPU's losses are read at the next report or checkpoint, before anything is written.
+        """
+        self._divergence.add(results, self.frames)
+        return results
 
     def log(self, results: TensorDictBase) -> None:
         """Check an update's losses, and average its single numbers into the next report."""
@@ -290,9 +290,10 @@ class Run:
         return counters
 
     def _report(self, *, evaluates: bool = False) -> None:
+        self._divergence.check_losses()
         self._reported_at, scores = self.frames, dict[str, float | None]()
         if evaluates:
-            self._check_weights()
+            self._divergence.check_all(self.networks, self.frames)
             scores = self._evaluations.score(self.frames, self._position, self.folder)
             self._clock.start_loop()
         counters: Row = {**self._counters(), "seconds": self._clock.wall_seconds}
@@ -301,14 +302,8 @@ class Run:
         self._progress.report(row)
         self._logger.log(row, self._position)
 
-    def _check_weights(self) -> None:
-        """The last update may have had a finite loss, and gradients that were not."""
-        for name, weight in self.networks.named_parameters():
-            if not weight.isfinite().all():
-                raise self._diverged(f"{name} stopped being finite")
-
     def _save(self, *, final: bool) -> None:
-        self._check_weights()
+        self._divergence.check_all(self.networks, self.frames)
         checkpoints = Checkpoints(self.folder)
         with writing(checkpoints.folder):
             checkpoints.folder.mkdir(exist_ok=True)

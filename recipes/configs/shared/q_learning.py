@@ -50,7 +50,9 @@ class ActorConfig(TurnConfig):
 
 @dataclass
 class ReplayConfig(PrefetchingConfig):
-    draw_together: int = setting(1, "prioritized: batches sampled between priority updates", low=1)
+    draw_together: int = setting(
+        1, "prioritized: most batches sampled between priority updates", low=1
+    )
     batch_size: int = setting(64, "transitions in a batch", low=1)
     alpha: float = setting(0.6, "priority exponent; 0: uniform replay", low=0)
     beta: float = setting(0.4, "initial importance exponent", low=0, high=1)

@@ -31,8 +31,8 @@ class Backend:
         self._episodes += 1
         return (self._seed << 40) + self._episodes
 
-    def restart(self, rows: list[int]) -> Tensor:
-        """Begin new episodes in ``rows``, and return all envs' views."""
+    def restart(self, rows: Tensor) -> Tensor:
+        """Begin new episodes where ``rows`` is true, and return all envs' views."""
         raise NotImplementedError
 
     def step(self, action: Tensor) -> Outcome:
@@ -89,8 +89,8 @@ class InThePackage(Backend):
         # For each env, its episode's number and then its actions.
         self._played: list[list[int]] = [[] for _ in self._envs]
 
-    def restart(self, rows: list[int]) -> Tensor:
-        for row in rows:
+    def restart(self, rows: Tensor) -> Tensor:
+        for row in rows.nonzero()[:, 0].tolist():
             self._views[row] = self._envs[row].reset(seed=self._next_seed())[0]["image"]
             self._played[row] = [self._episodes]
         return torch.tensor(self._views)

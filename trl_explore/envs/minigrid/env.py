@@ -71,29 +71,29 @@ class MiniGrid(BatchedEnv):
         self.task, self.noise, self.backend, self.max_steps = task, noise, grids, grids.max_steps
         self.grid = Grid.of_squares(*grids.size)
         self.stagger, self.steps_in_a_graph = stagger, isinstance(grids, InTorch)
-        self._noise = torch.zeros(num_envs, *high.shape, device=self.device)
+        for name in ("noise", "first_noise") if noise else ():
+            self._add_supply(name, self._new_noise, num_envs)
+        if isinstance(grids, InTorch):
+            self.supplies["layouts"] = grids.layouts
         # The steps until each first episode is cut short, or 0 once that is over.
         self._left = torch.zeros(num_envs, dtype=torch.long, device=self.device)
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
-        self.backend.seed(seed)
-        self._generator = torch.Generator().manual_seed(seed)
+        self.backend.seed(self._seed_supplies(seed))
         shares = torch.arange(self.num_envs, 0, -1, device=self.device) * self.stagger
         self._left.copy_((shares * self.max_steps + self.num_envs - 1) // self.num_envs)
 
-    def _draw_for_step(self) -> None:
-        if self.noise:
-            self._noise.copy_(torch.randn(self._noise.shape, generator=self._generator))
+    def _new_noise(self, generator: torch.Generator) -> list[Tensor]:
+        shape = (self.num_envs, *self.backend.view_shape)
+        return [self.noise * torch.randn(shape, generator=generator)]
 
-    def _seen(self, views: Tensor) -> Tensor:
-        self._draw_unless_ahead()
+    def _seen(self, views: Tensor, supply: str, rows: Tensor) -> Tensor:
         views = views.to(self.device)
-        return views + self.noise * self._noise if self.noise else views
+        return views + self.supplies[supply].take(rows)[0] if self.noise else views
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
-        return {"observation": self._seen(self.backend.restart(rows.nonzero()[:, 0].tolist()))}
+        return {"observation": self._seen(self.backend.restart(rows), "first_noise", rows)}
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         if (active := tensordict.get("_step", None)) is not None and not active.all():
@@ -103,7 +103,8 @@ class MiniGrid(BatchedEnv):
         if self.stagger:
             truncated = truncated | (self._left == 1)
             self._left.copy_((self._left - 1).relu() * ~terminated)
-        return self._transition(self._seen(views), reward, terminated, truncated)
+        seen = self._seen(views, "noise", torch.ones_like(terminated))
+        return self._transition(seen, reward, terminated, truncated)
 
     def place(self) -> Tensor:
         return self.backend.place()
@@ -113,12 +114,13 @@ class MiniGrid(BatchedEnv):
 
     def snapshot(self) -> dict[str, Any] | None:
         state = self.backend.snapshot()
-        own = {"generator": self._generator.get_state(), "left": self._left.clone()}
-        return None if state is None else state | own
+        own = {name: x.snapshot() for name, x in self.supplies.items() if name != "layouts"}
+        return None if state is None else state | own | {"left": self._left.clone()}
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
         self.backend.restore(snapshot)
-        self._generator.set_state(snapshot["generator"].clone())
+        for name in self.supplies.keys() - {"layouts"}:
+            self.supplies[name].restore(snapshot[name])
         self._left.copy_(snapshot["left"])
         return True
 

@@ -49,10 +49,10 @@ class InEnvPool(Backend):
             render_mode="rgb_array",
         )
 
-    def restart(self, rows: list[int]) -> Tensor:
+    def restart(self, rows: Tensor) -> Tensor:
         # Left alone, EnvPool would spend the next step on the reset, and drop its action.
-        if rows:
-            seen, info = self._pool.reset(env_id=np.array(rows, np.int32))
+        if rows.any():
+            seen, info = self._pool.reset(env_id=np.flatnonzero(rows.cpu()).astype(np.int32))
             self._views[info["env_id"]] = seen["image"]
         return torch.tensor(self._views)
 

@@ -9,6 +9,8 @@ from torch import Tensor
 from trl_explore.envs.minigrid import cells
 from trl_explore.envs.minigrid.backends import Backend, Outcome, picture_of
 from trl_explore.envs.minigrid.rules import MARGIN, VIEW, GridRules, GridState
+from trl_explore.envs.supply import Supply
+from trl_explore.functional.masks import select
 
 # The classes whose `step` the rules follow, each with its attribute that holds the target.
 _TARGETS = {"MiniGridEnv": "", "UnlockEnv": "door"} | dict.fromkeys(
@@ -32,12 +34,13 @@ class InTorch(Backend):
     Attributes:
         rules: step and observe the ``state``.
         state: its tensors are changed in place.
+        layouts: the next episodes' first states.
     """
 
     view_shape, num_actions = (VIEW, VIEW, 3), 7
 
     def __init__(self, env: Any, num_envs: int, device: torch.device) -> None:
-        self._env, self._device = env, device
+        self._env = env
         self.size, self.max_steps = (env.width, env.height), env.max_steps
         self.rules = GridRules(env.width, env.max_steps, env.see_through_walls).to(device)
         shape = (env.height + 2 * MARGIN, self.rules.stride)
@@ -46,6 +49,14 @@ class InTorch(Backend):
         self._empty[self._inside] = cells.EMPTY
         blank = self._as_state([(self._empty, self._inside[0, 0], 0)] * num_envs)
         self.state = GridState(*(part.to(device) for part in blank))
+        self.layouts = Supply(self._new_layout, 1, device)
+
+    def seed(self, seed: int) -> None:
+        super().seed(seed)
+        self.layouts.clear()
+
+    def _new_layout(self, _: torch.Generator) -> GridState:
+        return self._as_state([self._layout()])
 
     def _layout(self) -> tuple[np.ndarray, int, int]:
         """Do what the package's ``reset`` does, short of its slow first observation."""
@@ -66,12 +77,9 @@ class InTorch(Backend):
         carried = torch.full_like(place, cells.EMPTY, dtype=grid.dtype)
         return GridState(grid, place, direction.long(), carried, torch.zeros_like(place))
 
-    def restart(self, rows: list[int]) -> Tensor:
-        if rows:
-            new = self._as_state([self._layout() for _ in rows])
-            index = torch.tensor(rows, device=self._device)
-            for own, part in zip(self.state, new, strict=True):
-                own.index_copy_(0, index, part.to(self._device))
+    def restart(self, rows: Tensor) -> Tensor:
+        for own, first in zip(self.state, self.layouts.take(rows), strict=True):
+            own.copy_(select(rows, first, own))
         return self.rules.observe(self.state)
 
     def step(self, action: Tensor) -> Outcome:
@@ -99,8 +107,10 @@ class InTorch(Backend):
 
     def snapshot(self) -> dict[str, Any]:
         state = {name: part.clone() for name, part in self.state._asdict().items()}
-        return (super().snapshot() or {}) | {"state": state}
+        begun = self._episodes - len(self.layouts)  # The others are made again from their seeds.
+        return {"seed": self._seed, "episodes": begun, "state": state}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         super().restore(snapshot)
+        self.layouts.clear()
         self._become(GridState(**snapshot["state"]))

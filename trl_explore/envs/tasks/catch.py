@@ -1,19 +1,23 @@
 """A small pixel task: catching a falling ball."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Bounded, Categorical
 
-from trl_explore.envs.tasks.tensor_env import TensorEnv
+from trl_explore.envs.batched import BatchedEnv
+from trl_explore.functional.masks import select
 
 _CELLS, _CELL_PIXELS = 10, 4
 _SIDE = (_CELLS + 2) * _CELL_PIXELS
 _BRIGHTEST_BACKGROUND, _UNSEEN = 150, 1024
+_MADE_AT_ONCE = 1024
 
 
-class Catch(TensorEnv):
+class Catch(BatchedEnv):
     """Move a paddle under a ball that falls straight down a 10x10 grid, a row a step.
 
     Both are one cell wide and begin in random columns, and every ball can be reached. The actions
@@ -36,6 +40,8 @@ class Catch(TensorEnv):
         torch.Size([3, 9, 1, 48, 48])
     """
 
+    steps_in_a_graph = True
+
     def __init__(
         self,
         num_envs: int = 1,
@@ -50,33 +56,60 @@ class Catch(TensorEnv):
         shape, fixed = (_UNSEEN + backgrounds, _CELLS + 2, _CELLS + 2), torch.Generator()
         greys = torch.randint(_BRIGHTEST_BACKGROUND + 1, shape, generator=fixed.manual_seed(0))
         picture = Bounded(0, 255, (1, _SIDE, _SIDE), dtype=torch.uint8)
-        super().__init__(num_envs, picture, Categorical(3), seed, device)
+        super().__init__(num_envs, picture, Categorical(3), device)
         chosen = greys[:_UNSEEN] if unseen else greys[_UNSEEN:]
         self._patterns = chosen.to(self.device, torch.uint8) if backgrounds else None
+        names = ["ball", "paddle", "row", *["pattern"] * bool(backgrounds)]
+        self.states = {x: torch.zeros(num_envs, dtype=torch.long, device=device) for x in names}
+        self._add_supply("starts", self._new_starts, _MADE_AT_ONCE)
+        self._set_seed(seed)
 
-    def _first_states(self) -> dict[str, Tensor]:
-        ball, paddle = (self._uniform(2) * _CELLS).long().unbind(1)
-        states = {"ball": ball, "paddle": paddle, "row": torch.zeros_like(ball)}
+    def _set_seed(self, seed: int | None) -> None:
+        self._seed_supplies(seed)
+
+    def _new_starts(self, generator: torch.Generator) -> list[Tensor]:
+        ball, paddle = (torch.rand(_MADE_AT_ONCE, 2, generator=generator) * _CELLS).long().T
+        starts = [ball, paddle, torch.zeros_like(ball)]
         if self._patterns is not None:
-            states["pattern"] = (self._uniform() * len(self._patterns)).long()
-        return states
+            starts.append(torch.randint(len(self._patterns), ball.shape, generator=generator))
+        return starts
+
+    def _restart(self, rows: Tensor) -> dict[str, Tensor]:
+        firsts = self.supplies["starts"].take(rows)
+        for state, first in zip(self.states.values(), firsts, strict=True):
+            state.copy_(select(rows, first, state))
+        return {"observation": self._observe()}
 
     def _observe(self) -> Tensor:
-        now, envs = self.states, torch.arange(self.num_envs, device=self.device)
-        shape = (self.num_envs, _CELLS + 2, _CELL_PIXELS, _CELLS + 2, _CELL_PIXELS)
-        cells = torch.zeros(shape, dtype=torch.uint8, device=self.device)
-        if self._patterns is not None:
-            cells += self._patterns[now["pattern"]][:, :, None, :, None]
-        cells[envs, _CELLS, :, now["paddle"] + 1] = 128 if self._patterns is None else 255
-        cells[envs, now["row"] + 1, :, now["ball"] + 1] = 255
-        return cells.view(self.num_envs, 1, _SIDE, _SIDE)
+        now, places = self.states, torch.arange((_CELLS + 2) ** 2, device=self.device)
+        is_paddle = places == (_CELLS * (_CELLS + 2) + now["paddle"] + 1).unsqueeze(1)
+        is_ball = places == ((now["row"] + 1) * (_CELLS + 2) + now["ball"] + 1).unsqueeze(1)
+        if self._patterns is None:
+            cells = is_paddle.byte() * 128
+        else:
+            cells = self._patterns[now["pattern"]].flatten(1).masked_fill(is_paddle, 255)
+        cells = cells.masked_fill(is_ball, 255).view(-1, _CELLS + 2, 1, _CELLS + 2, 1)
+        return cells.expand(-1, -1, _CELL_PIXELS, -1, _CELL_PIXELS).reshape(-1, 1, _SIDE, _SIDE)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        paddle = (self.states["paddle"] + tensordict.get("action") - 1).clamp(0, _CELLS - 1)
-        self._advance(tensordict, paddle=paddle, row=self.states["row"] + 1)
+        # TorchRL pauses some envs through "_step", as under `break_when_all_done`.
+        active = tensordict.get("_step", None)
+        active = 1 if active is None else active.flatten()
+        self.states["paddle"].add_((tensordict.get("action") - 1) * active).clamp_(0, _CELLS - 1)
+        self.states["row"].add_(active)
         landed = self.states["row"] >= _CELLS - 1
         reward = landed * torch.where(self.states["paddle"] == self.states["ball"], 1.0, -1.0)
         return self._transition(self._observe(), reward, landed, torch.zeros_like(landed))
+
+    def snapshot(self) -> dict[str, Any]:
+        states = {name: x.clone() for name, x in self.states.items()}
+        return {"states": states} | self._snapshot_supplies()
+
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        for name, saved in snapshot["states"].items():
+            self.states[name].copy_(saved)
+        self._restore_supplies(snapshot)
+        return True
 
     def draw(self) -> np.ndarray:
         picture = self._observe()[0, 0].cpu().numpy()

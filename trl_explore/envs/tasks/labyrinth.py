@@ -10,9 +10,11 @@ from torchrl.data import Bounded, Categorical
 
 from trl_explore.envs.batched import BatchedEnv
 from trl_explore.envs.notes import Grid
+from trl_explore.functional.masks import select
 from trl_explore.modules.specs import ImageSpec
 
 _CARVED_AT_ONCE = 1024  # Carving costs about the same for one maze as for this many.
+_NOISY_AT_ONCE = 64
 _BLOCK = 8  # An image is 3x3 blocks of this many pixels a side.
 _DARKEST_FLOOR, _NOISE = 144, 24
 
@@ -70,9 +72,12 @@ class Labyrinth(BatchedEnv):
         spec = image if pixels else Bounded(0.0, 1.0, (4,))
         super().__init__(num_envs, spec, Categorical(4), device)
         self.size, self.max_steps, self.pixels = size, max_steps, pixels
+        self._add_supply("mazes", self._new_mazes, max(num_envs, _CARVED_AT_ONCE))
         if pixels:
             self.register_buffer("colours", torch.zeros(num_envs, 2, 3, device=self.device))
-            self._noise = torch.zeros(num_envs, *image.shape, device=self.device)
+            self._add_supply("colours", _new_colours, _CARVED_AT_ONCE)
+            self._add_supply("first_noise", _new_noise, _NOISY_AT_ONCE)
+            self._add_supply("noise", _new_noise, _NOISY_AT_ONCE)
         openings = torch.zeros(num_envs, size * size, 4, dtype=torch.bool, device=self.device)
         self.register_buffer("openings", openings)
         self.register_buffer("visited", openings[..., 0].clone())
@@ -89,45 +94,36 @@ class Labyrinth(BatchedEnv):
         return self._places[self.position]
 
     def _set_seed(self, seed: int | None) -> None:
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
-        self._generator = torch.Generator().manual_seed(seed)
-        self._spare_mazes, self._spare_starts = self.openings[:0], self.position[:0]
+        self._seed_supplies(seed)
+
+    def _new_mazes(self, generator: torch.Generator) -> list[Tensor]:
+        count = max(self.num_envs, _CARVED_AT_ONCE)
+        starts = torch.randint(self.size**2, (count,), generator=generator)
+        return [carve_mazes(count, self.size, generator), starts]
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
-        rows = rows.nonzero().squeeze(1)
-        count = len(rows)
-        if count > len(self._spare_mazes):
-            carved = max(count, _CARVED_AT_ONCE)
-            self._spare_starts = torch.randint(self.size**2, (carved,), generator=self._generator)
-            self._spare_mazes = carve_mazes(carved, self.size, self._generator)
-        mazes, self._spare_mazes = self._spare_mazes[:count], self._spare_mazes[count:]
-        starts, self._spare_starts = self._spare_starts[:count], self._spare_starts[count:]
-        starts = starts.to(rows.device)
-        self.openings[rows], self.position[rows] = mazes.to(rows.device), starts
-        self.steps[rows], self.visited[rows] = 0, False
-        self.visited[rows, starts] = True
+        mazes, starts = self.supplies["mazes"].take(rows)
+        is_start = starts.unsqueeze(1) == torch.arange(self.size**2, device=rows.device)
+        new = [(self.openings, mazes), (self.position, starts), (self.visited, is_start)]
         if self.pixels:
-            shades = torch.randint(256 - _DARKEST_FLOOR, (count, 2, 3), generator=self._generator)
-            self.colours[rows] = (shades + torch.tensor([[0.0], [_DARKEST_FLOOR]])).to(rows.device)
-        return {"observation": self._observe()}
+            new.append((self.colours, *self.supplies["colours"].take(rows)))
+        for state, first in new:
+            state.copy_(select(rows, first, state))
+        self.steps.mul_(~rows)
+        return {"observation": self._observe("first_noise", rows)}
 
-    def _draw_for_step(self) -> None:
-        if self.pixels:
-            shape = self._noise.shape
-            self._noise.copy_(torch.randint(-_NOISE, _NOISE + 1, shape, generator=self._generator))
-
-    def _observe(self) -> Tensor:
+    def _observe(self, supply: str, rows: Tensor) -> Tensor:
         is_open = self.openings[self._rows, self.position].float()
         if not self.pixels:
             return is_open
-        self._draw_unless_ahead()
+        (noise,) = self.supplies[supply].take(rows)
         left, down, right, up = is_open.unbind(1)
         corner, centre = torch.zeros_like(up), torch.ones_like(up)
         is_floor = torch.stack([corner, up, corner, left, centre, right, corner, down, corner], 1)
         wall, floor = self.colours.unsqueeze(3).unbind(1)
         blocks = (wall + is_floor.unsqueeze(1) * (floor - wall)).view(-1, 3, 3, 1, 3, 1)
-        image = blocks.expand(-1, -1, -1, _BLOCK, -1, _BLOCK).reshape(self._noise.shape)
-        return (image + self._noise).clamp(0, 255).to(torch.uint8)
+        image = blocks.expand(-1, -1, -1, _BLOCK, -1, _BLOCK).reshape(noise.shape)
+        return (image + noise).clamp(0, 255).to(torch.uint8)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         action = tensordict.get("action")
@@ -140,19 +136,16 @@ class Labyrinth(BatchedEnv):
         self.steps.add_(active)
         terminated = self.visited.all(1)
         truncated = (self.steps >= self.max_steps) & ~terminated
-        return self._transition(self._observe(), (-active).float(), terminated, truncated)
+        seen = self._observe("noise", torch.ones_like(terminated))
+        return self._transition(seen, (-active).float(), terminated, truncated)
 
     def snapshot(self) -> dict[str, Any]:
-        return {
-            "mazes": {name: value.clone() for name, value in self.state_dict().items()},
-            "generator": self._generator.get_state(),
-            "spares": [self._spare_mazes.clone(), self._spare_starts.clone()],
-        }
+        mazes = {name: value.clone() for name, value in self.state_dict().items()}
+        return {"mazes": mazes} | self._snapshot_supplies()
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
         self.load_state_dict(snapshot["mazes"])
-        self._generator.set_state(snapshot["generator"].clone())
-        self._spare_mazes, self._spare_starts = (spare.clone() for spare in snapshot["spares"])
+        self._restore_supplies(snapshot)
         return True
 
     def draw(self) -> np.ndarray:
@@ -171,6 +164,17 @@ class Labyrinth(BatchedEnv):
             paint(index, [wall, wall * (not down), wall, wall * (not up)], colour)
         paint(int(self.position[0]), [cell // 3] * 4, (230, 120, 20))
         return picture
+
+
+def _new_colours(generator: torch.Generator) -> list[Tensor]:
+    """Return each episode's dark colour for the walls, and its light one for the floor."""
+    shades = torch.randint(256 - _DARKEST_FLOOR, (_CARVED_AT_ONCE, 2, 3), generator=generator)
+    return [shades + torch.tensor([[0.0], [_DARKEST_FLOOR]])]
+
+
+def _new_noise(generator: torch.Generator) -> list[Tensor]:
+    shape = (_NOISY_AT_ONCE, 3, 3 * _BLOCK, 3 * _BLOCK)
+    return [torch.randint(-_NOISE, _NOISE + 1, shape, generator=generator, dtype=torch.int8)]
 
 
 def _offsets(size: int) -> Tensor:

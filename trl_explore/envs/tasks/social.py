@@ -9,9 +9,11 @@ from torch import Tensor
 from torchrl.data import Binary, Categorical, MultiCategorical
 
 from trl_explore.envs.batched import BatchedEnv
+from trl_explore.functional.masks import select
 
 _SIZE, _SIGHT, _EARSHOT, _WANDERING = 6, 3, 1, 0.2
 _OPEN, _STAY = 4, 4  # Our fifth move, and the peer's.
+_MADE_AT_ONCE = 16384
 _REQUEST = (1, 2, 5)  # Speak, with this template and this word.
 
 
@@ -56,7 +58,7 @@ class SocialRoom(BatchedEnv):
     _moves: Tensor
     _corners: Tensor
     _request: Tensor
-    _wandering: Tensor
+    _silence: Tensor
 
     def __init__(
         self,
@@ -89,23 +91,23 @@ class SocialRoom(BatchedEnv):
             ("_moves", [[-1, 0], [0, 1], [1, 0], [0, -1], [0, 0], [0, 0]]),
             ("_corners", [[0, 0], [far, 0], [0, far], [far, far]]),
             ("_request", _REQUEST),
-            ("_wandering", [_STAY] * num_envs),
+            ("_silence", [_STAY, 0]),
         ):
             self.register_buffer(name, torch.tensor(table, device=device), persistent=False)
+        self._add_supply("starts", _new_starts, _MADE_AT_ONCE)
+        self._add_supply("wandering", _new_wandering, _MADE_AT_ONCE)
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
-        self._generator = torch.Generator().manual_seed(seed)
-
-    def _draw(self, high: int, *shape: int) -> Tensor:
-        return torch.randint(high, shape, generator=self._generator).to(self.device)
+        self._seed_supplies(seed)
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
-        rows = rows.nonzero().squeeze(1)
-        self.agent[rows], self.peer[rows] = self._draw(_SIZE, 2, len(rows), 2)
-        self.box[rows], self.steps[rows], self.helped[rows] = self._draw(4, len(rows)), 0, False
-        self.peer_action[rows, 0], self.peer_action[rows, 1] = _STAY, 0
+        firsts = [*self.supplies["starts"].take(rows), self._silence.expand_as(self.peer_action)]
+        states = (self.agent, self.peer, self.box, self.peer_action)
+        for state, first in zip(states, firsts, strict=True):
+            state.copy_(select(rows, first, state))
+        self.steps.mul_(~rows)
+        self.helped.logical_and_(~rows)
         return self._observe()
 
     def _observe(self) -> dict[str, Tensor]:
@@ -132,8 +134,8 @@ class SocialRoom(BatchedEnv):
         reward = (opens & (self.agent == target).all(1)).float()
 
         self.helped.logical_or_(asks)
-        self._draw_unless_ahead()
-        peer_move = torch.where(self.helped, self._towards(target), self._wandering)
+        (wandering,) = self.supplies["wandering"].take(torch.ones_like(asks))
+        peer_move = torch.where(self.helped, self._towards(target), wandering)
         self.peer_action.copy_(torch.stack([peer_move, asks * (self.box + 1)], dim=1))
         for place, chosen in ((self.agent, move), (self.peer, peer_move)):
             place.add_(self._moves[chosen] * active.unsqueeze(1)).clamp_(0, _SIZE - 1)
@@ -141,20 +143,17 @@ class SocialRoom(BatchedEnv):
         seen, truncated = self._observe(), (self.steps >= self.max_steps) & ~opens
         return self._transition(seen.pop("observation"), reward, opens, truncated).update(seen)
 
-    def _draw_for_step(self) -> None:
-        self._wandering.copy_(self._draw(round(4 / _WANDERING), self.num_envs).clamp(max=_STAY))
-
     def _towards(self, target: Tensor) -> Tensor:
         across, down = (target - self.peer).sign().unbind(1)
         return torch.where(across != 0, 1 + across, torch.where(down != 0, 2 - down, _STAY))
 
     def snapshot(self) -> dict[str, Any]:
         rooms = {name: value.clone() for name, value in self.state_dict().items()}
-        return {"rooms": rooms, "generator": self._generator.get_state()}
+        return {"rooms": rooms} | self._snapshot_supplies()
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
         self.load_state_dict(snapshot["rooms"])
-        self._generator.set_state(snapshot["generator"].clone())
+        self._restore_supplies(snapshot)
         return True
 
     def draw(self) -> np.ndarray:
@@ -175,3 +174,14 @@ class SocialRoom(BatchedEnv):
         paint(self.peer[0], 8, (60, 125, 215))
         paint(self.agent[0], 13, (230, 120, 20))
         return picture
+
+
+def _new_starts(generator: torch.Generator) -> list[Tensor]:
+    """Return the agents' cells, the peers' cells, and the right boxes."""
+    agents, peers = torch.randint(_SIZE, (2, _MADE_AT_ONCE, 2), generator=generator)
+    return [agents, peers, torch.randint(4, (_MADE_AT_ONCE,), generator=generator)]
+
+
+def _new_wandering(generator: torch.Generator) -> list[Tensor]:
+    moves = torch.randint(round(4 / _WANDERING), (_MADE_AT_ONCE,), generator=generator)
+    return [moves.clamp(max=_STAY)]

@@ -6,17 +6,17 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from tensordict.nn import CudaGraphModule, TensorDictModuleBase
+from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from trl_explore.functional.nested import leaves
 from trl_explore.runs.compile.compilers import COMPILERS, Compiler, Named, Outputs
+from trl_explore.runs.compile.cuda_graphs import CALLS_BEFORE_CAPTURE, Captured
 from trl_explore.runs.optimizer import Optimizer
 from trl_explore.transforms.keys import key_parts
 
 Step = Callable[[TensorDictBase], TensorDictBase]
 
-_CALLS_BEFORE_CAPTURE = 3
 _TOTAL = -1  # The summed loss's name among a step's outputs. Gradients are numbered from 0.
 
 
@@ -64,6 +64,8 @@ class Accelerator:
         self.compiler = Compiler(compiler if compile else "eager", device, backend)
         self.compile_seconds = 0.0
         self.is_warming_up = warm_up and device.type == "cpu"
+        self._is_in_a_capture = self._is_being_timed = False
+        self._captures = 0
 
     @property
     def compiles(self) -> bool:
@@ -104,7 +106,7 @@ class Accelerator:
         compiled = self._graphs_of_batches(evaluate, differentiate)
         weights = sum(map(len, optimizer.groups))
 
-        def step(batch: TensorDictBase) -> TensorDictBase:
+        def step(batch: TensorDictBase) -> Outputs:
             self.is_warming_up = False
             if self.compiles:
                 outputs = compiled(batch, leaves(batch))
@@ -113,10 +115,10 @@ class Accelerator:
             optimizer.apply([outputs.pop(place, None) for place in range(weights)])
             if after is not None:
                 after()
-            return TensorDict(outputs, batch_size=[])
+            return outputs
 
-        captured = self._captured(step, in_keys=[], out_keys=[])
-        return self._timed(lambda batch: captured(self._here(batch)), self.cuda_graphs)
+        captured = self.captured_on_batches(step)
+        return self._timed(lambda batch: TensorDict(captured(self._here(batch)), batch_size=[]))
 
     def policy(self, policy: TensorDictModuleBase) -> Step:
         """Return a policy for a ``Collector`` with ``trust_policy=True``."""
@@ -126,26 +128,26 @@ class Accelerator:
 
         def flat(step: TensorDictBase) -> Outputs:
             step = policy(step)
-            return {key: step.get(key) for key in policy.out_keys}
+            return _tensors_at(step, policy.out_keys)
 
         compiled = self._graphs_of_batches(flat)
 
+        def outputs_of(step: TensorDictBase) -> Outputs:
+            if self.is_warming_up or not self.compiles:
+                return flat(step)
+            return compiled(step, _tensors_at(step, policy.in_keys))
+
+        captured = self.captured_on_batches(outputs_of)
+
+        @torch.no_grad()
         def act(step: TensorDictBase) -> TensorDictBase:
-            with torch.no_grad():
-                if self.is_warming_up or not self.compiles:
-                    return policy(step)
-                outputs = compiled(step, _tensors_at(step, policy.in_keys))
-            for key, value in outputs.items():
+            # A CUDA graph takes the same keys at every call, whatever else the env carries.
+            given = step.select(*policy.in_keys) if self.cuda_graphs else step
+            for key, value in captured(given).items():
                 step.set(key, value)
             return step
 
-        captured = self._captured(act, in_keys=policy.in_keys, out_keys=policy.out_keys)
-
-        def replay(step: TensorDictBase) -> TensorDictBase:
-            # A CUDA graph takes the same keys at every call, whatever else the env carries.
-            return step.update(captured(step.select(*policy.in_keys)).select(*policy.out_keys))
-
-        return self._timed(replay if self.cuda_graphs else act, self.cuda_graphs)
+        return self._timed(act)
 
     def function(self, function: Named) -> Callable:
         """Return a compiled function from tensors to named tensors, as is a bonus's ``score_step``.
@@ -172,7 +174,53 @@ class Accelerator:
                     return graphs[kind](*tensors)
                 return self._add_graph(graphs, kind, function, dict, list(tensors))
 
-        return self._timed(call, is_captured=False)
+        return self._timed(call)
+
+    def captured(self, function: Named) -> Named:
+        """Return ``function`` as one CUDA graph, without compiling it. On a CPU it is unchanged.
+
+        It maps tensors to named tensors, and may call this accelerator's other steps. Arguments
+        that are not tensors come last. Each value of those, and each shape, gets its own graph.
+        """
+        if not self.cuda_graphs:
+            return function
+        graphs: dict[Hashable, Captured] = {}
+
+        def call(*arguments: Any) -> Outputs:
+            # What cannot be compiled cannot be captured, and the first calls show whether it can.
+            if self._is_in_a_capture or self.compiler.eager_parts:
+                return function(*arguments)
+            tensors = [x for x in arguments if isinstance(x, Tensor)]
+            others = arguments[len(tensors) :]
+            if (kind := (*((x.shape, x.dtype) for x in tensors), *others)) not in graphs:
+                graphs[kind] = Captured(lambda *given: function(*given, *others), self.device)
+            self._captures += graphs[kind].calls < CALLS_BEFORE_CAPTURE
+            self._is_in_a_capture = True
+            try:
+                return graphs[kind](*tensors)
+            finally:
+                self._is_in_a_capture = False
+
+        return self._timed(call)
+
+    def captured_on_batches(self, function: Callable[..., Outputs]) -> Callable[..., Outputs]:
+        """As :meth:`captured`, for a function of a batch and then of values that are no tensors."""
+        if not self.cuda_graphs:
+            return function
+
+        def flat(*arguments: Any) -> Outputs:
+            *tensors, (keys, shape, names, others) = arguments
+            entries = dict(zip(keys, tensors, strict=True))
+            batch = TensorDict(entries, shape, self.device, names=names if any(names) else None)
+            return function(batch, *others)
+
+        captured = self.captured(flat)
+
+        def call(batch: TensorDictBase, *others: Hashable) -> Outputs:
+            keys = tuple(sorted(tensors := leaves(batch), key=str))
+            return captured(*map(tensors.get, keys), (keys, batch.shape, (*batch.names,), others))
+
+        return call
 
     def watch(self, networks: nn.Module) -> None:
         """Look out for the user's own classes among ``networks``, before any step is called.
@@ -218,25 +266,20 @@ class Accelerator:
     def _here(self, batch: TensorDictBase) -> TensorDictBase:
         return batch if batch.device == self.device else batch.to(self.device, non_blocking=True)
 
-    def _captured(self, step: Step, in_keys: list, out_keys: list) -> Step:
-        if not self.cuda_graphs:
-            return step
-        graph = CudaGraphModule(step, _CALLS_BEFORE_CAPTURE, in_keys, out_keys, self.device)
-        # What cannot be compiled cannot be captured, and the first calls show whether it can.
-        return lambda batch: step(batch) if self.compiler.eager_parts else graph(batch)
-
-    def _timed(self, function: Callable, is_captured: bool) -> Callable:
-        """Count the calls that compile or capture as compile time."""
-        slow_calls = _CALLS_BEFORE_CAPTURE if is_captured else 0
+    def _timed(self, function: Callable) -> Callable:
+        """Count the calls that compile or capture as compile time, once where they are nested."""
 
         def timed(*arguments: Any) -> Any:
-            nonlocal slow_calls
-            attempts, start = self.compiler.attempts, time.perf_counter()
-            result = function(*arguments)
-            if slow_calls or self.compiler.attempts > attempts:
-                self.compile_seconds += time.perf_counter() - start
-                slow_calls = max(0, slow_calls - 1)
-            return result
+            if self._is_being_timed:
+                return function(*arguments)
+            before, start = self.compiler.attempts + self._captures, time.perf_counter()
+            self._is_being_timed = True
+            try:
+                return function(*arguments)
+            finally:
+                self._is_being_timed = False
+                if self.compiler.attempts + self._captures > before:
+                    self.compile_seconds += time.perf_counter() - start
 
         return timed
 

@@ -7,10 +7,10 @@ from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
 from trl_explore.functional.counts import HASHES, count_visits, hash_keys
-from trl_explore.functional.masks import blank
+from trl_explore.functional.masks import blank, select
 from trl_explore.functional.nested import Observation, tensors_in
 from trl_explore.modules import CustomEncoder
-from trl_explore.transforms.batches import Rows
+from trl_explore.transforms.batches import Rows, is_in_a_graph
 from trl_explore.transforms.bonuses._on_batches import check_may_start_afresh, read, write_rewards
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.options import Option
@@ -167,9 +167,14 @@ class EpisodicReward(IntrinsicReward):
         ):
             self.carry(self._fresh_memory(len(restarted)))
             return
-        rows = restarted.nonzero().squeeze(1)
+        # Finding the rows saves a pass over the whole memory, but only a CPU can do it for free.
+        rows = restarted.nonzero().squeeze(1) if restarted.is_cpu and not is_in_a_graph() else None
         for name, value in initial.items():
-            self.carried[name][rows] = value
+            held = self.carried[name]
+            if rows is None:
+                held.copy_(select(restarted, value.to(held).expand_as(held), held))
+            else:
+                held[rows] = value
 
     @torch.no_grad()
     def _write_factor(self, batch: TensorDictBase, rows: Rows, memory: State) -> None:

@@ -1,0 +1,136 @@
+"""Learning from replay, with the sampling and the new priorities inside the update's graph."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+
+from trl_explore.data import SequenceReplayBuffer
+from trl_explore.data.fixed_shapes import FixedShapes, Write
+from trl_explore.functional.nested import leaves
+from trl_explore.runs.compile.accelerator import Accelerator, Step
+from trl_explore.runs.compile.compilers import Outputs
+from trl_explore.runs.optimizer import Optimizer
+
+Update = Callable[[], TensorDictBase]
+
+
+class GraphReplay:
+    """Store rollouts in a buffer, and minimise an objective on its samples.
+
+    In a compiled or captured run, an update is one graph from the sample to the new priorities, and
+    nothing is read back from the device. That needs a prioritized or uniform buffer on the run's
+    device, with at most 256 MB of observations. Any other is used through its own methods.
+
+    Args:
+        buffer: holds the windows.
+        accelerator: compiles and captures.
+        objective: maps a batch to its ``loss_*`` entries, and to each window's ``"priority"``.
+        optimizer: minimises the sum of the losses.
+        after: is called after each step of the optimiser.
+        batch_size: the windows in a batch.
+        together: outside a graph, the most batches that are sampled between priority updates.
+        is_unbroken: whether each rollout is known to continue the last, as a local collector's
+            does. Then only the first ones are checked.
+
+    Example:
+        >>> from trl_explore.envs import Labyrinth
+        >>> network = torch.nn.Linear(4, 1)
+        >>> def objective(batch):
+        ...     errors = network(batch["observation"]).square().mean((1, 2))
+        ...     return TensorDict(loss_error=errors.mean(), priority=errors)
+        >>> replay = GraphReplay(
+        ...     SequenceReplayBuffer(100, unroll=2),
+        ...     Accelerator(torch.device("cpu"), compile=False),
+        ...     objective,
+        ...     Optimizer({network: 1e-3}, eps=1e-8),
+        ...     batch_size=5,
+        ... )
+        >>> new_windows = replay.extend(Labyrinth(num_envs=4).rollout(6))
+        >>> [update()["priority"].shape for update in replay.updates(2)]
+        [torch.Size([5]), torch.Size([5])]
+    """
+
+    def __init__(
+        self,
+        buffer: SequenceReplayBuffer,
+        accelerator: Accelerator,
+        objective: Step,
+        optimizer: Optimizer,
+        after: Callable[[], None] | None = None,
+        *,
+        batch_size: int,
+        together: int = 1,
+        is_unbroken: bool = True,
+    ) -> None:
+        self.buffer, self._accelerator, self._objective = buffer, accelerator, objective
+        self._batch_size, self._together, self._is_unbroken = batch_size, together, is_unbroken
+        self._has_priorities = bool(getattr(buffer.sampler, "alpha", True))
+        self._update = accelerator.update(objective, optimizer, after)
+        self._whole_update = accelerator.update(self._sampled_objective, optimizer, after)
+        self._write = accelerator.captured_on_batches(self._write_planned)
+        self._score = accelerator.captured(self._score_windows)
+        self._fixed: FixedShapes
+        self.uses_the_graph = False
+
+    def extend(self, rollout: TensorDictBase) -> Tensor:
+        """Add ``[num_envs, T]`` steps, and return the windows that they complete."""
+        if self.uses_the_graph and self._is_unbroken and (plan := self._fixed.plan(rollout)):
+            return self._write(rollout, plan)["new"]
+        new, accelerator = self.buffer.extend(rollout), self._accelerator
+        is_wanted = not self.uses_the_graph and (accelerator.compiles or accelerator.cuda_graphs)
+        is_here = self.buffer.storage.streams.clock.device.type == accelerator.device.type
+        if is_wanted and is_here and len(self.buffer) and FixedShapes.suits(self.buffer):
+            self._fixed, self.uses_the_graph = FixedShapes(self.buffer), True
+        return new
+
+    def _write_planned(self, rollout: TensorDictBase, plan: Write) -> Outputs:
+        return {"new": self._fixed.write(rollout, plan)}
+
+    @torch.no_grad()
+    def prioritize(self, windows: Tensor) -> list[TensorDictBase]:
+        """Give windows their own priorities. Return the objective's results, to check."""
+        pieces = windows.split(4 * self._batch_size) if len(windows) else ()
+        return [
+            TensorDict(self._score(x)) if self.uses_the_graph else self._scored(x) for x in pieces
+        ]
+
+    def _scored(self, windows: Tensor) -> TensorDictBase:
+        results = self._objective(self.buffer[windows].to(self._accelerator.device))
+        self._return_priorities(windows, results["priority"])
+        return results
+
+    def _score_windows(self, windows: Tensor) -> Outputs:
+        return leaves(self._with_priorities_set(self._fixed.windows(windows)))
+
+    def updates(self, count: int) -> Iterator[Update]:
+        """Yield ``count`` functions. Each takes an update, and returns the objective's results."""
+        if self.uses_the_graph:
+            nothing = TensorDict(device=self._accelerator.device)
+            yield from [functools.partial(self._whole_update, nothing)] * count
+            return
+        for done in range(0, count, self._together):
+            rows = self.buffer.sample(self._batch_size * min(self._together, count - done))
+            priorities: list[Tensor] = []
+            for batch in rows.split(self._batch_size) if self._together > 1 else [rows]:
+                yield functools.partial(self._update_on, batch, priorities)
+            self._return_priorities(rows["index"][:, 0], torch.cat(priorities))
+
+    def _update_on(self, batch: TensorDictBase, priorities: list[Tensor]) -> TensorDictBase:
+        priorities.append((results := self._update(batch))["priority"])
+        return results
+
+    def _return_priorities(self, windows: Tensor, priorities: Tensor) -> None:
+        if self._has_priorities:  # If one is not finite, the run's check of the losses names it.
+            self.buffer.update_priority(windows, priorities.nan_to_num(0.0, 0.0))
+
+    def _sampled_objective(self, _: TensorDictBase) -> TensorDictBase:
+        return self._with_priorities_set(self._fixed.sample(self._batch_size))
+
+    def _with_priorities_set(self, batch: TensorDictBase) -> TensorDictBase:
+        results = self._objective(batch)
+        if self._has_priorities:
+            self._fixed.sampler.set_priority(batch["index"][:, 0], results["priority"])
+        return results
