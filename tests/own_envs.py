@@ -202,6 +202,34 @@ class Line(EnvBase):
         pass
 
 
+class Walkers(EnvBase):
+    """A batch of walkers, each paid at 3 steps right. Their state is changed in place."""
+
+    def __init__(self, num_envs=1, device="cpu", starts=1, worst=0.0):
+        super().__init__(device=device, batch_size=[num_envs])
+        self.starts, self.worst = starts, worst
+        self.place = torch.zeros(num_envs, 1, device=device)
+        place = data.Unbounded((num_envs, 1), device=device)
+        self.observation_spec = data.Composite(place=place, shape=[num_envs], device=device)
+        self.action_spec = data.Categorical(2, [num_envs], device=device)
+        self.reward_spec = place.clone()
+
+    def _reset(self, tensordict=None):
+        first = -torch.randint_like(self.place, self.starts)
+        rows = None if tensordict is None else tensordict.get("_reset", None)
+        self.place.copy_(first if rows is None else first.where(rows, self.place))
+        return TensorDict(place=self.place, batch_size=self.batch_size)
+
+    def _step(self, tensordict):
+        self.place.add_(2 * tensordict["action"].unsqueeze(1) - 1)
+        done = self.place == 3
+        reward = done.float().masked_fill(self.place == -2, self.worst)
+        return TensorDict(place=self.place, reward=reward, done=done, batch_size=self.batch_size)
+
+    def _set_seed(self, seed):
+        pass
+
+
 if "Room-v0" not in gymnasium.registry:
     for name in ("Room", "OtherRoom"):
         gymnasium.register(f"{name}-v0", Room, max_episode_steps=12)

@@ -10,7 +10,7 @@ import gymnasium
 import torch
 from torchrl.envs import EnvBase, Transform
 
-from trl_explore.envs import GymSimulators, TorchRLSimulators, UserEnv
+from trl_explore.envs import GraphSimulators, GymSimulators, TorchRLSimulators, UserEnv
 from trl_explore.envs.user.simulators import Simulators
 from trl_explore.recipes.configs.shared.classes import (
     allow_imports_from_here,
@@ -66,7 +66,7 @@ def _simulators(
     if not isinstance(keys, GymConfig):
         kind, transforms = find_class("env.id", keys.id, EnvBase), _wrappers(keys, Transform)
         with in_one_line(keys.as_typed):
-            return TorchRLSimulators(
+            return (GraphSimulators if getattr(keys, "in_graph", False) else TorchRLSimulators)(
                 kind,
                 count,
                 transforms=transforms,

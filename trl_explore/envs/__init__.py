@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from trl_explore.envs.adapters.atari import Atari
 from trl_explore.envs.adapters.crafter import Crafter, CrafterScore
 from trl_explore.envs.adapters.dm_control import DMControl
+from trl_explore.envs.adapters.graph_simulators import GraphSimulators
 from trl_explore.envs.adapters.gym_vector import GymVectorEnv
 from trl_explore.envs.adapters.ram_labels import RAM_LABELS
 from trl_explore.envs.adapters.timed_gym import TimedGymEnv
@@ -35,6 +36,7 @@ __all__ = [
     "CrafterScore",
     "DMControl",
     "EnvError",
+    "GraphSimulators",
     "GymSimulators",
     "GymVectorEnv",
     "HIVTreatment",

@@ -14,6 +14,8 @@ from torchrl.envs import EnvBase, Transform
 from trl_explore.envs.fast_transformed import FastTransformedEnv
 from trl_explore.envs.notes import Grid, Notebook, Notes
 from trl_explore.envs.supply import Supply
+from trl_explore.envs.transfers import HostCopy, in_one_transfer
+from trl_explore.functional.nested import leaves
 
 
 class BatchedEnv(EnvBase):
@@ -51,6 +53,7 @@ class BatchedEnv(EnvBase):
         super().__init__(device=device, batch_size=[num_envs])
         self.num_envs = num_envs
         self.supplies: dict[str, Supply] = {}
+        self._done = HostCopy()
         flags = {name: Binary(1, dtype=torch.bool) for name in ("done", "terminated", "truncated")}
         self.full_observation_spec = self._batched(observation=observation_spec)
         self.full_action_spec = self._batched(action=action_spec)
@@ -140,13 +143,31 @@ class BatchedEnv(EnvBase):
         return TensorDict(self._restart(rows.flatten()) | flags, self.batch_size, self.device)
 
     def _transition(
-        self, observation: Tensor, reward: Tensor, terminated: Tensor, truncated: Tensor
+        self,
+        observation: Tensor,
+        reward: Tensor,
+        terminated: Tensor,
+        truncated: Tensor,
+        **more: Tensor,
     ) -> TensorDictBase:
         """Pack what ``_step`` returns. The reward and the flags are ``[num_envs]``."""
         columns = {"reward": reward, "terminated": terminated, "truncated": truncated}
         columns["done"] = terminated | truncated
         values = {name: column.unsqueeze(1) for name, column in columns.items()}
-        return TensorDict({"observation": observation, **values}, self.batch_size, self.device)
+        return self._on_the_device({"observation": observation, **values, **more})
+
+    def _on_the_device(self, values: dict[str, Any]) -> TensorDictBase:
+        """Pack entries, of which those on the host reach a GPU in one transfer."""
+        if self.device.type != "cpu":
+            own = leaves(TensorDict(values))
+            values = dict(zip(own, in_one_transfer(list(own.values()), self.device), strict=True))
+            if "done" in own and own["done"].is_cpu:
+                self._done.keep(values["done"], own["done"])
+        return TensorDict(values, self.batch_size, self.device)
+
+    def on_the_host(self, flags: Tensor) -> Tensor:
+        """Return ``flags.cpu()``. A host simulator's last ``"done"`` needs no transfer."""
+        return flags if flags.is_cpu else self._done.of(flags)
 
     def append_transform(self, transform: Transform) -> EnvBase:
         return FastTransformedEnv(self).append_transform(transform)

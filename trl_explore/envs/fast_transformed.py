@@ -29,7 +29,7 @@ class FastTransformedEnv(TransformedEnv):
         done = tensordict.get("done")
         if len(self.reset_keys) > 1 or self.state_keys:
             return super().maybe_reset(tensordict)
-        if not done.any():
+        if not self.base_env.on_the_host(done).any():
             return tensordict
         return _merged(tensordict, self._reset(tensordict.empty().set("_reset", done)))
 

@@ -59,7 +59,7 @@ class GraphCollector(LeanCollector):
     def uses_the_graph(self) -> bool:
         accelerator = self._accelerator
         may_trace = accelerator.compiler.name == "traced" and not accelerator.is_warming_up
-        is_worthwhile = may_trace if self.env.device.type == "cpu" else accelerator.cuda_graphs
+        is_worthwhile = accelerator.cuda_graphs or (may_trace and self.env.device.type == "cpu")
         return is_worthwhile and self._env_compiles
 
     def _packed(self, values: Sequence[Tensor]) -> TensorDictBase:
@@ -86,11 +86,11 @@ class GraphCollector(LeanCollector):
         """Return a rollout's columns and notes, and by their numbers the entries that follow."""
         steps = []
         for _ in range(self._steps):
-            if self.env.device.type == "cpu":
+            if self._accelerator.cuda_graphs:
+                step = self._step(self._compiled_act, values)
+            else:
                 with self._base.supplied_for(1):
                     step = self._compiled_step(*values)
-            else:
-                step = self._step(self._compiled_act, values)
             steps.append(dict(zip(self._keys, values, strict=True)) | step)
             values = tuple(steps[-1].pop(place) for place in range(len(values)))
         columns = {key: torch.stack([step[key] for step in steps], 1) for key in steps[0]}
@@ -100,8 +100,8 @@ class GraphCollector(LeanCollector):
     def rollout(self) -> TensorDictBase:
         if not self.uses_the_graph:
             return super().rollout()
-        is_on_a_cpu = self.env.device.type == "cpu"
-        with nullcontext() if is_on_a_cpu else self._base.supplied_for(self._steps):
+        is_captured = self._accelerator.cuda_graphs
+        with self._base.supplied_for(self._steps) if is_captured else nullcontext():
             columns = self._captured_steps(*map(self._carrier.get, self._keys))
         self._carrier = self._packed([columns.pop(place) for place in range(len(self._keys))])
         notes = {key.name: columns.pop(key) for key in list(columns) if isinstance(key, _Note)}

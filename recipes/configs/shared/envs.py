@@ -139,6 +139,7 @@ class GymConfig(OwnEnvConfig):
 class TorchRLConfig(OwnEnvConfig):
     name: str = "torchrl"
     id: str = setting("torchrl.envs:PendulumEnv", "any EnvBase, as module:Class")
+    in_graph: bool = setting(False, "step a batched env inside the policy's compiled graph")
 
 
 # The keys that say what a network's inputs and outputs mean.

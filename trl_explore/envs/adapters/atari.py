@@ -115,8 +115,8 @@ class Atari(GymVectorEnv):
         self._lives = info["lives"].copy()
         # The next episode begins where this one ended, with the emulator untouched.
         self._already_reset = lost_life & ~game_over
-        step = self._pack(observation, reward, terminated | lost_life, truncated)
-        return step.set("game_over", self._tensor(game_over, torch.bool).unsqueeze(1))
+        terminated = terminated | lost_life
+        return self._pack(observation, reward, terminated, truncated, game_over=game_over)
 
     def said(self, keys: Sequence[str]) -> Notes:
         """It tells ``lives``, and with ``ram`` its game's labelled bytes, such as ``room``."""

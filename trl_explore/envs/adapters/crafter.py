@@ -54,16 +54,11 @@ class Crafter(BatchedEnv):
         seeds = np.random.SeedSequence(seed).generate_state(self.num_envs).tolist()
         self._worlds: list[Any] = [_world(self.max_steps, own) for own in seeds]
 
-    def _tensor(self, values: Any) -> Tensor:
-        return torch.tensor(values, device=self.device)
-
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
-        for row in rows.nonzero().flatten().tolist():
+        for row in self.on_the_host(rows).nonzero().flatten().tolist():
             self._pictures[row], self._unlocked[row] = self._worlds[row].reset(), False
-        return {
-            "observation": self._tensor(self._pictures),
-            "achievements": self._tensor(self._unlocked),
-        }
+        arrays = {"observation": self._pictures, "achievements": self._unlocked}
+        return dict(self._on_the_device({k: torch.tensor(x) for k, x in arrays.items()}).items())
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         if (active := tensordict.get("_step", None)) is not None and not active.all():
@@ -74,8 +69,8 @@ class Crafter(BatchedEnv):
             self._unlocked[row] = [info["achievements"][x] > 0 for x in self.achievement_names]
             is_dead = info["discount"] == 0
             outcomes.append((float(reward), is_dead, bool(done) and not is_dead))
-        step = self._transition(*map(self._tensor, (self._pictures, *zip(*outcomes, strict=True))))
-        return step.set("achievements", self._tensor(self._unlocked))
+        columns = map(torch.tensor, (self._pictures, *zip(*outcomes, strict=True)))
+        return self._transition(*columns, achievements=torch.tensor(self._unlocked))
 
     def draw(self) -> np.ndarray:
         return self._pictures[0].repeat(4, 0).repeat(4, 1)

@@ -80,7 +80,7 @@ class DMControl(BatchedEnv):
         self._seen[ids] = np.concatenate([x.reshape(len(ids), -1) for x in parts.values()], axis=1)
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
-        if len(ids := np.flatnonzero(rows.cpu().numpy()).astype(np.int32)):
+        if len(ids := np.flatnonzero(self.on_the_host(rows).numpy()).astype(np.int32)):
             parts, info = self._pool.reset(env_id=ids)
             self._keep(parts, info["env_id"])
         return {"observation": torch.tensor(self._seen, device=self.device)}
@@ -97,9 +97,7 @@ class DMControl(BatchedEnv):
                 self._keep(parts, ids := info["env_id"])
                 total[ids] += reward
                 flags[:, ids] = terminated & ~truncated, truncated
-        return self._transition(
-            *(torch.tensor(x, device=self.device) for x in (self._seen, total, *flags))
-        )
+        return self._transition(*map(torch.tensor, (self._seen, total, *flags)))
 
 
 def _plain(name: str) -> str:

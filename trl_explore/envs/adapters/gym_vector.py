@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from trl_explore.envs.batched import BatchedEnv
@@ -124,7 +124,7 @@ class GymVectorEnv(BatchedEnv):
         return super()._reset(tensordict, **options)
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
-        wanted = rows.cpu().numpy()
+        wanted = self.on_the_host(rows).numpy()
         needed = wanted & ~self._already_reset
         if needed.any():
             self._reset_simulators(needed)
@@ -150,15 +150,16 @@ class GymVectorEnv(BatchedEnv):
         return observation, reward, terminated, truncated, info
 
     def _pack(
-        self, observation: Any, reward: Any, terminated: Any, truncated: Any
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any, **more: Any
     ) -> TensorDictBase:
         # Shaped in NumPy, whose small operations cost a fifth of torch's.
         flags = np.array([terminated, truncated, terminated | truncated], dtype=bool)[..., None]
         arrays = dict(zip(("terminated", "truncated", "done"), flags, strict=True))
         arrays["reward"] = np.array(reward, dtype=np.float32)[:, None]
+        arrays |= {name: np.array(column)[:, None] for name, column in more.items()}
         values = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        values["observation"] = self._tensor(observation, self._dtype)
-        return TensorDict(values, self.batch_size, self.device)
+        values["observation"] = torch.from_numpy(np.array(observation)).to(self._dtype)
+        return self._on_the_device(values)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         return self._pack(*self._step_simulators(tensordict)[:4])

@@ -64,4 +64,4 @@ class TimedGymEnv(GymVectorEnv):
             )
         done = outcome[2] | outcome[3]
         self._episodes, self._steps = self._episodes + done, (self._steps + 1) * ~done
-        return self._pack(*outcome).set(ELAPSED_KEY, self._tensor(elapsed[:, None], torch.float32))
+        return self._pack(*outcome, **{ELAPSED_KEY: elapsed.astype(np.float32)})

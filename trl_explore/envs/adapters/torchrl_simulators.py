@@ -84,6 +84,7 @@ class TorchRLSimulators(Simulators):
         self.envs = [first, *(make() for _ in range(num_envs - 1 if self._is_serial else 0))]
         self._states: list[TensorDictBase] = []
         self._steps = torch.zeros(num_envs, dtype=torch.long)
+        self.device = torch.device(first.device or self._native_action.device or "cpu")
 
     def _note_what_it_offers(
         self, env: EnvBase, names: Sequence[str] | None, mask_name: str | None
@@ -205,10 +206,8 @@ class TorchRLSimulators(Simulators):
         columns = {x: [after.get(tuple(x.split("."))) for after in self._after] for x in found}
         if texts := [x for x, values in columns.items() if not isinstance(values[0], Tensor)]:
             raise EnvError(f"{texts[0]!r} is not a tensor, so it cannot be logged.")
-        return {
-            key: torch.stack(values).reshape(self.num_envs, -1).double().cpu()
-            for key, values in columns.items()
-        }
+        notes = {k: torch.stack(x).reshape(self.num_envs, -1).double() for k, x in columns.items()}
+        return notes if self.has_fixed_shapes else {key: x.cpu() for key, x in notes.items()}
 
     def close(self) -> None:
         for env in self.envs:

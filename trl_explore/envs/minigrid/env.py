@@ -76,12 +76,13 @@ class MiniGrid(BatchedEnv):
         if isinstance(grids, InTorch):
             self.supplies["layouts"] = grids.layouts
         # The steps until each first episode is cut short, or 0 once that is over.
-        self._left = torch.zeros(num_envs, dtype=torch.long, device=self.device)
+        place = self.device if self.steps_in_a_graph else "cpu"
+        self._left = torch.zeros(num_envs, dtype=torch.long, device=place)
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
         self.backend.seed(self._seed_supplies(seed))
-        shares = torch.arange(self.num_envs, 0, -1, device=self.device) * self.stagger
+        shares = torch.arange(self.num_envs, 0, -1, device=self._left.device) * self.stagger
         self._left.copy_((shares * self.max_steps + self.num_envs - 1) // self.num_envs)
 
     def _new_noise(self, generator: torch.Generator) -> list[Tensor]:
@@ -89,17 +90,19 @@ class MiniGrid(BatchedEnv):
         return [self.noise * torch.randn(shape, generator=generator)]
 
     def _seen(self, views: Tensor, supply: str, rows: Tensor) -> Tensor:
-        views = views.to(self.device)
-        return views + self.supplies[supply].take(rows)[0] if self.noise else views
+        if not self.noise:
+            return views
+        return views.to(self.device) + self.supplies[supply].take(rows)[0].to(self.device)
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
-        return {"observation": self._seen(self.backend.restart(rows), "first_noise", rows)}
+        rows = rows if self.steps_in_a_graph else self.on_the_host(rows)
+        seen = self._seen(self.backend.restart(rows), "first_noise", rows)
+        return {"observation": seen.to(self.device)}
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         if (active := tensordict.get("_step", None)) is not None and not active.all():
             raise NotImplementedError("All grids step together: use break_when_any_done=False.")
-        views, *outcome = self.backend.step(tensordict.get("action"))
-        reward, terminated, truncated = (part.to(self.device) for part in outcome)
+        views, reward, terminated, truncated = self.backend.step(tensordict.get("action"))
         if self.stagger:
             truncated = truncated | (self._left == 1)
             self._left.copy_((self._left - 1).relu() * ~terminated)

@@ -52,6 +52,10 @@ class Actions:
         self._combinations = torch.stack(torch.unravel_index(torch.arange(count), self.sizes), 1)
         self.spec = Categorical(count)
 
+    def move_to(self, device: torch.device) -> None:
+        """Keep the tables where the actions are, since a CUDA graph can hold no transfer."""
+        vars(self).update({k: x.to(device) for k, x in vars(self).items() if isinstance(x, Tensor)})
+
     @property
     def mask_size(self) -> int:
         return sum(self.sizes) if self._combinations is None else len(self._combinations)

@@ -1,8 +1,8 @@
 """A user's env, converted and checked."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from trl_explore.envs.batched import BatchedEnv
 from trl_explore.envs.errors import EnvError, NonFiniteError
 from trl_explore.envs.notes import Notes
 from trl_explore.envs.user.actions import Actions, random_action, random_legal_action
+from trl_explore.envs.user.deferred_checks import DeferredChecks
 from trl_explore.envs.user.observations import Observations
 from trl_explore.envs.user.simulators import Seen, Simulators
 from trl_explore.modules.specs import Path, name_of
@@ -82,7 +83,31 @@ class UserEnv(BatchedEnv):
             self._add_observations(**{ELAPSED_KEY: Unbounded(1)})
         # Each copy's place, for messages. A reset is step 0.
         self._episodes, self._steps = np.zeros((2, self.num_envs), dtype=np.int64)
+        self.steps_in_a_graph = simulators.has_fixed_shapes and not timed
+        self._deferred, self._defers_checks = DeferredChecks(self.num_envs, self.device), False
+        if self.steps_in_a_graph:
+            self._prepare_for_a_graph()
         self._set_seed(seed)
+
+    def _prepare_for_a_graph(self) -> None:
+        if self.simulators.device.type != self.device.type:
+            raise ValueError(
+                f"The env is on {self.simulators.device} and the agent on {self.device}, so they "
+                "cannot share a graph. Pass the env that device among its arguments."
+            )
+        self.actions.move_to(self.device)
+        for entry in self.observations.entries.values():
+            entry.limits = entry.limits and (entry.limits[0], entry.limits[1].to(self.device))
+
+    @contextmanager
+    def supplied_for(self, steps: int) -> Iterator[None]:
+        """The checks of these steps are read together, after the last."""
+        self._defers_checks = True
+        try:
+            yield
+        finally:
+            self._defers_checks = False
+        self._deferred.read()
 
     def describe(self) -> list[str]:
         """Return a line on how each entry is read, and one on the actions."""
@@ -101,34 +126,35 @@ class UserEnv(BatchedEnv):
         self.simulators.seed(int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2))
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
-        restarted = rows.cpu().numpy()
-        self._episodes += restarted & (self._steps > 0)
-        self._steps[restarted] = 0
+        if not self._defers_checks:
+            rows = self.on_the_host(rows)
+            self._episodes += rows.numpy() & (self._steps > 0)
+            self._steps[rows.numpy()] = 0
         values = self._read(self.simulators.reset(rows), must_act=rows)
         if self._is_timed:
             values[ELAPSED_KEY] = torch.zeros(self.num_envs, 1)
-        return {key: value.to(self.device) for key, value in values.items()}
+        return dict(self._on_the_device(values).items())
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         if (active := tensordict.get("_step", None)) is not None and not active.all():
             raise NotImplementedError("All copies step together: use break_when_any_done=False.")
-        outcome = self.simulators.step(self.actions.for_env(tensordict.get("action").detach()))
-        self._steps += 1
+        action = tensordict.get("action").detach().to(self.simulators.device)
+        outcome = self.simulators.step(self.actions.for_env(action))
+        self._steps += not self._defers_checks
         done = outcome.terminated | outcome.truncated
         self._check_finite("the reward", outcome.reward)
         columns = {"reward": outcome.reward, "done": done}
         columns |= {"terminated": outcome.terminated, "truncated": outcome.truncated}
         if self._is_timed:
             gaps = [np.asarray(x.get(ELAPSED_KEY, 1)).item() for x in self.simulators.infos()]
-            columns[ELAPSED_KEY] = elapsed = torch.tensor(
-                gaps or [1] * self.num_envs, dtype=torch.float32, device=self.device
-            )
+            elapsed = torch.tensor(gaps or [1] * self.num_envs, dtype=torch.float32, device="cpu")
+            columns[ELAPSED_KEY] = elapsed
             is_fine = elapsed.isfinite() & (elapsed >= 0)
             self._require(
                 is_fine, "info['elapsed']", elapsed, "finite and not negative", NonFiniteError
             )
         values = {name: column.unsqueeze(1) for name, column in columns.items()}
-        return TensorDict(values | self._read(outcome.seen, ~done), self.batch_size, self.device)
+        return self._on_the_device(values | self._read(outcome.seen, ~done))
 
     def _read(self, seen: Seen, must_act: Tensor) -> dict[str, Tensor]:
         entries = self.observations(seen.entries)
@@ -153,15 +179,16 @@ class UserEnv(BatchedEnv):
         return self._read(seen, must_act=torch.ones(1, dtype=torch.bool))
 
     def _check_finite(self, name: str, values: Tensor) -> None:
-        if not torch.compiler.is_exporting() and not math.isfinite(
-            values.sum()
-        ):  # One cheap look first.
+        may_look = not (self._defers_checks or torch.compiler.is_exporting())
+        if not (may_look and math.isfinite(values.sum())):  # One cheap look first.
             self._require(values.isfinite(), name, values, "finite", NonFiniteError)
 
     def _require(
         self, is_fine: Tensor, name: str, values: Tensor, demand: str, error: type
     ) -> None:
-        if not torch.compiler.is_exporting() and not is_fine.all():
+        if self._defers_checks:
+            self._deferred.require(is_fine, f"{name} must be {demand}", error)
+        elif not torch.compiler.is_exporting() and not is_fine.all():
             row, *place = (~is_fine).nonzero()[0].tolist()
             value, within = values[row][tuple(place)].tolist(), f" at {place}" if place else ""
             raise error(

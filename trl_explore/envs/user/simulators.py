@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 from torchrl.data import TensorSpec
 
@@ -43,6 +44,8 @@ class Simulators:
         can_draw: whether the env says that it renders to an array.
         rules: the env's own, if it has any.
         grid: the cells that :meth:`place` falls in, if its agent has a position.
+        device: where the copies take their actions.
+        has_fixed_shapes: whether a graph can hold :meth:`step` and :meth:`reset`.
     """
 
     num_envs: int
@@ -52,7 +55,8 @@ class Simulators:
     starts: Mapping[Path, Any] = {}
     action_spec: TensorSpec
     mask_source: str | None = None
-    has_time_limit = can_draw = False
+    has_time_limit = can_draw = has_fixed_shapes = False
+    device = torch.device("cpu")
     rules: Rules | None = None
     grid: Grid | None = None
 
