@@ -61,18 +61,18 @@ def atari(device: str) -> dict[str, Any]:
 
 def ppo(device: str) -> dict[str, Any]:
     """One turn is a rollout of the PPO recipe's default run, and its epochs."""
-    ours = ["ours", "4", "ppo_bonus", f"device={device}", "total_frames=1e8"]
-    ours.append("env.backend=envpool")  # As the peer has.
+    ours = ["ours", "2", "ppo_bonus", f"device={device}", "total_frames=1e8"]
     contenders = {
         "eager": [*ours, "bonus=none", "compile=false"],
         "compiled": [*ours, "bonus=none"],
+        "compiled, on EnvPool": [*ours, "bonus=none", "env.backend=envpool"],  # As the peer is.
         "compiled, with the default bonus": ours,
-        "sb3-contrib": ["sb3_ppo", "4", device],
+        "sb3-contrib": ["sb3_ppo", "2", device],
         # About as long as a trained agent's.
         "compiled, 20-step episodes": [*ours, "bonus=none", "env.max_steps=20"],
-        "sb3-contrib, 20-step episodes": ["sb3_ppo", "4", device, "env.max_steps=20"],
+        "sb3-contrib, 20-step episodes": ["sb3_ppo", "2", device, "env.max_steps=20"],
     }
-    return {"frames_per_turn": 4096, "contenders": race(contenders, bursts=21)}
+    return {"frames_per_turn": 4096, "contenders": race(contenders, bursts=11)}
 
 
 def dqn(device: str) -> dict[str, Any]:
@@ -84,6 +84,8 @@ def dqn(device: str) -> dict[str, Any]:
         "compiled, prioritized": ours,
         "stable-baselines3": ["sb3_dqn", "30", device],
     }
+    if device == "cpu":  # `make peers` installs JAX without CUDA.
+        contenders["rejax"] = ["rejax_dqn", "30"]
     return {"frames_per_turn": 128, "contenders": race(contenders, bursts=21)}
 
 

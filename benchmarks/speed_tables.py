@@ -123,7 +123,7 @@ def _against_peers(
         digits = 0 if ms["turn"] >= 100 else 1
         rows.append(
             [
-                label if label.startswith(peer.split(",")[0]) else f"ours, {label}",
+                f"ours, {label}" if "compile_seconds" in figures else label,
                 f"{1e3 * result['frames_per_turn'] / ms['turn']:,.0f}",
                 f"{contenders[peer]['ms']['turn'] / ms['turn']:.2f}x",
                 *(f"{ms[x]:.{digits}f}" if x in ms else "" for x in ("turn", *stages)),

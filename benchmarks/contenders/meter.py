@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from trl_explore.transforms.batches import is_in_a_graph
+
 # Matrix products and convolutions, and our C++ loops, which are made of them.
 _ARITHMETIC = re.compile(
     r"aten::(add|badd)?b?mm|(aten|mkldnn)::.*(conv|linear).*|trl_explore::(gru_scan|flow|rk4|onednn).*"
@@ -28,16 +30,21 @@ class Meter:
         self.turns_per_burst, self.turns = turns_per_burst, -untimed_turns
         self.stages: dict[str, float] = defaultdict(float)
         self.began = 0.0
+        self._open: set[str] = set()
         self.profiler: Any = None
 
     def timed(self, stage: str, function: Callable) -> Callable:
-        """Return ``function``, with the time spent in it added to ``stage``."""
+        """Return ``function``, with its time added to ``stage``, once where calls are nested."""
 
         @functools.wraps(function, updated=())
         def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if stage in self._open or is_in_a_graph():
+                return function(*args, **kwargs)
+            self._open.add(stage)
             start = now()
             result = function(*args, **kwargs)
             self.stages[stage] += now() - start
+            self._open.remove(stage)
             return result
 
         return wrapper

@@ -5,7 +5,6 @@ import tempfile
 from typing import Any
 
 import torch
-from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer
 
 from benchmarks.contenders.meter import Meter
@@ -13,12 +12,11 @@ from trl_explore.data import SequenceReplayBuffer
 from trl_explore.data.window_sampler import CuriousWindowSampler
 from trl_explore.recipes.cli.catalog import recipe_module
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.runs import Accelerator, Run
+from trl_explore.runs import Accelerator, GraphReplay, Run
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import IntrinsicReward
 
 _STAGES = {
-    "collect": (Collector, ["rollout"]),
     "bonus": (IntrinsicReward, ["follow", "_step"]),
     "replay": (
         SequenceReplayBuffer,
@@ -28,12 +26,15 @@ _STAGES = {
 }
 
 
-def time_simulators(meter: Meter) -> None:
+def time_collectors(meter: Meter) -> None:
+    """An env that steps inside the graph is no simulator: all of its time counts as overhead."""
+
     def make(collector: Any, env: Any, *arguments: Any) -> None:
         simulators = getattr(env, "base_env", env)
-        for method in ("_step", "_reset"):
+        for method in () if getattr(simulators, "steps_in_a_graph", False) else ("_step", "_reset"):
             meter.time_method(simulators, method, "simulator")
         stock(collector, env, *arguments)
+        meter.time_method(collector, "rollout", "collect")
 
     stock, LeanCollector.__init__ = LeanCollector.__init__, make  # type: ignore[method-assign,assignment]
 
@@ -84,12 +85,14 @@ def main() -> None:
     for stage, (owner, methods) in _STAGES.items():
         for method in methods:
             meter.time_method(owner, method, stage)
+    for method in ("extend", "prioritize"):
+        meter.time_method(GraphReplay, method, "replay")
     if recipe == "sac_bonus":
         for method in ("extend", "sample"):
             meter.time_method(ReplayBuffer, method, "replay")
     meter.time_product(Accelerator, "policy", "policy")
     meter.time_product(Accelerator, "update", "update")
-    time_simulators(meter)
+    time_collectors(meter)
     count_turns(meter)
     if not any(key.startswith("threads=") for key in overrides):
         warm_up_on_one_thread()

@@ -57,10 +57,10 @@ class Grids(VecEnv):
 
 
 class Features(BaseFeaturesExtractor):
-    def __init__(self, space: Any, size: int) -> None:
+    def __init__(self, space: Any, size: int, **options: bool) -> None:
         super().__init__(space, size)
         classes = [code + 1 for code in LARGEST_CODES]
-        self.encoder = GridEncoder(space.shape, classes, size, hidden_size=size)
+        self.encoder = GridEncoder(space.shape, classes, size, hidden_size=size, **options)
 
     def forward(self, views: Tensor) -> Tensor:
         return self.encoder(views).relu()
@@ -83,7 +83,11 @@ def main() -> None:
         device=sys.argv[2],
         policy_kwargs={
             "features_extractor_class": Features,
-            "features_extractor_kwargs": {"size": sizes.input_size},
+            "features_extractor_kwargs": {
+                "size": sizes.input_size,
+                "presence": sizes.presence,
+                "layer_norm": sizes.layer_norm,
+            },
             "lstm_hidden_size": sizes.hidden_size,
             "shared_lstm": True,  # One recurrent layer for both heads is its fastest form.
             "enable_critic_lstm": False,

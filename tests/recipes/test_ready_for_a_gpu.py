@@ -21,7 +21,7 @@ SETTINGS = {
     "ppo_bonus": ["env=labyrinth bonus=rnd", "env=social bonus=influence", f"{DRIFT} bonus=e3b"],
     "sac_bonus": ["bonus.decay_frames=300", "bonus=rnd bonus.times=e3b"],
     "representations": ["env=labyrinth encoder=curl", ""],
-    "dqn": ["bonus=icm actor.exploration=boltzmann"],
+    "dqn": ["bonus=icm actor.exploration=boltzmann replay.draw_together=1"],
     "curl_dqn": [""],
     "multitask_dqn": [""],
     "latent_ode": ["env=windy", "env=windy model=none"],

@@ -111,12 +111,20 @@ class GraphReplay:
             nothing = TensorDict(device=self._accelerator.device)
             yield from [functools.partial(self._whole_update, nothing)] * count
             return
+        if self._together == 1:
+            yield from [self._plain_update] * count
+            return
         for done in range(0, count, self._together):
             rows = self.buffer.sample(self._batch_size * min(self._together, count - done))
             priorities: list[Tensor] = []
-            for batch in rows.split(self._batch_size) if self._together > 1 else [rows]:
+            for batch in rows.split(self._batch_size):
                 yield functools.partial(self._update_on, batch, priorities)
             self._return_priorities(rows["index"][:, 0], torch.cat(priorities))
+
+    def _plain_update(self) -> TensorDictBase:
+        results = self._update(batch := self.buffer.sample(self._batch_size))
+        self._return_priorities(batch["index"][:, 0], results["priority"])
+        return results
 
     def _update_on(self, batch: TensorDictBase, priorities: list[Tensor]) -> TensorDictBase:
         priorities.append((results := self._update(batch))["priority"])
