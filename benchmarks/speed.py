@@ -33,6 +33,8 @@ from benchmarks.racing import our_modes, race
 from trl_explore.runs.resources import keep_freed_memory
 
 _SB3_SIZES = ["network.hidden_sizes=[256,256]", "replay.batch_size=256"]
+_BATCHED_CARTPOLE = ["env=torchrl", "env.id=examples.batched_cartpole:CartPole"]
+_BATCHED_CARTPOLE += ["env.in_graph=true", "env.max_steps=500"]
 _PUBLISHED = ["preset=paper", "bonus.pretrain_updates=0", "encoder.pretrain_updates=0"]
 
 
@@ -82,6 +84,7 @@ def dqn(device: str) -> dict[str, Any]:
         "eager, uniform": [*ours, "replay.alpha=0", "compile=false"],
         "compiled, uniform": [*ours, "replay.alpha=0"],
         "compiled, prioritized": ours,
+        "compiled, uniform, env in the graph": [*ours, "replay.alpha=0", *_BATCHED_CARTPOLE],
         "stable-baselines3": ["sb3_dqn", "30", device],
     }
     if device == "cpu":  # `make peers` installs JAX without CUDA.

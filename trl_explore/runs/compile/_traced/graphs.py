@@ -12,6 +12,9 @@ aten = torch.ops.aten
 # About 100 microseconds of one core. Waking other threads for less costs more than it saves.
 _MOST_PRODUCTS_ON_ONE_THREAD = 2**22
 _PRODUCTS_FOR_AN_ENTRY = 32  # An entry of any other operator takes about as long as this many.
+# Their work does not grow with the table that they index, which may be a whole replay buffer.
+_READS_SOME = (aten.index, aten.index_select, aten.gather, aten.take, aten.embedding)
+_WRITES_SOME = (aten.index_put_, aten.index_copy_, aten.scatter_, aten.scatter_add_)
 
 
 def tidy(module: fx.GraphModule) -> None:
@@ -69,5 +72,9 @@ def _work(node: Any) -> float:
     values = tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes)])
     if node.target in (aten.mm.default, aten.bmm.default, aten.addmm.default):
         return values[0].numel() * node.args[-2].meta["val"].shape[-1]
+    if node.target.overloadpacket in _READS_SOME:
+        values = values[:1]
+    elif node.target.overloadpacket in _WRITES_SOME:
+        values = values[2:]
     sizes = [x.numel() for x in values if isinstance(x, Tensor)]
     return _PRODUCTS_FOR_AN_ENTRY * max(sizes, default=0)
