@@ -46,7 +46,7 @@ TASKS = {
 }
 COMPARED = ("multiroom", "keycorridor4")
 DEFAULT = "features"
-_BEST = (DEFAULT,)  # They get three seeds.
+_BEST = (DEFAULT, "deir", "noveld", "ngu")  # They get three seeds.
 _ONE_SEED = ("noisy_multiroom", "obstructed")
 _SEEDS = (3, 4, 5)  # Settings were tuned on seeds 0 to 2.
 _EPISODES = 128

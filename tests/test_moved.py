@@ -41,7 +41,8 @@ def test_a_released_path_gives_todays_class_however_it_is_reached():
 )
 @pytest.mark.slow_after(3)
 def test_a_copy_of_a_released_script_trains_as_todays_does(recipe, tmp_path, monkeypatch):
-    extra = ["bonus=lwm", "env=catch"] if recipe == "dqn" else []
+    # With single batches, a copy samples for the Q-network before the bonus, and we do so after.
+    extra = ["bonus=lwm", "env=catch", "replay.draw_together=2"] if recipe == "dqn" else []
     # A copy does not update the running statistics, which the release did not have.
     extra += ["env.normalize_rewards=false"] if recipe == "curious_dreamer" else []
     run(tmp_path / "today", *extra, recipe=recipe)

@@ -115,6 +115,39 @@ def test_shooting_steers_each_env_to_its_goal():
     assert_close(action, torch.tensor([[-0.5], [0.25]]), atol=0.03, rtol=0)
 
 
+def at(*places):
+    places = torch.tensor(places).unsqueeze(1)
+    return TensorDict(observation=places, latent=0 * places, batch_size=[len(places)])
+
+
+def test_more_rounds_of_planning_come_closer():
+    rules = Rules(lambda seen, action, after, gap: -after[:, 0].abs())
+
+    def error(iterations):
+        sizes = {"horizon": 1, "candidates": 16, "elites": 4, "iterations": iterations}
+        actions = ShootingPlanner(Line(), rules, SPEED, **sizes)(at(*[1.0] * 200))["action"]
+        return (actions + 0.5).abs().median()
+
+    assert error(4) < error(1) / 4
+
+
+@pytest.mark.parametrize("same_gaps", [True, False])
+def test_plans_on_the_same_gaps_differ_only_by_their_actions(same_gaps):
+    model, rules = Line(), Rules(lambda seen, action, after, gap: gap)
+    model.timer = UniformTimer((1, 1000))
+    sizes = {"horizon": 3, "candidates": 5, "elites": 1, "gamma": 1.0}
+    planner = ShootingPlanner(model, rules, SPEED, same_gaps=same_gaps, **sizes)
+    scores = planner.score_plans(torch.zeros(10, 1), torch.zeros(10, 1))[0].view(2, 5)
+    assert (scores == scores[:, :1]).all() == same_gaps and scores[0, 0] != scores[1, 0]
+
+
+def test_acting_noise_is_a_share_of_half_the_range():
+    rules, sizes = Rules(lambda seen, action, after, gap: gap), {"candidates": 1, "elites": 1}
+    options = {"actor": lambda seen, _: 0 * seen, "noise": 0, "acting_noise": 0.1, "horizon": 1}
+    planner = ShootingPlanner(Line(), rules, Bounded(-4.0, 4.0, (1,)), **sizes, **options)
+    assert planner(at(*[0.0] * 2000))["action"].std().item() == pytest.approx(0.4, rel=0.1)
+
+
 def test_no_gap_is_shorter_than_allowed_or_goes_past_a_terminal_state():
     value = torch.tensor([[9.0, 1, 2, 0], [0, 0, 0, 99], [0, 0, 0, 99]])
     terminal = torch.tensor([[0, 0, 0, 0], [0, 0, 1, 0], [1, 0, 0, 0]]).bool()

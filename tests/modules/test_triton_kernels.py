@@ -12,6 +12,7 @@ from trl_explore.modules._kernels import gru_torch, on_gpu
 triton = pytest.importorskip("triton")
 
 
+@pytest.mark.slow
 def test_the_kernels_agree_with_the_plain_loops_under_tritons_interpreter():
     command = [sys.executable, triton_checks.__file__, "cpu"]
     settings = os.environ | {"TRITON_INTERPRET": "1"}

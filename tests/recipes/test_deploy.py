@@ -187,7 +187,7 @@ def check_everywhere(agent, steps, folder, task=None):
 
 
 @pytest.mark.parametrize(("recipe", "name", "kwargs"), GYM, ids=str)
-@pytest.mark.slow_after(3)
+@pytest.mark.slow_after(2)
 def test_act_and_both_files_play_a_gymnasium_env_as_training_does(tmp_path, recipe, name, kwargs):
     agent = in_gym(tmp_path, recipe, name, kwargs)
     actions, zeros = check_everywhere(agent, as_in_training(agent, name, kwargs), tmp_path)

@@ -51,7 +51,8 @@ class WindowSampler(SavedAsStateDict, Sampler):
 
     def _empty(self) -> None:
         self.__dict__.pop("table", None)
-        self.max_mass = torch.ones((), dtype=torch.float64, device=self.device)
+        # With no dimension, `torch.compile` would drop its changes on a CPU.
+        self.max_mass = torch.ones(1, dtype=torch.float64, device=self.device)
         self._set_live(range(0))
 
     @cached_property
@@ -128,7 +129,7 @@ class WindowSampler(SavedAsStateDict, Sampler):
     def state_dict(self) -> dict[str, Any]:
         return {
             "mass": self.table.mass[: self.size].clone(),
-            "max_mass": self.max_mass.clone(),
+            "max_mass": self.max_mass[0].clone(),
             "live": [self.live.start, self.live.stop],
             "exponents": [self.alpha, self.beta],
         }

@@ -119,7 +119,7 @@ class InThePackage(Backend):
         for row, played in enumerate(x.tolist() for x in snapshot["played"]):
             if played:
                 self._seed, self._episodes = snapshot["seed"], played[0] - 1
-                self.restart([row])
+                self.restart(torch.arange(len(self._envs)) == row)
                 for action in played[1:]:
                     self._step_one(row, action)
         super().restore(snapshot)

@@ -106,7 +106,7 @@ class Labyrinth(BatchedEnv):
         is_start = starts.unsqueeze(1) == torch.arange(self.size**2, device=rows.device)
         new = [(self.openings, mazes), (self.position, starts), (self.visited, is_start)]
         if self.pixels:
-            new.append((self.colours, *self.supplies["colours"].take(rows)))
+            new.append((self.colours, self.supplies["colours"].take(rows)[0]))
         for state, first in new:
             state.copy_(select(rows, first, state))
         self.steps.mul_(~rows)

@@ -132,7 +132,7 @@ class UserEnv(BatchedEnv):
             self._steps[rows.numpy()] = 0
         values = self._read(self.simulators.reset(rows), must_act=rows)
         if self._is_timed:
-            values[ELAPSED_KEY] = torch.zeros(self.num_envs, 1)
+            values[ELAPSED_KEY] = torch.zeros(self.num_envs, 1, device=self.device)
         return dict(self._on_the_device(values).items())
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
