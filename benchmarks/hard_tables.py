@@ -52,7 +52,7 @@ def minigrid_default() -> str:
 
 
 def minigrid_noise() -> str:
-    each = {bonus: hard_runs("noisy_multiroom", bonus) for bonus in (DEFAULT, "etd", "count")}
+    each = {bonus: hard_runs("noisy_multiroom", bonus) for bonus in (DEFAULT, "etd")}
     rows = [[f"`{bonus}`", _returns(runs), _frames(runs)] for bonus, runs in each.items()]
     return markdown(["`bonus=`", "return with noise", "frames used"], rows)
 
