@@ -1,4 +1,4 @@
-# Tuned on Hopper, for two CPU cores.
+# Sizes for two CPU cores. ../preset/default.yaml tunes them further for MuJoCo.
 total_frames: 3e4
 report_every: 2500
 checkpoint_every: 1e4
