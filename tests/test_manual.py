@@ -154,6 +154,6 @@ def test_the_minigrid_benchmark_takes_a_users_bonus_and_keeps_finished_runs(tmp_
     monkeypatch.setattr(records, "RESULTS", tmp_path / "results")
     extra, saved = ["preset=smoke", "total_frames=96"], []
     for _ in range(2):
-        hard_tasks.run("multiroom", "examples.new_bonus:RisingError", 0, extra, tmp_path / "runs")
+        hard_tasks.run("multiroom", "examples.rebuild:Rebuild", 0, extra, tmp_path / "runs")
         saved += [file.read_text() for file in (tmp_path / "results").rglob("*.json")]
     assert len(saved) == 2 and saved[0] == saved[1] and '"package_return"' in saved[0]

@@ -36,7 +36,7 @@ class FixedShapes:
     def suits(buffer: SequenceReplayBuffer) -> bool:
         """Whether the buffer is a plain one, with observations that are small enough to double."""
         storage = buffer.storage
-        if type(buffer.sampler) is not WindowSampler or storage.memmap_dir or buffer.transform:
+        if type(buffer.sampler) is not WindowSampler or buffer.transform:
             return False
         rings = storage.streams.observations.values()
         return sum(ring.frames.nbytes for ring in rings) <= _MOST_EXTRA_BYTES
