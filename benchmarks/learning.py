@@ -28,11 +28,14 @@ from trl_explore.runs.folder import read_config
 from trl_explore.runs.metrics import read_rows
 
 _ACROBOT = "multitask_dqn env.id=Acrobot-v1 total_frames=2.5e4 score.every=5000"
+_TIMED_TASKS = {"hiv": 3000, "windy": 1000, "acrobot": 1000}  # The frames between evaluations.
 # Each is a recipe and its overrides. {source} is the newest run of "source" with the same seed.
 EXPERIMENTS = {
     "labyrinth": "r2d2_curiosity",
     "labyrinth_long": "r2d2_curiosity total_frames=1e6",
     "labyrinth_5x5": "r2d2_curiosity env.size=5",
+    "labyrinth_pixels": "r2d2_curiosity env.pixels=true",
+    "labyrinth_encoder": "r2d2_curiosity env.pixels=true",
     "labyrinth_ray": "r2d2_curiosity collector=ray",
     "labyrinth_ray_killed": "r2d2_curiosity collector=ray",
     "freeway": "r2d2_curiosity env=atari env.id=Freeway",
@@ -49,26 +52,27 @@ EXPERIMENTS = {
     "sac_maze": "sac_bonus --config-dir examples/configs --config-name point_maze",
     "dqn": "dqn",
     "catch": "curl_dqn",
+    "backgrounds": "curl_dqn env.backgrounds=2",
     "multitask": "multitask_dqn",
     "separate": "multitask_dqn network.share=false",
     "source": "multitask_dqn env.id=[CartPole-v1,MountainCar-v0] total_frames=1e5 score.every=1e4",
     "acrobot": _ACROBOT,
     "transfer": f"{_ACROBOT} shared.load={{source}}",
     "transfer_frozen": f"{_ACROBOT} shared.load={{source}} shared.frozen_until=1e4",
-    **{f"ode_{task}": f"latent_ode env={task}" for task in ("hiv", "windy", "acrobot")},
-    **{
-        f"fit_{x}": f"latent_ode env={x} imagine.frames=0 eval.episodes=1"
-        for x in ("hiv", "windy", "acrobot")
-    },
+    **{f"refit_{x}": f"latent_ode env={x} eval.every={n}" for x, n in _TIMED_TASKS.items()},
+    **{f"ode_{x}": f"latent_ode env={x} imagine.schedule=after" for x in _TIMED_TASKS},
+    **{f"fit_{x}": f"latent_ode env={x} imagine.frames=0 eval.episodes=1" for x in _TIMED_TASKS},
     "hopper": "latent_ode_mpc",
     "dreamer": "curious_dreamer",
     "swingup": "curious_dreamer env=dmc",
     "changing": "curious_dreamer env=changing",
     "crafter": "curious_dreamer env=crafter",
+    "plan2explore": "curious_dreamer --config-dir examples/configs --config-name mountain_car",
 }
-# The key that `--method` sets, where it is not `bonus`.
+# The key that `--method` sets in a recipe or an experiment, where it is not `bonus`.
 METHOD_KEYS = {"representations": "encoder", "curl_dqn": "variant"}
 METHOD_KEYS |= {"latent_ode": "model", "latent_ode_mpc": "mode", "curious_dreamer": "replay"}
+METHOD_KEYS |= {"labyrinth_encoder": "encoder", "plan2explore": "behaviour"}
 _RUNS = records.ROOT / "runs" / "benchmarks"
 
 
@@ -123,7 +127,7 @@ def _with_source(override: str, seed: int) -> str:
 def run(name: str, seed: int, *, method: str | None, alone: bool, cold: bool) -> None:
     recipe, *overrides = EXPERIMENTS[name].split()
     if method is not None:
-        key = METHOD_KEYS.get(recipe, "bonus")
+        key = METHOD_KEYS.get(name) or METHOD_KEYS.get(recipe, "bonus")
         name, overrides = f"{name}_{method}", [*overrides, f"{key}={method}"]
     label = f"{name}_seed{seed}"
     folder = _RUNS / f"{label}_{time.strftime('%Y%m%d_%H%M%S')}"
@@ -151,7 +155,9 @@ def run(name: str, seed: int, *, method: str | None, alone: bool, cold: bool) ->
         **({} if killed_at is None else {"killed_at": killed_at}),
         "summary": json.loads((folder / "summary.json").read_text()),
         "training_return": training_curve(folder),
-        **logged(folder, ("score_", "new_object_error", "weights_age")),
+        **logged(
+            folder, ("score_", "new_object_error", "weights_age", "eval_return", "eval_discounted")
+        ),
     }
     records.save(f"learning/{label}", figures)
 

@@ -33,7 +33,7 @@ from trl_explore.recipes.parts.setup import set_up
 from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
 from trl_explore.runs import Agent, GraphCollector, Pace, Polyak, Run, SettingError
-from trl_explore.transforms import EpisodeStarts, RandomIntensity, RandomShift
+from trl_explore.transforms import EpisodeStarts, RandomIntensity, RandomOverlay, RandomShift
 
 NAME = "curl_dqn"
 
@@ -48,9 +48,7 @@ def train(cfg: Config) -> dict[str, Any]:
     loaded, network = init_networks(cfg, networks), networks.q_network
 
     # The losses. Each has an optimiser of its own, so neither one's scale drowns the other.
-    shift = RandomShift(cfg.augment.max_shift, share_across_keys=False)
-    brighten = RandomIntensity(cfg.augment.intensity, share_across_keys=False)
-    augment = Compose(shift, brighten).forward if VARIANTS[cfg.variant][1] else None
+    augment = make_augmentation(cfg).forward if VARIANTS[cfg.variant][1] else None
     q_loss, mix = (
         parts.make_q_loss(cfg, network, augment=augment),
         make_mix(cfg, [], networks).to(device),
@@ -110,6 +108,17 @@ def train(cfg: Config) -> dict[str, Any]:
             run.tick()
         collector.shutdown()
         return run.finish(agent())
+
+
+def make_augmentation(cfg: Config) -> Compose:
+    """Return what the Q-loss's frames go through. An observation and its successor differ."""
+    steps = [
+        RandomShift(cfg.augment.max_shift, share_across_keys=False),
+        RandomIntensity(cfg.augment.intensity, share_across_keys=False),
+    ]
+    if cfg.augment.overlay:
+        steps.append(RandomOverlay(cfg.augment.overlay, share_across_keys=False))
+    return Compose(*steps)
 
 
 def make_networks(

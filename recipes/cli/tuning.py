@@ -7,7 +7,8 @@ A file holds plain values, and may have these entries beside them:
 - ``choose``: a preset's default choices, such as its env; or an env's default bonus.
 - ``ignore_env_file``: a preset starts from the schema's defaults, and not from the env's values.
 
-``shared/own_env.yaml`` comes before them all. Later values win.
+``shared/own_env.yaml`` comes before them all. Later values win, and where no condition holds a
+key has the schema's default.
 Hydra cannot choose a file by a value such as ``env.size``, so a key that depends on one
 becomes a call of the ``tuned`` resolver.
 """
@@ -26,13 +27,14 @@ from trl_explore.recipes.configs.shared.run import RunConfig
 
 _NOT_VALUES = ("like", "when", "choose", "ignore_env_file")
 
-# A key's values, each after its condition. The first has none.
+# A key's values, each after its condition, which may be empty.
 Cases = list[tuple[str, Any]]
+_SCHEMAS: dict[str, type[RunConfig]] = {}
 
 
 def register_tuned(recipe: str, schema: type[RunConfig]) -> None:
     """Store the values for each env and preset, as the group ``<recipe>_tuned``."""
-    store = ConfigStore.instance()
+    store, _SCHEMAS[recipe] = ConfigStore.instance(), schema
     for preset in schema.GROUPS["preset"]:
         choices = _read(f"{recipe}/preset/{preset}").get("choose", {})
         defaults = ["_self_", *({f"override /{group}": x} for group, x in choices.items())]
@@ -87,7 +89,7 @@ def _cases(recipe: str, env: str, preset: str) -> dict[str, Cases]:
             on_env = [term for term in condition.split() if term.startswith("env=")]
             rest = " ".join(term for term in condition.split() if term not in on_env)
             for key, value in flattened(values) if holds(" ".join(on_env), lambda _: env) else ():
-                cases[key] = [*cases[key], (rest, value)] if rest else [("", value)]
+                cases[key] = [*cases.get(key, ()), (rest, value)] if rest else [("", value)]
     return cases
 
 
@@ -96,15 +98,21 @@ def _node(recipe: str, env: str, preset: str) -> dict[str, Any]:
     for key, cases in _cases(recipe, env, preset).items():
         *sections, name = key.split(".")
         holder = functools.reduce(lambda x, section: x.setdefault(section, {}), sections, node)
-        holder[name] = f"${{tuned:{recipe},{env},{preset},{key}}}" if cases[1:] else cases[0][1]
+        condition, value = cases[-1]
+        holder[name] = f"${{tuned:{recipe},{env},{preset},{key}}}" if condition else value
     return node
 
 
 def _tuned(recipe: str, env: str, preset: str, key: str, *, _root_: DictConfig) -> Any:
     lookup = functools.partial(value_at, _root_)
-    value = next(x for when, x in reversed(_cases(recipe, env, preset)[key]) if holds(when, lookup))
-    is_another_key = isinstance(value, str) and value.startswith("${")
-    return lookup(value[2:-1]) if is_another_key else value
+    for condition, value in reversed(_cases(recipe, env, preset)[key]):
+        if holds(condition, lookup):
+            is_another_key = isinstance(value, str) and value.startswith("${")
+            return lookup(value[2:-1]) if is_another_key else value
+    schema, (section, _, rest) = _SCHEMAS[recipe], key.partition(".")
+    if section in schema.GROUPS:
+        return value_at(schema.GROUPS[section][lookup(section)], rest)
+    return value_at(schema(), key)
 
 
 def flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -119,7 +119,11 @@ class PolicyLearning:
         ).to(accelerator.device)
 
         def objective(batch: TensorDictBase) -> TensorDictBase:
-            return loss(scale(batch)).set("td_error", batch["td_error"][:, 0])
+            results = loss(scale(batch)).set("td_error", batch["td_error"][:, 0])
+            if keys.saturation_weight and "actor" in networks:
+                saturation = networks.actor.saturation(*(batch[x][:, 0] for x in state_keys(cfg)))
+                results["loss_saturation"] = keys.saturation_weight * saturation
+            return results
 
         self.optimizer = Optimizer(rates, eps=1e-8, max_grad_norm=keys.max_grad_norm)
         self.update = accelerator.update(

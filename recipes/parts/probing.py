@@ -20,7 +20,7 @@ from trl_explore.recipes.configs.representations.schema import RepresentationsCo
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.setup import seed_everything
-from trl_explore.runs import SettingError, linear_probe, say
+from trl_explore.runs import SettingError, linear_probe, regression_probe, say
 from trl_explore.runs.plots.embedding_path import save_embedding_path
 from trl_explore.transforms.networks import embed_fixed
 
@@ -124,7 +124,8 @@ def assess(
         scores = ", ".join(f"{category} {x:.2f}" for category, x in result.categories.items())
         print(f"{name}_f1 is {result.f1:.2f}: {scores}.")
         figures |= result.figures(name)
-    return figures
+    torch.set_rng_state(noise)
+    return figures | {"probe_r2": regression_probe(embeddings, labels, episodes)}
 
 
 def _labelled_play(

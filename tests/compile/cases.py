@@ -220,6 +220,7 @@ CASES = {
     "RandomShift": case(augmentation, T.RandomShift, 2),
     "RandomCrop": case(augmentation, T.RandomCrop, 30),
     "RandomIntensity": case(augmentation, T.RandomIntensity, 0.1),
+    "RandomOverlay": case(augmentation, T.RandomOverlay, 0.5),
     "EmbeddingTransform": lambda: (T.EmbeddingTransform(nn.Linear(4, 3)), play(maze())),
     "CPCTransform": cpc_transform,
     "MixRewards": lambda: (T.MixRewards({"reward": 2}, clip=1), play(maze())),

@@ -2,7 +2,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from trl_explore.functional import center_crop, random_crop, random_intensity, random_shift
+from trl_explore.functional import (
+    center_crop,
+    random_crop,
+    random_intensity,
+    random_overlay,
+    random_shift,
+)
 
 
 def windows_of(image, height, width):
@@ -41,6 +47,17 @@ def test_intensity_is_one_bounded_gain_an_image_and_bytes_do_not_wrap():
     assert (bright.min(), bright.max()) == (200, 255)
 
 
+@pytest.mark.parametrize(("top", "dtype"), [(1, torch.float32), (255, torch.uint8)])
+def test_an_overlay_takes_at_most_its_share_and_half_of_it_on_average(top, dtype):
+    dark = random_overlay(torch.zeros(2000, 2, 10, 13, dtype=dtype), 0.4)
+    bright = random_overlay(torch.full((2000, 2, 10, 13), top, dtype=dtype), 0.4)
+    assert dark.dtype == dtype and dark[:, 0].equal(dark[:, 1])
+    assert dark.max() <= 0.4 * top and bright.min() >= 0.6 * top
+    assert dark.float().mean() / top == pytest.approx(0.1, abs=0.005)
+    assert bright.float().mean() / top == pytest.approx(0.9, abs=0.005)
+    assert random_overlay(dark, 0.0).equal(dark)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -48,6 +65,8 @@ def test_intensity_is_one_bounded_gain_an_image_and_bytes_do_not_wrap():
         (lambda images: random_shift(images[0], 1), r"\[N, C, H, W\]"),
         (lambda images: random_shift(images, -1), "negative"),
         (lambda images: random_intensity(images.long()), "uint8 or float"),
+        (lambda images: random_overlay(images.long(), 0.5), "uint8 or float"),
+        (lambda images: random_overlay(images, 1.0), "below 1"),
     ],
 )
 def test_a_mistake_is_refused(call, message):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from trl_explore.runs import linear_probe
+from trl_explore.runs import linear_probe, regression_probe
 
 EPISODES = torch.arange(3000) // 100
 
@@ -44,3 +44,14 @@ def test_test_frames_that_occur_elsewhere_are_dropped():
 def test_a_mistake_is_refused(labels, episodes, message):
     with pytest.raises(ValueError, match=message):
         linear_probe(torch.randn(3000, 2), labels, episodes)
+
+
+def test_regression_reads_a_smooth_position_that_the_classifier_cannot():
+    x, other = torch.randint(100, (2, 3000))
+    noise = torch.randn(3000)
+    features = 1e-4 * torch.stack([x + 3 * noise, -x - 3 * noise, torch.zeros(3000)], 1)
+    labels = {"agent": {"x": x, "other": other, "still": torch.zeros_like(x)}}
+    scores = regression_probe(features, labels, EPISODES)["agent"]
+    assert scores == pytest.approx({"x": 1 - 9 / (833 + 9), "other": 0}, abs=0.02)
+    only_x = {"agent": {"x": x}}
+    assert linear_probe(features, only_x, EPISODES, standardize=True, max_epochs=5).f1 < 0.2

@@ -4,9 +4,10 @@ from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
 from trl_explore.envs import Atari
-from trl_explore.transforms import RandomCrop, RandomIntensity, RandomShift
+from trl_explore.transforms import RandomCrop, RandomIntensity, RandomOverlay, RandomShift
 
 KINDS = {"shift": (RandomShift, 2), "crop": (RandomCrop, 8), "intensity": (RandomIntensity, 0.2)}
+KINDS |= {"overlay": (RandomOverlay, 0.5)}
 every_kind = pytest.mark.parametrize(("kind", "size"), KINDS.values(), ids=KINDS)
 
 

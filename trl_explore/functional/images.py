@@ -84,6 +84,30 @@ def random_colours(images: Tensor, amount: float) -> Tensor:
     return (values.round().clamp(0, 255) if top == 255 else values).to(images.dtype)
 
 
+def random_overlay(images: Tensor, amount: float) -> Tensor:
+    """Blend each ``[N, C, H, W]`` image with its own random texture, by up to ``amount``.
+
+    The texture is uniform noise at a quarter of the resolution, smoothly enlarged, and stands in
+    for the photographs of Hansen and Wang 2021, arXiv:2011.13389. Its range is 255 for bytes,
+    which stay bytes, and else 1.
+
+    Example:
+        >>> random_overlay(torch.zeros(8, 1, 48, 48, dtype=torch.uint8), 0.5).max() <= 128
+        tensor(True)
+    """
+    count, _, height, width = _checked_shape(images)
+    if not 0 <= amount < 1:
+        raise ValueError(f"amount must be at least 0 and below 1, got {amount}.")
+    if images.dtype != torch.uint8 and not images.dtype.is_floating_point:
+        raise ValueError(f"Expected uint8 or float images, got {images.dtype}.")
+    coarse = torch.rand(count, 1, -(-height // 4), -(-width // 4), device=images.device)
+    texture = torch.nn.functional.interpolate(coarse, (height, width), mode="bilinear")
+    share = amount * torch.rand(count, 1, 1, 1, device=images.device)
+    if images.dtype == torch.uint8:
+        return images.float().lerp(255 * texture, share).round().byte()
+    return images.float().lerp(texture, share).to(images.dtype)
+
+
 def _checked_shape(images: Tensor) -> torch.Size:
     if images.ndim != 4:
         raise ValueError(f"Expected [N, C, H, W] images, got {list(images.shape)}.")

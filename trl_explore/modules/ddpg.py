@@ -40,6 +40,14 @@ class DeterministicPolicy(nn.Module):
     def forward(self, *state: Tensor) -> Tensor:
         return self.middle + self.reach * self.head(self.encoder(*state)).float().tanh()
 
+    def saturation(self, *state: Tensor) -> Tensor:
+        """Return the mean square of how far the tanh's inputs lie outside ``[-1, 1]``.
+
+        A saturated tanh passes no gradient, so an actor that an early critic has pushed to the
+        bounds stays there. Add a little of this to the actor's loss to prevent that.
+        """
+        return (self.head(self.encoder(*state)).float().abs() - 1).relu().square().mean()
+
 
 class _NormalizedReLU(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:

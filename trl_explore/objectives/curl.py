@@ -8,7 +8,7 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
 
-from trl_explore.functional import info_nce, random_intensity, random_shift
+from trl_explore.functional import info_nce, random_intensity, random_overlay, random_shift
 from trl_explore.functional.nested import Observation
 from trl_explore.functional.private_ops import lerp_all_
 from trl_explore.modules.encoders import map_images, map_large_images
@@ -17,9 +17,15 @@ from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.transforms.networks import Sized, embed_fixed
 
 
-def shift_and_brighten(images: Tensor, max_shift: int = 4, intensity: float = 0.05) -> Tensor:
-    """CURL's default augmentation. It has no flips, since control needs left and right."""
-    return random_intensity(random_shift(images, max_shift), intensity)
+def shift_and_brighten(
+    images: Tensor, max_shift: int = 4, intensity: float = 0.05, overlay: float = 0.0
+) -> Tensor:
+    """CURL's default augmentation. It has no flips, since control needs left and right.
+
+    With an ``overlay``, each image is also blended with a random texture, by up to that share.
+    """
+    images = random_intensity(random_shift(images, max_shift), intensity)
+    return random_overlay(images, overlay) if overlay else images
 
 
 class CURLLoss(EncoderLoss):

@@ -4,6 +4,7 @@ from trl_explore.transforms.augmentations import (
     Augmentation,
     RandomCrop,
     RandomIntensity,
+    RandomOverlay,
     RandomShift,
 )
 from trl_explore.transforms.bonuses.base import IntrinsicReward
@@ -77,6 +78,7 @@ __all__ = [
     "RNDReward",
     "RandomCrop",
     "RandomIntensity",
+    "RandomOverlay",
     "RandomShift",
     "ReturnNormalizer",
     "RewardNormalizer",

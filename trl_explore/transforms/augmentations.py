@@ -8,7 +8,7 @@ from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 from torchrl.envs import Transform
 
-from trl_explore.functional import random_crop, random_intensity, random_shift
+from trl_explore.functional import random_crop, random_intensity, random_overlay, random_shift
 from trl_explore.functional.nested import leaves, map_entries
 from trl_explore.modules.encoders import is_image, map_images
 from trl_explore.transforms.keys import key_parts, require
@@ -127,3 +127,17 @@ class RandomIntensity(Augmentation):
 
     def augment(self, images: Tensor) -> Tensor:
         return random_intensity(images, self.scale)
+
+
+class RandomOverlay(Augmentation):
+    """Blend images with random textures, whose share is up to ``amount``. Bytes stay bytes.
+
+    Use it where the background must not matter. Shifts alone leave the background recognisable.
+    """
+
+    def __init__(self, amount: float = 0.5, **options: Any) -> None:
+        super().__init__(**options)
+        self.amount = amount
+
+    def augment(self, images: Tensor) -> Tensor:
+        return random_overlay(images, self.amount)

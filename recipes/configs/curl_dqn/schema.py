@@ -43,6 +43,9 @@ class AugmentConfig:
     intensity: float = setting(
         0.05, "standard deviation of the change in intensity", low=0, high=0.5
     )
+    overlay: float = setting(
+        0.0, "largest share of a random texture that is blended into a frame", low=0, high=0.9
+    )
 
 
 @dataclass

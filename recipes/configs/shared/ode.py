@@ -107,6 +107,9 @@ class PolicyConfig:
         0.2, "DQN: share of training over which epsilon decays from 1", above=0
     )
     layer_norm: bool = setting(False, "DDPG: normalise the critic's hidden layers")
+    saturation_weight: float = setting(
+        0.0, "DDPG: weight of the penalty that keeps the actor's tanh from saturating", low=0
+    )
     actor_lr: float = setting(1e-4, "DDPG: the actor's learning rate", low=0)
     noise: float = setting(
         0.1, "DDPG: exploration noise, as a share of half the action range", low=0

@@ -18,6 +18,6 @@ bonus:
 when:
   bonus=count:
     bonus: {scale: 0.5}
-  # From 0.1 up, the agent learns to farm its influence and leaves the task undone.
+  # Influence is never negative. Unless it is centred, the agent learns to put off the task's end.
   bonus=influence:
-    bonus: {scale: 0.03}
+    bonus: {scale: 0.005, normalizer: mean_std}

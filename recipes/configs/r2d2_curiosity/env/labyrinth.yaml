@@ -19,13 +19,35 @@ learner:
 bonus: {lr: 5e-3, prediction: real, pretrain_updates: 200}
 
 when:
+  # Following one wall solves any maze, but is rewarded only if it is kept up. Long returns from fresh,
+  # nearly greedy steps show that, where short ones leave left and right tied at each junction.
   env.size>4:
-    total_frames: 1.8e6
+    total_frames: 3e6
+    report_every: 1e5
+    env: {num_envs: 256}
+    network: {hidden_size: 64, head_size: 64}
+    actor: {ladder_base: 0.15, ladder_spread: 3.0}
+    replay: {capacity: 1e5, warmup_frames: 2e4, unroll: 48, alpha: 0.9}
+    learner: {frames_per_update: 256, gamma: 0.97, n_step: 8, tau: 0.05, lr: 2e-3}
+    bonus: {hidden_size: 64}
+  env.pixels=True:
+    total_frames: 1.2e6
     report_every: 5e4
-    actor: {ladder_base: 0.4, ladder_spread: 7.0}
-    replay: {capacity: 1e5, unroll: 48, alpha: 0.9}
-    learner: {n_step: 5, tau: 0.02, lr: 1.2e-3}
-    bonus: {lr: 3e-3}
+    env: {num_envs: 192}
+    network: {layers: [[8, 4, 4], [16, 2, 2]], hidden_size: 64, head_size: 64}
+    actor: {ladder_base: 0.15, ladder_spread: 3.0}
+    replay: {alpha: 0.9}
+    learner: {frames_per_update: 192, gamma: 0.97, n_step: 8, tau: 0.05, lr: 2e-3}
+    bonus: {hidden_size: 64}
+    encoder:
+      layers: [[8, 4, 4], [16, 2, 2]]
+      size: 4
+      batch_size: 128
+      lr: 1e-3
+      max_gap: 1
+      colour_jitter: 0.5
+      pretrain_updates: 800
+      update_every: 16
   # Only the observation itself is in [0, 1], and not an encoder's output.
   env.pixels=False encoder=auto encoder.load=null bonus.encoder=null:
     bonus: {prediction: binary}
