@@ -73,7 +73,12 @@ EXPERIMENTS = {
 METHOD_KEYS = {"representations": "encoder", "curl_dqn": "variant"}
 METHOD_KEYS |= {"latent_ode": "model", "latent_ode_mpc": "mode", "curious_dreamer": "replay"}
 METHOD_KEYS |= {"labyrinth_encoder": "encoder", "plan2explore": "behaviour"}
+_KEPT_COLUMNS = ("score_", "new_object_error", "weights_age", "eval_return", "eval_discounted")
 _RUNS = records.ROOT / "runs" / "benchmarks"
+
+
+def method_key(name: str) -> str:
+    return METHOD_KEYS.get(name) or METHOD_KEYS.get(EXPERIMENTS[name].split()[0], "bonus")
 
 
 def training_curve(folder: Path) -> dict[str, float]:
@@ -127,7 +132,7 @@ def _with_source(override: str, seed: int) -> str:
 def run(name: str, seed: int, *, method: str | None, alone: bool, cold: bool) -> None:
     recipe, *overrides = EXPERIMENTS[name].split()
     if method is not None:
-        key = METHOD_KEYS.get(name) or METHOD_KEYS.get(recipe, "bonus")
+        key = method_key(name)
         name, overrides = f"{name}_{method}", [*overrides, f"{key}={method}"]
     label = f"{name}_seed{seed}"
     folder = _RUNS / f"{label}_{time.strftime('%Y%m%d_%H%M%S')}"
@@ -155,9 +160,7 @@ def run(name: str, seed: int, *, method: str | None, alone: bool, cold: bool) ->
         **({} if killed_at is None else {"killed_at": killed_at}),
         "summary": json.loads((folder / "summary.json").read_text()),
         "training_return": training_curve(folder),
-        **logged(
-            folder, ("score_", "new_object_error", "weights_age", "eval_return", "eval_discounted")
-        ),
+        **logged(folder, _KEPT_COLUMNS),
     }
     records.save(f"learning/{label}", figures)
 

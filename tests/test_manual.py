@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import hard_tasks, records, tables
-from benchmarks.learning import EXPERIMENTS, METHOD_KEYS
+from benchmarks.learning import EXPERIMENTS, method_key
 from benchmarks.learning_tables import frames_to
 from tests.recipes.driving import skip_plots
 from trl_explore.recipes.cli import main
@@ -89,7 +89,7 @@ def recorded_runs():
         for name, command in EXPERIMENTS.items():
             recipe, *overrides = command.split()
             if match := re.fullmatch(rf"{name}(?:_(\w+))?_seed\d+", file.stem):
-                method = [f"{METHOD_KEYS.get(recipe, 'bonus')}={match[1]}"] * bool(match[1])
+                method = [f"{method_key(name)}={match[1]}"] * bool(match[1])
                 if records.load(f"learning/{file.stem}")["overrides"] == overrides + method:
                     found.append([recipe, *overrides, *method])
     for name, task in hard_tasks.TASKS.items():

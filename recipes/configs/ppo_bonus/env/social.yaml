@@ -20,4 +20,4 @@ when:
     bonus: {scale: 0.5}
   # Influence is never negative. Unless it is centred, the agent learns to put off the task's end.
   bonus=influence:
-    bonus: {scale: 0.005, normalizer: mean_std}
+    bonus: {scale: 0.01, normalizer: mean_std}
