@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import records
 from benchmarks.learning_tables import Result, frames_to, runs_of, scores, timing
 from benchmarks.records import markdown
 from trl_explore.data.curious_sampler import MODES
@@ -52,6 +53,15 @@ def catch() -> str:
             [f"`{variant}`", scores(runs, "eval_return_mean", 2), _frames(runs, 0.8), timing(runs)]
         )
     return markdown(["`variant=`", "final return", "frames to 0.8", "time (compiling)"], rows)
+
+
+def backgrounds() -> str:
+    rows = []
+    for variant in ("curl", "augment_only", "plain"):
+        runs = runs_of(f"backgrounds_{variant}".removesuffix("_curl"))
+        seen = ", ".join(f"{list(run['training_return'].values())[-1]:.2f}" for run in runs)
+        rows.append([f"`{variant}`", seen, scores(runs, "eval_return_mean", 2)])
+    return markdown(["`variant=`", "return in training", "return on unseen backgrounds"], rows)
 
 
 def multitask() -> str:
@@ -104,15 +114,22 @@ def timed_errors() -> str:
 
 
 def timed_returns() -> str:
-    def score(task: str, model: str) -> str:
-        figure = "eval_discounted_return_mean" if task == "hiv" else "eval_return_mean"
-        return f"{_timed_run(task, model)['summary'][figure]:.3g}"
+    def row(model: str, data: str, name: str) -> list[str]:
+        cells = []
+        for task in _TIMED_TASKS:
+            runs = runs_of(f"{name}_{task}_{model}".removesuffix("_latent_ode"))
+            if task == "hiv":
+                returns = [run["summary"]["eval_discounted_return_mean"] / 1e6 for run in runs]
+                cells.append(", ".join(f"{x:.1f}" for x in returns))
+            else:
+                cells.append(scores(runs, "eval_return_mean", 1))
+        return [f"`{model}`", data, *cells]
 
-    rows = [
-        [f"`{x}`", *(score(task, x) for task in _TIMED_TASKS)]
-        for x in ("latent_ode", "rnn", "none")
-    ]
-    return markdown(["`model=`", "HIV, discounted", "windy", "acrobot"], rows)
+    few, many = "5,000, or 15,000 on HIV", "60,000, or 40,000 on windy"
+    rows = [row(x, few, "refit") for x in ("latent_ode", "none")]
+    rows += [row(x, f"{many}, all random", "ode") for x in ("latent_ode", "rnn")]
+    rows.append(row("none", many, "ode"))
+    return markdown(["`model=`", "real frames", "HIV, in millions", "windy", "acrobot"], rows)
 
 
 def hopper() -> str:
@@ -124,6 +141,19 @@ def hopper() -> str:
     return markdown(
         ["`mode=`", "final return", "its spread over episodes", "time (compiling)"], rows
     )
+
+
+def planning() -> str:
+    files = sorted((records.RESULTS / "planning").glob("seed*.json"))
+    returns = [records.load(f"planning/{file.stem}")["returns"] for file in files]
+    labels = {
+        "planner": "the planner, as trained",
+        "actor": "the actor alone",
+        "simulator": "the planner, with the simulator as its model",
+        "own_gaps": "the planner, with separate gaps for each plan",
+    }
+    rows = [[label, ", ".join(f"{x[key]:.0f}" for x in returns)] for key, label in labels.items()]
+    return markdown(["who acts", "return"], rows)
 
 
 def gap_bonus() -> str:
@@ -161,6 +191,15 @@ def dreamer() -> str:
             score += f"; a score of {scores(runs, 'crafter_score', 1)}% in training"
         rows.append([label, *counts, score, timing(runs)])
     return markdown(["task", "frames", "updates", "final return", "time (compiling)"], rows)
+
+
+def plan2explore() -> str:
+    rows = [
+        [f"`{x}`", scores(runs, "eval_return_mean", 0), scores(runs, "eval_terminated_share", 2)]
+        for x in ("plan2explore", "greedy")
+        for runs in [runs_of(f"plan2explore_{x}".removesuffix("_plan2explore"))]
+    ]
+    return markdown(["`behaviour=`", "final return", "share that reach the goal"], rows)
 
 
 def _errors_since_the_change(mode: str) -> list[dict[float, float]]:

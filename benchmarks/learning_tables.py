@@ -10,6 +10,7 @@ TITLES = {
     "labyrinth": "4x4 labyrinth",
     "labyrinth_long": "4x4 labyrinth, longer",
     "labyrinth_5x5": "5x5 labyrinth",
+    "labyrinth_pixels": "4x4 labyrinth, from pixels",
     "freeway": "Freeway",
 }
 # On Pong and Boxing, from Anand et al. 2019, arXiv:1906.08226.
@@ -49,7 +50,7 @@ def frames_to(level: float, curve: Mapping[str, float]) -> int | None:
 
 def r2d2() -> str:
     rows = []
-    for name in ("labyrinth", "labyrinth_long", "labyrinth_5x5", "freeway"):
+    for name in TITLES:
         runs = runs_of(name)
         figure = "eval_return_mean" if name == "freeway" else "eval_length_mean"
         rows.append(
@@ -64,6 +65,16 @@ def r2d2() -> str:
         )
     header = ["task", "overrides", "frames", "seeds", "with the bonus", "`bonus=none`"]
     return markdown([*header, "time (compiling)"], rows)
+
+
+def pixel_encoders() -> str:
+    runs = {"wmse": runs_of("labyrinth_pixels")}
+    runs |= {x: runs_of(f"labyrinth_encoder_{x}") for x in _PUBLISHED_F1 if x != "wmse"}
+    rows = [
+        [f"`{name}`", scores(x, "eval_length_mean", 1), scores(x, "eval_terminated_share", 2)]
+        for name, x in runs.items()
+    ]
+    return markdown(["`encoder=`", "steps", "share of mazes finished"], rows)
 
 
 def social() -> str:

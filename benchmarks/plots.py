@@ -10,7 +10,7 @@ from benchmarks.hard_tasks import COMPARED, DEFAULT, TASKS
 from benchmarks.learning_tables import TITLES, Result, runs_of
 
 Panels = dict[str, dict[str, list[Result]]]  # For each task's title, the runs of each method.
-_CONTROLS = ("none", "plain", "separate", "model_free")
+_CONTROLS = ("none", "plain", "separate", "model_free", "greedy")
 
 
 def _panel(name: str, default: str, *others: str) -> dict[str, list[Result]]:
@@ -22,12 +22,18 @@ def _scores(name: str, task: str) -> list[Result]:
     return [{"training_return": run[f"score_{task}"]} for run in runs_of(name)]
 
 
+def _evaluations(task: str, column: str) -> dict[str, list[Result]]:
+    """The model and its control explore differently, so compare their periodic evaluations."""
+    panel = _panel(f"refit_{task}", "latent_ode", "none")
+    return {name: [{"training_return": x[column]} for x in runs] for name, runs in panel.items()}
+
+
 def _hard_panels(tasks: tuple[str, ...], *bonuses: str) -> Panels:
     return {TASKS[x].title: {bonus: hard_runs(x, bonus) for bonus in bonuses} for x in tasks}
 
 
 def _figures() -> dict[str, Panels]:
-    mazes = ("labyrinth", "labyrinth_5x5", "freeway")
+    mazes = ("labyrinth", "labyrinth_5x5", "labyrinth_pixels", "freeway")
     return {
         "r2d2": {TITLES[name]: _panel(name, "lwm", "none") for name in mazes},
         "ppo": _hard_panels(("doorkey", "keycorridor6", "obstructed"), DEFAULT),
@@ -45,10 +51,15 @@ def _figures() -> dict[str, Panels]:
             task: {"shared": _scores("multitask", task), "separate": _scores("separate", task)}
             for task in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")
         },
+        "refit": {
+            "HIV, discounted": _evaluations("hiv", "eval_discounted_return_mean"),
+            **{task: _evaluations(task, "eval_return_mean") for task in ("windy", "acrobot")},
+        },
         "hopper": {"Hopper": _panel("hopper", "hybrid", "random", "model_free")},
         "dreamer": {
             "CartPole": _panel("dreamer", "curious"),
             "cartpole swingup": _panel("swingup", "curious"),
+            "MountainCarContinuous": _panel("plan2explore", "plan2explore", "greedy"),
         },
         **{f"curves/{bonus}": _hard_panels(COMPARED, bonus, "none") for bonus in GENERAL},
     }
@@ -71,7 +82,9 @@ def _plot(path: Path, panels: Panels) -> None:
         axes.grid(alpha=0.3)
         if axes.lines:
             axes.legend(frameon=False, fontsize="small")
-    figure.axes[0].set_ylabel("return in training")
+    figure.axes[0].set_ylabel(
+        "return in evaluation" if path.stem == "refit" else "return in training"
+    )
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=100)
 

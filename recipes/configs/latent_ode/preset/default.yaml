@@ -16,7 +16,7 @@ when:
     # Short branches from real states need a model that is accurate for a step or two.
     model: {steps: 8}
     fit: {updates: 500, length: 2, batch_size: 128}
-    imagine: {horizon: 2, num_envs: 256, refit_every: 1000, real_share: 0.5}
+    imagine: {starts: stored, horizon: 2, num_envs: 256, refit_every: 1000, real_share: 0.5}
   env=hiv imagine.schedule=during imagine.frames>0:
     total_frames: 15000
     env: {num_envs: 30}

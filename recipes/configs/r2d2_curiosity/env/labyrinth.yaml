@@ -22,7 +22,7 @@ when:
   # Following one wall solves any maze, but is rewarded only if it is kept up. Long returns from fresh,
   # nearly greedy steps show that, where short ones leave left and right tied at each junction.
   env.size>4:
-    total_frames: 3e6
+    total_frames: 6e6
     report_every: 1e5
     env: {num_envs: 256}
     network: {hidden_size: 64, head_size: 64}
