@@ -31,7 +31,7 @@ when:
     learner: {frames_per_update: 256, gamma: 0.97, n_step: 8, tau: 0.05, lr: 2e-3}
     bonus: {hidden_size: 64}
   env.pixels=True:
-    total_frames: 1.2e6
+    total_frames: 1.8e6
     report_every: 5e4
     env: {num_envs: 192}
     network: {layers: [[8, 4, 4], [16, 2, 2]], hidden_size: 64, head_size: 64}
