@@ -43,6 +43,7 @@ EXPERIMENTS = {
     "social": "ppo_bonus env=social",
     "pong": "representations",
     "boxing": "representations env.id=Boxing",
+    "narrow_boxing": "representations env.id=Boxing encoder.size=32 encoder=random",
     **{f"gym_{name}": f"ppo_bonus env=gym env.id={x} bonus=none" for name, x in GYM_TASKS.items()},
     "gym_mountaincar": "ppo_bonus env=gym env.id=MountainCarContinuous-v0 bonus=rnd",
     "dqn_mountaincar": "dqn env.id=MountainCar-v0 bonus=rnd",

@@ -18,6 +18,7 @@ _PUBLISHED_F1 = {"stdim": ("0.81", "0.58"), "cpc": ("0.71", "0.29")}
 _PUBLISHED_F1 |= dict.fromkeys(("wmse", "curl", "idf", "iic"), ("", "")) | {
     "random": ("0.17", "0.19")
 }
+_POSITIONS = ("player_x", "player_y", "enemy_x", "enemy_y")
 
 Result = dict[str, Any]
 
@@ -108,6 +109,20 @@ def encoders() -> str:
         f"{game}{x}" for game in ("Pong", "Boxing") for x in ("", ", standardised", ", published")
     ]
     return markdown(["`encoder=`", *header], rows)
+
+
+def positions() -> str:
+    rows = []
+    for name, encoder, width in (
+        ("boxing_wmse", "wmse", 32),
+        ("narrow_boxing", "random", 32),
+        ("boxing_iic", "iic", 16),
+        ("boxing_random", "random", 256),
+    ):
+        (run,) = runs_of(name)
+        found = {k: x for group in run["summary"]["probe_r2"].values() for k, x in group.items()}
+        rows.append([f"`{encoder}`", str(width), *(f"{found[x]:.2f}" for x in _POSITIONS)])
+    return markdown(["`encoder=`", "features", *(x.replace("_", " ") for x in _POSITIONS)], rows)
 
 
 def pong() -> str:

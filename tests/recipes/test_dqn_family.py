@@ -6,7 +6,7 @@ import torch
 from tests.recipes import driving
 from tests.recipes.driving import after_each_turn, killed_at, rows, same_weights, weights
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.modules import QNetwork
+from trl_explore.modules import ConvEncoder, QNetwork
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.catalog import recipe_module
 from trl_explore.recipes.cli.launch import load_config
@@ -160,6 +160,18 @@ def test_what_each_variant_trains_on(tmp_path, monkeypatch, variant, contrasts, 
     assert (shades != {0, 128, 255}) == augments and (
         "loss_curl" in rows(tmp_path)[-1]
     ) == contrasts
+
+
+def test_the_overlay_reaches_both_losses_and_not_the_actor(tmp_path, monkeypatch):
+    seen, forward = set(), ConvEncoder.forward
+
+    def spy(self, frames):
+        seen.add((torch.is_grad_enabled(), set(frames.unique().tolist()) <= {0, 128, 255}))
+        return forward(self, frames)
+
+    monkeypatch.setattr(ConvEncoder, "forward", spy)
+    curl(tmp_path, "augment.intensity=0", "augment.overlay=0.5")
+    assert (True, True) not in seen and {(True, False), (False, True)} <= seen
 
 
 def test_the_key_encoder_trails_the_encoder_and_is_not_the_target_network(tmp_path):

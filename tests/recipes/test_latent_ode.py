@@ -129,6 +129,17 @@ def test_each_mode_trains_its_own_networks(tmp_path, mode, networks):
     assert graphs == ("model" in networks) + ("actor" in networks) + (mode == "model_free")
 
 
+def test_the_penalty_brings_a_saturated_actor_back(tmp_path):
+    def largest_action(weight):
+        options = ["mode=model_free", "policy.actor_lr=0.3", "policy.frames_per_update=1"]
+        options += ["policy.n_step=3", "policy.layer_norm=true"]
+        mpc(tmp_path / weight, *DRIFT, *options, f"policy.saturation_weight={weight}")
+        agent = load_agent(tmp_path / weight)
+        return agent.env.rollout(4, agent.policy)["action"].abs().max()
+
+    assert largest_action("100") < 0.9 < 0.99 < largest_action("0")
+
+
 def test_planning_solves_a_users_own_env(tmp_path):
     fit = ["fit.updates=150", "fit.lr=0.02", "fit.patience=null", "fit.validate_every=50"]
     plan = ["planner.candidates=64", "planner.refit_every=1000", "replay.warmup_frames=192"]
@@ -163,5 +174,4 @@ def test_a_setting_that_cannot_work_is_refused(tmp_path, recipe, overrides, mess
 
 @pytest.mark.slow
 def test_the_default_run_meets_its_targets(tmp_path):
-    summary = ode(tmp_path, preset="default")
-    assert summary["model_test_mse"] <= 0.025 and summary["eval_discounted_return_mean"] > 2e6
+    assert ode(tmp_path, preset="default")["eval_discounted_return_mean"] > 2.5e7

@@ -57,7 +57,7 @@ def test_the_five_games_are_probed(tmp_path, game):
     run(tmp_path, *f"env.id={game}".split(), "encoder=random", *briefly)
     summary = json.loads((tmp_path / "summary.json").read_text())
     scores = [summary[f"probe_f1_{category}"] for category in summary["probe_variables"]]
-    assert "agent" in summary["probe_variables"]
+    assert "agent" in summary["probe_variables"] and "agent" in summary["probe_r2"]
     assert summary["probe_f1"] == pytest.approx(sum(scores) / len(scores))
 
 

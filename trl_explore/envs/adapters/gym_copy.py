@@ -14,6 +14,7 @@ from trl_explore.envs.errors import EnvError
 from trl_explore.modules.specs import Path, name_of
 
 READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_SEQUENCES = (tuple, list)
 # torch has next to no operations on these.
 _WIDER = {"uint16": np.int32, "uint32": np.int64, "uint64": np.float64, "float128": np.float64}
 
@@ -113,21 +114,24 @@ class PlainCopy(gymnasium.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, ...]:
         result = self.env.step(action)
-        if not (isinstance(result, tuple | list) and len(result) == 5):
+        if not (isinstance(result, _SEQUENCES) and len(result) == 5):
             raise self._fault(
                 "step() must return (observation, reward, terminated, truncated, info)"
             )
         observation, reward, terminated, truncated, info = result
-        if not isinstance(info, Mapping):
+        if not (type(info) is dict or isinstance(info, Mapping)):
             raise self._fault(f"step() gave {info!r} as info, but it must be a dict")
         if self._unexpected in info:
             raise self._fault(
                 f"info[{self._unexpected!r}] comes with a step, so reset() must give it too"
             )
-        reward = self._number("the reward", reward)
-        ends = [bool(self._number("an end flag", flag)) for flag in (terminated, truncated)]
+        # This runs for every frame, so values of the usual types skip their conversions.
+        if not (type(reward) is float and type(terminated) is type(truncated) is bool):
+            reward = self._number("the reward", reward)
+            terminated, truncated = (bool(self._number("an end flag", x)) for x in result[2:4])
         own = Info(info, self._position_of and self._position_of(self.unwrapped))
-        return self.read(observation, info, has_ended=any(ends)), reward, *ends, {"own": own}
+        arrays = self.read(observation, info, has_ended=terminated or truncated)
+        return arrays, reward, terminated, truncated, {"own": own}
 
     def read(self, observation: Any, info: Mapping[str, Any], *, has_ended: bool = False) -> tuple:
         arrays = [

@@ -22,6 +22,7 @@ from trl_explore.envs.adapters import gym_copy, gym_pickling, gym_spaces
 from trl_explore.envs.adapters.gym_copy import Leaf, MaskSource, PlainCopy
 from trl_explore.envs.adapters.gym_positions import grid_of
 from trl_explore.envs.adapters.gym_renderer import RenderingCopy
+from trl_explore.envs.adapters.gym_stepping import reset_some, step_all
 from trl_explore.envs.errors import EnvError
 from trl_explore.envs.processes import START_METHOD, become_a_worker
 from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_entries
@@ -179,12 +180,12 @@ class GymSimulators(Simulators):
             seed, self._pending_seed = self._pending_seed, None
             self._arrays = self.vector_env.reset(seed=seed)[0]
         elif wanted.any():
-            self._arrays = self.vector_env.reset(options={"reset_mask": wanted})[0]
+            self._arrays = reset_some(self.vector_env, wanted, self._arrays)
         return self._seen(tuple(array.copy() for array in self._arrays))
 
     def step(self, action: Tensor) -> Outcome:
-        self._arrays, reward, terminated, truncated, self._info = self.vector_env.step(
-            self._decode(action.cpu().numpy())
+        self._arrays, reward, terminated, truncated, self._info = step_all(
+            self.vector_env, self._decode(action.cpu().numpy())
         )
         with np.errstate(over="ignore"):
             columns = (reward.astype(np.float32), terminated, truncated)
@@ -256,8 +257,6 @@ class GymSimulators(Simulators):
         copies = [self._wrap(env, row) for row, env in enumerate(envs)]
         self.vector_env = _in_this_process(copies)
         self.vector_env.env_fns = [self._maker_of(row) for row in range(self.num_envs)]
-        # A partial reset gives the other copies' last observations again.
-        self.vector_env._env_obs = [(observation,) for observation in observations]
         self._arrays = (observations,)
 
     def draw(self) -> np.ndarray | None:

@@ -100,9 +100,6 @@ class GymVectorEnv(BatchedEnv):
         # Gymnasium gives env i the seed plus i, so seeds 0 and 1 would share all envs but one.
         self._pending_seed: int | None = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2)
 
-    def _tensor(self, array: Any, dtype: torch.dtype) -> Tensor:
-        return torch.from_numpy(np.array(array)).to(self.device, dtype)
-
     def _reset_simulators(self, rows: np.ndarray) -> dict[str, Any]:
         """Reset the envs in ``rows``, and return Gymnasium's info."""
         if rows.all():
@@ -129,7 +126,7 @@ class GymVectorEnv(BatchedEnv):
         if needed.any():
             self._reset_simulators(needed)
         self._already_reset &= ~wanted
-        return {"observation": self._tensor(self._observation, self._dtype)}
+        return {"observation": torch.tensor(self._observation).to(self.device, self._dtype)}
 
     def _step_simulators(self, tensordict: TensorDictBase) -> tuple[Any, ...]:
         """Return the true next observation, reward, terminated, truncated and info, in NumPy."""

@@ -83,6 +83,10 @@ class UserParts:
         return " or ".join(dict.fromkeys(map(_name, self._modules)))
 
 
+def has_user_parts(network: nn.Module) -> bool:
+    return any(map(_own_classes, network.modules()))
+
+
 def _own_classes(module: nn.Module) -> list[type]:
     return [x for x in type(module).__mro__ if x.__module__.partition(".")[0] not in _LIBRARIES]
 

@@ -19,6 +19,9 @@ when:
   # Whitening needs several times as many frames in a batch as there are features.
   encoder=wmse:
     encoder: {size: 32}
+  # Raw frames differ so little that IIC must grow its features until the softmax saturates.
+  encoder=iic:
+    encoder: {standardize: true}
   # It counts steps, where the others count pairs.
   encoder=cpc:
     encoder: {batch_size: 128}
