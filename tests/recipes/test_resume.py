@@ -17,6 +17,8 @@ from tests.recipes.driving import (
     weights,
 )
 from trl_explore.recipes import load_agent
+from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.configs.shared.conditions import value_at
 from trl_explore.runs import Run, RunError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.folder import read_config
@@ -187,6 +189,32 @@ def test_a_run_of_each_format_still_loads_and_resumes(saved, tmp_path):
     frames = json.loads((folder / "summary.json").read_text())["frames"] + 96
     assert resume(folder, f"total_frames={frames}", recipe=recipe)["frames"] == frames
     assert rows(folder)[: len(before)] == before
+
+
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "key", "is_taken"),
+    [
+        ("r2d2_curiosity", "env.size=5", "network.hidden_size", True),
+        ("r2d2_curiosity", "env.size=5", "bonus.hidden_size", True),
+        ("r2d2_curiosity", "env.size=5 init_networks=q_network", "network.head_size", True),
+        ("r2d2_curiosity", "init_networks=q_network", "bonus.hidden_size", False),
+        ("r2d2_curiosity", "init_networks=[bonus.encoder]", "bonus.hidden_size", False),
+        ("r2d2_curiosity", "bonus=rnd", "bonus.hidden_size", False),
+        ("r2d2_curiosity", "network.hidden_size=48", "network.hidden_size", False),
+        ("latent_ode_mpc", "", "policy.hidden_sizes", True),
+        ("latent_ode_mpc", "", "model.latent_size", True),
+    ],
+)
+def test_a_warm_start_takes_the_shapes_of_what_it_loads(recipe, overrides, key, is_taken):
+    source, (section, name) = ROOT / f"tests/recipes/saved_runs/{recipe}_format_1", key.split(".")
+    config = load_config(recipe, [f"init_from={source}", *overrides.split()])
+    assert (value_at(config, key) == read_config(source)[1][section][name]) == is_taken
+
+
+def test_a_warm_start_has_no_layer_that_its_source_lacked():
+    source = ROOT / "tests/recipes/saved_runs/latent_ode_mpc_format_1"
+    assert load_config("latent_ode_mpc").policy.layer_norm
+    assert not load_config("latent_ode_mpc", [f"init_from={source}"]).policy.layer_norm
 
 
 def test_a_restart_just_after_a_time_limit_shares_a_window_with_it(tmp_path):

@@ -20,6 +20,7 @@ from trl_explore.recipes.configs.shared.envs import (
 )
 from trl_explore.recipes.configs.shared.network import EncoderChoice
 from trl_explore.recipes.configs.shared.settings import Count, count, free_setting, setting, walk
+from trl_explore.recipes.configs.shared.shapes import take_shapes_of_source
 from trl_explore.runs import SettingError
 from trl_explore.runs.compile.compilers import COMPILERS
 from trl_explore.runs.files import as_path
@@ -120,6 +121,7 @@ class RunConfig:
         for key in READING_KEYS if saved.get("name") == self.env.name else ():
             if hasattr(unset, key) and f"env.{key}" not in given:
                 setattr(self.env, key, saved.get(key, getattr(unset, key)))
+        take_shapes_of_source(self, given)
 
     def source_config(self) -> dict[str, Any]:
         """Return the saved values of the run that it loads from, or none."""
