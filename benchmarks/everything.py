@@ -16,7 +16,7 @@ RECIPES = {
     "dqn": (16, ""),
     "curl_dqn": (6, ""),
     "multitask_dqn": (16, ""),
-    "latent_ode": (4, "total_frames=3000 env.num_envs=60"),
+    "latent_ode": (4, "imagine.schedule=after total_frames=3000 env.num_envs=60"),
     "latent_ode_mpc": (2, "replay.warmup_frames=1000 fit.updates=2"),
     "curious_dreamer": (2, ""),
 }

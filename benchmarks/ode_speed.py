@@ -66,7 +66,7 @@ def trained_run() -> Path:
     folder = records.ROOT / "runs" / "benchmarks" / "ode_speed"
     if not (folder / "summary.json").exists():
         place = f"{'resume' if folder.exists() else 'out'}='{folder}'"
-        recipe = [sys.executable, "-m", "trl_explore.recipes.latent_ode"]
+        recipe = [sys.executable, "-m", "trl_explore.recipes.latent_ode", "imagine.schedule=after"]
         subprocess.run([*recipe, place, *([] if folder.exists() else ["seed=3"])], check=True)
     return folder
 

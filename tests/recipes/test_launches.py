@@ -83,7 +83,7 @@ def counts(monkeypatch):
 @pytest.mark.parametrize(
     ("recipe", "overrides", "first", "last", "most_launches"),
     [
-        ("r2d2_curiosity", "replay.warmup_frames=4096 bonus.pretrain_updates=1", 4608, 5632, 200),
+        ("r2d2_curiosity", "replay.warmup_frames=8192 bonus.pretrain_updates=1", 9216, 11264, 200),
         ("dqn", "env=labyrinth replay.warmup_frames=512", 1024, 1536, 600),
         ("ppo_bonus", "learner.epochs=1", 4096, 8192, 200),
     ],

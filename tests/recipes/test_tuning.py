@@ -48,10 +48,10 @@ def test_each_recipes_folder_has_its_schema_and_a_file_for_each_env_and_preset(r
         ("latent_ode", "imagine.schedule=after", "imagine.frames", 60_000),
         # Where no condition holds, a section's or a choice's own default does.
         ("latent_ode", "imagine.frames=0", "fit.length", 50),
-        ("r2d2_curiosity", "", "network.hidden_size", 128),
+        ("r2d2_curiosity", "", "replay.warmup_frames", 10_000),
         ("r2d2_curiosity", "encoder=cpc", "encoder.size", 32),
         ("r2d2_curiosity", "encoder=cpc env.pixels=true", "encoder.size", 4),
-        ("r2d2_curiosity", "bonus=examples.rebuild:Rebuild", "bonus.hidden_size", 128),
+        ("r2d2_curiosity", "bonus=examples.rebuild:Rebuild env.pixels=true", "bonus.lr", 5e-3),
     ],
 )
 def test_later_and_more_particular_values_win(recipe, keys, key, value):

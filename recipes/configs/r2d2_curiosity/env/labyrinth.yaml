@@ -1,44 +1,42 @@
 # Tuned for two CPU cores.
+#
+# Following one wall solves any of these mazes, but is rewarded only if it is kept up. Long returns
+# from recent, nearly greedy steps show that, where short ones leave left and right tied.
 total_frames: 4.5e5
 report_every: 2e4
 env:
-  num_envs: 64
+  num_envs: 128
   # Short training episodes keep an agent that is stuck in a loop from filling replay.
-  max_steps: 100
+  max_steps: 64
 eval: {episodes: 512, epsilon: 0.01, max_steps: 1000}
-actor: {ladder_base: 0.2, ladder_spread: 2.5}
-replay: {capacity: 5e4, burn_in: 0, unroll: 32, batch_size: 16, alpha: 0.6}
+network: {hidden_size: 64, head_size: 64}
+actor: {ladder_base: 0.15, ladder_spread: 3.0}
+replay: {capacity: 5e4, burn_in: 0, unroll: 32, batch_size: 16, alpha: 0.9}
 learner:
-  frames_per_update: 64
-  gamma: 0.95
-  n_step: 3
+  frames_per_update: 128
+  gamma: 0.97
+  n_step: 8
   tau: 0.1
-  lr: 3e-3
+  lr: 5e-3
   # At a steady rate the score swings, because a few episodes loop until the time limit.
   final_lr_factor: 0.0
-bonus: {lr: 5e-3, prediction: real, pretrain_updates: 200}
+bonus: {hidden_size: 64, lr: 1e-2, prediction: real, pretrain_updates: 200}
 
 when:
-  # Following one wall solves any maze, but is rewarded only if it is kept up. Long returns from fresh,
-  # nearly greedy steps show that, where short ones leave left and right tied at each junction.
   env.size>4:
     total_frames: 6e6
     report_every: 1e5
-    env: {num_envs: 256}
-    network: {hidden_size: 64, head_size: 64}
-    actor: {ladder_base: 0.15, ladder_spread: 3.0}
-    replay: {capacity: 1e5, warmup_frames: 2e4, unroll: 48, alpha: 0.9}
-    learner: {frames_per_update: 256, gamma: 0.97, n_step: 8, tau: 0.05, lr: 2e-3}
-    bonus: {hidden_size: 64}
+    env: {num_envs: 256, max_steps: 100}
+    replay: {capacity: 1e5, warmup_frames: 2e4, unroll: 48}
+    learner: {frames_per_update: 256, tau: 0.05, lr: 2e-3}
+    bonus: {lr: 5e-3}
   env.pixels=True:
     total_frames: 1.8e6
     report_every: 5e4
-    env: {num_envs: 192}
-    network: {layers: [[8, 4, 4], [16, 2, 2]], hidden_size: 64, head_size: 64}
-    actor: {ladder_base: 0.15, ladder_spread: 3.0}
-    replay: {alpha: 0.9}
-    learner: {frames_per_update: 192, gamma: 0.97, n_step: 8, tau: 0.05, lr: 2e-3}
-    bonus: {hidden_size: 64}
+    env: {num_envs: 192, max_steps: 100}
+    network: {layers: [[8, 4, 4], [16, 2, 2]]}
+    learner: {frames_per_update: 192, tau: 0.05, lr: 2e-3}
+    bonus: {lr: 5e-3}
     encoder:
       layers: [[8, 4, 4], [16, 2, 2]]
       size: 4
