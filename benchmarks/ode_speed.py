@@ -62,12 +62,13 @@ class TorchdiffeqRK4(nn.Module):
 
 
 def trained_run() -> Path:
-    """Return the default HIV run. The first time, it is trained, which takes some minutes."""
+    """Return an HIV run with one long fit. Training it, the first time, takes some minutes."""
     folder = records.ROOT / "runs" / "benchmarks" / "ode_speed"
     if not (folder / "summary.json").exists():
         place = f"{'resume' if folder.exists() else 'out'}='{folder}'"
-        recipe = [sys.executable, "-m", "trl_explore.recipes.latent_ode", "imagine.schedule=after"]
-        subprocess.run([*recipe, place, *([] if folder.exists() else ["seed=3"])], check=True)
+        recipe = [sys.executable, "-m", "trl_explore.recipes.latent_ode"]
+        keys = [] if folder.exists() else ["seed=3", "imagine.schedule=after"]
+        subprocess.run([*recipe, place, *keys], check=True)
     return folder
 
 

@@ -2,12 +2,12 @@
 #
 # Following one wall solves any of these mazes, but is rewarded only if it is kept up. Long returns
 # from recent, nearly greedy steps show that, where short ones leave left and right tied.
-total_frames: 4.5e5
+total_frames: 5.6e5
 report_every: 2e4
 env:
   num_envs: 128
   # Short training episodes keep an agent that is stuck in a loop from filling replay.
-  max_steps: 64
+  max_steps: 48
 eval: {episodes: 512, epsilon: 0.01, max_steps: 1000}
 network: {hidden_size: 64, head_size: 64}
 actor: {ladder_base: 0.15, ladder_spread: 3.0}
@@ -17,7 +17,7 @@ learner:
   gamma: 0.97
   n_step: 8
   tau: 0.1
-  lr: 5e-3
+  lr: 3e-3  # At 5e-3, an agent sometimes stays stuck for half of the run.
   # At a steady rate the score swings, because a few episodes loop until the time limit.
   final_lr_factor: 0.0
 bonus: {hidden_size: 64, lr: 1e-2, prediction: real, pretrain_updates: 200}
