@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from benchmarks.behaviour import GENERAL
 from benchmarks.hard_tables import hard_runs
@@ -73,10 +74,11 @@ def _plot(path: Path, panels: Panels) -> None:
     for axes, title in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         for method, runs in panels[title].items():
             for place, curve in enumerate(run["training_return"] for run in runs):
-                frames, label = [int(x) / 1e6 for x in curve], None if place else method
+                frames, label = [int(x) for x in curve], None if place else method
                 colour = colours.get(method, "black")
                 axes.plot(frames, list(curve.values()), colour, lw=1.2, label=label)
-        axes.set(title=title, xlabel="million frames")
+        axes.set(title=title, xlabel="frames")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         if title in (task.title for task in TASKS.values()):
             axes.set_ylim(-0.03, 1)
         axes.grid(alpha=0.3)
