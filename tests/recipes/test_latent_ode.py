@@ -175,3 +175,9 @@ def test_a_setting_that_cannot_work_is_refused(tmp_path, recipe, overrides, mess
 @pytest.mark.slow
 def test_the_default_run_meets_its_targets(tmp_path):
     assert ode(tmp_path, preset="default")["eval_discounted_return_mean"] > 2.5e7
+
+
+@pytest.mark.slow
+def test_one_fit_to_random_play_meets_its_targets(tmp_path):
+    summary = ode(tmp_path, "imagine.schedule=after", preset="default")
+    assert summary["model_test_mse"] <= 0.025 and summary["eval_discounted_return_mean"] > 2e6
