@@ -355,3 +355,11 @@ def test_no_illegal_action_is_bootstrapped_from():
         SoftUpdate(loss, tau=0.1)
         loss(batch := steps.clone())
         torch.testing.assert_close(batch["td_error"], expected)
+
+
+def test_a_finished_copy_must_be_reset_before_it_steps_again():
+    env = UserEnv(GymSimulators("CartPole-v1", num_envs=2, max_steps=1))
+    step = env.step(env.rand_action(env.reset()))
+    with pytest.raises(EnvError, match="Env 0: its episode has ended"):
+        env.step(step.exclude("next"))
+    assert env.step(env.rand_action(env.reset()))["next", "truncated"].all()

@@ -116,6 +116,7 @@ class GymSimulators(Simulators):
             self.vector_env.env_fns = makers  # A spare copy is made from the first.
         self._pending_seed: int | None = None
         self._info: Any = {}
+        self._ended: Any = np.False_  # The copies that need a reset.
 
     def _note_what_it_offers(self, env: Any) -> None:
         is_flattened = self._make.flatten and isinstance(env, gymnasium.wrappers.FlattenObservation)
@@ -178,15 +179,19 @@ class GymSimulators(Simulators):
     def reset(self, rows: Tensor) -> Seen:
         if (wanted := rows.cpu().numpy().copy()).all():
             seed, self._pending_seed = self._pending_seed, None
-            self._arrays = self.vector_env.reset(seed=seed)[0]
+            self._arrays, self._ended = self.vector_env.reset(seed=seed)[0], np.False_
         elif wanted.any():
             self._arrays = reset_some(self.vector_env, wanted, self._arrays)
+            self._ended = self._ended & ~wanted
         return self._seen(tuple(array.copy() for array in self._arrays))
 
     def step(self, action: Tensor) -> Outcome:
+        if self._ended.any():
+            raise EnvError(f"Env {self._ended.argmax()}: its episode has ended, so reset it first.")
         self._arrays, reward, terminated, truncated, self._info = step_all(
             self.vector_env, self._decode(action.cpu().numpy())
         )
+        self._ended = terminated | truncated
         with np.errstate(over="ignore"):
             columns = (reward.astype(np.float32), terminated, truncated)
         return Outcome(self._seen(self._arrays), *map(torch.from_numpy, columns))
@@ -249,6 +254,7 @@ class GymSimulators(Simulators):
             return False
         self.vector_env.close()
         self.vector_env, self._arrays, _, self._pending_seed = state
+        self._ended = np.False_
         if not isinstance(self.vector_env.envs[0], PlainCopy):  # The first release saved it.
             self._adopt(self.vector_env.envs, self._arrays)
         return True
@@ -270,6 +276,7 @@ class GymSimulators(Simulators):
     def drawing(self) -> Iterator[None]:
         """Swap in new copies, the first of which renders in a process of its own."""
         kept, make_first = self.vector_env, self._maker_of(0, render_mode="rgb_array")
+        ended = self._ended
         first = RenderingCopy(make_first, kept.single_observation_space, kept.single_action_space)
         with closing(first):
             others = [self._maker_of(row)() for row in range(1, self.num_envs)]
@@ -280,7 +287,7 @@ class GymSimulators(Simulators):
                 )
                 yield
             finally:
-                self.vector_env = kept
+                self.vector_env, self._ended = kept, ended
                 for env in others:
                     env.close()
 
