@@ -80,3 +80,22 @@ def test_tidying_keeps_changes_in_place_checks_and_unused_draws():
     assert compiled(torch.ones(3))[0].equal(expected)
     with pytest.raises(RuntimeError, match="not positive"):
         compiled(torch.zeros(3))
+
+
+def test_the_back_end_gets_each_held_tensor_once_so_that_it_can_change_it_in_place():
+    shapes = []
+
+    def note_shapes(graph, examples):
+        shapes.extend(tuple(x.shape) for x in examples)
+        return make_boxed_func(graph)
+
+    table, layer = torch.zeros(1000), torch.nn.Linear(3, 2, bias=False)
+
+    def step(x):
+        table.index_put_((torch.arange(2),), layer(x).detach())
+        return [table[:2].sum()]
+
+    compiled = compile_flat(step, [torch.ones(3)], aot_autograd(fw_compiler=note_shapes))
+    assert sorted(shapes) == [(2, 3), (3,), (1000,)]
+    assert compiled(torch.ones(3))[0].item() == pytest.approx(layer.weight.sum().item(), abs=1e-6)
+    assert table[:2].tolist() == pytest.approx(layer.weight.sum(1).tolist(), abs=1e-6)

@@ -54,6 +54,11 @@ def lift_constants(module: fx.GraphModule) -> list[Tensor]:
         node.replace_all_uses_with(arguments[place])
     for node in [node for node in graph.nodes if node.op == "get_attr" and not node.users]:
         graph.erase_node(node)
+    # A back end passes the module's own tensors as arguments too. One that then comes twice cannot
+    # be changed in place, so each call would copy a whole priority table or buffer.
+    kept = {node.target for node in graph.find_nodes(op="get_attr")}
+    for name in {*module._parameters, *module._buffers} - kept:
+        delattr(module, name)
     graph.set_codegen(fx.graph.CodeGen())
     module.recompile()
     return held
