@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import records
-from benchmarks.learning_tables import Result, frames_to, runs_of, scores, timing
+from benchmarks.learning_tables import Result, frames_to, runs_of, runs_with, scores, timing
 from benchmarks.records import markdown
 from trl_explore.data.curious_sampler import MODES
 from trl_explore.runs.report import estimate
@@ -58,7 +58,7 @@ def catch() -> str:
 def backgrounds() -> str:
     rows = []
     for variant in ("curl", "augment_only", "plain"):
-        runs = runs_of(f"backgrounds_{variant}".removesuffix("_curl"))
+        runs = runs_with("backgrounds", variant, "curl")
         seen = ", ".join(f"{list(run['training_return'].values())[-1]:.2f}" for run in runs)
         rows.append([f"`{variant}`", seen, scores(runs, "eval_return_mean", 2)])
     return markdown(["`variant=`", "return in training", "return on unseen backgrounds"], rows)
@@ -117,7 +117,7 @@ def timed_returns() -> str:
     def row(model: str, data: str, name: str) -> list[str]:
         cells = []
         for task in _TIMED_TASKS:
-            runs = runs_of(f"{name}_{task}_{model}".removesuffix("_latent_ode"))
+            runs = runs_with(f"{name}_{task}", model, "latent_ode")
             if task == "hiv":
                 returns = [run["summary"]["eval_discounted_return_mean"] / 1e6 for run in runs]
                 cells.append(", ".join(f"{x:.1f}" for x in returns))
@@ -197,7 +197,7 @@ def plan2explore() -> str:
     rows = [
         [f"`{x}`", scores(runs, "eval_return_mean", 0), scores(runs, "eval_terminated_share", 2)]
         for x in ("plan2explore", "greedy")
-        for runs in [runs_of(f"plan2explore_{x}".removesuffix("_plan2explore"))]
+        for runs in [runs_with("plan2explore", x, "plan2explore")]
     ]
     return markdown(["`behaviour=`", "final return", "share that reach the goal"], rows)
 

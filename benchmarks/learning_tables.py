@@ -28,6 +28,11 @@ def runs_of(name: str) -> list[Result]:
     return [records.load(f"learning/{file.stem}") for file in files]
 
 
+def runs_with(name: str, method: str, default: str) -> list[Result]:
+    """The files of an experiment's default method do not carry its name."""
+    return runs_of(name if method == default else f"{name}_{method}")
+
+
 def scores(runs: list[Result], figure: str, digits: int) -> str:
     return ", ".join(f"{run['summary'][figure]:.{digits}f}" for run in runs) or "not run"
 
@@ -81,7 +86,7 @@ def pixel_encoders() -> str:
 def social() -> str:
     rows, level = [], 0.8
     for bonus in ("count", "influence", "none"):
-        runs = runs_of(f"social_{bonus}".removesuffix("_count"))
+        runs = runs_with("social", bonus, "count")
         reached = [frames_to(level, run["training_return"]) for run in runs]
         rows.append(
             [

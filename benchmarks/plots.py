@@ -8,14 +8,14 @@ from matplotlib.ticker import EngFormatter
 from benchmarks.behaviour import GENERAL
 from benchmarks.hard_tables import hard_runs
 from benchmarks.hard_tasks import COMPARED, DEFAULT, TASKS
-from benchmarks.learning_tables import TITLES, Result, runs_of
+from benchmarks.learning_tables import TITLES, Result, runs_of, runs_with
 
 Panels = dict[str, dict[str, list[Result]]]  # For each task's title, the runs of each method.
 _CONTROLS = ("none", "plain", "separate", "model_free", "greedy")
 
 
 def _panel(name: str, default: str, *others: str) -> dict[str, list[Result]]:
-    return {default: runs_of(name)} | {other: runs_of(f"{name}_{other}") for other in others}
+    return {method: runs_with(name, method, default) for method in (default, *others)}
 
 
 def _scores(name: str, task: str) -> list[Result]:

@@ -1,6 +1,6 @@
 """The tables of `docs/results.md` on SAC, and on Stable-Baselines3 with our wrapper."""
 
-from benchmarks.learning_tables import runs_of, scores, timing
+from benchmarks.learning_tables import runs_of, runs_with, scores, timing
 from benchmarks.records import markdown
 
 
@@ -26,9 +26,7 @@ def point_maze() -> str:
     rows = [
         [
             f"`{bonus}`",
-            scores(
-                runs := runs_of(f"sac_maze_{bonus}".removesuffix("_maxinfo")), "eval_success", 2
-            ),
+            scores(runs := runs_with("sac_maze", bonus, "maxinfo"), "eval_success", 2),
             scores(runs, "coverage", 2),
         ]
         for bonus in ("maxinfo", "rnd", "count", "none")

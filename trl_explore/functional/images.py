@@ -54,14 +54,12 @@ def random_intensity(images: Tensor, scale: float = 0.05) -> Tensor:
         >>> random_intensity(torch.full((8, 1, 2, 2), 100, dtype=torch.uint8)).dtype
         torch.uint8
     """
-    count = _checked_shape(images)[0]
+    count = _checked_pixels(images)[0]
     if not 0 <= scale <= 0.5:
         raise ValueError(f"scale must be between 0 and 0.5, got {scale}.")
     gain = 1 + scale * torch.randn(count, 1, 1, 1, device=images.device).clamp(-2, 2)
     if images.dtype == torch.uint8:
         return _scale_within_bytes(images, gain)
-    if not images.dtype.is_floating_point:
-        raise ValueError(f"Expected uint8 or float images, got {images.dtype}.")
     return images * gain.to(images.dtype)
 
 
@@ -77,7 +75,7 @@ def random_colours(images: Tensor, amount: float) -> Tensor:
     """
     if not 0 <= amount < 1:
         raise ValueError(f"amount must be at least 0 and below 1, got {amount}.")
-    noise = torch.rand(2, *_checked_shape(images)[:2], 1, 1, device=images.device)
+    noise = torch.rand(2, *_checked_pixels(images)[:2], 1, 1, device=images.device)
     gain, shift = amount * (2 * noise - 1)
     values, top = images.float(), 255 if images.dtype == torch.uint8 else 1
     values = values + gain * (values - values.mean((2, 3), keepdim=True)) + shift * top / 2
@@ -95,11 +93,9 @@ def random_overlay(images: Tensor, amount: float) -> Tensor:
         >>> random_overlay(torch.zeros(8, 1, 48, 48, dtype=torch.uint8), 0.5).max() <= 128
         tensor(True)
     """
-    count, _, height, width = _checked_shape(images)
+    count, _, height, width = _checked_pixels(images)
     if not 0 <= amount < 1:
         raise ValueError(f"amount must be at least 0 and below 1, got {amount}.")
-    if images.dtype != torch.uint8 and not images.dtype.is_floating_point:
-        raise ValueError(f"Expected uint8 or float images, got {images.dtype}.")
     coarse = torch.rand(count, 1, -(-height // 4), -(-width // 4), device=images.device)
     texture = torch.nn.functional.interpolate(coarse, (height, width), mode="bilinear")
     share = amount * torch.rand(count, 1, 1, 1, device=images.device)
@@ -112,6 +108,13 @@ def _checked_shape(images: Tensor) -> torch.Size:
     if images.ndim != 4:
         raise ValueError(f"Expected [N, C, H, W] images, got {list(images.shape)}.")
     return images.shape
+
+
+def _checked_pixels(images: Tensor) -> torch.Size:
+    """As :func:`_checked_shape`, for changes of brightness, which need to know the range."""
+    if images.dtype != torch.uint8 and not images.dtype.is_floating_point:
+        raise ValueError(f"Expected uint8 or float images, got {images.dtype}.")
+    return _checked_shape(images)
 
 
 def _crop_size(images: Tensor, size: int | tuple[int, int]) -> tuple[int, int]:

@@ -113,7 +113,8 @@ class PPOConfig(RunConfig):
 
     def fill_in(self, given: Collection[str]) -> None:
         super().fill_in(given)
-        if saved := self.source_config().get("network"):  # Its weights need the same layers.
+        # Unlike the widths, these shape the encoder, so they matter if only that is loaded.
+        if saved := self.source_config().get("network"):
             for key in ("presence", "layer_norm"):
                 if f"network.{key}" not in given:
                     setattr(self.network, key, saved.get(key, False))

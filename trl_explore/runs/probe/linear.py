@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from trl_explore.functional.classification import class_totals, weighted_f1
-from trl_explore.runs.probe.splits import check_columns, split_by_episode
+from trl_explore.runs.probe.splits import check_columns, split_by_episode, standardized
 
 _BATCH, _PATIENCE, _RATE_CUTS = 256, 2, 2
 # In 30 epochs, Adam can move a weight as far as in the paper's 100, with batches of 64 at 3e-4.
@@ -91,8 +91,7 @@ def linear_probe(
     )
     features, rate = embeddings.detach().float(), _PUBLISHED_RATE
     if standardize:
-        spread, rate = features[train].std(0, correction=0), _STANDARDIZED_RATE
-        features = (features - features[train].mean(0)) / spread.where(spread > 0, 1.0)
+        features, rate = standardized(features, train), _STANDARDIZED_RATE
     result = ProbeResult({}, [], len(test))
     for category, variables in labels.items():
         for name, values in variables.items():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from trl_explore.runs.probe.splits import check_columns, split_by_episode
+from trl_explore.runs.probe.splits import check_columns, split_by_episode, standardized
 
 
 def regression_probe(
@@ -31,9 +31,7 @@ def regression_probe(
     """
     check_columns(embeddings, labels, episodes, None)
     train, _, test = split_by_episode(episodes, None)
-    features = embeddings.detach().cpu().double()
-    spread = features[train].std(0, correction=0)
-    features = (features - features[train].mean(0)) / spread.where(spread > 0, 1.0)
+    features = standardized(embeddings.detach().cpu().double(), train)
     # Softmax outputs sum to 1, so the features need not have full rank.
     solver = torch.linalg.pinv(features[train], rtol=1e-5)
     scores: dict[str, dict[str, float]] = {}

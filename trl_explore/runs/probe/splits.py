@@ -1,4 +1,4 @@
-"""Checking the probe's data, and splitting it by episode."""
+"""Checking the probe's data, splitting it by episode, and scaling it."""
 
 from collections.abc import Mapping
 
@@ -43,3 +43,9 @@ def split_by_episode(episodes: Tensor, frame_ids: Tensor | None) -> list[Tensor]
         if not parts[2].any():
             raise ValueError("Every test frame also occurs in the other episodes.")
     return [part.nonzero().squeeze(1) for part in parts]
+
+
+def standardized(features: Tensor, train: Tensor) -> Tensor:
+    """Scale each feature by its mean and spread in the ``train`` rows."""
+    spread = features[train].std(0, correction=0)
+    return (features - features[train].mean(0)) / spread.where(spread > 0, 1.0)
