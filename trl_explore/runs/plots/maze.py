@@ -67,6 +67,8 @@ def _draw_bonuses(axes: Axes, cells: list[int], values: np.ndarray, colours: np.
     is_new = np.array([cells.index(cells[step]) == step for step in steps])
     axes.bar(steps, values, color=colours, width=0.8 if len(steps) < 150 else 1.0)
     for chosen, face, label in ((is_new, "#222", "a new cell"), (~is_new, "white", "seen before")):
+        if not chosen.any():  # An empty line that is not clipped breaks the figure's layout.
+            continue
         size = 5 if len(steps) < 100 else 2
         axes.plot(
             steps[chosen],
