@@ -237,3 +237,26 @@ if "Room-v0" not in gymnasium.registry:
         gymnasium.register(f"{name}-v0", everything)
     for kind in (Sampled, Breaks, Talks, Stuck, Drawn):
         gymnasium.register(f"{kind.__name__}-v0", kind)
+
+
+class Board(gymnasium.Env):
+    """Jump about a 6x6 board, whose squares are a `Box` of integers."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, alone=False):
+        self.squares = spaces.Box(-2, 3, (2,), np.int64)
+        self.alone, clock = alone, spaces.Box(0, 1, (1,))
+        self.observation_space = self.squares if alone else spaces.Dict(_at=self.squares, t=clock)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        square = self.np_random.integers(-2, 4, 2)
+        seen = square if self.alone else {"_at": square, "t": np.zeros(1, np.float32)}
+        return seen, 0.0, False, False, {}
+
+
+gymnasium.register("Board-v0", Board, max_episode_steps=10)

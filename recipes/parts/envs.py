@@ -11,7 +11,7 @@ from trl_explore.envs.adapters.atari import rom_name
 from trl_explore.envs.adapters.ram_labels import ram_addresses
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.parts.errors import as_setting_error
-from trl_explore.recipes.parts.own_envs import announce, keys_for, make_own_env
+from trl_explore.recipes.parts.own_envs import announce, announce_bonus, keys_for, make_own_env
 from trl_explore.recipes.parts.units import ask_for_standardizing
 from trl_explore.runs import SettingError
 from trl_explore.transforms.keys import action_mask_key
@@ -75,6 +75,7 @@ def make_env(
             ask_for_standardizing(made, calibrate=is_the_learners)
         if is_the_learners and own is env:
             announce(own, made, is_standardized=is_standardized)
+            announce_bonus(getattr(cfg, "bonus", None))
         return made
 
     kind, keys = _KINDS[env.name]

@@ -12,6 +12,7 @@ from torchrl.envs import EnvBase, Transform
 
 from trl_explore.envs import GraphSimulators, GymSimulators, TorchRLSimulators, UserEnv
 from trl_explore.envs.user.simulators import Simulators
+from trl_explore.recipes.configs.shared.bonus import BonusConfig
 from trl_explore.recipes.configs.shared.classes import (
     allow_imports_from_here,
     find_class,
@@ -121,3 +122,11 @@ def announce(keys: OwnEnvConfig, env: UserEnv, *, is_standardized: bool) -> None
             f"{keys.id} declares no time limit, so an episode lasts until the env ends it, and in "
             f"evaluation up to {LONGEST_EPISODE:,} steps. To set one, use env.max_steps."
         )
+
+
+def announce_bonus(keys: BonusConfig | None) -> None:
+    """The default for a user's env differs between the recipes, so say which is in use."""
+    if keys is not None and keys.name == "none":
+        say("There is no exploration bonus. To add one, set bonus=rnd, for example.")
+    elif keys is not None:
+        say(f"The exploration bonus is {keys.name}, with bonus.scale={keys.scale:g}.")

@@ -147,3 +147,11 @@ def test_a_bonus_that_drowns_the_task_is_told_in_the_run_and_its_report(tmp_path
     assert cli("report", "run")[0] == 0
     assert "outweighs the task" in (tmp_path / "report.html").read_text()
     assert "warnings" not in run(tmp_path / "fine", *TALKS, *often, recipe="dqn")
+
+
+@pytest.mark.parametrize(("alone", "key"), [(False, "_at"), (True, "observation")])
+def test_a_box_of_integers_has_a_cell_for_each_value(tmp_path, capsys, alone, key):
+    keys = ("env.id=tests.own_envs:Board-v0", f"env.kwargs.alone={alone}", f"coverage.keys=[{key}]")
+    summary = run(tmp_path, "env=gym", *keys, "bonus=rnd", "total_frames=600", recipe="dqn")
+    assert (summary["cells_visited"], summary["coverage"]) == (36, 1.0)
+    assert "The exploration bonus is rnd, with bonus.scale=0.01." in capsys.readouterr().err

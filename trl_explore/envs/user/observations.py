@@ -241,6 +241,15 @@ class Observations:
         )
         return bool(self._flat) or any(changed)
 
+    @property
+    def whole_paths(self) -> list[Path]:
+        """The paths in :attr:`spec` of the vectors that the env gives as integers."""
+        return [
+            as_key(path) if len(self.entries) > 1 else ()
+            for path, entry in self.entries.items()
+            if entry.kind == "vector" and not (self._flat or entry.given.dtype.is_floating_point)
+        ]
+
     def __call__(self, given: Mapping[Path, Tensor]) -> dict[Path, Tensor]:
         return {path: entry.convert(given[path]) for path, entry in self.entries.items()}
 

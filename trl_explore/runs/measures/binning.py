@@ -1,7 +1,7 @@
 """Cutting chosen entries of the observation, or of ``info``, into cells."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,13 +54,20 @@ class Binning:
         return cls([_Source(POSITION)], np.array([grid.low, grid.width, grid.counts], float), grid)
 
     @classmethod
-    def of(cls, keys: Sequence[str], spec: TensorSpec, bins: int, width: Any) -> "Binning":
-        """``width`` is None, one number, or one for each key."""
+    def of(
+        cls,
+        keys: Sequence[str],
+        spec: TensorSpec,
+        bins: int,
+        width: Any,
+        whole: Collection[Path] = (),
+    ) -> "Binning":
+        """``width`` is None, one number, or one for each key. ``whole`` floats hold integers."""
         widths = width if isinstance(width, list) else [width] * len(keys)
         if len(widths) != len(keys):
             raise SettingError(f"coverage.width={width} needs one number, or one for each key.")
         sources = [_source(key, entries_of(spec)) for key in keys]
-        parts = [_axes(x, spec, bins, own) for x, own in zip(sources, widths, strict=True)]
+        parts = [_axes(x, spec, bins, own, whole) for x, own in zip(sources, widths, strict=True)]
         binning = cls(sources, np.concatenate(parts, axis=1))
         binning._sizes = [part.shape[1] for part in parts]
         return binning
@@ -122,7 +129,9 @@ def _source(key: str, entries: dict[Path, TensorSpec]) -> _Source:
     )
 
 
-def _axes(source: _Source, spec: TensorSpec, bins: int, width: float | None) -> np.ndarray:
+def _axes(
+    source: _Source, spec: TensorSpec, bins: int, width: float | None, whole: Collection[Path]
+) -> np.ndarray:
     """Return the low, width and count of each of a source's values, as ``[3, D]``."""
     if source.path is None:
         return np.array([[0], [width or 1], [np.inf]], float)
@@ -133,7 +142,8 @@ def _axes(source: _Source, spec: TensorSpec, bins: int, width: float | None) -> 
     elif isinstance(entry, Bounded):
         low, high = entry.space.low.cpu().double(), entry.space.high.cpu().double()
     low, high = low.flatten()[source.columns], high.flatten()[source.columns]
-    is_bounded, is_whole = has_bounds(low, high), not entry.dtype.is_floating_point
+    is_bounded = has_bounds(low, high)
+    is_whole = source.path in whole or not entry.dtype.is_floating_point
     if width is None and not is_whole and not (is_bounded | (low == high)).all():
         raise SettingError(
             f"coverage.keys has {source.name}, which has no bounds to cut into coverage.bins: give "

@@ -8,6 +8,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import nn
 
+from trl_explore.envs import UserEnv
 from trl_explore.envs.notes import start_notebook
 from trl_explore.runs.actors.pool import ActorPool
 from trl_explore.runs.episodes import reward_and_end
@@ -116,11 +117,13 @@ def _binning(keys: Mapping[str, Any], env: Any) -> Binning | None:
     names = keys.get("keys")
     if env is None or names == []:
         return None
+    base = getattr(env, "base_env", env)
     if names is None:
-        base = getattr(env, "base_env", env)
         grid = base.grid if hasattr(type(base), "grid") else None
         return None if grid is None else Binning.on(grid)
     names = [str(name) for name in (names if isinstance(names, list) else [names])]
     spec = env.full_observation_spec_unbatched["observation"]
-    say(f"Coverage counts {(binning := Binning.of(names, spec, keys['bins'], keys['width']))}.")
+    whole = base.observations.whole_paths if isinstance(base, UserEnv) else ()
+    binning = Binning.of(names, spec, keys["bins"], keys["width"], whole)
+    say(f"Coverage counts {binning}.")
     return binning
