@@ -133,7 +133,9 @@ def test_a_policy_that_is_compiled_after_its_warm_up_still_explores(compiler):
     assert fast.graphs == 1
 
 
-@pytest.mark.parametrize(("device", "compiler", "backend"), [*MODES[:2], ON_CUDA[0]])
+@pytest.mark.parametrize(
+    ("device", "compiler", "backend"), [MODES[0], pytest.param(*MODES[1], marks=slow), ON_CUDA[0]]
+)
 def test_bf16_stays_close_to_float32(device, compiler, backend):
     exact = Agent(device, compile=False)
     rough = Agent(device, bf16=True, compiler=compiler, backend=backend)

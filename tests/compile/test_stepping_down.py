@@ -142,7 +142,8 @@ def test_a_gpu_keeps_inductors_stride_checks_and_unknown_options_are_left_out():
     assert not _is_known("no_such_option", True)
 
 
-@pytest.mark.parametrize("compiler", ["torch", "traced"])
+@pytest.mark.parametrize("compiler", ["traced", "torch"])
+@pytest.mark.slow_after(1)
 def test_the_summary_names_the_compiler(tmp_path, capsys, compiler):
     summary, graphs = compiled_run(tmp_path / "on", f"compiler={compiler}", recipe="dqn")
     assert (summary["compiler"], summary["compiled"], graphs) == (compiler, True, 2)

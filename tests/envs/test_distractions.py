@@ -5,7 +5,7 @@ import torch
 from torchrl.envs import check_env_specs
 
 from trl_explore.envs import Catch, Labyrinth
-from trl_explore.functional.images import random_colours
+from trl_explore.functional.images import random_colours, random_intensity, random_overlay
 from trl_explore.modules import FlatEncoder
 from trl_explore.objectives import WMSELoss
 
@@ -39,6 +39,12 @@ def test_unseen_backgrounds_are_not_those_of_training_and_hide_nothing():
 
     assert len(margins(seed=0)) == 4 and margins(seed=0) == margins(seed=1)
     assert len(margins(unseen=True)) > 200 and not margins(unseen=True) & margins()
+
+
+@pytest.mark.parametrize("change", [random_colours, random_intensity, random_overlay])
+def test_integers_of_an_unknown_range_are_refused(change):
+    with pytest.raises(ValueError, match="Expected uint8 or float images"):
+        change(torch.zeros(2, 3, 4, 4, dtype=torch.int32), 0.1)
 
 
 def test_colour_jitter_keeps_each_channels_pattern_and_makes_colours_useless_to_wmse():

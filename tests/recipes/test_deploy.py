@@ -187,7 +187,7 @@ def check_everywhere(agent, steps, folder, task=None):
 
 
 @pytest.mark.parametrize(("recipe", "name", "kwargs"), GYM, ids=str)
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_after(1)
 def test_act_and_both_files_play_a_gymnasium_env_as_training_does(tmp_path, recipe, name, kwargs):
     agent = in_gym(tmp_path, recipe, name, kwargs)
     actions, zeros = check_everywhere(agent, as_in_training(agent, name, kwargs), tmp_path)
@@ -197,7 +197,7 @@ def test_act_and_both_files_play_a_gymnasium_env_as_training_does(tmp_path, reci
 
 
 @pytest.mark.parametrize(("recipe", "env"), BUILT_IN)
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 def test_they_play_our_own_tasks_as_training_does(tmp_path, recipe, env):
     agent = lively(tmp_path, recipe, env)
     check_everywhere(agent, in_its_own_env(agent), tmp_path)
