@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
@@ -9,6 +10,7 @@ from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
+warnings.filterwarnings("ignore", "Creating .*WeightUpdater")  # TorchRL warns of its own classes.
 
 from manual.reference import RECIPES, SUBPACKAGES, api_page, keys_page  # noqa: E402
 

@@ -8,7 +8,9 @@ from typing import Any
 
 from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
 from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.configs.shared.bonus import keys_of
 from trl_explore.recipes.configs.shared.settings import walk
+from trl_explore.transforms.bonuses import BONUSES
 
 SUBPACKAGES = ["transforms", "objectives", "modules", "data", "envs", "integrations", "testing"]
 SUBPACKAGES += ["functional", "runs", "runs.report", "recipes"]
@@ -67,10 +69,17 @@ def _listed(options: Any) -> str:
     return ", ".join(f"`{option}`" for option in options)
 
 
+def _users_of(key: str) -> str:
+    """Name the bonuses that read a key, unless it is one that all of them share."""
+    users = [x for x, kind in BONUSES.items() if key in (f"bonus.{own}" for own in keys_of(kind))]
+    return f"; for {_listed(users)}" if users else ""
+
+
 def _rows(config: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, holder, field in walk(config, prefix):
         rules, value = field.metadata, getattr(holder, field.name)
         shown = value if isinstance(value, str) else json.dumps(value, default=str)
         meaning = html.escape(rules["meaning"], quote=False).replace("|", "\\|")
         meaning += f" ({_listed(rules['choices'])})" if rules["choices"] else ""
+        meaning += _users_of(key)
         yield key, f"| `{key}`{' *' * rules['resumable']} | `{shown}` | {meaning} |"

@@ -31,15 +31,16 @@ def save_heat_maps(path: Path, coverage: Any, title: str) -> None:
     counts[counts == 0] = np.nan
     panels: dict[str, Any] = {"visits": (counts, LogNorm(), "viridis")}
     if np.isfinite(bonus).any():
-        panels["mean bonus, mostly of late visits"] = (sums / counts, None, "magma")
+        panels["mean bonus, weighted to late visits"] = (sums / counts, None, "magma")
 
     is_squares = binning.is_top_down  # Whose numbers belong at their middles.
     ends = binning.low + binning.width * (np.stack([first, first + shape * step]) - is_squares / 2)
     names = binning.names if len(binning.names) == 2 else [f"{binning.names[0]}.{x}" for x in "01"]
-    figure = Figure(figsize=(4.4 * len(panels), 3.9), layout="constrained")
+    figure = Figure(figsize=(3.7 * len(panels), 3.4), layout="constrained")
     figure.suptitle(title, parse_math=False, fontsize=10, wrap=True)
     for place, (name, (values, norm, colours)) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(1, len(panels), place, title=name, facecolor="#dddddd")
+        axes = figure.add_subplot(1, len(panels), place, facecolor="#dddddd")
+        axes.set_title(name, size=10)
         aspect: Any = "equal" if binning.width[0] == binning.width[1] else "auto"
         extent = tuple(ends.T.flatten())
         figure.colorbar(
@@ -52,4 +53,4 @@ def save_heat_maps(path: Path, coverage: Any, title: str) -> None:
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_major_locator(MaxNLocator(integer=True))
     with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=100)
+        figure.savefig(file, format="png", dpi=120)
