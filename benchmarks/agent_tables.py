@@ -135,7 +135,7 @@ def timed_returns() -> str:
 def hopper() -> str:
     rows = []
     for mode in ("hybrid", "model_free", "random"):
-        runs = runs_of("hopper" if mode == "hybrid" else f"hopper_{mode}")
+        runs = runs_with("hopper", mode, "hybrid")
         spread = scores(runs, "eval_return_std", 0)
         rows.append([f"`{mode}`", scores(runs, "eval_return_mean", 0), spread, timing(runs)])
     return markdown(
@@ -224,7 +224,9 @@ def changing() -> str:
         updates = ", ".join(f"{x:.0f}" if x < np.inf else "never" for x in to_halve(mode))
         shares = [a / b for a, b in zip(to_halve(mode), to_halve("uniform"), strict=False)]
         rows.append([f"`{mode}`", updates, ", ".join(f"{x:.2f}" for x in shares)])
-    return markdown(["`replay=`", "updates until the error has halved", "share of uniform's"], rows)
+    return markdown(
+        ["`replay=`", "updates until the error has halved", "relative to `uniform`"], rows
+    )
 
 
 def plot_changing(path: Path) -> None:

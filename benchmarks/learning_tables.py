@@ -34,7 +34,7 @@ def runs_with(name: str, method: str, default: str) -> list[Result]:
 
 
 def scores(runs: list[Result], figure: str, digits: int) -> str:
-    return ", ".join(f"{run['summary'][figure]:.{digits}f}" for run in runs) or "not run"
+    return ", ".join(f"{run['summary'][figure]:z.{digits}f}" for run in runs) or "not run"
 
 
 def timing(runs: list[Result]) -> str:

@@ -1,7 +1,7 @@
 """Find which part of the Hopper planner helps, by changing one part at a time after training.
 
-python benchmarks/learning.py hopper --seed 3
-python benchmarks/planning.py runs/benchmarks/hopper_seed3_*
+python benchmarks/learning.py hopper_short_sighted --seed 3
+python benchmarks/planning.py runs/benchmarks/hopper_short_sighted_seed3_*
 """
 
 import argparse

@@ -37,7 +37,7 @@ def point_maze() -> str:
 def sb3_wrapper() -> str:
     runs = runs_of("sb3_wrapper")
     rows = [
-        [name, ", ".join(f"{run[bonus]:.0f}" for run in runs)]
+        [name, ", ".join(f"{run[bonus]:z.0f}" for run in runs)]
         for name, bonus in (("with `VecBonus` and RND", "rnd"), ("alone", "none"))
     ]
     return markdown(["Stable-Baselines3's PPO", "return"], rows)

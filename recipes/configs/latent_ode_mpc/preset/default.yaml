@@ -8,19 +8,22 @@ when:
       horizon: 5
       candidates: 64
       elites: 8
-      iterations: 2
+      iterations: 1
       refit_every: 2000
       same_gaps: true  # Or the plans that happen to get long gaps win.
       explores: true
     policy:
-      hidden_sizes: [128, 128]
+      hidden_sizes: [128, 128, 128]
       layer_norm: true
-      frames_per_update: 1
-      n_step: 3
-      gamma: 0.9975  # For one tick of the simulator. A step lasts several.
-      tau: 0.01
+      frames_per_update: 0.5
+      n_step: 8
+      # For one tick, of which a step has about four. Below this, diving forwards beats staying up.
+      gamma: 0.9995
+      reward_scale: 0.05
+      tau: 0.02
       final_lr_factor: 0.1
-      noise: 0.1
+      saturation_weight: 0.005
+      noise: 0.3
     replay: {warmup_frames: 2000}
-  env=mujoco mode=model_free:
-    policy: {noise: 0.2}
+  env=mujoco mode=model_based:
+    planner: {iterations: 2}
