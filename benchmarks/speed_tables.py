@@ -15,9 +15,7 @@ def _race(name: str, device: str) -> str:
     rows = []
     for label, figures in contenders.items():
         ms = figures["ms"]
-        if "collect" in ms:
-            ms["env"] = ms["collect"] - ms["policy"] - ms["bonus"]
-        stages = ("turn", "env", "policy", "bonus", "replay", "update")
+        stages = ("turn", "collect", "replay", "update")
         rows.append(
             [
                 f"ours, {label}" if "collect" in ms else label.replace(" ", ", "),
@@ -33,9 +31,7 @@ def _race(name: str, device: str) -> str:
         "frames/s",
         "time",
         "ms per iteration",
-        "env",
-        "policy",
-        "bonus",
+        "collect",
         "replay",
         "update",
     ]
