@@ -17,7 +17,7 @@ when:
       layer_norm: true
       frames_per_update: 0.5
       n_step: 8
-      # For one tick, of which a step has about four. Below this, diving forwards beats staying up.
+      # For one tick, of which a step has about four. At 0.9975, diving forwards beats staying up.
       gamma: 0.9995
       reward_scale: 0.05
       tau: 0.02
