@@ -72,9 +72,9 @@ class BonusWatch:
         spread, size = given.std().item(), given.abs().mean().item()
         self._rises(f"{who} spread", spread)
         if spread <= 1e-6 * size and size:
-            key = (
-                "bonus.resolution or " * ("resolution" in bonus.options) + "bonus.observation_keys"
-            )
+            key = "bonus.observation_keys"
+            if "resolution" in bonus.options:
+                key = f"bonus.resolution or {key}"
             advice = f"is the same on every step, so it tells no two states apart. Change {key}."
         else:
             key = "bonus.momentum or bonus.lr" if bonus.loss_keys else "bonus.resolution"
