@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from trl_explore.envs.adapters import gym_copy, gym_spaces
-from trl_explore.envs.adapters.gym_simulators import entry_spec, why_unreadable
+from trl_explore.envs.adapters.gym_entries import entry_spec, why_unreadable
 from trl_explore.envs.errors import NonFiniteError
 from trl_explore.envs.user.observations import Observations
 from trl_explore.envs.user.simulators import chosen_entries

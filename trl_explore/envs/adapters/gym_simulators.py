@@ -3,9 +3,6 @@
 import copy
 import dataclasses
 import functools
-import multiprocessing.util
-import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -14,23 +11,21 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv
 from torch import Tensor
-from torchrl.data import Bounded, TensorSpec
 
 from trl_explore.envs.adapters import gym_copy, gym_pickling, gym_spaces
 from trl_explore.envs.adapters.gym_copy import Leaf, MaskSource, PlainCopy
+from trl_explore.envs.adapters.gym_entries import action_entry, entry_spec, why_unreadable
 from trl_explore.envs.adapters.gym_positions import grid_of
+from trl_explore.envs.adapters.gym_processes import in_processes
 from trl_explore.envs.adapters.gym_renderer import RenderingCopy
 from trl_explore.envs.adapters.gym_stepping import reset_some, step_all
 from trl_explore.envs.errors import EnvError
-from trl_explore.envs.processes import START_METHOD, become_a_worker
 from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_entries
 from trl_explore.modules import Rules
 from trl_explore.modules.specs import name_of
 from trl_explore.transforms.keys import ACTION_MASK_KEY
-
-_MOST_CHOICES, _MOST_ACTIONS = 1024, 2**24
 
 Wrappers = Sequence[Callable[[gymnasium.Env], gymnasium.Env]]
 
@@ -109,7 +104,7 @@ class GymSimulators(Simulators):
         self.vector_env: Any
         if asynchronous:
             first.close()
-            self.vector_env = _in_processes(makers)
+            self.vector_env = in_processes(makers)
         else:
             own = self._wrap(first, 0)
             self.vector_env = SyncVectorEnv([lambda: own, *makers[1:]], autoreset_mode="Disabled")
@@ -121,7 +116,7 @@ class GymSimulators(Simulators):
     def _note_what_it_offers(self, env: Any) -> None:
         is_flattened = self._make.flatten and isinstance(env, gymnasium.wrappers.FlattenObservation)
         self.flattened_space = env.env.observation_space if is_flattened else None
-        self.action_spec, self._decode = _actions(env.action_space)
+        self.action_spec, self._decode = action_entry(env.action_space)
         self.grid, self.spaces = grid_of(env), (env.observation_space, env.action_space)
         self.can_draw = "rgb_array" in env.metadata.get("render_modes", ())
         keeps_its_own = hasattr(env.unwrapped, "max_steps") or hasattr(env.unwrapped, "ale")
@@ -305,78 +300,3 @@ def _wrapped(make: _Maker, wrap: Callable, row: int, kwargs: dict[str, Any]) -> 
 
 def _in_this_process(envs: Sequence[gymnasium.Env]) -> SyncVectorEnv:
     return SyncVectorEnv([lambda env=env: env for env in envs], autoreset_mode="Disabled")
-
-
-class _InProcesses(AsyncVectorEnv):
-    """Gymnasium warns with a worker's traceback, which adds nothing to a refusal of ours."""
-
-    def _raise_if_errors(self, successes: Any) -> None:
-        if all(successes):
-            return
-        try:
-            with warnings.catch_warnings(record=True) as tracebacks:
-                super()._raise_if_errors(successes)
-        except Exception as error:
-            if not isinstance(error, EnvError):
-                error.add_note("\n".join(str(x.message) for x in tracebacks))
-            raise
-
-
-def _in_processes(makers: Sequence[Callable[[], gymnasium.Env]]) -> AsyncVectorEnv:
-    in_workers = [functools.partial(_in_worker, make, os.getpid()) for make in makers]
-    vector_env = _InProcesses(in_workers, context=START_METHOD, autoreset_mode="Disabled")
-    # They ignore the SIGTERM with which multiprocessing would end them at exit.
-    for process in vector_env.processes:
-        multiprocessing.util.Finalize(vector_env, process.kill, exitpriority=0)
-    return vector_env
-
-
-def _in_worker(make: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
-    if os.getpid() != parent:  # Gymnasium also builds one here, to read its spaces.
-        become_a_worker()
-    return make()
-
-
-def why_unreadable(space: spaces.Space) -> str | None:
-    if not isinstance(space, gym_copy.READABLE):
-        is_text = isinstance(space, spaces.Text) or type(space).__name__ == "MissionSpace"
-        return "text" if is_text else f"a {type(space).__name__} space"
-    return "empty" if 0 in (space.shape or ()) else None
-
-
-def entry_spec(space: Any) -> TensorSpec:
-    box = gym_copy.stored_space(space)
-    if isinstance(space, spaces.Discrete):
-        return gym_spaces.observation_spec(spaces.Discrete(space.n))
-    if isinstance(space, spaces.MultiDiscrete):
-        return gym_spaces.observation_spec(spaces.MultiDiscrete(space.nvec))
-    return gym_spaces.observation_spec(space if isinstance(space, spaces.MultiBinary) else box)
-
-
-def _actions(space: Any) -> tuple[TensorSpec, Callable[[np.ndarray], np.ndarray]]:
-    """Return one copy's action spec, and what turns a batch of those into Gymnasium's."""
-    if 0 in (space.shape or ()):
-        raise ValueError(f"The action space {space} is empty.")
-    if isinstance(space, spaces.Discrete) and space.n > _MOST_ACTIONS:
-        raise ValueError(f"The action space {space} has too many actions to score each.")
-    if not isinstance(space, spaces.Box):
-        return gym_spaces.action_spec_and_decoder(space, joint=False)
-    if space.dtype is not None and space.dtype.kind == "f":
-        low, high = (torch.tensor(x.flatten()).float() for x in (space.low, space.high))
-        return Bounded(low, high, low.shape), functools.partial(_within, space)
-    counts = space.high.astype(float) - space.low + 1
-    if not counts.max() <= _MOST_CHOICES:
-        raise ValueError(
-            f"The action space {space} has over {_MOST_CHOICES} integers to choose from: declare "
-            "it as floats, and round them in the env."
-        )
-    as_choices = spaces.MultiDiscrete(
-        counts.flatten().astype(np.int64), start=space.low.flatten().astype(np.int64)
-    )
-    spec, decode = gym_spaces.action_spec_and_decoder(as_choices, joint=False)
-    return spec, lambda actions: _within(space, decode(actions))
-
-
-def _within(space: spaces.Box, actions: np.ndarray) -> np.ndarray:
-    """float32 may have rounded a bound outwards."""
-    return actions.reshape(-1, *space.shape).astype(space.dtype).clip(space.low, space.high)
