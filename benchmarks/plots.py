@@ -1,5 +1,6 @@
 """The learning curves in the docs, from the result files."""
 
+import math
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -12,6 +13,7 @@ from benchmarks.learning_tables import TITLES, Result, runs_of, runs_with
 
 Panels = dict[str, dict[str, list[Result]]]  # For each task's title, the runs of each method.
 _CONTROLS = ("none", "plain", "separate", "model_free", "greedy")
+_MOST_COLUMNS = 3  # More cannot be read on a narrow screen.
 
 
 def _panel(name: str, default: str, *others: str) -> dict[str, list[Result]]:
@@ -68,10 +70,13 @@ def _figures() -> dict[str, Panels]:
 
 def _plot(path: Path, panels: Panels) -> None:
     """Plot each run's training return, with a colour for each method and black for a control."""
-    figure = Figure(figsize=(3.6 * max(len(panels), 1.5), 2.7), layout="constrained")
+    rows = math.ceil(len(panels) / _MOST_COLUMNS)
+    columns = math.ceil(len(panels) / rows)
+    figure = Figure(figsize=(3.6 * max(columns, 1.5), 2.7 * rows), layout="constrained")
+    grid = figure.subplots(rows, columns, squeeze=False)
     methods = dict.fromkeys(x for runs in panels.values() for x in runs if x not in _CONTROLS)
     colours = {method: f"C{place}" for place, method in enumerate(methods)}
-    for axes, title in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+    for axes, title in zip(grid.flat, panels, strict=True):
         for method, runs in panels[title].items():
             for place, curve in enumerate(run["training_return"] for run in runs):
                 frames, label = [int(x) for x in curve], None if place else method
@@ -84,9 +89,8 @@ def _plot(path: Path, panels: Panels) -> None:
         axes.grid(alpha=0.3)
         if axes.lines:
             axes.legend(frameon=False, fontsize="small")
-    figure.axes[0].set_ylabel(
-        "return in evaluation" if path.stem == "refit" else "return in training"
-    )
+    for axes in grid[:, 0]:
+        axes.set_ylabel("return in evaluation" if path.stem == "refit" else "return in training")
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=100)
 
