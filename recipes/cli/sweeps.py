@@ -155,6 +155,9 @@ def stopping_together() -> Iterator[None]:
             way_back = f" Finish it with resume={shlex.quote(folder)}" if folder else ""
             message = f"The sweep was stopped by {name}.{way_back}"
             raise Interrupted(message, signal.Signals[name]) from None
+        # Optuna's grid raises an error of its own as it records that its last trial failed.
+        if isinstance(error.__context__, JobFailed):
+            raise error.__context__ from None
         raise
     finally:
         stopping.withdraw()

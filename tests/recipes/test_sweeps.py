@@ -175,6 +175,12 @@ def test_a_parallel_search_outlives_a_trial_that_diverges(tmp_path):
     assert "Traceback" not in result.stderr
 
 
+def test_a_mistake_in_a_grids_last_trial_is_one_message(cli):
+    grid = ("hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "learner.lr=choice(1e-3)")
+    status, said = cli("dqn", "-m", "hydra/launcher=basic", *grid, "env.id=Nowhere-v0", "out=grid")
+    assert status == 1 and "Nowhere" in said
+
+
 def test_a_stop_in_a_runs_last_moments_is_left_for_the_other_workers(cli, tmp_path, monkeypatch):
     finish = Run.finish
 
