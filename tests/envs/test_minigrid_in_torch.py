@@ -13,7 +13,7 @@ from torchrl.envs import check_env_specs
 
 from trl_explore.envs import MiniGrid
 from trl_explore.envs.minigrid.backends import InThePackage, make_task
-from trl_explore.envs.minigrid.in_envpool import envpool_tasks
+from trl_explore.envs.minigrid.in_envpool import InEnvPool, envpool_tasks
 from trl_explore.envs.minigrid.in_torch import InTorch, steps_in_torch
 from trl_explore.envs.minigrid.rules import DROP, FORWARD, LEFT, PICK_UP, RIGHT, TOGGLE
 
@@ -147,9 +147,17 @@ def test_its_layouts_are_those_of_a_plain_reset():
         assert np.array_equal(env.reset()["observation"][0], plain.reset(seed=episode)[0]["image"])
 
 
+def test_every_id_of_envpools_opens_even_if_the_package_has_dropped_it(monkeypatch):
+    monkeypatch.delitem(gymnasium.registry, retired := "MiniGrid-Empty-6x6-v0")
+    for task in set(envpool_tasks()) - set(gymnasium.registry):
+        check_env_specs(env := MiniGrid(task, 2))
+        assert isinstance(env.backend, InEnvPool)
+    with pytest.raises(ValueError, match="MiniGrid has no task"):
+        MiniGrid(retired, backend="package")
+
+
 def test_any_other_task_goes_to_the_package():
     assert all(steps_in_torch(make_task(f"MiniGrid-{x}", None)) == (x in IN_TORCH) for x in NAMES)
-    assert set(envpool_tasks()) <= set(gymnasium.registry)
     gymnasium.register("MyRoom-v0", type("MyRoom", (EmptyEnv,), {"_reward": lambda self: 5}))
     for task in ("MiniGrid-Dynamic-Obstacles-5x5-v0", "BabyAI-GoToRedBall-v0", "MyRoom-v0"):
         check_env_specs(env := MiniGrid(task, 2))

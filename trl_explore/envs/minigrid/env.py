@@ -11,7 +11,7 @@ from torchrl.data import Bounded, Categorical, Unbounded
 
 from trl_explore.envs.batched import BatchedEnv
 from trl_explore.envs.minigrid.backends import Backend, InThePackage, make_task
-from trl_explore.envs.minigrid.in_envpool import InEnvPool
+from trl_explore.envs.minigrid.in_envpool import InEnvPool, is_only_in_envpool
 from trl_explore.envs.minigrid.in_torch import InTorch, steps_in_torch
 from trl_explore.envs.notes import Grid
 
@@ -32,8 +32,8 @@ class MiniGrid(BatchedEnv):
         device: where the tensors go.
         backend: ``"torch"`` steps the ``minigrid`` package's layouts as one batch on ``device``.
             ``"package"`` gives the same episodes from the package itself, and has every task.
-            ``"auto"`` takes the first of those that has the task. ``"envpool"`` is another
-            implementation, in which most MultiRoom-N6 layouts cannot be solved.
+            ``"envpool"`` is another implementation, in which most MultiRoom-N6 layouts cannot be
+            solved. ``"auto"`` takes the first of the three that has the task.
         noise: the standard deviation of Gaussian noise on the view's codes, which are then floats.
         stagger: whether each copy's first episode is truncated at a different step. Until an agent
             succeeds, all copies would otherwise be at the same stage of their episodes.
@@ -133,7 +133,7 @@ def _backend(
 ) -> Backend:
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, got {name!r}.")
-    if name == "envpool":
+    if name == "envpool" or (name == "auto" and is_only_in_envpool(task)):
         return InEnvPool(task, num_envs, max_steps)
     if name != "package" and steps_in_torch(example := make_task(task, max_steps)):
         return InTorch(example, num_envs, device)

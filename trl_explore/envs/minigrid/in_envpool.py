@@ -1,6 +1,7 @@
 """EnvPool's C++ port of MiniGrid, whose layouts differ from the package's."""
 
 import difflib
+import importlib.util
 
 import numpy as np
 import torch
@@ -19,6 +20,15 @@ def envpool_tasks() -> list[str]:
             "This needs the envpool extra: run `pip install envpool`, or use the backend auto."
         ) from error
     return [name for name in envpool.list_all_envs() if name.startswith("MiniGrid-")]
+
+
+def is_only_in_envpool(task: str) -> bool:
+    """The package drops a task's old id when it corrects the task, and EnvPool keeps it."""
+    import gymnasium
+    import minigrid  # noqa: F401  It registers its tasks.
+
+    is_installed = importlib.util.find_spec("envpool") is not None
+    return task not in gymnasium.registry and is_installed and task in envpool_tasks()
 
 
 class InEnvPool(Backend):
