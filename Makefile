@@ -30,7 +30,8 @@ types: install
 docs: install
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-test: types docs
+test: install
+	$(MAKE) --jobs 2 --output-sync types docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(PYTEST) $(ARGS)

@@ -127,7 +127,7 @@ def in_order_and_shuffled(rollout):
 @pytest.mark.parametrize(
     "kind", dict.fromkeys([transforms.LatentWorldModelReward, bonuses.Drift, *bonuses.BONUSES])
 )
-@pytest.mark.slow_after(4)
+@pytest.mark.slow_after(2)
 def test_one_graph_tells_a_rollout_from_a_shuffled_minibatch(kind):
     assert_agree(lambda: one_envs_rollout(kind), batches=in_order_and_shuffled)
 

@@ -19,7 +19,7 @@ def column(folder, name):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-@pytest.mark.slow_after(3)
+@pytest.mark.slow_after(1)
 def test_evaluating_changes_nothing_that_is_learned_or_reported(tmp_path, recipe):
     plain = run(tmp_path / "plain", recipe=recipe)
     summary = run(tmp_path / "scored", f"eval.every={plain['frames'] // 3}", recipe=recipe)

@@ -37,7 +37,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("recipe", [PPO, DQN])
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_after(1)
 def test_the_defaults_solve_a_room_in_each_form(tmp_path, recipe, form):
     settings = (
         *ROOM,

@@ -24,7 +24,7 @@ QUIETLY = ("report_every=1e6", "checkpoint_every=1e6")
 
 @pytest.mark.parametrize("recipe", ["ppo_bonus", "r2d2_curiosity"])
 @pytest.mark.parametrize("env", ["gym", "minigrid", pytest.param("atari", marks=pytest.mark.slow)])
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_after(1)
 def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixels(
     tmp_path, recipe, env
 ):

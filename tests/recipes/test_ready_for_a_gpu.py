@@ -98,7 +98,7 @@ def assert_same_training(graphed, plain):
 
 
 @pytest.mark.parametrize(("recipe", "overrides"), firsts_first({x: SETTINGS[x] for x in RECIPES}))
-@pytest.mark.slow_after(4)
+@pytest.mark.slow_after(2)
 def test_torch_compile_trains_it_as_eager_does_with_no_break_or_recompile(
     tmp_path, recipe, overrides
 ):

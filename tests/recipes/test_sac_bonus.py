@@ -14,7 +14,7 @@ OWN = "tests.own_parts"
 
 
 @pytest.mark.parametrize("bonus", [x for x, kind in BONUSES.items() if not kind.reads_policy])
-@pytest.mark.slow_after(3)
+@pytest.mark.slow_after(1)
 def test_each_bonus_learns_from_single_steps_and_changes_the_policy(tmp_path, bonus):
     for scale in (0, 1):
         run(tmp_path / str(scale), f"bonus={bonus}", f"bonus.scale={scale}", recipe=SAC)

@@ -189,6 +189,7 @@ def scored_afresh(bonus, episodes):
 
 
 @pytest.mark.filterwarnings("error:.*(cannot be compiled|only zeros|reinit_at)")
+@pytest.mark.slow_after(6)
 def test_it_passes_check_bonus(kind):
     def make_env():
         return noise_env().append_transform(Peer())

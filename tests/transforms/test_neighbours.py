@@ -134,6 +134,7 @@ def test_following_several_workers(kind, options):
 @pytest.mark.parametrize(
     "kind", [MultiSyncCollector, pytest.param(MultiAsyncCollector, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_shared_weights_reach_the_workers(kind):
     bonuses = [bonus.share_memory() for bonus in all_bonuses()]
     arguments = [{"bonuses": [bonus.clone() for bonus in bonuses]} for _ in range(2)]
@@ -350,6 +351,7 @@ BYSTANDERS = {
 @row("refused", *REWRITERS)
 @every_bonus
 @pytest.mark.parametrize("name", REWRITERS)
+@pytest.mark.slow_after(36)
 def test_what_changes_its_input_goes_before_a_bonus(kind, name):
     with pytest.raises(ValueError, match="after it"):
         with_bonus(kind, after=[REWRITERS[name]()], batched=False)[0].reset()
