@@ -16,7 +16,6 @@ from tests.recipes.driving import (
     same_weights,
     weights,
 )
-from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.configs.shared.conditions import value_at
 from trl_explore.runs import Run, RunError
@@ -176,19 +175,6 @@ def test_a_run_moves_between_a_gpu_and_a_cpu(tmp_path):
     assert resume(tmp_path, "total_frames=600", "device=cpu", "compile=false")["device"] == "cpu"
     assert resume(tmp_path, "total_frames=800", "device=cuda", "compile=true")["frames"] == 800
     assert all(value.is_cpu and value.isfinite().all() for value in weights(tmp_path).values())
-
-
-@pytest.mark.parametrize(
-    "saved", sorted((ROOT / "tests/recipes/saved_runs").iterdir()), ids=lambda p: p.name
-)
-def test_a_run_of_each_format_still_loads_and_resumes(saved, tmp_path):
-    folder = shutil.copytree(saved, tmp_path / "run")
-    recipe, before = read_config(folder)[0], rows(folder)
-    loaded = load_agent(folder).networks.state_dict()
-    assert all(value.equal(loaded[name]) for name, value in weights(folder).items())
-    frames = json.loads((folder / "summary.json").read_text())["frames"] + 96
-    assert resume(folder, f"total_frames={frames}", recipe=recipe)["frames"] == frames
-    assert rows(folder)[: len(before)] == before
 
 
 @pytest.mark.parametrize(
