@@ -27,3 +27,24 @@ def _fresh_torch():
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def cli(monkeypatch, tmp_path, capsys):
+    """Run `trl-explore` in this process and in `tmp_path`. Return its status and what it said."""
+    from trl_explore.recipes.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr("sys.argv", ["trl-explore", *map(str, arguments)])
+        try:
+            main()
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        printed = capsys.readouterr()
+        return status, printed.out + printed.err
+
+    return call

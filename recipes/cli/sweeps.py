@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -102,7 +103,18 @@ class Job:
             return _run_until_preempted(train, config)
         if "joblib" in launcher and config.threads is None:
             config.threads = 1
-        return _run_unless_stopped(train, config, self.folder / STOPPED)
+        try:
+            return _run_unless_stopped(train, config, self.folder / STOPPED)
+        except Exception as error:
+            _forget_locals(error)
+            raise
+
+
+def _forget_locals(error: BaseException | None) -> None:
+    """Hydra keeps a run's error until the sweep ends, and its frames hold the run's buffers."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def run_job(train: Train, make_config: Callable[[], RunConfig]) -> None:

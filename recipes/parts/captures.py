@@ -8,7 +8,6 @@ from trl_explore.functional.nested import leaves
 from trl_explore.runs import Accelerator
 from trl_explore.runs.compile.accelerator import Step
 from trl_explore.runs.compile.compilers import Outputs
-from trl_explore.runs.compile.user_parts import has_user_parts
 from trl_explore.transforms import IntrinsicReward
 
 Updates = Callable[[TensorDictBase], Iterable[TensorDictBase]]
@@ -47,6 +46,6 @@ def following(accelerator: Accelerator, scorers: Sequence[IntrinsicReward]) -> S
             scorer.follow(rollout)
         return rollout
 
-    # A user's bonus may keep Python state, which a graph would freeze.
-    is_safe = scorers and not any(map(has_user_parts, scorers))
-    return captured_in_place(accelerator, follow) if is_safe else follow
+    for scorer in scorers:
+        accelerator.watch(scorer)
+    return captured_in_place(accelerator, follow) if scorers else follow

@@ -83,6 +83,7 @@ def with_agent_inputs(
         acting_bonus: Any = bonus.clone()  # Shares the weights and the statistics.
         acting_bonus.update_stats = False
         if accelerator is not None:
+            accelerator.watch(acting_bonus)
             acting_bonus.score_step = accelerator.function(acting_bonus.score_step)
         env = env.append_transform(acting_bonus)
     env = env.append_transform(make_mix(cfg, bonuses, networks))

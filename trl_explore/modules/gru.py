@@ -36,10 +36,17 @@ class ResetGRU(nn.GRUCell):
 
     def forward(self, inputs: Tensor, state: Tensor) -> Tensor:  # type: ignore[override]
         """Return the state after one step, for any leading dimensions."""
-        rows = super().forward(
-            inputs.reshape(-1, self.input_size), state.reshape(-1, self.hidden_size)
-        )
+        cell = self._unfused_cell if state.is_cuda else super().forward
+        rows = cell(inputs.reshape(-1, self.input_size), state.reshape(-1, self.hidden_size))
         return rows.view_as(state).to(state.dtype)
+
+    def _unfused_cell(self, inputs: Tensor, state: Tensor) -> Tensor:
+        """CUDA's fused cell has no shape rule, and so compiles for only one batch size."""
+        given = nn.functional.linear(inputs, self.weight_ih, self.bias_ih).chunk(3, 1)
+        held = nn.functional.linear(state, self.weight_hh, self.bias_hh).chunk(3, 1)
+        reset, update = (given[0] + held[0]).sigmoid(), (given[1] + held[1]).sigmoid()
+        candidate = (given[2] + reset * held[2]).tanh()
+        return candidate + update * (state - candidate)
 
     def scan(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         """Return the state after every step, ``[B, T, H]``.

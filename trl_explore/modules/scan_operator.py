@@ -49,8 +49,9 @@ def compile_apart(function: Callable, **options: Any) -> Callable:
 class LoopOwner(nn.Module):
     """A module with a method that is a loop's step.
 
-    An operator takes no modules, so it gets the module's ``id`` in a tensor. Unlike a constant,
-    that lets one graph serve every module of a kind.
+    An operator takes no modules, so it gets a tensor whose address stands for the module. Unlike a
+    constant, that lets one graph serve every module of a kind, and unlike a value, it need not be
+    read while a CUDA graph is captured.
     """
 
     __slots__ = ("_loop_key",)  # Copying and pickling pass over a slot.
@@ -63,8 +64,8 @@ class LoopOwner(nn.Module):
 
 def register_loop_owner(module: nn.Module) -> None:
     """Do this in ``__new__``, for a class with a ``_loop_key`` slot that is no ``LoopOwner``."""
-    object.__setattr__(module, "_loop_key", torch.tensor([id(module)], device="cpu"))
-    _owners[id(module)] = module
+    object.__setattr__(module, "_loop_key", key := torch.zeros(1, device="cpu"))
+    _owners[key.data_ptr()] = module
 
 
 def scan_as_one_node(
@@ -129,7 +130,7 @@ class _Loop:
     compiled: weakref.WeakKeyDictionary = field(default_factory=weakref.WeakKeyDictionary)
 
     def run(self, key: Tensor, tensors: Sequence[Tensor], trained: Sequence[bool]) -> _Tape:
-        owner, trains = _owners[int(key)], any(trained)
+        owner, trains = _owners[key.data_ptr()], any(trained)
         module = _Steps(owner, self.method, self.constants)
         with _autograd(trains):
             # Copies, since the caller's graph may reuse their memory before the backward pass.

@@ -23,7 +23,8 @@ class Divergence:
                 if _is_at_hand(value):
                     _check(name, frame, value.item())
                 else:
-                    self._waiting.append((name, frame, value))
+                    # Its autograd graph would belong to another stream than a later capture's.
+                    self._waiting.append((name, frame, value.detach()))
         if len(self._waiting) > _MOST_WAITING:
             self.check_losses()
 
@@ -31,7 +32,7 @@ class Divergence:
         """Raise ``RunError`` for the first loss so far that was not finite."""
         waiting, self._waiting = self._waiting, []
         if waiting:
-            values = torch.stack([x.detach().reshape(()) for *_, x in waiting]).tolist()
+            values = torch.stack([x.reshape(()) for *_, x in waiting]).tolist()
             for (name, frame, _), value in zip(waiting, values, strict=True):
                 _check(name, frame, value)
 

@@ -82,11 +82,11 @@ class GraphCollector(LeanCollector):
     def _step_in_a_graph(self, *values: Tensor) -> Outputs:
         return self._step(self._act, values)
 
-    def _steps_from(self, *values: Tensor) -> Outputs:
+    def _steps_from(self, *arguments: Any) -> Outputs:
         """Return a rollout's columns and notes, and by their numbers the entries that follow."""
-        steps = []
+        values, is_captured, steps = arguments[:-1], arguments[-1], []
         for _ in range(self._steps):
-            if self._accelerator.cuda_graphs:
+            if is_captured:
                 step = self._step(self._compiled_act, values)
             else:
                 with self._base.supplied_for(1):
@@ -102,7 +102,7 @@ class GraphCollector(LeanCollector):
             return super().rollout()
         is_captured = self._accelerator.cuda_graphs
         with self._base.supplied_for(self._steps) if is_captured else nullcontext():
-            columns = self._captured_steps(*map(self._carrier.get, self._keys))
+            columns = self._captured_steps(*map(self._carrier.get, self._keys), is_captured)
         self._carrier = self._packed([columns.pop(place) for place in range(len(self._keys))])
         notes = {key.name: columns.pop(key) for key in list(columns) if isinstance(key, _Note)}
         if notes:

@@ -50,7 +50,7 @@ class Metrics:
         """Keep each entry that is a single number."""
         for name, value in results.items():
             if isinstance(value, Tensor) and value.ndim == 0:
-                self._figures[name].append(value)
+                self._figures[name].append(value.detach())
 
     def add_values(self, columns: dict[str, list[float]]) -> None:
         for name, values in columns.items():
@@ -103,7 +103,7 @@ class Metrics:
 def _on_the_host(values: list[Tensor]) -> Tensor:
     """Those from before a resume are there already. The others take one transfer."""
     runs = itertools.groupby(values, lambda value: value.device)
-    return torch.cat([torch.stack(list(run)).detach().cpu().double() for _, run in runs])
+    return torch.cat([torch.stack(list(run)).cpu().double() for _, run in runs])
 
 
 def write_rows(path: Path, rows: list[Row]) -> None:

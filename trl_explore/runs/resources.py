@@ -1,6 +1,7 @@
 """The machine's threads, memory and processes."""
 
 import ctypes
+import gc
 import os
 import platform
 import shutil
@@ -37,6 +38,16 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 2**31 - 1)
         mallopt(mmap_max, 0)
+
+
+def release_earlier_runs() -> None:
+    """Free what the runs before this one, in a sweep or a notebook, have left in this process.
+
+    Their graphs and buffers sit in reference cycles, which Python frees when it chooses to, and
+    torch keeps a GPU's freed memory to itself.
+    """
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def family_of(pid: int) -> list[psutil.Process]:

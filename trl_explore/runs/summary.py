@@ -26,6 +26,7 @@ def write_summary(
         "compiled": accelerator.compiles,
         "compiler": accelerator.compiler.name,
         "eager_parts": accelerator.compiler.eager_parts,
+        "cuda_graphs": accelerator.cuda_graphs,
         "threads": torch.get_num_threads(),
         "versions": {package: version(package) for package in _PACKAGES},
     }

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torchrl.data import TensorSpec
 
+from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.ode.base import TimedModel
 from trl_explore.modules.ode.flow import Flow, TanhField
 from trl_explore.modules.scan import scan
@@ -17,7 +18,7 @@ class TimeBlindRNN(TimedModel):
 
     def __init__(self, observation_size: int, action_spec: TensorSpec, **options: Any) -> None:
         super().__init__(observation_size, action_spec, **options)
-        self.cell = nn.GRUCell(self.input_size, self.latent_size)
+        self.cell = ResetGRU(self.input_size, self.latent_size)
 
     def advance(self, inputs: Tensor, latent: Tensor, gap: Tensor) -> Tensor:
         return self.cell(inputs, latent)
@@ -34,7 +35,7 @@ class GapRNN(TimedModel):
 
     def __init__(self, observation_size: int, action_spec: TensorSpec, **options: Any) -> None:
         super().__init__(observation_size, action_spec, **options)
-        self.cell = nn.GRUCell(self.input_size + 1, self.latent_size)
+        self.cell = ResetGRU(self.input_size + 1, self.latent_size)
 
     def advance(self, inputs: Tensor, latent: Tensor, gap: Tensor) -> Tensor:
         return self.cell(torch.cat([inputs, gap.unsqueeze(1)], dim=1), latent)
@@ -86,7 +87,7 @@ class ODERNN(FlowingModel):
 
     def __init__(self, observation_size: int, action_spec: TensorSpec, **options: Any) -> None:
         super().__init__(observation_size, action_spec, **options)
-        self.cell = nn.GRUCell(self.input_size, self.latent_size)
+        self.cell = ResetGRU(self.input_size, self.latent_size)
 
     def advance(self, inputs: Tensor, latent: Tensor, gap: Tensor) -> Tensor:
         return self.cell(inputs, self.flow(latent, gap))

@@ -10,9 +10,12 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from trl_explore.functional.nested import leaves
-from trl_explore.runs.compile.compilers import COMPILERS, Compiler, Named, Outputs
+from trl_explore.runs.compile.compilers import COMPILERS, Compiler, Named, Outputs, reason_of
 from trl_explore.runs.compile.cuda_graphs import CALLS_BEFORE_CAPTURE, Captured
+from trl_explore.runs.compile.user_parts import Fault, Snapshot
+from trl_explore.runs.errors import RunError
 from trl_explore.runs.optimizer import Optimizer
+from trl_explore.runs.progress import say
 from trl_explore.transforms.keys import key_parts
 
 Step = Callable[[TensorDictBase], TensorDictBase]
@@ -34,13 +37,15 @@ class Accelerator:
             small CPU graphs, and uses torch's private names. ``"auto"`` takes the tracer on a CPU
             with a tested torch version, and otherwise ``"torch"``. If compiling fails, ``"auto"``
             says so and steps down to ``"torch"`` and then to eager. The others raise ``RunError``.
-        cuda_graphs: whether to capture steps on CUDA. By default, whenever ``compile`` is set.
+        cuda_graphs: whether to capture steps on CUDA. By default, whenever ``compile`` is set. If
+            a capture fails, ``"auto"`` says so and goes on without graphs.
         bf16: whether updates run under bfloat16 autocast.
         backend: ``torch.compile``'s back end.
         warm_up: whether, on a CPU, policies and functions run uncompiled until the first update.
 
     Attributes:
         compiler: its ``name`` is the compiler in use: ``"traced"``, ``"torch"`` or ``"eager"``.
+        cuda_graphs: whether steps are still captured.
         is_warming_up: whether policies and functions still wait to be compiled.
     """
 
@@ -64,8 +69,10 @@ class Accelerator:
         self.compiler = Compiler(compiler if compile else "eager", device, backend)
         self.compile_seconds = 0.0
         self.is_warming_up = warm_up and device.type == "cpu"
-        self._is_in_a_capture = self._is_being_timed = False
+        self._is_in_a_capture = self._is_being_timed = self._is_on_trial = False
         self._captures = 0
+        self._captured: dict[Hashable, Captured] = {}
+        self._parts_when_captured: Snapshot | None = None
 
     @property
     def compiles(self) -> bool:
@@ -108,7 +115,7 @@ class Accelerator:
 
         def step(batch: TensorDictBase) -> Outputs:
             self.is_warming_up = False
-            if self.compiles:
+            if self.compiles and not self._is_on_trial:
                 outputs = compiled(batch, leaves(batch))
             else:
                 outputs = differentiate(evaluate(batch.copy()))
@@ -133,7 +140,7 @@ class Accelerator:
         compiled = self._graphs_of_batches(flat)
 
         def outputs_of(step: TensorDictBase) -> Outputs:
-            if self.is_warming_up or not self.compiles:
+            if self.is_warming_up or self._is_on_trial or not self.compiles:
                 return flat(step)
             return compiled(step, _tensors_at(step, policy.in_keys))
 
@@ -163,7 +170,8 @@ class Accelerator:
 
         def call(*tensors: Tensor) -> Outputs:
             with torch.no_grad():
-                if self.is_warming_up or torch.compiler.is_compiling():  # Or part of a larger one.
+                is_in_a_larger_one = torch.compiler.is_compiling()
+                if is_in_a_larger_one or self.is_warming_up or self._is_on_trial:
                     return function(*tensors)
                 if not all(isinstance(x, Tensor) for x in tensors):  # A composite observation.
                     batch = TensorDict(
@@ -184,24 +192,62 @@ class Accelerator:
         """
         if not self.cuda_graphs:
             return function
-        graphs: dict[Hashable, Captured] = {}
 
         def call(*arguments: Any) -> Outputs:
-            # What cannot be compiled cannot be captured, and the first calls show whether it can.
-            if self._is_in_a_capture or self.compiler.eager_parts:
+            if self._is_in_a_capture or not self._still_captures():
                 return function(*arguments)
-            tensors = [x for x in arguments if isinstance(x, Tensor)]
-            others = arguments[len(tensors) :]
-            if (kind := (*((x.shape, x.dtype) for x in tensors), *others)) not in graphs:
-                graphs[kind] = Captured(lambda *given: function(*given, *others), self.device)
-            self._captures += graphs[kind].calls < CALLS_BEFORE_CAPTURE
             self._is_in_a_capture = True
             try:
-                return graphs[kind](*tensors)
+                return self._replay(function, arguments)
             finally:
                 self._is_in_a_capture = False
 
         return self._timed(call)
+
+    def _replay(self, function: Named, arguments: tuple) -> Outputs:
+        tensors = [x for x in arguments if isinstance(x, Tensor)]
+        others = arguments[len(tensors) :]
+        kind = (function, *((x.shape, x.dtype) for x in tensors), *others)
+        if kind not in self._captured:
+            self._captured[kind] = Captured(lambda *given: function(*given, *others), self.device)
+            if self.compiler.user_parts:
+                return self._try_user_parts(lambda: function(*arguments))
+        graph = self._captured[kind]
+        self._captures += graph.calls < CALLS_BEFORE_CAPTURE
+        outputs = graph(*tensors)
+        if (error := graph.failure) is not None:
+            fault = f"A CUDA graph could not be captured ({reason_of(error)})"
+            if not self.compiler.steps_down:
+                advice = "use compiler=auto, which falls back, or cuda_graphs=false"
+                raise RunError(f"{fault}: {advice}.") from error
+            self._stop_capturing(fault)
+        return outputs
+
+    def _try_user_parts(self, call: Callable[[], Outputs]) -> Outputs:
+        """Watch a first call, uncompiled, since a compiler hides what a part does in Python."""
+        parts, self._is_on_trial = self.compiler.user_parts, True
+        try:
+            outputs, fault = parts.tried(call, self.device)
+        finally:
+            self._is_on_trial = False
+        self._parts_when_captured = self._parts_when_captured or parts.snapshot()
+        self._refuse(fault)
+        return outputs
+
+    def _still_captures(self) -> bool:
+        """A replay runs no Python, and so cannot notice that a user's part has changed."""
+        if self.cuda_graphs and self._parts_when_captured:
+            self._refuse(self.compiler.user_parts.changed_since(self._parts_when_captured))
+        return self.cuda_graphs
+
+    def _refuse(self, fault: Fault | None) -> None:
+        if fault is not None:
+            self._stop_capturing("{} cannot be captured ({})".format(*fault))
+
+    def _stop_capturing(self, cause: str) -> None:
+        say(f"{cause}, so this run goes on without CUDA graphs.")
+        self.cuda_graphs = False
+        self._captured.clear()
 
     def captured_on_batches(self, function: Callable[..., Outputs]) -> Callable[..., Outputs]:
         """As :meth:`captured`, for a function of a batch and then of values that are no tensors."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from trl_explore.functional import private_ops
 from trl_explore.modules.scan_operator import compile_apart, steps_compiled_with
 from trl_explore.runs.compile.inductor import gc_paused, inductor_options, missing_build_tool
-from trl_explore.runs.compile.user_parts import UserParts
+from trl_explore.runs.compile.user_parts import Fault, Snapshot, UserParts
 from trl_explore.runs.errors import RunError, SettingError
 from trl_explore.runs.progress import say
 
@@ -37,6 +37,7 @@ class Compiler:
 
     Attributes:
         name: ``"traced"``, ``"torch"`` or ``"eager"``. It is the lowest that has been needed.
+        steps_down: whether a failure is followed by the next best way, and not by an error.
         graphs: how many have been compiled.
         recompiles: how many of those were for a function that already had one.
         attempts: how many calls have spent time on compiling, with or without success.
@@ -50,13 +51,13 @@ class Compiler:
         self.graphs = self.recompiles = self.attempts = 0
         self.is_stopping: Callable[[], bool] = lambda: False
         self.user_parts, self.eager_parts = UserParts(), list[str]()
-        self._steps_down = choice == "auto"
+        self.steps_down = choice in ("auto", "eager")
         if choice == "auto":
             self.name = (
                 "traced" if device.type == "cpu" and private_ops.IS_TESTED_TORCH else "torch"
             )
         if choice != "eager" and backend == "inductor" and (missing := missing_build_tool()):
-            if not self._steps_down:
+            if not self.steps_down:
                 raise SettingError(
                     f"compiler={choice}: {missing} was not found. Install it, or set compile=false."
                 )
@@ -84,10 +85,8 @@ class Compiler:
                         compiled, outputs = self._through_torch(function, finish, tensors)
                     else:
                         compiled = self._traced(whole, tensors)
-                        if parts.python_randomness() != randomness:
-                            raise _UserPartError(parts.names, "it samples outside of torch")
-                        if changed := parts.changed_since(before):
-                            raise _UserPartError(*changed)
+                        if fault := parts.sampled_since(randomness) or parts.changed_since(before):
+                            raise _UserPartError(*fault)
                         outputs = compiled(*tensors)
                 self.graphs += 1
                 compiled = self._while_unchanged(compiled, whole, before)
@@ -101,7 +100,7 @@ class Compiler:
                     self._run_eagerly(*fault)
                     return whole, outputs
                 failures.append(error)
-                name = _NEXT[name] if self._steps_down else "eager"
+                name = _NEXT[name] if self.steps_down else "eager"
         else:
             # If the fault is the function's own, this raises it, and no compiler is blamed.
             compiled, outputs = whole, whole(*tensors)
@@ -109,20 +108,20 @@ class Compiler:
             self._step_down(name, failures[-1])
         return compiled, outputs
 
-    def _users_fault(self, error: Exception) -> tuple[str, ...] | None:
+    def _users_fault(self, error: Exception) -> Fault | None:
         """Return the user's part that made compiling fail, if one did, and the reason."""
         if isinstance(error, _UserPartError):
             return error.args
         if (found := self.user_parts.raised(error)) is None:
             return None
-        (part, place), reason = found, _reason(error)
+        (part, place), reason = found, reason_of(error)
         if re.search(r"(?i)data.?dependent", reason):
             reason = "it reads a tensor's value"
         return part, f"{reason}, at {place}"
 
-    def _while_unchanged(self, compiled: Named, eager: Named, snapshot: list) -> Named:
+    def _while_unchanged(self, compiled: Named, eager: Named, snapshot: Snapshot) -> Named:
         """A graph is right only as long as the user's parts hold what it was made from."""
-        if not snapshot:
+        if not self.user_parts:
             return compiled
 
         def call(*tensors: Tensor) -> Outputs:
@@ -140,15 +139,15 @@ class Compiler:
             say(f"{part} cannot be compiled ({reason}), so the steps that call it run eagerly.")
 
     def _step_down(self, name: str, error: Exception) -> None:
-        if not self._steps_down:
+        if not self.steps_down:
             raise RunError(
-                f"compiler={self.name} failed on torch {torch.__version__} ({_reason(error)}): "
+                f"compiler={self.name} failed on torch {torch.__version__} ({reason_of(error)}): "
                 "use compiler=auto, which falls back, or compile=false."
             ) from error
         if name == "torch":
-            say(f"The tracer failed ({_reason(error)}), so this run uses torch.compile.")
+            say(f"The tracer failed ({reason_of(error)}), so this run uses torch.compile.")
         else:
-            say(f"Compiling failed ({_reason(error)}), so this run goes on uncompiled.")
+            say(f"Compiling failed ({reason_of(error)}), so this run goes on uncompiled.")
         self.name = name
 
     def _options(self) -> dict[str, Any]:
@@ -179,8 +178,17 @@ class Compiler:
                 return finish(graph(*[x.contiguous().as_strided(*layout) for x, layout in pairs]))
 
         def counted(*tensors: Tensor) -> Outputs:
+            if self.name == "eager":
+                return finish(function(*tensors))
             traces = _traces
-            outputs = call(*tensors)
+            try:
+                outputs = call(*tensors)
+            except Exception as error:
+                if _traces == traces or self.is_stopping():
+                    raise
+                outputs = finish(function(*tensors))  # It failed to compile a second time.
+                self._step_down("eager", error)
+                return outputs
             if _traces > traces:
                 self.graphs, self.recompiles = self.graphs + 1, self.recompiles + 1
                 self.attempts += 1
@@ -196,7 +204,7 @@ def _note_trace() -> None:
     _traces += 1
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
     """Return one line of what may be pages: a C++ compiler's first complaint, or the first."""
     error = getattr(error, "inner_exception", error)  # torch.compile wraps a back end's errors.
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
