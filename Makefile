@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # PyPI's torch needs a driver for CUDA 13. For an older one, pip prefers PyTorch's CUDA 12 build.
 TORCH_INDEX ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),https://download.pytorch.org/whl/cu126)

@@ -25,16 +25,16 @@ loss = DQNLoss(actor)
 loss.set_keys(reward="total_reward")  # bonus
 trainer = Trainer(
     collector=Collector(
-        env, actor, frames_per_batch=100, total_frames=1000, init_random_frames=300
+        env, actor, frames_per_batch=100, total_frames=2000, init_random_frames=1000
     ),
-    total_frames=1000,
+    total_frames=2000,
     frame_skip=1,
-    optim_steps_per_batch=20,
+    optim_steps_per_batch=50,
     loss_module=loss,
-    optimizer=torch.optim.Adam(loss.parameters(), lr=1e-3),
+    optimizer=torch.optim.Adam(loss.parameters(), lr=3e-3),
     progress_bar=False,
 )
-trainer.register_op("post_optim", SoftUpdate(loss, tau=0.02).step)
+trainer.register_op("post_optim", SoftUpdate(loss, tau=0.1).step)
 buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(10_000), batch_size=64)
 ReplayBufferTrainer(buffer).register(trainer)
 BonusHook(bonus, on="samples").register(trainer)  # bonus: rescore each sample, and learn from it
@@ -44,3 +44,5 @@ stored = buffer[:100]
 then = stored["next", "intrinsic_reward_raw"].mean().item()
 now = bonus(stored.clone())["next", "intrinsic_reward_raw"].mean().item()
 print(f"RND's error on the first steps was {then:.4f}, and is now {now:.4f}.")
+score = sum(len(env.rollout(500, actor)) for _ in range(5)) / 5
+print(f"The trained agent balances the pole for {score:.0f} steps.")

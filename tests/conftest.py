@@ -1,23 +1,29 @@
-import collections
+import functools
 import gc
 
 import pytest
 import torch
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    cases = collections.Counter()
     for item in items:
         if item.get_closest_marker("cuda") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
-        if marker := item.get_closest_marker("slow_after"):
-            cases[item.function] += 1
-            if cases[item.function] > marker.args[0]:
-                item.add_marker(pytest.mark.slow)
-    # Or each full collection would walk through all of torch again.
-    gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _cheaper_runs():
+    from hydra.core.config_store import ConfigStore
+
+    from trl_explore.recipes.cli import launch
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda file: None)  # No test cuts the power.
+        # Hydra copies every recipe's configs for each run, and then again the few that it reads.
+        patch.setattr(ConfigStore, "__deepcopy__", lambda store, memo: store, raising=False)
+        patch.setattr(launch, "register", functools.lru_cache(maxsize=1)(launch.register))
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +33,13 @@ def _fresh_torch():
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """Or each full collection would walk through all that torch has imported and cached so far."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

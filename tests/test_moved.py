@@ -39,7 +39,7 @@ def test_a_released_path_gives_todays_class_however_it_is_reached():
 @pytest.mark.parametrize(
     "recipe", sorted(x.stem for x in HERE.glob("recipes/released_scripts/*.py"))
 )
-@pytest.mark.slow_after(3)
+@pytest.mark.slow_except(recipe=["curious_dreamer", "curl_dqn", "dqn"])
 def test_a_copy_of_a_released_script_trains_as_todays_does(recipe, tmp_path, monkeypatch):
     # With single batches, a copy samples for the Q-network before the bonus, and we do so after.
     extra = ["bonus=lwm", "env=catch", "replay.draw_together=2"] if recipe == "dqn" else []
@@ -55,7 +55,7 @@ def test_a_copy_of_a_released_script_trains_as_todays_does(recipe, tmp_path, mon
 
 
 @pytest.mark.parametrize("recipe", ["r2d2_curiosity", "ppo_bonus", "dqn"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="r2d2_curiosity")
 def test_a_copy_of_a_released_script_takes_structure_and_masks_too(recipe, tmp_path, monkeypatch):
     room = ["env=gym", "env.id=tests.own_envs:Room-v0", "env.kwargs={camera:true,mask:info}"]
     monkeypatch.setattr("sys.argv", ["copy.py", "preset=smoke", f"out={tmp_path}", *room])

@@ -16,7 +16,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -29,6 +28,7 @@ from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import Interrupted, RunError, SettingError, progress, say, stopping
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import is_run, read_config
+from trl_explore.runs.resources import release_earlier_runs
 
 # submitit's warning of pre-emption. A parallel sweep passes a stop on to its runs with it too.
 _SAVE_AND_STOP = getattr(signal, "SIGUSR2", signal.SIGTERM)
@@ -79,7 +79,7 @@ class Job:
     def run(self, train: Train, make_config: Callable[[], RunConfig | None]) -> float | None:
         """Return its score, in a search. A failure is told, and lets the others go on."""
         hydra, config = self.hydra, None
-        torch.compiler.reset()  # An earlier run's graphs would count towards the recompile limit.
+        release_earlier_runs()
         try:
             with progress.labelled(f"[{hydra.job.num}] "):
                 if (config := make_config()) is None:

@@ -9,7 +9,7 @@ from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.sizes import check_sizes
 from trl_explore.runs import Accelerator, SettingError, say
 from trl_explore.runs.devices import allow_tf32, choose_device
-from trl_explore.runs.resources import keep_freed_memory, release_earlier_runs
+from trl_explore.runs.resources import keep_freed_memory
 
 
 def seed_everything(seed: int) -> None:
@@ -21,7 +21,6 @@ def seed_everything(seed: int) -> None:
 
 def set_up(cfg: RunConfig) -> Accelerator:
     """Seed the run, and choose its device and its compiler."""
-    release_earlier_runs()
     seed_everything(cfg.seed)
     keep_freed_memory()
     if cfg.threads is not None:

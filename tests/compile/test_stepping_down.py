@@ -143,7 +143,7 @@ def test_a_gpu_keeps_inductors_stride_checks_and_unknown_options_are_left_out():
 
 
 @pytest.mark.parametrize("compiler", ["traced", "torch"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(compiler="traced")
 def test_the_summary_names_the_compiler(tmp_path, capsys, compiler):
     summary, graphs = compiled_run(tmp_path / "on", f"compiler={compiler}", recipe="dqn")
     assert (summary["compiler"], summary["compiled"], graphs) == (compiler, True, 2)

@@ -95,7 +95,7 @@ LOOPS = {
 
 
 @pytest.mark.parametrize("name", LOOPS)
-@pytest.mark.slow_after(3)
+@pytest.mark.slow_except(name=["Dreamer's filter", "a user's bonus", "a plan"])
 def test_a_longer_loop_makes_no_larger_graph(name):
     sizes = []
 
@@ -127,7 +127,7 @@ def in_order_and_shuffled(rollout):
 @pytest.mark.parametrize(
     "kind", dict.fromkeys([transforms.LatentWorldModelReward, bonuses.Drift, *bonuses.BONUSES])
 )
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(kind=["LatentWorldModelReward", "Drift"])
 def test_one_graph_tells_a_rollout_from_a_shuffled_minibatch(kind):
     assert_agree(lambda: one_envs_rollout(kind), batches=in_order_and_shuffled)
 

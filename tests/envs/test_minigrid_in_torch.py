@@ -45,7 +45,7 @@ def random_actions(steps, num_envs):
 
 
 @pytest.mark.parametrize("name", IN_TORCH)
-@pytest.mark.slow_after(len(FIRST))
+@pytest.mark.slow_except(name=FIRST)
 def test_random_play_is_the_packages(name):
     ours, theirs = both(name, 6, max_steps=70)
     got, expected = (play(env, random_actions(220, 6)) for env in (ours, theirs))
@@ -127,7 +127,18 @@ def solution(env):
         *("LockedRoom-v0", "DistShift1-v0"),
     ],
 )
-@pytest.mark.slow_after(8)
+@pytest.mark.slow_except(
+    name=[
+        "DoorKey-8x8-v0",
+        "MultiRoom-N6-v0",
+        "KeyCorridorS4R3-v0",
+        "ObstructedMaze-2Dlhb-v1",
+        "Unlock-v0",
+        "UnlockPickup-v0",
+        "BlockedUnlockPickup-v0",
+        "LavaCrossingS9N2-v0",
+    ]
+)
 def test_a_solution_is_played_and_rewarded_as_in_the_package(name):
     (ours, theirs), solved = both(name, 1), 0
     for seed in range(6):

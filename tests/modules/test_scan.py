@@ -74,7 +74,7 @@ def test_without_a_compiler_the_plain_loops_take_over(monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(backend="aot_eager")
 def test_the_compiled_scan_equals_the_cell(backend):
     gru, inputs, state, starts = problem(dtype=torch.float32, size=16)
     assert_same_values_and_gradients(

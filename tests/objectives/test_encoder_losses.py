@@ -68,7 +68,7 @@ SCORES = {
 
 
 @every_loss
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(kind="CPCLoss")
 def test_it_beats_chance_on_structure_and_stays_at_chance_on_shuffled_held_out_pairs(kind):
     loss, (figure, chance, near, learned) = make(kind), SCORES[kind]
     getattr(loss.encoder, "trunk", loss.encoder).standardize_on(dimmers(64, 1)["observation"])
@@ -102,7 +102,7 @@ def test_identical_frames_and_a_batch_smaller_than_the_embedding_stay_finite(kin
 
 
 @every_loss
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(kind=["CPCLoss", "CURLLoss"])
 def test_it_compiles_whole_and_agrees_with_eager(kind):
     eager = make(kind)
     twin = copy.deepcopy(eager)

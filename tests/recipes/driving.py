@@ -30,9 +30,9 @@ def resume(folder, *overrides, recipe=R2D2, draws=False):
 
 
 def skip_plots(patch):
-    """The curves and the episode take half of a smoke run, so a test must ask for them."""
-    for name in ("save_curves", "save_episode"):
-        patch.setattr(f"trl_explore.runs.run.{name}", lambda *arguments: None)
+    """The pictures take half of a smoke run, so a test must ask for them."""
+    for name in ("run.save_curves", "run.save_episode", "measures.observer.save_heat_maps"):
+        patch.setattr(f"trl_explore.runs.{name}", lambda *arguments: None)
     patch.setattr("trl_explore.runs.run.evaluate", functools.partial(evaluate, record=False))
 
 
@@ -116,7 +116,6 @@ def compiled_run(folder, *overrides, backend="eager", may_fail=False, **options)
     return summary, made[0].graphs
 
 
-def firsts_first(cases):
-    """List each recipe's first case, and then the rest, so that `slow_after` keeps a variety."""
-    firsts = [(recipe, own[0]) for recipe, own in cases.items()]
-    return firsts + [(recipe, case) for recipe, own in cases.items() for case in own[1:]]
+def cases_of(settings):
+    """Return a `(recipe, overrides)` pair for each of each recipe's settings."""
+    return [(recipe, overrides) for recipe, own in settings.items() for overrides in own]

@@ -72,7 +72,6 @@ def test_a_file_can_hold_a_sweep(composed):
     assert (last.learner.lr, last.out) == (0.2, "study/1_learner.lr=0.2")
 
 
-@pytest.mark.slow_after(1)
 def test_a_runs_own_config_repeats_it(reference, cli, tmp_path):
     assert cli(R2D2, "--config-dir", reference, "--config-name", "config", "out=again")[0] == 0
     assert same_weights(reference, tmp_path / "again")
@@ -152,7 +151,7 @@ def test_the_real_command_shows_no_traceback(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["my runs/première, 実験 (it's a=1)", "007"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(name="my runs/première, 実験 (it's a=1)")
 def test_paths_may_hold_anything(cli, tmp_path, name):
     assert cli(R2D2, "preset=smoke", f"out={name}")[0] == 0
     assert cli(R2D2, f"resume={name}", "total_frames=480")[0] == 0

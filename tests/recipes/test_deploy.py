@@ -187,7 +187,7 @@ def check_everywhere(agent, steps, folder, task=None):
 
 
 @pytest.mark.parametrize(("recipe", "name", "kwargs"), GYM, ids=str)
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(name="Blackjack-v1")
 def test_act_and_both_files_play_a_gymnasium_env_as_training_does(tmp_path, recipe, name, kwargs):
     agent = in_gym(tmp_path, recipe, name, kwargs)
     actions, zeros = check_everywhere(agent, as_in_training(agent, name, kwargs), tmp_path)
@@ -296,7 +296,7 @@ def test_the_command_writes_a_file_that_needs_only_torch(blackjack, cli, tmp_pat
         ("latent_ode", ["eval.gaps=model"], "eval.gaps=env"),
     ],
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="representations")
 def test_an_agent_that_cannot_be_exported_says_why(tmp_path, cli, recipe, overrides, reason):
     run(tmp_path / "run", *overrides, recipe=recipe)
     status, said = cli("export", "run", "--out", "agent.onnx")

@@ -45,7 +45,7 @@ def test_each_option_changes_what_is_learned(tmp_path):
 @pytest.mark.parametrize(
     "option", ["learner.optimizer=rmsprop_centered", "bonus=ride", "bonus=lwm"]
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(option="learner.optimizer=rmsprop_centered")
 def test_optimisers_and_bonuses_resume_exactly(tmp_path, option):
     dqn(tmp_path / "whole", "env=catch", option)
     with killed_at(300):
@@ -218,7 +218,7 @@ def test_each_update_is_one_graph_that_never_recompiles(tmp_path, recipe, overri
         ("multitask_dqn", "env=atari env.id=[Pong,Freeway] score.every=1e4"),
     ],
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="dqn")
 def test_a_simulator_that_cannot_be_saved_restarts_its_episodes(
     tmp_path, recipe, overrides, capsys
 ):

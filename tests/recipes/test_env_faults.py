@@ -34,7 +34,7 @@ def own(name, kwargs="{}"):
         ("nothing", "render() gave nothing"),
     ],
 )
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(way=["aborts_later", "raises"])
 def test_a_failing_renderer_costs_only_the_picture(tmp_path, way, reason, capsys):
     summary = run(tmp_path, *own("Drawn", f"{{way:{way}}}"), recipe="dqn", draws=True)
     assert f"The episode is not drawn: {reason}" in capsys.readouterr().err
@@ -42,7 +42,7 @@ def test_a_failing_renderer_costs_only_the_picture(tmp_path, way, reason, capsys
 
 
 @pytest.mark.parametrize("way", ["floats", "grey", "one_array"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(way="floats")
 def test_an_unusual_renderer_is_drawn_truly(tmp_path, way):
     run(tmp_path, *own("Drawn", f"{{way:{way}}}"), recipe="dqn", draws=True)
     with Image.open(tmp_path / "episode.gif") as gif:
@@ -59,7 +59,7 @@ def test_an_unusual_renderer_is_drawn_truly(tmp_path, way):
         ("curious_dreamer", "observation"),
     ],
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="dqn")
 def test_nan_is_caught_before_it_is_stored_and_the_checkpoint_resumes(
     tmp_path, recipe, what, monkeypatch
 ):

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from tests.recipes.driving import firsts_first, killed_at, resume, rows, run, same_weights, weights
+from tests.recipes.driving import cases_of, killed_at, resume, rows, run, same_weights, weights
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
 from trl_explore.recipes.cli.launch import load_config
@@ -24,9 +24,8 @@ ENVS["curious_dreamer"] = ["env=changing env.change_at=96 behaviour=plan2explore
 
 @pytest.mark.parametrize(
     ("recipe", "env"),
-    firsts_first({x: ENVS.get(x, ["env=labyrinth", "env=gym", PIXELS]) for x in RECIPES}),
+    cases_of({x: ENVS.get(x, ["env=labyrinth", "env=gym", PIXELS]) for x in RECIPES}),
 )
-@pytest.mark.slow_after(2)
 def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, recipe, env, capsys):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     expected = run(whole, *env.split(), "report_every=80", recipe=recipe)
@@ -45,7 +44,6 @@ def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, recipe, env, 
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-@pytest.mark.slow_after(2)
 def test_its_agent_loads_is_scored_starts_another_run_and_is_reported(tmp_path, recipe, cli):
     first, second = tmp_path / "first", tmp_path / "second"
     run(first, recipe=recipe)
@@ -66,7 +64,7 @@ def test_its_agent_loads_is_scored_starts_another_run_and_is_reported(tmp_path, 
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="r2d2_curiosity")
 def test_help_explains_every_key(recipe, cli, tmp_path):
     for env in recipe_module(recipe).Config.GROUPS["env"]:
         status, said = cli(recipe, "--help", f"env={env}")

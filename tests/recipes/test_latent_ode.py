@@ -16,7 +16,7 @@ DRIFT = ("env=gym", "env.id=tests.toy_envs:Drift-v0")
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(model="latent_ode")
 def test_each_model_is_fitted_and_learned_in_as_one_graph_each(tmp_path, model):
     options = ["env=windy", f"model={model}", f"policy.use_latent={model != 'none'}"]
     summary, graphs = driving.compiled_run(tmp_path, *options, recipe="latent_ode")
@@ -77,7 +77,7 @@ def test_a_resumed_run_remembers_which_networks_it_began_with(tmp_path):
     "overrides",
     ["env=gym env.id=CartPole-v1 replay.alpha=0.5", "env=windy policy.use_latent=true", "env=gym"],
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(overrides="replay.alpha=0.5")
 def test_imagining_during_training_mixes_in_real_steps_and_resumes_exactly(tmp_path, overrides):
     options = [*overrides.split(), "imagine.schedule=during", "imagine.refit_every=64"]
     options += ["imagine.real_share=0.5", "imagine.frames=192"]
@@ -122,7 +122,7 @@ def test_a_saved_agent_can_choose_its_own_gaps(tmp_path, chooser):
         ("hybrid", {"model", "actor", "critic"}),
     ],
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(mode="random")
 def test_each_mode_trains_its_own_networks(tmp_path, mode, networks):
     _, graphs = driving.compiled_run(tmp_path, *DRIFT, f"mode={mode}", recipe="latent_ode_mpc")
     assert {name.split(".")[0] for name in weights(tmp_path)} == networks

@@ -88,7 +88,7 @@ def counts(monkeypatch):
         ("ppo_bonus", "learner.epochs=1", 4096, 8192, 200),
     ],
 )
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(recipe=["r2d2_curiosity", "dqn"])
 def test_a_default_run_seldom_launches_or_waits_between_reports(
     tmp_path, counts, recipe, overrides, first, last, most_launches
 ):
@@ -106,7 +106,7 @@ def test_a_default_run_seldom_launches_or_waits_between_reports(
 
 
 @pytest.mark.parametrize("recipe", ["r2d2_curiosity", "ppo_bonus", "dqn"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="r2d2_curiosity")
 def test_capturing_changes_no_weight(tmp_path, request, recipe):
     settings = ["env=labyrinth", "bonus=ride", *["replay.draw_together=1"] * (recipe == "dqn")]
     run(tmp_path / "plain", *settings, recipe=recipe)

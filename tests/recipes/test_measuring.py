@@ -19,7 +19,7 @@ def column(folder, name):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="r2d2_curiosity")
 def test_evaluating_changes_nothing_that_is_learned_or_reported(tmp_path, recipe):
     plain = run(tmp_path / "plain", recipe=recipe)
     summary = run(tmp_path / "scored", f"eval.every={plain['frames'] // 3}", recipe=recipe)
@@ -48,7 +48,7 @@ def test_a_run_without_evaluations_has_no_best_weights(reference):
 
 
 @pytest.mark.parametrize("recipe", ["ppo_bonus", *(x for x in RECIPES if x != "ppo_bonus")])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="ppo_bonus")
 def test_a_solved_run_stops_and_can_go_on_as_if_it_had_not(tmp_path, recipe):
     env = ENVS.get(recipe, ["env=labyrinth"])[0].split()
     whole = run(tmp_path / "whole", *env, recipe=recipe)
@@ -76,7 +76,7 @@ def test_stop_at_needs_evaluations(tmp_path):
         ("multitask_dqn", []),
     ],
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="ppo_bonus")
 def test_the_envs_own_metrics_reach_the_log_the_summary_and_the_report(tmp_path, cli, recipe, more):
     keys = ("env.info_keys={t:sum,more.half:last}", "coverage.keys=[info.t]")
     summary = run(tmp_path / "run", *TALKS, *keys, *more, recipe=recipe)
@@ -118,9 +118,9 @@ def test_a_resumed_run_measures_what_a_whole_one_does(tmp_path):
         ("sac_bonus", "env.id=gymnasium_robotics:PointMaze_UMaze-v3"),
     ],
 )
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(env=["env=labyrinth", "env=minigrid"])
 def test_an_agent_with_a_position_gets_coverage_and_heat_maps_unasked(tmp_path, cli, recipe, env):
-    summary = run(tmp_path / "run", *env.split(), recipe=recipe)
+    summary = run(tmp_path / "run", *env.split(), recipe=recipe, draws=True)
     counts = list(column(tmp_path / "run", "cells_visited").values())
     assert counts == sorted(counts) and 1 < counts[0] <= summary["cells_visited"]
     if recipe != "ppo_bonus":  # MiniGrid's layouts differ in their numbers of free cells.

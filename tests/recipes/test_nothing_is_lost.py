@@ -47,7 +47,7 @@ def saved_frames(folder):
         (signal.SIGKILL, -9, [112]),
     ],
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(sent=signal.SIGTERM)
 def test_a_signal_in_mid_save_costs_nothing(tmp_path, reference, sent, status, saved, capsys):
     arguments = [R2D2, "preset=smoke", "device=cpu", f"out={tmp_path}", "checkpoint_every=100"]
     script = [sys.executable, "-c", SIGNALS_ITSELF, str(int(sent)), *arguments]

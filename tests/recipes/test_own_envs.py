@@ -37,7 +37,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("recipe", [PPO, DQN])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="ppo_bonus", form="large units")
 def test_the_defaults_solve_a_room_in_each_form(tmp_path, recipe, form):
     settings = (
         *ROOM,
@@ -51,7 +51,7 @@ def test_the_defaults_solve_a_room_in_each_form(tmp_path, recipe, form):
 
 
 @pytest.mark.parametrize("recipe", [*AGENTS, "multitask_dqn", "curious_dreamer"])
-@pytest.mark.slow_after(3)
+@pytest.mark.slow_except(recipe=["r2d2_curiosity", "ppo_bonus", "dqn"])
 def test_other_units_train_the_same_network_and_are_logged_raw(tmp_path, recipe):
     # Powers of two, so that only the exponents differ.
     more = ["model.standardize=true"] if recipe == "curious_dreamer" else []
@@ -97,7 +97,7 @@ def _for(recipe, env):
 
 
 @pytest.mark.parametrize("recipe", [x for x in RECIPES if not x.startswith("latent_ode")])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="r2d2_curiosity")
 def test_each_kind_of_entry_trains_and_resumes_exactly(tmp_path, recipe, capsys):
     settings = (*_for(recipe, EVERYTHING), "checkpoint_every=48")
     run(tmp_path / "whole", *settings, recipe=recipe)
@@ -127,7 +127,7 @@ def test_the_ode_recipes_join_vectors_and_refuse_images_by_name(tmp_path, recipe
 
 @pytest.mark.parametrize("recipe", AGENTS)
 @pytest.mark.parametrize("bonus", [x for x in BONUSES if x != "influence"])
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(bonus="lwm", recipe=["r2d2_curiosity", "ppo_bonus"])
 def test_each_bonus_takes_a_composite_observation(tmp_path, recipe, bonus):
     run(tmp_path, *EVERYTHING, f"bonus={bonus}", recipe=recipe)
     assert float(rows(tmp_path)[-1]["bonus_raw"]) != 0
@@ -169,7 +169,7 @@ def test_a_bonus_sees_only_the_entries_that_it_is_given(tmp_path):
 
 @pytest.mark.parametrize("source", ["info", "method", "entry"])
 @pytest.mark.parametrize("recipe", [*AGENTS, "multitask_dqn", "representations"])
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(recipe="r2d2_curiosity", source=["info", "method"])
 def test_no_illegal_action_is_ever_taken(tmp_path, recipe, source, capsys):
     run(tmp_path, *_for(recipe, ROOM), f"env.kwargs={{mask:{source}}}", recipe=recipe)
     assert "action: 4 choices, masked by" in capsys.readouterr().err  # The env raises otherwise.
@@ -219,7 +219,7 @@ def test_arguments_can_be_swept(cli, tmp_path):
     [(DQN, "env.id=tests.own_envs:Line"), (PPO, "env.id=torchrl.envs:PendulumEnv")]
     + [(x, "seed=0") for x in RECIPES],
 )
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(env=["env.id=tests.own_envs:Line", "env.id=torchrl.envs:PendulumEnv"])
 def test_a_torchrl_env_trains_and_loads(tmp_path, recipe, env):
     run(
         tmp_path,

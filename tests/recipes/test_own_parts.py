@@ -32,7 +32,7 @@ WITH_BONUSES = [R2D2, "ppo_bonus", "dqn"]
 
 
 @pytest.mark.parametrize("recipe", WITH_BONUSES)
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="r2d2_curiosity")
 def test_own_bonuses_train_resume_and_load(recipe, tmp_path):
     keys = ["env=labyrinth", f"bonus={OWN}:Rebuild", "bonus.kwargs={width:3,power:2}"]
     keys += [f"bonus.plus={{{OWN}:Change:0.5,{OWN}:FirstVisit:1,rnd:1}}"]
@@ -48,7 +48,7 @@ def test_own_bonuses_train_resume_and_load(recipe, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", WITH_BONUSES)
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="r2d2_curiosity")
 def test_a_users_subclass_is_built_and_trained_as_ours_is(recipe, tmp_path):
     for folder, name in (("ours", "ride"), ("theirs", f"{OWN}:RIDE")):
         run(tmp_path / folder, "env=labyrinth", f"bonus={name}", recipe=recipe)
@@ -61,7 +61,7 @@ def test_our_classes_get_their_tuned_values_by_either_name():
 
 
 @pytest.mark.parametrize("recipe", WITH_BONUSES)
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="r2d2_curiosity")
 def test_bonuses_whose_terms_share_a_name_all_learn(recipe, tmp_path):
     keys = ["env=labyrinth", f"bonus={OWN}:Rebuild", f"bonus.plus={{{OWN}:Twin:1}}"]
     keys += ["bonus.pretrain_updates=0"] * (recipe == R2D2)
@@ -102,7 +102,7 @@ def test_frozen_layers_outlast_a_reinitialisation_and_cannot_be_all_that_curl_tr
         ("representations", "env=labyrinth encoder=iic", "encoder.trunk", 1),
     ],
 )
-@pytest.mark.slow_after(3)
+@pytest.mark.slow_except(recipe=["r2d2_curiosity", "ppo_bonus"])
 def test_an_own_encoder_is_in_train_mode_for_its_updates_alone(
     recipe, keys, network, passes, tmp_path
 ):
@@ -126,7 +126,7 @@ def test_an_own_encoder_is_in_train_mode_for_its_updates_alone(
         ("dqn", "bonus=e3b", "encoder"),
     ],
 )
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(keys=["bonus=lwm env=atari", "bonus=lwm encoder=cpc"])
 def test_a_bonus_trains_an_own_encoder_and_its_batch_norm(recipe, keys, network, tmp_path):
     run(tmp_path, *keys.split(), f"bonus.encoder={SMALL}", recipe=recipe)
     saved = weights(tmp_path)
@@ -144,7 +144,7 @@ def test_an_own_encoder_comes_with_a_pretrained_run(tmp_path):
 
 @pytest.mark.parametrize("compiler", ["traced", "torch"])
 @pytest.mark.parametrize("recipe", ["dqn", R2D2, "ppo_bonus"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="dqn", compiler="traced")
 def test_own_parts_compile(recipe, compiler, tmp_path):
     keys = ["env=labyrinth", f"bonus={OWN}:Rebuild", f"network.encoder={SMALL}"]
     summary, graphs = compiled_run(
@@ -159,14 +159,14 @@ def test_own_parts_compile(recipe, compiler, tmp_path):
     ("key", "part", "compiler", "reason"),
     [
         ("bonus", "Branching", "auto", "reads a tensor's value, at"),
-        ("bonus", "Counting", "auto", "it assigns to self.calls"),
+        ("bonus", "Counting", "auto", "self.calls changes during the run"),
         ("bonus", "Sampling", "auto", "it samples outside of torch"),
         ("network.encoder", "ThroughLists", "auto", "own_parts.py, line"),
         ("bonus", "Branching", "torch", "own_parts.py, line"),
-        ("bonus", "Counting", "torch", "it assigns to self.calls"),
+        ("bonus", "Counting", "torch", "self.calls changes during the run"),
     ],
 )
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(part=["Branching", "Counting"], compiler="auto")
 def test_a_part_that_cannot_compile_runs_eagerly_and_is_named_once(
     key, part, compiler, reason, tmp_path, capsys
 ):

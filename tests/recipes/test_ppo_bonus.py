@@ -24,7 +24,7 @@ QUIETLY = ("report_every=1e6", "checkpoint_every=1e6")
 
 @pytest.mark.parametrize("recipe", ["ppo_bonus", "r2d2_curiosity"])
 @pytest.mark.parametrize("env", ["gym", "minigrid", pytest.param("atari", marks=pytest.mark.slow)])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(env="gym", recipe="ppo_bonus")
 def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixels(
     tmp_path, recipe, env
 ):
@@ -60,7 +60,7 @@ def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixel
         ),
     ],
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="ppo_bonus")
 def test_episodic_memory_survives_a_resume(tmp_path, recipe, overrides, capsys):
     driving.run(tmp_path / "whole", *overrides.split(), recipe=recipe)
     assert capsys.readouterr().err.count("Re-initialising") == 1
@@ -81,7 +81,7 @@ def test_episodic_memory_survives_a_resume(tmp_path, recipe, overrides, capsys):
         "env=atari env.id=Pong bonus=rnd bonus.normalizer=return bonus.plus={lwm:1} bf16=true",
     ],
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(overrides="bonus=noveld")
 def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
     summary, graphs = compiled_run(tmp_path, *overrides.split(), recipe="ppo_bonus")
     assert (summary["updates"], graphs) == (48, 2)

@@ -10,6 +10,7 @@ import yaml
 from PIL import Image
 
 from tests.recipes.driving import compiled_run, run, weights
+from trl_explore.functional import private_ops
 from trl_explore.objectives import R2D2Loss
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.r2d2_curiosity import NAME
@@ -70,7 +71,7 @@ def test_the_script_leaves_every_file(tmp_path):
         "env=gym env.id=tests.toy_envs:Recall-v0",
     ],
 )
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(overrides=["bonus=none", "learner.start_state=initial"])
 def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
     summary, graphs = compiled_run(tmp_path, *overrides.split())
     trains_encoder = "loss_wmse" in (tmp_path / "metrics.csv").read_text()
@@ -85,7 +86,7 @@ def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
 
 
 @pytest.mark.parametrize("env", ["labyrinth", "atari", "gym"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(env="labyrinth")
 def test_one_seed_gives_one_result_wherever_replay_lives_and_however_often_it_reports(
     tmp_path, env
 ):
@@ -184,7 +185,15 @@ def test_a_larger_maze_has_a_larger_budget():
     assert load_config(NAME, ["env.size=5"]).total_frames > load_config(NAME).total_frames
 
 
-@pytest.mark.slow
-def test_the_default_run_explores_the_maze_within_forty_steps(tmp_path):
-    summary = run(tmp_path, preset="default")
-    assert summary["compiled"] and summary["eval_length_mean"] <= 40  # Random play takes 490.
+@pytest.mark.first
+def test_the_default_command_is_compiled_by_inductor_and_explores_as_the_readme_says(tmp_path):
+    script = [sys.executable, SCRIPT]
+    said = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, timeout=900)
+    assert said.returncode == 0, said.stderr
+    (folder,) = (tmp_path / "runs" / NAME).iterdir()
+    summary = json.loads((folder / "summary.json").read_text())
+    is_traced = summary["device"] == "cpu" and private_ops.IS_TESTED_TORCH
+    assert summary["compiler"] == ("traced" if is_traced else "torch"), said.stderr
+    assert summary["cuda_graphs"] == (summary["device"] != "cpu") and "warnings" not in summary
+    assert summary["eval_length_mean"] <= 30  # Depth-first search takes 24, and random play 490.
+    assert (folder / "curves.png").exists() and (folder / "episode.png").exists()

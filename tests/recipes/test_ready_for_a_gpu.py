@@ -1,5 +1,7 @@
 """What a CUDA graph needs of every recipe's updates and policy, checked on a CPU and any GPU."""
 
+import gc
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -7,10 +9,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torchrl.collectors import Collector
 
-from tests.recipes.driving import compiled_run, firsts_first, run, weights
+from tests.recipes.driving import after_each_turn, cases_of, compiled_run, run, weights
 from tests.recipes.host_tensors import HostTensors
 from trl_explore.recipes.cli.catalog import RECIPES
-from trl_explore.runs import Accelerator, optimizer
+from trl_explore.runs import Accelerator, divergence, optimizer
 from trl_explore.runs.compile._traced import tracing
 from trl_explore.transforms.bonuses import BONUSES
 
@@ -60,8 +62,9 @@ def watch_what_follows_each_graph(monkeypatch):
     monkeypatch.setattr(optimizer, "step_adam", watched(optimizer.step_adam))
 
 
-@pytest.mark.parametrize(("recipe", "overrides"), firsts_first({x: SETTINGS[x] for x in RECIPES}))
-@pytest.mark.slow_after(2)
+@pytest.mark.parametrize(("recipe", "overrides"), cases_of({x: SETTINGS[x] for x in RECIPES}))
+@pytest.mark.slow_except(recipe="r2d2_curiosity", overrides="bonus.reinit_at=250")
+@pytest.mark.slow_except(recipe="ppo_bonus", overrides="env=labyrinth")
 def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
     tmp_path, monkeypatch, recipe, overrides
 ):
@@ -97,8 +100,9 @@ def assert_same_training(graphed, plain):
     assert_close({name: graphed[name] for name in plain}, plain, atol=2e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize(("recipe", "overrides"), firsts_first({x: SETTINGS[x] for x in RECIPES}))
-@pytest.mark.slow_after(2)
+@pytest.mark.parametrize(("recipe", "overrides"), cases_of({x: SETTINGS[x] for x in RECIPES}))
+@pytest.mark.slow_except(recipe="r2d2_curiosity", overrides="bonus.reinit_at=250")
+@pytest.mark.slow_except(recipe="ppo_bonus", overrides="env=labyrinth")
 def test_torch_compile_trains_it_as_eager_does_with_no_break_or_recompile(
     tmp_path, recipe, overrides
 ):
@@ -121,10 +125,8 @@ EVERY_BONUS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("recipe", "overrides"), [*firsts_first(SETTINGS), *EVERY_BONUS, OWN_PARTS]
-)
-@pytest.mark.slow_after(len(RECIPES))
+@pytest.mark.parametrize(("recipe", "overrides"), [*cases_of(SETTINGS), *EVERY_BONUS, OWN_PARTS])
+@pytest.mark.slow_except(overrides=[own[0] for own in SETTINGS.values()])
 def test_the_whole_loop_leaves_no_tensor_on_the_host(tmp_path, monkeypatch, recipe, overrides):
     def as_on_a_gpu(*arguments, **options):
         """There, the collector is told no device, and so its rollouts name none."""
@@ -133,6 +135,23 @@ def test_the_whole_loop_leaves_no_tensor_on_the_host(tmp_path, monkeypatch, reci
     stock = Collector.__init__
     monkeypatch.setattr(Collector, "__init__", as_on_a_gpu)
     with HostTensors():
+        assert run(tmp_path, *overrides.split(), recipe=recipe)["updates"] > 0
+
+
+@pytest.mark.parametrize(("recipe", "overrides"), cases_of(SETTINGS))
+@pytest.mark.slow_except(recipe="r2d2_curiosity", overrides="bonus.reinit_at=250")
+@pytest.mark.slow_except(recipe=["dqn", "multitask_dqn", "curl_dqn"])
+def test_no_autograd_graph_outlives_its_iteration(tmp_path, monkeypatch, recipe, overrides):
+    """Its nodes would belong to the default stream, and torch refuses those in a capture."""
+    monkeypatch.setattr(divergence, "_is_at_hand", lambda value: False)  # As on a GPU.
+
+    def check(run):
+        kept = [x for x in gc.get_objects() if type(x) is torch.Tensor and x.grad_fn is not None]
+        assert not kept, (run.frames, [x.grad_fn for x in kept])
+
+    gc.collect()
+    gc.freeze()  # What earlier tests left is not looked at.
+    with after_each_turn(check):
         assert run(tmp_path, *overrides.split(), recipe=recipe)["updates"] > 0
 
 
@@ -145,7 +164,7 @@ def test_that_check_finds_an_index_that_was_left_on_the_host():
 
 
 @pytest.mark.parametrize("recipe", ["r2d2_curiosity", "dqn", "curious_dreamer"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(recipe="r2d2_curiosity")
 def test_prefetched_batches_pay_for_the_same_updates_and_are_saved_around(tmp_path, recipe):
     plain = run(tmp_path / "plain", recipe=recipe)
     ahead = run(tmp_path / "ahead", "replay.on_cpu=true", "replay.prefetch=2", recipe=recipe)
@@ -156,7 +175,7 @@ def test_prefetched_batches_pay_for_the_same_updates_and_are_saved_around(tmp_pa
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     ("recipe", "overrides"),
-    firsts_first({x: [*SETTINGS[x], *ON_CUDA_TOO.get(x, ())] for x in RECIPES}),
+    cases_of({x: [*SETTINGS[x], *ON_CUDA_TOO.get(x, ())] for x in RECIPES}),
 )
 def test_it_trains_through_cuda_graphs(tmp_path, recipe, overrides):
     summary, _ = compiled_run(tmp_path, *overrides.split(), recipe=recipe, device="cuda")

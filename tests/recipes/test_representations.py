@@ -29,7 +29,7 @@ def pretrained(tmp_path_factory):
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(encoder="wmse")
 def test_each_encoder_is_one_graph_resumes_exactly_and_loads(tmp_path, monkeypatch, encoder):
     options = (*PIXELS, f"encoder={encoder}")
     run(tmp_path / "whole", *options)
@@ -51,7 +51,7 @@ def test_each_encoder_is_one_graph_resumes_exactly_and_loads(tmp_path, monkeypat
 @pytest.mark.parametrize(
     "game", ["Pong env.full_size=true", "Boxing env.frame_stack=2", *list(RAM_LABELS)[2:]]
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(game="Pong")
 def test_the_five_games_are_probed(tmp_path, game):
     briefly = ("env.num_envs=1", "eval.episodes=1", "total_frames=128", "probe.drop_repeats=false")
     run(tmp_path, *f"env.id={game}".split(), "encoder=random", *briefly)
@@ -103,7 +103,7 @@ def test_a_mistake_is_refused_by_name_before_anything_is_written(tmp_path, overr
 
 @pytest.mark.parametrize("encoder", ENCODERS)
 @pytest.mark.parametrize("env", [PIXELS, ("env=labyrinth",)], ids=["pixels", "vectors"])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(env=PIXELS, encoder="wmse")
 def test_the_world_model_runs_on_each_encoder(tmp_path, encoder, env):
     anew = ["bonus.reinit_at=300"] if encoder == "curl" else []
     with killed_at(1):
@@ -115,7 +115,7 @@ def test_the_world_model_runs_on_each_encoder(tmp_path, encoder, env):
 
 
 @pytest.mark.parametrize("frozen", [True, False])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(frozen=True)
 def test_r2d2_begins_from_a_pretrained_encoder_and_then_needs_it_no_more(
     tmp_path, pretrained, frozen
 ):

@@ -14,7 +14,7 @@ OWN = "tests.own_parts"
 
 
 @pytest.mark.parametrize("bonus", [x for x, kind in BONUSES.items() if not kind.reads_policy])
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(bonus="lwm")
 def test_each_bonus_learns_from_single_steps_and_changes_the_policy(tmp_path, bonus):
     for scale in (0, 1):
         run(tmp_path / str(scale), f"bonus={bonus}", f"bonus.scale={scale}", recipe=SAC)
@@ -46,7 +46,7 @@ def test_the_saved_critics_are_those_that_trained(tmp_path):
         f"network.encoder={OWN}:Pretrained env.rescale_actions=false env.id=Pendulum-v1",
     ],
 )
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_except(keys="replay.memmap_dir=mapped")
 def test_a_users_parts_train_and_resume_exactly(tmp_path, keys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run(tmp_path / "whole", *keys.split(), recipe=SAC)
@@ -74,7 +74,7 @@ def test_what_cannot_work_is_refused_by_key(tmp_path, keys, message):
 
 
 @pytest.mark.parametrize("recipe", [SAC, "ppo_bonus", "dqn", R2D2])
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_except(recipe=["sac_bonus", "ppo_bonus"])
 def test_times_multiplies_and_a_schedule_scales_the_product(tmp_path, recipe, monkeypatch):
     totals, stock = [], MixRewards._call
 

@@ -189,7 +189,16 @@ def scored_afresh(bonus, episodes):
 
 
 @pytest.mark.filterwarnings("error:.*(cannot be compiled|only zeros|reinit_at)")
-@pytest.mark.slow_after(6)
+@pytest.mark.slow_except(
+    kind=[
+        "CPCReward",
+        "DisagreementReward",
+        "Drift",
+        "E3BReward",
+        "EpisodicCountReward",
+        "FeatureCountReward",
+    ]
+)
 def test_it_passes_check_bonus(kind):
     def make_env():
         return noise_env().append_transform(Peer())
@@ -374,7 +383,7 @@ def test_its_loss_falls_with_training(kind):
     assert history[-1] < 0.7 * history[0]
 
 
-@pytest.mark.slow_after(4)
+@pytest.mark.slow_except(kind=["CPCReward", "DisagreementReward", "Drift", "E3BReward"])
 def test_scoring_and_training_compile_as_one_graph(kind):
     env, bonus = attach(kind, update_stats=True)
     rollouts = [play(env, 8).contiguous() for _ in range(2)]
@@ -420,7 +429,7 @@ def test_following_rollouts_gives_what_the_env_did_and_survives_a_state_dict(kin
         scorer.follow(rollout[:2])
 
 
-@pytest.mark.slow_after(4)
+@pytest.mark.slow_except(kind=["CPCReward", "DisagreementReward", "Drift", "E3BReward"])
 def test_an_env_step_compiles_as_one_graph(kind):
     rollouts = []
     for compiled in (False, True):

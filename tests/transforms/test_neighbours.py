@@ -351,7 +351,7 @@ BYSTANDERS = {
 @row("refused", *REWRITERS)
 @every_bonus
 @pytest.mark.parametrize("name", REWRITERS)
-@pytest.mark.slow_after(36)
+@pytest.mark.slow_except(name=["ObservationNorm", "CatFrames"])
 def test_what_changes_its_input_goes_before_a_bonus(kind, name):
     with pytest.raises(ValueError, match="after it"):
         with_bonus(kind, after=[REWRITERS[name]()], batched=False)[0].reset()

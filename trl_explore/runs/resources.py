@@ -41,11 +41,12 @@ def keep_freed_memory() -> None:
 
 
 def release_earlier_runs() -> None:
-    """Free what the runs before this one, in a sweep or a notebook, have left in this process.
+    """Free what a sweep's earlier runs have left in this process.
 
     Their graphs and buffers sit in reference cycles, which Python frees when it chooses to, and
     torch keeps a GPU's freed memory to itself.
     """
+    torch.compiler.reset()  # Their graphs would also count towards the recompile limit.
     gc.collect()
     torch.cuda.empty_cache()
 
