@@ -2,9 +2,9 @@
 
 python benchmarks/gpu_check.py [--device cpu] [--out FILE]
 
-It runs the CUDA tests, a short compiled run of every recipe, the default R2D2 run, and the eager,
-compiled and graphed timings. Each check is a process with a deadline, so one that fails or hangs
-stops no other. The results file is written again after each. Without a GPU it is a rehearsal.
+It runs the CUDA tests, a short compiled run of every recipe, the default R2D2 and PPO runs, and
+the eager, compiled and graphed timings. Each check is a process with a deadline, so one that fails
+or hangs stops no other. The results file is written again after each. A CPU gives a rehearsal.
 """
 
 import argparse
@@ -32,10 +32,11 @@ _ENVS = {
     "latent_ode_mpc": "env=gym env.id=tests.toy_envs:Drift-v0",
 }
 _TIMED = ("r2d2_curiosity", "dqn", "ppo_bonus")
+_WHOLE = ("r2d2_curiosity", "ppo_bonus")
 # The second, from the start, by which each phase ends. Time that one saves goes to the next.
 _SHORT_CHECKS_END, _DEFAULT_RUN_ENDS, _TIMINGS_END = 250, 430, 520
 _SUMMARY_KEYS = (
-    *("device", "compiler", "frames", "updates", "wall_seconds", "compile_seconds"),
+    *("device", "compiler", "cuda_graphs", "frames", "updates", "wall_seconds", "compile_seconds"),
     *("frames_per_second", "eval_return_mean", "eval_length_mean"),
 )
 
@@ -106,7 +107,14 @@ def perform(check: Check, seconds: float) -> dict[str, Any]:
     if status != "passed" or check.result is None:
         return outcome | {"output": lines[-1:] if status == "passed" else lines[-60:]}
     result = json.loads(check.result.read_text())
+    if "frames" in result and _has_stepped_down(result):
+        outcome |= {"status": "stepped down", "output": lines[:60]}
     return outcome | ({x: result[x] for x in _SUMMARY_KEYS} if "frames" in result else result)
+
+
+def _has_stepped_down(summary: dict[str, Any]) -> bool:
+    """A default run survives a failed compiler or capture, and this check must not hide that."""
+    return not summary["compiled"] or summary["cuda_graphs"] != summary["device"].startswith("cuda")
 
 
 def perform_all(phases: list[tuple[list[Check], int, float]], out: Path, device: str) -> bool:
@@ -141,11 +149,14 @@ def main() -> None:
         print("This is a rehearsal on the CPU. It says nothing about CUDA.", flush=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        whole = training("default run", "r2d2_curiosity", [f"device={device}"], folder / "default")
+        whole = [
+            training(f"default run: {x}", x, [f"device={device}"], folder / "whole" / x)
+            for x in _WHOLE
+        ]
         cores = torch.get_num_threads()  # Unlike the machine's count, it heeds an allocation.
         phases = [
             ([*short_runs(device, folder), *cuda_tests()], cores, _SHORT_CHECKS_END),
-            ([whole], 1, _DEFAULT_RUN_ENDS),
+            (whole, len(whole), _DEFAULT_RUN_ENDS),
             (timings(device, folder), 1, float(_TIMINGS_END)),
         ]
         passed = perform_all(phases, out, device)

@@ -1,10 +1,10 @@
 """Run one learning experiment, and write its result file.
 
-python benchmarks/learning.py labyrinth --seed 3 --alone
-python benchmarks/learning.py labyrinth --seed 4 5 --bonus none
+python benchmarks/learning.py labyrinth --seed 10 --alone
+python benchmarks/learning.py labyrinth --seed 11 12 --bonus none
 python benchmarks/learning.py pong --encoder cpc random
 
-Settings were tuned on seeds 0 to 2, so report on others.
+Settings are tuned on seeds 0 to 9, so report on others.
 """
 
 import argparse
@@ -32,7 +32,6 @@ _TIMED_TASKS = {"hiv": 3000, "windy": 1000, "acrobot": 1000}  # The frames betwe
 # Each is a recipe and its overrides. {source} is the newest run of "source" with the same seed.
 EXPERIMENTS = {
     "labyrinth": "r2d2_curiosity",
-    "labyrinth_long": "r2d2_curiosity total_frames=1e6",
     "labyrinth_5x5": "r2d2_curiosity env.size=5",
     "labyrinth_pixels": "r2d2_curiosity env.pixels=true",
     "labyrinth_encoder": "r2d2_curiosity env.pixels=true",
@@ -174,7 +173,7 @@ def run(name: str, seed: int, *, method: str | None, alone: bool, cold: bool) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", choices=EXPERIMENTS)
-    parser.add_argument("--seed", type=int, nargs="+", default=[3])
+    parser.add_argument("--seed", type=int, nargs="+", default=[10])
     parser.add_argument(
         "--method",
         "--bonus",

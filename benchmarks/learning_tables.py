@@ -8,7 +8,6 @@ from benchmarks.records import markdown
 
 TITLES = {
     "labyrinth": "4x4 labyrinth",
-    "labyrinth_long": "4x4 labyrinth, longer",
     "labyrinth_5x5": "5x5 labyrinth",
     "labyrinth_pixels": "4x4 labyrinth, from pixels",
     "freeway": "Freeway",

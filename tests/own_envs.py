@@ -74,15 +74,35 @@ class Sampled(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.observation_space.seed(int(self.np_random.integers(2**31)))
-        self.t, self.last = 0, self.observation_space.sample()
+        self.t, self.last = 0, self.sample(is_first=True)
         return self.last, {}
+
+    def sample(self, is_first):
+        if is_first:
+            self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample()
 
     def step(self, action):
         assert self.action_space.contains(action), action
-        self.t, self.last, self.action = self.t + 1, self.observation_space.sample(), action
+        self.t, self.last, self.action = self.t + 1, self.sample(is_first=False), action
         result = (self.last, float(self.t % 2), self.t == 7, False, {})
         return self.spoil(*result) if self.spoil and self.t == 3 else result
+
+
+class Dealt(Sampled):
+    """As `Sampled`, from a few samples that all copies share, since a large Dict samples slowly."""
+
+    decks = {}  # noqa: RUF012
+
+    def __init__(self, observations, actions):
+        super().__init__(observations, actions)
+        self.name = repr(observations)
+
+    def sample(self, is_first):
+        if self.name not in self.decks:
+            self.observation_space.seed(0)
+            self.decks[self.name] = [self.observation_space.sample() for _ in range(64)]
+        return self.decks[self.name][self.np_random.integers(64)]
 
 
 def everything(continuous=False):
@@ -100,7 +120,7 @@ def everything(continuous=False):
         "training": spaces.Box(0, 4, (3, 3, 2), np.int64),
         "mission": spaces.Text(5, charset=string.ascii_letters),
     }
-    return Sampled(spaces.Dict(observations), spaces.Box(30, 1000, (2,)) if continuous else None)
+    return Dealt(spaces.Dict(observations), spaces.Box(30, 1000, (2,)) if continuous else None)
 
 
 class Breaks(Sampled):

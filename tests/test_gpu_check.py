@@ -30,6 +30,13 @@ def test_it_goes_on_past_failures_and_hangs_and_writes_one_file(tmp_path):
     assert "ZeroDivisionError" in checks["fails"]["output"][-1] and checks["works"]["ms"] == 3
 
 
+@pytest.mark.parametrize(("graphs", "status"), [(True, "passed"), (False, "stepped down")])
+def test_a_run_that_lost_its_graphs_does_not_pass(tmp_path, graphs, status):
+    summary = dict.fromkeys(gpu_check._SUMMARY_KEYS, 1) | {"compiled": True, "device": "cuda:0"}
+    (file := tmp_path / "summary.json").write_text(json.dumps(summary | {"cuda_graphs": graphs}))
+    assert gpu_check.perform(Check("run", ["-V"], file), 60)["status"] == status
+
+
 def test_it_runs_every_recipe_on_an_env_that_needs_no_extra(tmp_path):
     runs = {x.arguments[1].split(".")[-1]: x for x in gpu_check.short_runs("cpu", tmp_path)}
     assert runs.keys() == RECIPES.keys()

@@ -20,6 +20,7 @@ from trl_explore.transforms.bonuses import BONUSES
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+SLOW = ["docs/compiling.md", "docs/scaling.md"]  # Inductor, and Ray and Slurm.
 # CI itself runs these.
 SETUP = ["make install", "make test", "source .venv/bin/activate"]
 # Stand-ins that one machine can run in seconds.
@@ -61,6 +62,7 @@ def run_small(command, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)])
+@pytest.mark.slow_except(page=[page for page in PAGES if blocks_of(page) and page not in SLOW])
 def test_a_pages_code_and_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

@@ -23,7 +23,7 @@ ON_CUDA = [pytest.param("cuda", "torch", x, marks=cuda) for x in ("aot_eager", "
 MODES = [
     ("cpu", "traced", "aot_eager"),
     ("cpu", "torch", "aot_eager"),
-    ("cpu", "traced", "inductor"),
+    pytest.param("cpu", "traced", "inductor", marks=slow),  # As is the default run, in its test.
     pytest.param("cpu", "torch", "inductor", marks=slow),
     *ON_CUDA,
 ]
@@ -145,10 +145,7 @@ def test_bf16_stays_close_to_float32(device, compiler, backend):
         assert_close(actual, expected, rtol=0.2, atol=0)
 
 
-@pytest.mark.parametrize(
-    ("device", "compiler", "backend"),
-    [*MODES[:2], pytest.param(*MODES[2], marks=slow), *MODES[3:]],
-)
+@pytest.mark.parametrize(("device", "compiler", "backend"), MODES)
 def test_the_encoder_update_draws_fresh_shifts(device, compiler, backend):
     encoder = ConvEncoder((1, 40, 40), 4).to(device)
     optimizer = Optimizer({encoder: 0.0}, eps=1e-8, max_grad_norm=1.0)

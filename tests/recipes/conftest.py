@@ -1,3 +1,4 @@
+import functools
 import shutil
 
 import pytest
@@ -11,6 +12,18 @@ def reference(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reference")
     run(folder, draws=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """Return the folder of a smoke run that tests share. Leave it as it is."""
+
+    @functools.cache
+    def folder_of(recipe, *overrides):
+        run(folder := tmp_path_factory.mktemp(recipe), *overrides, recipe=recipe)
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture

@@ -44,9 +44,10 @@ def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, recipe, env, 
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_its_agent_loads_is_scored_starts_another_run_and_is_reported(tmp_path, recipe, cli):
-    first, second = tmp_path / "first", tmp_path / "second"
-    run(first, recipe=recipe)
+def test_its_agent_loads_is_scored_starts_another_run_and_is_reported(
+    tmp_path, trained, recipe, cli
+):
+    first, second = trained(recipe), tmp_path / "second"
     saved, agent = weights(first), load_agent(first)
     assert all(value.equal(saved[name]) for name, value in agent.networks.state_dict().items())
     assert "action" in agent.env.rollout(3, agent.policy)

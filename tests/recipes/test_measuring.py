@@ -10,6 +10,7 @@ from tests.recipes.test_every_recipe import ENVS
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.runs import RunError, SettingError
+from trl_explore.runs.folder import read_summary
 
 TALKS = ("env=gym", "env.id=tests.own_envs:Talks-v0")
 
@@ -20,10 +21,10 @@ def column(folder, name):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.slow_except(recipe="r2d2_curiosity")
-def test_evaluating_changes_nothing_that_is_learned_or_reported(tmp_path, recipe):
-    plain = run(tmp_path / "plain", recipe=recipe)
+def test_evaluating_changes_nothing_that_is_learned_or_reported(tmp_path, trained, recipe):
+    plain = read_summary(trained(recipe))
     summary = run(tmp_path / "scored", f"eval.every={plain['frames'] // 3}", recipe=recipe)
-    assert same_weights(tmp_path / "plain", tmp_path / "scored")
+    assert same_weights(trained(recipe), tmp_path / "scored")
     assert summary["eval_return_mean"] == plain["eval_return_mean"]
     scores = column(tmp_path / "scored", "eval_return_mean")
     assert len(scores) >= 3 and max(scores) == summary["frames"]
@@ -49,15 +50,15 @@ def test_a_run_without_evaluations_has_no_best_weights(reference):
 
 @pytest.mark.parametrize("recipe", ["ppo_bonus", *(x for x in RECIPES if x != "ppo_bonus")])
 @pytest.mark.slow_except(recipe="ppo_bonus")
-def test_a_solved_run_stops_and_can_go_on_as_if_it_had_not(tmp_path, recipe):
+def test_a_solved_run_stops_and_can_go_on_as_if_it_had_not(tmp_path, trained, recipe):
     env = ENVS.get(recipe, ["env=labyrinth"])[0].split()
-    whole = run(tmp_path / "whole", *env, recipe=recipe)
+    whole = read_summary(trained(recipe, *env))
     every = f"eval.every={whole['frames'] // 2}"
     summary = run(tmp_path / "run", *env, every, "eval.stop_at=-1e30", recipe=recipe)
     assert summary["solved_frames"] == summary["frames"] < whole["frames"]
     assert resume(tmp_path / "run", recipe=recipe)["frames"] == summary["frames"]
     assert "solved_frames" not in resume(tmp_path / "run", "eval.stop_at=null", recipe=recipe)
-    ended, expected = weights(tmp_path / "run"), weights(tmp_path / "whole")
+    ended, expected = weights(tmp_path / "run"), weights(trained(recipe, *env))
     torch.testing.assert_close(ended, expected, rtol=0, atol=0)
 
 

@@ -14,6 +14,7 @@ from tests.recipes.host_tensors import HostTensors
 from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.runs import Accelerator, divergence, optimizer
 from trl_explore.runs.compile._traced import tracing
+from trl_explore.runs.folder import read_summary
 from trl_explore.transforms.bonuses import BONUSES
 
 DRIFT = "env=gym env.id=tests.toy_envs:Drift-v0"
@@ -66,7 +67,7 @@ def watch_what_follows_each_graph(monkeypatch):
 @pytest.mark.slow_except(recipe="r2d2_curiosity", overrides="bonus.reinit_at=250")
 @pytest.mark.slow_except(recipe="ppo_bonus", overrides="env=labyrinth")
 def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
-    tmp_path, monkeypatch, recipe, overrides
+    tmp_path, trained, monkeypatch, recipe, overrides
 ):
     graphs, record = [], tracing.record
 
@@ -89,8 +90,7 @@ def test_each_step_is_one_fixed_graph_on_its_device_that_follows_the_schedules(
                 assert all(isinstance(size, int) for size in value.shape), node
 
     # A graph fixes Python values, so a schedule that is kept in one would make the runs differ.
-    run(tmp_path / "plain", *settings, recipe=recipe)
-    assert_same_training(weights(tmp_path / "graphs"), weights(tmp_path / "plain"))
+    assert_same_training(weights(tmp_path / "graphs"), weights(trained(recipe, *settings)))
 
 
 def assert_same_training(graphed, plain):
@@ -104,7 +104,7 @@ def assert_same_training(graphed, plain):
 @pytest.mark.slow_except(recipe="r2d2_curiosity", overrides="bonus.reinit_at=250")
 @pytest.mark.slow_except(recipe="ppo_bonus", overrides="env=labyrinth")
 def test_torch_compile_trains_it_as_eager_does_with_no_break_or_recompile(
-    tmp_path, recipe, overrides
+    tmp_path, trained, recipe, overrides
 ):
     settings = [*overrides.split(), "threads=1"]
     with torch._dynamo.config.patch(error_on_recompile=True):
@@ -112,8 +112,7 @@ def test_torch_compile_trains_it_as_eager_does_with_no_break_or_recompile(
             tmp_path / "graphs", "compiler=torch", *settings, recipe=recipe
         )
     assert summary["compiler"] == "torch" and graphs
-    run(tmp_path / "plain", *settings, recipe=recipe)
-    assert_same_training(weights(tmp_path / "graphs"), weights(tmp_path / "plain"))
+    assert_same_training(weights(tmp_path / "graphs"), weights(trained(recipe, *settings)))
 
 
 OWN_PARTS = ("dqn", "bonus=tests.own_parts:Rebuild network.encoder=tests.own_parts:Small")
@@ -165,11 +164,13 @@ def test_that_check_finds_an_index_that_was_left_on_the_host():
 
 @pytest.mark.parametrize("recipe", ["r2d2_curiosity", "dqn", "curious_dreamer"])
 @pytest.mark.slow_except(recipe="r2d2_curiosity")
-def test_prefetched_batches_pay_for_the_same_updates_and_are_saved_around(tmp_path, recipe):
-    plain = run(tmp_path / "plain", recipe=recipe)
+def test_prefetched_batches_pay_for_the_same_updates_and_are_saved_around(
+    tmp_path, trained, recipe
+):
+    plain = read_summary(trained(recipe))
     ahead = run(tmp_path / "ahead", "replay.on_cpu=true", "replay.prefetch=2", recipe=recipe)
     assert ahead["updates"] == plain["updates"]
-    assert weights(tmp_path / "ahead").keys() == weights(tmp_path / "plain").keys()
+    assert weights(tmp_path / "ahead").keys() == weights(trained(recipe)).keys()
 
 
 @pytest.mark.cuda

@@ -189,16 +189,7 @@ def scored_afresh(bonus, episodes):
 
 
 @pytest.mark.filterwarnings("error:.*(cannot be compiled|only zeros|reinit_at)")
-@pytest.mark.slow_except(
-    kind=[
-        "CPCReward",
-        "DisagreementReward",
-        "Drift",
-        "E3BReward",
-        "EpisodicCountReward",
-        "FeatureCountReward",
-    ]
-)
+@pytest.mark.slow_except(kind=["Drift", "E3BReward", "FeatureCountReward"])
 def test_it_passes_check_bonus(kind):
     def make_env():
         return noise_env().append_transform(Peer())

@@ -117,11 +117,12 @@ def multi(kind, **options):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        pytest.param(MultiSyncCollector, {"cat_results": 0}, marks=pytest.mark.slow),
-        pytest.param(MultiSyncCollector, {"cat_results": "stack"}, marks=pytest.mark.slow),
+        (MultiSyncCollector, {"cat_results": 0}),
+        (MultiSyncCollector, {"cat_results": "stack"}),
         (MultiAsyncCollector, {}),
     ],
 )
+@pytest.mark.slow
 def test_following_several_workers(kind, options):
     bonuses, collector = all_bonuses(), multi(kind, **options)
     batches = [batch.clone() for batch in collector]

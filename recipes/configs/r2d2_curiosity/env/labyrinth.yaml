@@ -26,7 +26,7 @@ bonus:
   lr: 1e-2
   prediction: real
   pretrain_updates: 200
-  # Curiosity finds the first whole tours. After that, it rewards leaving the wall for a surprise.
+  # Curiosity finds the first whole tours. After that, it only distracts from finishing sooner.
   decay_frames: 4e5
 
 when:
