@@ -4,7 +4,7 @@ python benchmarks/learning.py labyrinth --seed 10 --alone
 python benchmarks/learning.py labyrinth --seed 11 12 --bonus none
 python benchmarks/learning.py pong --encoder cpc random
 
-Settings are tuned on seeds 0 to 9, so report on others.
+The 4x4 labyrinth was tuned on seeds 0 to 9, and the rest on 0 to 2. Report on others.
 """
 
 import argparse
@@ -173,7 +173,7 @@ def run(name: str, seed: int, *, method: str | None, alone: bool, cold: bool) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", choices=EXPERIMENTS)
-    parser.add_argument("--seed", type=int, nargs="+", default=[10])
+    parser.add_argument("--seed", type=int, nargs="+", default=[3])
     parser.add_argument(
         "--method",
         "--bonus",

@@ -106,15 +106,14 @@ class Job:
         try:
             return _run_unless_stopped(train, config, self.folder / STOPPED)
         except Exception as error:
-            _forget_locals(error)
+            _drop_frames(error)
             raise
 
 
-def _forget_locals(error: BaseException | None) -> None:
+def _drop_frames(error: Exception) -> None:
     """Hydra keeps a run's error until the sweep ends, and its frames hold the run's buffers."""
-    while error is not None:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__context__
+    error.add_note("".join(traceback.format_exception(error)))
+    error.__traceback__ = error.__cause__ = error.__context__ = None
 
 
 def run_job(train: Train, make_config: Callable[[], RunConfig]) -> None:

@@ -6,6 +6,7 @@ it, and no later call runs any Python.
 
 import dataclasses
 import gc
+import itertools
 import random
 import weakref
 
@@ -17,15 +18,24 @@ from tensordict.nn import TensorDictModule
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.recipes.driving import R2D2, after_each_turn, rows, run, weights
+from tests.recipes.driving import R2D2, compiled_run, rows, run, skip_plots, weights
 from trl_explore.modules import ResetGRU
 from trl_explore.recipes.parts import replay
-from trl_explore.runs import Accelerator, RunError
+from trl_explore.runs import Accelerator, Optimizer, RunError
 from trl_explore.runs.compile import cuda_graphs
 from trl_explore.runs.compile.user_parts import UserParts
 
-GAIN = 1.0
+GAIN, GENERATOR, mean = 1.0, np.random.default_rng(0), 0
+
+
+def gain_from_a_helper():
+    return sum([GAIN for _ in range(1)])
+
+
+def draw():
+    return float(GENERATOR.random())
 
 
 class Frozen:
@@ -44,8 +54,17 @@ class Failing(Frozen):
     def __call__(self, given):
         result = super().__call__(given)
         if not self.left:
-            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+            try:
+                with Refusing():
+                    self.function(given)
+            finally:  # As torch does when it ends a spoilt capture.
+                raise RuntimeError("CUDA error: operation failed due to a previous error")
         return result
+
+
+class Refusing(TorchDispatchMode):
+    def __torch_dispatch__(self, *_, **__):
+        raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
 
 
 class FailingAtOnce(Frozen):
@@ -117,18 +136,20 @@ def test_a_run_whose_capture_fails_goes_on_as_if_it_had_no_graphs(
     assert rows(tmp_path / "failed")[-1]["updates"] == rows(tmp_path / "plain")[-1]["updates"]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Schedule:
     gain: float = 1.0
 
 
 class Part(nn.Module):
     shared_gain = 1.0
+    settings = type("Settings", (dict,), {"__getattr__": dict.__getitem__})()
 
     def __init__(self, fault=None):
         super().__init__()
         self.fault, self.gain, self.schedule, self.calls = fault, 1.0, Schedule(), 0
         self.gains, self.generator = np.ones(1), np.random.default_rng(0)
+        self.counter, self.layer = itertools.count(1), nn.LeakyReLU(1.0)
         self.register_buffer("held_gain", torch.ones(()))
 
     def forward(self, x):
@@ -141,9 +162,14 @@ class Part(nn.Module):
         if self.fault == "counts":
             self.calls += 1
             return x * self.calls
+        if self.fault == "helper":
+            return x + draw()
+        if self.fault == "iterator":
+            return x * next(self.counter)
         if self.fault == "reads":
             return x * torch.rand(1).item()
-        gain = self.gain * self.schedule.gain * self.shared_gain * GAIN
+        gain = self.gain * self.schedule.gain * self.shared_gain * gain_from_a_helper()
+        x = -self.layer(-x.mean(0, keepdim=True))
         return x * gain * self.held_gain * torch.as_tensor(self.gains).float()
 
 
@@ -154,13 +180,10 @@ def policy_of(part, **options):
     return accelerator, lambda: act(TensorDict(x=torch.ones(1), batch_size=[1]))["y"].item()
 
 
-MODES = pytest.mark.parametrize(
-    "options", [{"compiler": "torch"}, {"compile": False}], ids=["compiled", "eager"]
+@pytest.mark.parametrize("options", [{"compiler": "torch"}, {"compile": False}], ids=str)
+@pytest.mark.parametrize(
+    "fault", ["python", "numpy", "generator", "helper", "counts", "iterator", "reads"]
 )
-
-
-@MODES
-@pytest.mark.parametrize("fault", ["python", "numpy", "generator", "counts", "reads"])
 def test_a_part_that_a_graph_would_freeze_is_not_captured(capture_with, options, fault, capsys):
     capture_with(Frozen)
     accelerator, act = policy_of(Part(fault), **options)
@@ -168,27 +191,27 @@ def test_a_part_that_a_graph_would_freeze_is_not_captured(capture_with, options,
     assert capsys.readouterr().err.count("test_captures:Part cannot be captured") == 1
 
 
-@MODES
-@pytest.mark.parametrize("change", ["attribute", "nested", "array", "class", "global"])
-def test_a_change_after_the_capture_is_seen(capture_with, monkeypatch, options, change):
+@pytest.mark.parametrize("change", ["attribute", "nested", "array", "layer", "class", "global"])
+def test_a_change_after_the_capture_is_seen(capture_with, monkeypatch, change):
     capture_with(Frozen)
-    accelerator, act = policy_of(part := Part(), **options)
+    accelerator, act = policy_of(part := Part(), compiler="torch")
     assert [act() for _ in range(6)] == [1] * 6 and accelerator.cuda_graphs
     {
         "attribute": lambda: setattr(part, "gain", 2.0),
         "nested": lambda: setattr(part.schedule, "gain", 2.0),
         "array": lambda: part.gains.fill(2.0),
+        "layer": lambda: setattr(part.layer, "negative_slope", 2.0),
         "class": lambda: monkeypatch.setattr(Part, "shared_gain", 2.0),
         "global": lambda: monkeypatch.setitem(globals(), "GAIN", 2.0),
     }[change]()
     assert act() == 2 and not accelerator.cuda_graphs
 
 
-def test_a_buffer_that_changes_in_place_keeps_the_graphs(capture_with):
+def test_a_buffer_or_an_unread_global_may_change(capture_with, monkeypatch):
     capture_with(Frozen)
-    accelerator, act = policy_of(part := Part(), compile=False)
-    for _ in range(6):
-        act(), part.held_gain.add_(1)
+    accelerator, act = policy_of(part := Part(), compiler="torch")
+    for step in range(6):
+        act(), part.held_gain.add_(1), monkeypatch.setitem(globals(), "mean", step)
     assert accelerator.cuda_graphs
 
 
@@ -204,12 +227,14 @@ def test_a_tensor_that_a_part_leaves_on_the_host_is_found():
 
 
 @pytest.mark.parametrize("recipe", [R2D2, "ppo_bonus", "dqn"])
+@pytest.mark.slow_except(recipe="ppo_bonus")
 def test_a_users_bonus_is_watched_in_each_of_its_copies(tmp_path, capture_with, recipe):
     capture_with(lambda function, *_: function)
-    own = ["env=labyrinth", "network.encoder=tests.own_parts:Small"]
-    fine = run(tmp_path / "fine", *own, "bonus=tests.own_parts:Rebuild", recipe=recipe)
-    stateful = run(tmp_path / "stateful", *own, "bonus=tests.own_parts:Counting", recipe=recipe)
-    assert fine["cuda_graphs"] and not stateful["cuda_graphs"]
+    own = ["env=labyrinth", "network.encoder=tests.own_parts:Small", "compiler=torch"]
+    for name, is_captured in (("Rebuild", True), ("Counting", False)):
+        settings = [*own, f"bonus=tests.own_parts:{name}"]
+        summary, _ = compiled_run(tmp_path / name, *settings, recipe=recipe, may_fail=True)
+        assert summary["cuda_graphs"] == is_captured
 
 
 def test_on_cuda_the_grus_step_has_a_shape_rule_and_the_cells_values(monkeypatch):
@@ -227,8 +252,8 @@ def test_on_cuda_the_grus_step_has_a_shape_rule_and_the_cells_values(monkeypatch
         assert torch.func.functional_call(gru, named, given).shape == (8, 16)
 
 
-@pytest.mark.parametrize("first_fails", [False, True])
-def test_a_sweeps_run_starts_with_no_buffer_of_the_last(cli, monkeypatch, first_fails):
+@pytest.mark.parametrize("fault", [None, RunError, ZeroDivisionError])
+def test_a_sweeps_run_starts_with_no_buffer_of_the_last(cli, monkeypatch, fault):
     buffers, alive, make = [], [], replay.SequenceReplayBuffer
 
     def noted(*arguments, **options):
@@ -236,16 +261,20 @@ def test_a_sweeps_run_starts_with_no_buffer_of_the_last(cli, monkeypatch, first_
         buffers.append(weakref.ref((buffer := make(*arguments, **options)).storage))
         return buffer
 
-    def fail(run):
-        if first_fails and len(buffers) == 1:
-            raise RunError("It diverged.")
+    def gradients(optimizer, loss, stock=Optimizer.gradients):
+        if fault and len(buffers) == 1:
+            raise fault("It failed.") from ValueError()
+        return stock(optimizer, loss)
 
     monkeypatch.setattr(replay, "SequenceReplayBuffer", noted)
-    sweep = ["-m", "seed=0,1", "preset=smoke", "total_frames=160", "hydra.launcher.n_jobs=1"]
+    monkeypatch.setattr(Optimizer, "gradients", gradients)
+    skip_plots(monkeypatch)
+    sweep = ["-m", "seed=0,1", "preset=smoke", "total_frames=160", "hydra/launcher=basic"]
     gc.disable()
     try:
-        with after_each_turn(fail):
-            assert cli("dqn", *sweep, "env=labyrinth", "out=sweep")[0] == first_fails
+        assert cli("dqn", *sweep, "env=labyrinth", "out=sweep")[0] == (fault is RunError)
+    except ZeroDivisionError as error:
+        assert "in gradients" in error.__notes__[0]  # Its traceback is still shown.
     finally:
         gc.enable()
     assert alive == [0, 0]

@@ -110,6 +110,37 @@ def test_a_recompile_under_torch_compile_is_counted():
     assert (accelerator.graphs, accelerator.recompiles) == (2, 1)
 
 
+@pytest.mark.parametrize("most_builds", [1, 100], ids=["it fails", "it reaches torch's limit"])
+def test_a_later_recompile_that_fails_steps_down_too(monkeypatch, capsys, most_builds):
+    monkeypatch.setattr(private_ops, "IS_TESTED_TORCH", False)
+    builds, name = [], ["0"]
+
+    def backend(graph, _):
+        builds.append(graph)
+        return graph if len(builds) <= most_builds else broken()
+
+    accelerator = Accelerator(CPU, backend=backend)
+    function = accelerator.function(lambda x: {"y": x * int(name[0])})
+    for factor in range(12):
+        name[0] = str(factor)
+        assert function(torch.ones(1))["y"] == factor
+    assert not accelerator.compiles and capsys.readouterr().err.count("goes on uncompiled") == 1
+
+
+def test_a_backward_pass_that_fails_to_compile_does_not_count_its_batch_twice(monkeypatch):
+    from torch._dynamo.backends.common import aot_autograd
+
+    monkeypatch.setattr(private_ops, "IS_TESTED_TORCH", False)
+    backend = aot_autograd(fw_compiler=lambda graph, _: graph, bw_compiler=broken)
+    accelerator, norm = Accelerator(CPU, backend=backend), torch.nn.BatchNorm1d(1)
+    accelerator.watch(norm)
+    update = accelerator.update(
+        lambda batch: TensorDict(loss_sum=norm(batch["x"]).sum()), Optimizer({norm: 0.1}, eps=1)
+    )
+    update(TensorDict(x=torch.randn(4, 1), batch_size=[4]))
+    assert not accelerator.compiles and norm.num_batches_tracked == 1
+
+
 def test_an_untested_torch_needs_no_private_name_and_learns_the_same(tmp_path, monkeypatch):
     run(tmp_path / "tested")
     monkeypatch.setattr(private_ops, "IS_TESTED_TORCH", False)

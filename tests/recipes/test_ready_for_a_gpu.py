@@ -180,5 +180,5 @@ def test_prefetched_batches_pay_for_the_same_updates_and_are_saved_around(
 )
 def test_it_trains_through_cuda_graphs(tmp_path, recipe, overrides):
     summary, _ = compiled_run(tmp_path, *overrides.split(), recipe=recipe, device="cuda")
-    assert summary["device"] == "cuda:0" and summary["updates"] > 0
+    assert summary["device"] == "cuda:0" and summary["updates"] > 0 and summary["cuda_graphs"]
     assert all(value.is_cpu and value.isfinite().all() for value in weights(tmp_path).values())

@@ -1,5 +1,6 @@
 """Compiling updates and policies, and capturing them as CUDA graphs."""
 
+import gc
 import time
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -10,7 +11,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from trl_explore.functional.nested import leaves
-from trl_explore.runs.compile.compilers import COMPILERS, Compiler, Named, Outputs, reason_of
+from trl_explore.runs.compile.compilers import COMPILERS, Compiler, Named, Outputs
 from trl_explore.runs.compile.cuda_graphs import CALLS_BEFORE_CAPTURE, Captured
 from trl_explore.runs.compile.user_parts import Fault, Snapshot
 from trl_explore.runs.errors import RunError
@@ -215,11 +216,11 @@ class Accelerator:
         graph = self._captured[kind]
         self._captures += graph.calls < CALLS_BEFORE_CAPTURE
         outputs = graph(*tensors)
-        if (error := graph.failure) is not None:
-            fault = f"A CUDA graph could not be captured ({reason_of(error)})"
+        if graph.failure is not None:
+            fault = f"A CUDA graph could not be captured ({graph.failure})"
             if not self.compiler.steps_down:
                 advice = "use compiler=auto, which falls back, or cuda_graphs=false"
-                raise RunError(f"{fault}: {advice}.") from error
+                raise RunError(f"{fault}: {advice}.")
             self._stop_capturing(fault)
         return outputs
 
@@ -236,8 +237,15 @@ class Accelerator:
 
     def _still_captures(self) -> bool:
         """A replay runs no Python, and so cannot notice that a user's part has changed."""
-        if self.cuda_graphs and self._parts_when_captured:
-            self._refuse(self.compiler.user_parts.changed_since(self._parts_when_captured))
+        parts = self.compiler.user_parts
+        if self.cuda_graphs and parts:
+            # Tracing sees more of a part's code than watching it does.
+            if not self.compiles:
+                self._refuse((parts.names, "no compiler has checked it"))
+            elif self.compiler.eager_parts:
+                self._refuse((self.compiler.eager_parts[0], "it cannot be compiled"))
+            elif self._parts_when_captured:
+                self._refuse(parts.changed_since(self._parts_when_captured))
         return self.cuda_graphs
 
     def _refuse(self, fault: Fault | None) -> None:
@@ -248,6 +256,7 @@ class Accelerator:
         say(f"{cause}, so this run goes on without CUDA graphs.")
         self.cuda_graphs = False
         self._captured.clear()
+        gc.collect()  # The graphs, and so their memory, are in reference cycles.
 
     def captured_on_batches(self, function: Callable[..., Outputs]) -> Callable[..., Outputs]:
         """As :meth:`captured`, for a function of a batch and then of values that are no tensors."""
@@ -274,6 +283,7 @@ class Accelerator:
         If one cannot be compiled, the steps that call it run eagerly, and the run says why.
         """
         self.compiler.user_parts.add(networks)
+        self.compiler.networks.append(networks)
 
     def end_warm_up(self) -> None:
         """Have policies and functions compiled at their next call, without an update."""

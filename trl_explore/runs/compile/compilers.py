@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from trl_explore.functional import private_ops
 from trl_explore.modules.scan_operator import compile_apart, steps_compiled_with
@@ -41,6 +41,7 @@ class Compiler:
         graphs: how many have been compiled.
         recompiles: how many of those were for a function that already had one.
         attempts: how many calls have spent time on compiling, with or without success.
+        networks: those whose buffers are put back after a failed attempt.
         user_parts: a step that one of these keeps from compiling runs eagerly, whatever the choice.
         eager_parts: the names of those that have done so.
         is_stopping: whether the run was told to stop. Ctrl-C also makes a C++ compiler fail.
@@ -51,6 +52,7 @@ class Compiler:
         self.graphs = self.recompiles = self.attempts = 0
         self.is_stopping: Callable[[], bool] = lambda: False
         self.user_parts, self.eager_parts = UserParts(), list[str]()
+        self.networks = nn.ModuleList()
         self.steps_down = choice in ("auto", "eager")
         if choice == "auto":
             self.name = (
@@ -77,6 +79,7 @@ class Compiler:
 
         name, failures, parts = self.name, list[Exception](), self.user_parts
         before, randomness = parts.snapshot(), parts.python_randomness()
+        buffers = [(x, x.clone()) for x in self.networks.buffers()] if name != "eager" else []
         while name != "eager":
             self.attempts += 1
             try:
@@ -95,6 +98,11 @@ class Compiler:
                 if self.is_stopping():
                     raise
                 parts.restore(before)
+                for (
+                    buffer,
+                    saved,
+                ) in buffers:  # A forward pass runs before its backward compiles.
+                    buffer.detach().copy_(saved)
                 if fault := self._users_fault(error):
                     outputs = whole(*tensors)  # A fault of the part's own is raised here.
                     self._run_eagerly(*fault)
@@ -184,7 +192,8 @@ class Compiler:
             try:
                 outputs = call(*tensors)
             except Exception as error:
-                if _traces == traces or self.is_stopping():
+                was_compiling = _traces > traces or "RecompileLimit" in type(error).__name__
+                if not was_compiling or self.is_stopping():
                     raise
                 outputs = finish(function(*tensors))  # It failed to compile a second time.
                 self._step_down("eager", error)
@@ -204,7 +213,7 @@ def _note_trace() -> None:
     _traces += 1
 
 
-def reason_of(error: Exception) -> str:
+def reason_of(error: BaseException) -> str:
     """Return one line of what may be pages: a C++ compiler's first complaint, or the first."""
     error = getattr(error, "inner_exception", error)  # torch.compile wraps a back end's errors.
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]

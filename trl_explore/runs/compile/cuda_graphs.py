@@ -9,6 +9,7 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import CudaGraphModule
 from torch import Tensor
 
+from trl_explore.runs.compile.compilers import reason_of
 from trl_explore.runs.compile.inductor import gc_paused
 
 CALLS_BEFORE_CAPTURE = 3
@@ -30,7 +31,7 @@ class Captured:
     def __init__(self, function: Callable[..., dict[Any, Tensor]], device: torch.device) -> None:
         self._function, self._device, self.calls = function, device, 0
         self._layout: dict[Any, tuple[str, int, torch.Size]] = {}
-        self.failure: Exception | None = None
+        self.failure: str | None = None
         self._runs: list[TensorDictBase | None] = []
         self._graph = CudaGraphModule(self._packed, CALLS_BEFORE_CAPTURE, [], [], device)
 
@@ -57,7 +58,8 @@ class Captured:
         except Exception as error:
             if self._runs and self._runs[0] is None:  # The function's own fault.
                 raise
-            self.failure = error
+            # Ending a spoilt capture raises an error of its own, which hides the cause.
+            self.failure = reason_of(error.__context__ or error)
             for generator in torch.cuda.default_generators:
                 # torch 2.11 leaves it marked as capturing, and then refuses to sample from it.
                 generator.graphsafe_set_state(generator.clone_state())
