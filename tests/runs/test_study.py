@@ -128,3 +128,32 @@ def test_a_figure_of_a_column_that_no_run_has_is_refused_before_anything_is_writ
     with pytest.raises(RunError, match="one of frames, seconds, episode_return"):
         write_report([study], [study / "a.csv", study / "a.pdf"], curve="coverage")
     assert not (study / "a.csv").exists()
+
+
+@pytest.mark.parametrize("suffix", [".html", ".csv", ".tex", ".svg"])
+def test_a_run_that_diverged_is_named_and_counted_beside_its_groups_score(study, suffix):
+    (study / "maze_ours_1/summary.json").unlink()
+    said = write_report([study], file := study / f"report{suffix}")
+    text = file.read_text("utf-8-sig")
+    beside = {
+        ".html": "+ 1 unfinished",
+        ".csv": "groups,maze,bonus=ours,,,,1,1,,8.0",
+        ".tex": r"$8$ {\scriptsize(1 of 2 runs)}",
+        ".svg": "bonus=ours (3 of 4 runs)",
+    }
+    assert "maze_ours_1: it is unfinished" in " ".join(text.split()) and beside[suffix] in text
+    assert "1 of 2 runs finished" in said and "3 of 4 runs" in said
+
+
+def test_a_repeated_seed_is_no_new_evidence(study, capsys):
+    before = load_runs(study).groups
+    shutil.copytree(study / "maze_ours_0", study / "rerun")
+    shutil.copytree(study / "maze_ours_1", study / "a failed try")
+    (study / "a failed try/summary.json").unlink()
+    after = load_runs(study)
+    assert sorted(map(str, after.groups)) == sorted(map(str, before))
+    assert after.left_out == [
+        f"{study / 'rerun'}: it repeats seed 0 of {study / 'maze_ours_0'}.",
+        f"{study / 'a failed try'}: it repeats seed 1 of {study / 'maze_ours_1'}.",
+    ]
+    assert "repeats seed 0" in capsys.readouterr().err

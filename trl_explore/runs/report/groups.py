@@ -106,6 +106,18 @@ def read_runs(paths: Iterable[Path]) -> tuple[list[SavedRun], list[str]]:
     return runs, faults
 
 
+def without_repeats(runs: list[SavedRun]) -> tuple[list[SavedRun], list[str]]:
+    """Keep each experiment's first finished run of a seed, and say which others repeat it."""
+    first: dict[Any, SavedRun] = {}
+    repeats = {}
+    for run in sorted(runs, key=lambda run: run.summary is None):
+        experiment = (frozenset(run.settings.items()), str(run.seed))
+        if (kept := first.setdefault(experiment, run)) is not run and run.seed is not None:
+            repeats[run.folder] = f"{run.folder}: it repeats seed {run.seed} of {kept.folder}."
+            say(f"Left out: {repeats[run.folder]}")
+    return [run for run in runs if run.folder not in repeats], list(repeats.values())
+
+
 def _run_folders(path: Path) -> Iterator[Path]:
     for folder, children, _ in os.walk(path, followlinks=True):
         children[:] = sorted((x for x in children if not x.startswith(".")), key=_by_number)

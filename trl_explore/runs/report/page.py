@@ -28,6 +28,7 @@ def as_html(study: Study) -> bytes:
     page = environment.from_string(template).render(
         study=study,
         tasks=[_task(study, task, [next(rows) for _ in task.groups]) for task in study.tasks],
+        pairs={(row["method"], row["over"]): row for row in study.improvements},
         across=_drawn(plots.across_tasks(study)),
         colours={method: plots.colour(place) for place, method in enumerate(study.methods)},
     )
@@ -94,6 +95,7 @@ def _group(group: Group, means: dict[str, str]) -> dict[str, Any]:
         "settings": group.settings,
         "saved": group.runs,
         "finished": len(summaries),
+        # With --ignore, runs of other settings share a group, and may share a seed.
         "repeats_a_seed": len({str(run.seed) for run in group.runs}) < len(group.runs),
         "means": [mean(key) for key in means],
         "episodes": pictures("episode.gif", "episode.png", "embedding.png"),

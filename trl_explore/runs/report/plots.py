@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from trl_explore.runs.report.groups import Group, Task
-from trl_explore.runs.report.study import Study
+from trl_explore.runs.report.study import Study, scored_share
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444", "#8c564b")
 _DASHES = ("-", "--", ":", "-.")
@@ -34,6 +34,18 @@ def _band(axes: Any, place: int, x: Any, middle: Any, low: Any, high: Any) -> An
 
 def _short(label: str, most: int = 60) -> str:
     return label if len(label) <= most else f"{label[: most // 2 - 2]}…{label[-most // 2 :]}"
+
+
+def _missing(study: Study, label: str) -> str:
+    """Say how many runs a curve's group has, if some have no score."""
+    groups = (group for task in study.tasks for group in task.groups)
+    rows = [
+        row
+        for group, row in zip(groups, study.groups, strict=True)
+        if label == (row["method"] if len(study.tasks) > 1 else group.label)
+    ]
+    share = scored_share({key: sum(row[key] for row in rows) for key in ("runs", "unscored")})
+    return f" ({share})" if share else ""
 
 
 def curves(study: Study, task: Task, across: str, name: str) -> Panel | None:
@@ -164,7 +176,7 @@ def as_figure(study: Study, kind: str, column: str | None) -> bytes | None:
             width = len(row) if row is rows[-1] and others else count
             for place, (title, panel) in enumerate(row, start=1):
                 lines |= panel(part.add_subplot(1, width, place, title=_short(title, 44)))
-        labels = [*map(_short, lines)]
+        labels = [_short(label) + _missing(study, label) for label in lines]
         columns = max(1, min(len(lines), math.floor(11 * size[0] / (8 + max(map(len, labels))))))
         figure.legend(
             lines.values(), labels, loc="outside lower center", ncols=columns, frameon=False

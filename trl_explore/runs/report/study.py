@@ -12,7 +12,15 @@ import numpy as np
 from trl_explore.runs.errors import RunError
 from trl_explore.runs.progress import say
 from trl_explore.runs.report import across_tasks as across
-from trl_explore.runs.report.groups import Group, SavedRun, Task, by_task, method_labels, read_runs
+from trl_explore.runs.report.groups import (
+    Group,
+    SavedRun,
+    Task,
+    by_task,
+    method_labels,
+    read_runs,
+    without_repeats,
+)
 from trl_explore.runs.report.statistics import estimate
 
 Table = list[dict[str, Any]]
@@ -42,14 +50,16 @@ def load_runs(
     """
     paths = [folder] if isinstance(folder, str | Path) else list(folder)
     runs, faults = read_runs(map(Path, paths))
-    return Study(by_task(runs, ignore, task_keys), faults, score, ranges or {})
+    runs, repeats = without_repeats(runs)
+    return Study(by_task(runs, ignore, task_keys), faults + repeats, score, ranges or {})
 
 
 class Study:
     """Runs, grouped by task and method. Each table is a list of dictionaries, as pandas takes.
 
     Attributes:
-        left_out: each run that is damaged or has no finite score, by its folder and with the cause.
+        left_out: each run that is damaged, unfinished, a repeat of a seed or without a finite
+            score, by its folder and with the cause.
         ranges: the scores that count as 0 and 1 in each task, by its name.
     """
 
@@ -66,10 +76,8 @@ class Study:
             known = sorted({key for summary in summaries for key in _numbers_in(summary)})
             raise RunError(f"No run's summary has {score}: choose from {', '.join(known)}.")
         for task, _, run in self._each_run():
-            if run.summary is not None and self.score_of(task, run) is None:
-                key = self.score_key(task)
-                fault = "is not a finite number" if key in run.summary else "was not measured"
-                self.left_out.append(f"{run.folder}: its {key} {fault}.")
+            if self.score_of(task, run) is None:
+                self.left_out.append(f"{run.folder}: {_why_unscored(run, self.score_key(task))}.")
                 say(f"Left out: {self.left_out[-1]}")
         names = [task.name for task in tasks]
         for name, (low, high) in ranges.items():
@@ -136,12 +144,13 @@ class Study:
 
     @cached_property
     def groups(self) -> Table:
-        """A row for each method on each task: its scored runs, their IQM and interval, and mean."""
+        """A row for each method on each task: its scored and unscored runs, IQM and mean."""
         rows = []
         for task in self.tasks:
             for group in task.groups:
                 scores = self.scores(task, group)
                 row = {"task": task.name, "method": self.method_of(group), "runs": len(scores)}
+                row["unscored"] = len(group.runs) - len(scores)
                 row |= _estimated("iqm", estimate(scores) if scores else None, len(scores) > 1)
                 rows.append(row | {"mean": sum(scores) / len(scores) if scores else None})
         return rows
@@ -174,6 +183,7 @@ class Study:
         """A row for each method: the IQM of its normalised scores, with its interval."""
         return [
             {"method": method, "runs": sum(map(len, scores))}
+            | {"unscored": sum(x["unscored"] for x in self.groups if x["method"] == method)}
             | _estimated("iqm", across.aggregate_iqm(scores), _has_repeats(scores))
             for method, scores in self.normalized.items()
         ]
@@ -202,6 +212,18 @@ class Study:
         ]
 
 
+def _why_unscored(run: SavedRun, key: str) -> str:
+    if run.summary is None:
+        frames = run.rows[-1].get("frames") if run.rows else 0
+        return f"it is unfinished, and was last at frame {frames or 0:,.0f}"
+    return f"its {key} {'is not a finite number' if key in run.summary else 'was not measured'}"
+
+
+def scored_share(row: Mapping[str, Any]) -> str:
+    """Return what to show beside a score that some of its runs have no part in."""
+    return f"{row['runs']} of {row['runs'] + row['unscored']} runs" if row["unscored"] else ""
+
+
 def _is_a_number(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value)
 
@@ -226,4 +248,4 @@ def as_text(value: float | None) -> str:
     """Return a number as the reports show it."""
     if value is None:
         return ""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z.4g}"

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from trl_explore.runs.progress import say
-from trl_explore.runs.report.study import Study, as_text
+from trl_explore.runs.report.study import Study, as_text, scored_share
 
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -17,8 +17,8 @@ _LATEX |= {
     "`": r"\textasciigrave{}",
 }
 _LATEX |= {'"': r"\texttt{\char34}", "'": r"\textquotesingle{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_FIRST_COLUMNS = ["table", "task", "method", "over", "folder", "seed", "runs", "score", "iqm"]
-_FIRST_COLUMNS += ["probability", "low", "high", "mean", "note"]
+_FIRST_COLUMNS = ["table", "task", "method", "over", "folder", "seed", "runs", "unscored"]
+_FIRST_COLUMNS += ["score", "iqm", "probability", "low", "high", "mean", "note"]
 
 
 def interval(row: dict[str, Any]) -> str:
@@ -39,7 +39,10 @@ def as_lines(study: Study) -> list[str]:
             lines.append(f"  {group.label}: IQM {estimate(row)}, {counts}")
     if study.across_tasks:
         lines.append(f"Across {len(study.tasks)} tasks, by normalised score")
-        lines += [f"  {row['method']}: IQM {estimate(row)}" for row in study.across_tasks]
+        for row in study.across_tasks:
+            lines.append(
+                f"  {row['method']}: IQM {estimate(row)}, {scored_share(row)}".rstrip(", ")
+            )
         lines += [f"  {method}: it lacks a score on some task" for method in study.incomplete]
     return lines
 
@@ -76,10 +79,11 @@ def as_latex(study: Study) -> bytes:
         return f"${text.replace(',', '{,}')}$"
 
     def cell(row: dict[str, Any] | None) -> str:
-        if row is None or row["iqm"] is None:
+        if row is None:
             return "--"
         ends = "" if row["low"] is None else f"{number(row['low'])}, {number(row['high'])}"
-        return number(row["iqm"]) + (rf" {{\scriptsize({ends})}}" if ends else "")
+        notes = "".join(rf" {{\scriptsize({x})}}" for x in (ends, scored_share(row)) if x)
+        return ("--" if row["iqm"] is None else number(row["iqm"])) + notes
 
     scores = {(row["method"], row["task"]): row for row in study.groups}
     overall = {row["method"]: row for row in study.across_tasks}
