@@ -9,6 +9,7 @@ from typing import Any
 from hydra._internal.utils import get_args_parser
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
 
 from trl_explore.recipes.cli.typed_config import offer
 from trl_explore.recipes.configs.shared.bonus import bonus_class, own_arguments, shortest
@@ -17,7 +18,9 @@ from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import SettingError
 from trl_explore.runs.files import SWEEP_RECORD, as_path
 
-PATH_KEY = re.compile(r"\+*(out|resume|init_from|(.*\.)?load|.*[._]dir)")
+# An argument of the user's own class is theirs to name, so its name says nothing of its type.
+_OWN_ARGUMENT = r"(.*[.+_])?(kwargs|wrappers)\..*"
+PATH_KEY = re.compile(rf"(?!{_OWN_ARGUMENT})\+*(out|resume|init_from|(.*\.)?load|.*[._]dir)")
 _IN_PLUS = re.compile(rf"(?<![\w.])(['\"]?)({CLASS_NAME})\1\s*:")
 _NOTES = ("multirun.yaml", SWEEP_RECORD)
 _SCIENTIFIC = re.compile(r"\d[\d_]*(\.\d*)?[eE]\+?\d\d?")
@@ -71,6 +74,8 @@ def tidy(
         if PATH_KEY.fullmatch(key):
             is_plain = value not in ("", "null") and value[0] not in "'\""
             choices = [quoted(choice) for choice in choices] if is_plain else [value]
+        elif re.fullmatch(_OWN_ARGUMENT, key):
+            choices = [_text_unless_it_parses(choice) for choice in choices]
         else:
             choices = [_whole_if_it_is(choice) for choice in choices]
         tidied.append(key + equals + ",".join(choices))
@@ -124,6 +129,16 @@ def _check_sweep_folder(folder: Path) -> None:
 
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def _text_unless_it_parses(value: str) -> str:
+    """Hydra's grammar refuses ``~/maps`` and ``données``, which can only be text."""
+    if not re.search(r"[][{}(),'\"]", value):
+        try:
+            OverridesParser.create().parse_override(f"key={value}")
+        except HydraException:
+            return quoted(value)
+    return value
 
 
 def _whole_if_it_is(text: str) -> str:

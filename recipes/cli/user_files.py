@@ -28,12 +28,17 @@ from trl_explore.runs.folder import check_format, check_not_cut_short
 class _Loader(get_yaml_loader()):  # type: ignore[misc]
     """OmegaConf's loader, except that ``010`` is ten and not octal, and a path is always text."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        for key, value in node.value:
-            is_text = isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null")
-            if is_text and PATH_KEY.fullmatch(str(key.value)):
-                value.tag = "tag:yaml.org,2002:str"
-        return super().construct_mapping(node, deep)
+    def construct_document(self, node: yaml.Node) -> Any:
+        self._mark_paths(node, "")
+        return super().construct_document(node)
+
+    def _mark_paths(self, node: yaml.Node, key: str) -> None:
+        if isinstance(node, yaml.MappingNode):
+            for name, value in node.value:
+                self._mark_paths(value, f"{key}.{name.value}".lstrip("."))
+        is_text = isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null")
+        if is_text and PATH_KEY.fullmatch(key):
+            node.tag = "tag:yaml.org,2002:str"
 
     def decimal(self, node: yaml.ScalarNode) -> int:
         return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)

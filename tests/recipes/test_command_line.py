@@ -66,6 +66,18 @@ def test_an_included_file_makes_choices_too_and_a_path_stays_text(composed):
     )
 
 
+def test_an_envs_arguments_arrive_as_typed_whatever_they_are_called(composed):
+    typed = {"start_dir": "1", "load": "0.8", "prize": "1e3", "map": "~/données", "id": "'12'"}
+    expected = {"start_dir": 1, "load": 0.8, "prize": 1000.0, "map": "~/données", "id": "12"}
+    in_a_file = ", ".join(f"{key}: {value}" for key, value in typed.items())
+    for config in (
+        composed("env: gym", *(f"env.kwargs.{key}={value}" for key, value in typed.items())),
+        composed(f"env: {{name: gym, kwargs: {{{in_a_file}}}}}"),
+    ):
+        assert not isinstance(config, str), config
+        assert repr(config.env.kwargs) == repr(expected)
+
+
 def test_a_file_can_hold_a_sweep(composed):
     content = "out: study\nhydra: {sweeper: {params: {learner.lr: '0.1,0.2'}}}"
     last = composed(content, "-m", "hydra/launcher=basic")
