@@ -72,3 +72,17 @@ def test_they_are_saved_and_loaded_whole(tmp_path):
     torch.save({"weight": torch.ones(1)}, tmp_path / "other.pt")
     with pytest.raises(ValueError, match=r"not a file that Trajectories\.save wrote"):
         Trajectories.load(tmp_path / "other.pt")
+
+
+def test_a_failed_save_leaves_the_file_that_was_there(tmp_path, monkeypatch):
+    data = Trajectories.from_episodes([{"times": [0.0, 1.0], "observations": [1.0, 2.0]}])
+    data.save(path := tmp_path / "data.pt")
+
+    def fill_the_disk(saved, file):
+        file.write(b"PK")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(torch, "save", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        data.save(str(path))
+    assert list(tmp_path.iterdir()) == [path] and len(Trajectories.load(path)) == 1

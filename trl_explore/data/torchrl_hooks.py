@@ -13,6 +13,8 @@ from torchrl.data.replay_buffers import (
     Writer,
 )
 
+from trl_explore.data.files import open_replacement
+
 
 class TreelessPrioritizedBuffer(TensorDictPrioritizedReplayBuffer):
     """TorchRL's prioritized buffer with a sampler of our choice.
@@ -42,7 +44,8 @@ class SavedAsStateDict:
     load_state_dict: Any
 
     def dumps(self, path: Path) -> None:
-        torch.save(self.state_dict(), Path(path).with_suffix(".pt"))
+        with open_replacement(Path(path).with_suffix(".pt")) as file:
+            torch.save(self.state_dict(), file)
 
     def loads(self, path: Path) -> None:
         file = Path(path).with_suffix(".pt")

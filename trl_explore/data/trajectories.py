@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -10,6 +11,7 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Categorical, TensorSpec
 
+from trl_explore.data.files import open_replacement
 from trl_explore.functional.masks import blank
 from trl_explore.transforms.keys import (
     ELAPSED_KEY,
@@ -223,7 +225,12 @@ class Trajectories:
     def save(self, file: str | Path | BinaryIO) -> None:
         """Write plain tensors, which load with ``weights_only=True``."""
         steps, version = self.steps.cpu().to_dict(), _FORMATS[self.has_missing]
-        torch.save({"format_version": version, "steps": steps, "lengths": self.lengths.cpu()}, file)
+        saved = {"format_version": version, "steps": steps, "lengths": self.lengths.cpu()}
+        opening = (
+            open_replacement(Path(file)) if isinstance(file, str | Path) else nullcontext(file)
+        )
+        with opening as opened:
+            torch.save(saved, opened)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

@@ -14,8 +14,9 @@ from torchrl.checkpoint import (
     StateDictCheckpointAdapter,
 )
 
+from trl_explore.data.files import flush_to_disk
 from trl_explore.runs.errors import RunError
-from trl_explore.runs.files import flush_to_disk, read_tensors, writing
+from trl_explore.runs.files import read_tensors, writing
 from trl_explore.runs.folder import FORMAT_VERSION, check_format
 from trl_explore.runs.progress import say
 

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import torch
 
+from trl_explore.data.files import open_replacement
 from trl_explore.runs.errors import RunError
 
 # In a sweep's folder: the command that began it.
@@ -40,21 +41,9 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of ``path`` once it is whole and on the disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    with writing(path):
-        try:
-            with partial.open("wb") as file:
-                yield file
-            flush_to_disk(partial)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-
-
-def flush_to_disk(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
+    """As :func:`open_replacement`, with a refusal to write as a :class:`RunError`."""
+    with writing(path), open_replacement(path) as file:
+        yield file
 
 
 def read_tensors(path: Path) -> Any:
