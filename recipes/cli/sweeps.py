@@ -21,6 +21,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from trl_explore.envs import EnvError
+from trl_explore.envs.processes import end_with_parent
 from trl_explore.recipes.cli import search
 from trl_explore.recipes.cli.arguments import parsed
 from trl_explore.recipes.cli.sweep_folder import SweepRecord, left_to_do, run_name, swept_keys
@@ -179,6 +180,7 @@ def stopping_together() -> Iterator[None]:
 def _run_unless_stopped(train: Train, config: RunConfig, marker: Path) -> Any:
     """``marker`` tells the sweep's other workers, and any later ones, to begin no more runs."""
     if multiprocessing.parent_process() is not None:
+        end_with_parent()  # Or a killed sweep's runs would go on, and keep their folders locked.
         for number in (*_SIGNALS, _SAVE_AND_STOP):  # For good: a worker must not die between runs.
             signal.signal(
                 number, _note_first_ctrl_c if number == signal.SIGINT else stopping.request

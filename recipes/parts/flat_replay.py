@@ -9,6 +9,7 @@ from torchrl.data import ReplayBuffer, TensorStorage
 from torchrl.envs import EnvBase
 
 from trl_explore.data.allocation import allocate
+from trl_explore.data.observation_ring import first_rows
 from trl_explore.functional.nested import leaves
 from trl_explore.recipes.parts.bonuses import bonuses_in
 from trl_explore.recipes.parts.dqn import make_scorers
@@ -65,11 +66,9 @@ class FlatReplayState:
         self.buffer = buffer
 
     def state_dict(self) -> dict[str, Any]:
-        steps = self.buffer[: len(self.buffer)]
-        is_full = len(steps) == self.buffer.storage.max_size
-        # A view would be saved with all the memory under it.
-        kept = (steps if is_full else steps.clone()).to_dict()
-        return {"steps": kept, "count": len(steps), "writer": self.buffer.writer.state_dict()}
+        count = len(self.buffer)
+        kept = self.buffer[:count].apply(lambda x: first_rows(x, count)).to_dict()
+        return {"steps": kept, "count": count, "writer": self.buffer.writer.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.buffer.empty()

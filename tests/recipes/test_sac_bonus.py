@@ -1,10 +1,14 @@
 """The SAC recipe, and the keys that multiply and schedule bonuses in every recipe."""
 
 import pytest
+import torch
+from tensordict import TensorDict
+from torchrl.data import ReplayBuffer, TensorStorage
 
 from tests.recipes.driving import R2D2, killed_at, resume, rows, run, same_weights, weights
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.parts.flat_replay import FlatReplayState
 from trl_explore.runs import SettingError
 from trl_explore.transforms import MixRewards
 from trl_explore.transforms.bonuses import BONUSES
@@ -102,3 +106,12 @@ def test_times_multiplies_and_a_schedule_scales_the_product(tmp_path, recipe, mo
 def test_a_final_factor_without_a_schedule_is_called_out(capsys):
     load_config(SAC, ["bonus.final_scale_factor=0.5"])
     assert "bonus.final_scale_factor has no effect" in capsys.readouterr().err
+
+
+def test_a_checkpoint_holds_the_filled_rows_of_replay_and_no_copy_is_made():
+    columns = TensorDict(observation=torch.zeros(1000, 3), batch_size=[1000])
+    (buffer := ReplayBuffer(storage=TensorStorage(columns))).empty()
+    buffer.extend(TensorDict(observation=torch.ones(10, 3), batch_size=[10]))
+    saved = FlatReplayState(buffer).state_dict()["steps"]["observation"]
+    assert saved.data_ptr() == columns["observation"].data_ptr()
+    assert saved.untyped_storage().nbytes() == 10 * 3 * 4 and saved.eq(1).all()

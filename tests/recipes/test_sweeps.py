@@ -26,6 +26,7 @@ from tests.recipes.driving import (
 from trl_explore.recipes.cli.sweep_folder import run_name
 from trl_explore.runs import Run, stopping
 from trl_explore.runs.checkpoints import Checkpoints
+from trl_explore.runs.resources import kill_all
 
 SWEEP = (R2D2, "-m", "preset=smoke", "device=cpu")
 
@@ -93,6 +94,19 @@ def test_a_preempted_job_saves_is_requeued_and_ends_as_if_nothing_had_happened(t
     (log,) = sweep.glob(".submitit/*/*.err")
     assert f"Stopped by {warning.name}" in log.read_text() and "Resuming after" in log.read_text()
     assert same_weights(tmp_path / "whole", sweep / "0")
+
+
+@pytest.mark.slow
+def test_killing_a_sweep_ends_its_workers(tmp_path):
+    endless = ("total_frames=1e7", "hydra.launcher.n_jobs=2")
+    with started("seed=0,1", *endless, f"out={tmp_path}") as main:
+        wait_for(lambda: len(list(tmp_path.glob("*/metrics.csv"))) == 2)
+        children = psutil.Process(main.pid).children(recursive=True)
+        main.kill()
+        alive = psutil.wait_procs(children, timeout=15)[1]
+        alive = [x for x in alive if x.status() != psutil.STATUS_ZOMBIE]
+        kill_all(alive)
+    assert len(children) >= 2 and not alive
 
 
 def test_the_slurm_config_requeues(cli):
