@@ -12,6 +12,7 @@ from trl_explore.recipes.cli.tool_options import parse
 from trl_explore.recipes.parts.setup import seed_everything
 from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.plots.episode import save_episode
+from trl_explore.runs.progress import as_score
 from trl_explore.runs.report import estimate, write_report
 from trl_explore.runs.summary import as_json, result_details
 
@@ -42,10 +43,10 @@ def evaluate(arguments: list[str]) -> None:
         print(as_json(figures | each))
     else:
         mean, low, high = estimate(result.returns, "mean")
-        interval = f" (95% interval: {low:.2f} to {high:.2f})" if episodes > 1 else ""
+        interval = f" (95% interval: {as_score(low)} to {as_score(high)})" if episodes > 1 else ""
         print(
-            f"Return {mean:.2f}{interval} and {figures['eval_length_mean']:.1f} steps an episode, "
-            f"over {episodes} fresh episodes."
+            f"Return {as_score(mean)}{interval} and {figures['eval_length_mean']:.1f} steps an "
+            f"episode, over {episodes} fresh episodes."
         )
         for line in result_details(figures):
             print(line)

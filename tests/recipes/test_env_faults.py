@@ -122,7 +122,7 @@ def test_an_endless_env_is_announced_and_its_evaluation_shows_progress(
 )
 def test_a_size_that_cannot_fit_is_refused_by_its_key(cli, tmp_path, recipe, size):
     status, said = cli(recipe, size)
-    assert status == 1 and f"{size.partition('=')[0]}=1000000" in said and "GB" in said
+    assert status == 1 and f"{size.partition('=')[0]}=1000000" in said and "GB: lower it" in said
     assert not list(tmp_path.iterdir())
 
 

@@ -153,7 +153,7 @@ def test_only_an_agent_with_memory_recalls_a_cue(tmp_path, monkeypatch, remember
         ("replay.warmup_frames=8", "replay.warmup_frames=8 is too small .* raise it to 40"),
         (
             "env=atari replay.capacity=1e10",
-            "replay.capacity needs 7.* GB, .* set replay.memmap_dir",
+            "replay.capacity needs 7.*[GT]B, .* set replay.memmap_dir",
         ),
         ("total_frames=100", "total_frames=100 would end inside the warm-up"),
         ("total_frames=1000.5", "total_frames=1000.5 is not allowed: it must be a whole number"),

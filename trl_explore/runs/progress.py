@@ -55,7 +55,7 @@ class Progress:
             f"{name} {x:.4g}" for key, name in _SHOWN.items() if (x := row.get(key)) is not None
         ]
         if (score := row["episode_return"]) is not None:
-            scores.insert(0, f"return {score:.1f}")
+            scores.insert(0, f"return {as_score(score)}")
         status = ", ".join([f"{row['updates']:,} updates", *scores])
         if self._bar.disable:
             say(f"{self.done:,} / {self.total:,} {self.unit}, {row['seconds']:.0f} s, {status}")
@@ -64,3 +64,8 @@ class Progress:
 
     def close(self) -> None:
         self._bar.close()
+
+
+def as_score(value: float) -> str:
+    """Return one decimal, or for a small value three significant digits."""
+    return f"{value:z.1f}" if abs(value) >= 10 or not value else f"{value:#.3g}"

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import torch
+from tqdm import tqdm
 
 from trl_explore.runs.errors import SettingError
 from trl_explore.runs.files import as_path
@@ -85,9 +86,14 @@ def check_replay_fits(needed: int, device: torch.device, memmap_dir: str | None)
         remedy = "set replay.memmap_dir to a folder on a large disk"
     if needed > free:
         raise SettingError(
-            f"replay.capacity needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is free "
+            f"replay.capacity needs {as_bytes(needed)}, but {as_bytes(max(free, 0))} is free "
             f"{place}: lower it, or {remedy}."
         )
+
+
+def as_bytes(count: int) -> str:
+    """Return a size such as ``12.3MB``."""
+    return tqdm.format_sizeof(count, "B")
 
 
 def _free_memory() -> int:

@@ -10,7 +10,7 @@ import torch
 from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.files import replacing
 from trl_explore.runs.folder import FORMAT_VERSION
-from trl_explore.runs.progress import print_result
+from trl_explore.runs.progress import as_score, print_result
 
 _PACKAGES = ("trl_explore", "torch", "torchrl", "tensordict", "gymnasium", "ale-py", "numpy")
 
@@ -33,8 +33,8 @@ def write_summary(
     with replacing(folder / "summary.json") as file:
         file.write(f"{as_json(summary, indent=2)}\n".encode())
     print_result(
-        "Return {eval_return_mean:.1f} and {eval_length_mean:.1f} steps an episode, over "
-        "{eval_episodes} fresh episodes.".format(**summary),
+        f"Return {as_score(summary['eval_return_mean'])} and {summary['eval_length_mean']:.1f} "
+        f"steps an episode, over {summary['eval_episodes']} fresh episodes.",
         "{frames:,} frames and {updates:,} updates in {wall_seconds:.0f} s, of which "
         "{compile_seconds:.0f} s compiling.".format(**summary),
         *result_details(summary),
@@ -47,7 +47,7 @@ def write_summary(
 def _measures(summary: dict[str, Any]) -> list[str]:
     lines = {
         "solved_frames": "It reached eval.stop_at={stop_at:g} after {solved_frames:,} frames.",
-        "best_frames": "The best weights, of frame {best_frames:,}, return {best_return_mean:.1f}.",
+        "best_frames": "The best weights (frame {best_frames:,}) return {best_return_mean:z.4g}.",
         "rooms_visited": "Training visited {rooms_visited} rooms.",
     }
     return [line.format(**summary) for key, line in lines.items() if key in summary]
@@ -63,9 +63,9 @@ def result_details(figures: dict[str, Any]) -> list[str]:
     discounted = "eval_discounted_return_"
     names = [key.removeprefix("eval_return_") for key in figures if key.startswith("eval_return_")]
     lines = [
-        f"{name}: return {figures[f'eval_return_{name}']:.1f}"
+        f"{name}: return {as_score(figures[f'eval_return_{name}'])}"
         + (
-            f", discounted {figures[discounted + name]:.1f}."
+            f", discounted {as_score(figures[discounted + name])}."
             if discounted + name in figures
             else "."
         )

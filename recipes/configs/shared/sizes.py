@@ -11,7 +11,7 @@ import torch
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.settings import walk
 from trl_explore.runs import SettingError
-from trl_explore.runs.resources import total_memory
+from trl_explore.runs.resources import as_bytes, total_memory
 
 _ROWS = re.compile(r".*(batch_size|num_envs|candidates)")
 _STEPS = re.compile(r".*(length|unroll|burn_in|n_step|horizon|steps_per_turn)")
@@ -67,8 +67,8 @@ def check_sizes(config: RunConfig, device: torch.device) -> None:
     if needed > has and is_here:
         key = max(keys, key=sizes.__getitem__)
         raise SettingError(
-            f"{key}={sizes[key]} needs at least {needed / 1e9:,.0f} GB, but this machine has "
-            f"{has / 1e9:,.0f} GB: lower it."
+            f"{key}={sizes[key]} needs at least {as_bytes(needed)}, but this machine has "
+            f"{as_bytes(has)}: lower it."
         )
 
 
