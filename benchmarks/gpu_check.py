@@ -150,7 +150,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         whole = [
-            training(f"default run: {x}", x, [f"device={device}"], folder / "whole" / x)
+            training(
+                f"default run: {x}", x, [f"device={device}", "threads=1"], folder / "whole" / x
+            )
             for x in _WHOLE
         ]
         cores = torch.get_num_threads()  # Unlike the machine's count, it heeds an allocation.

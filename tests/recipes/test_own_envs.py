@@ -43,7 +43,7 @@ def test_the_defaults_solve_a_room_in_each_form(tmp_path, recipe, form):
         *ROOM,
         f"env.kwargs={FORMS[form]}",
         "bonus=none",
-        "total_frames=3e4",
+        f"total_frames={5e4 if form == 'camera' else 3e4:.0f}",  # Images are slower to learn.
         "compile=false",
     )
     summary = run(tmp_path, *settings, "eval.episodes=128", recipe=recipe, preset="default")
