@@ -24,6 +24,7 @@ from trl_explore.objectives import CURLLoss, shift_and_brighten
 from trl_explore.recipes.cli.launch import launch
 from trl_explore.recipes.configs.curl_dqn.schema import VARIANTS
 from trl_explore.recipes.configs.curl_dqn.schema import CURLConfig as Config
+from trl_explore.recipes.configs.shared.network import optimizer_keys
 from trl_explore.recipes.parts import dqn as parts
 from trl_explore.recipes.parts.bonuses import make_mix
 from trl_explore.recipes.parts.dqn import DQNNetworks
@@ -32,7 +33,7 @@ from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.setup import set_up
 from trl_explore.recipes.parts.units import Units
 from trl_explore.recipes.parts.warm_start import init_networks
-from trl_explore.runs import Agent, GraphCollector, Pace, Polyak, Run, SettingError
+from trl_explore.runs import Agent, GraphCollector, Optimizer, Pace, Polyak, Run, SettingError
 from trl_explore.transforms import EpisodeStarts, RandomIntensity, RandomOverlay, RandomShift
 
 NAME = "curl_dqn"
@@ -66,7 +67,9 @@ def train(cfg: Config) -> dict[str, Any]:
     if curl_loss is not None:
         if "curl" not in loaded:
             curl_loss.restart()  # The encoder may have been loaded without its key encoder.
-        state["curl_optimizer"] = parts.make_optimizer(cfg, {curl_loss: cfg.curl.lr})
+        state["curl_optimizer"] = Optimizer(
+            {curl_loss: cfg.curl.lr}, kind=learner.optimizer, **optimizer_keys(cfg.curl)
+        )
         update_encoder = accelerator.update(
             lambda batch: curl_loss(batch.select("observation")[:, 0]),
             state["curl_optimizer"],

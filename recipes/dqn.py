@@ -21,6 +21,7 @@ from torchrl.envs import EnvBase
 from trl_explore.modules import QActor
 from trl_explore.recipes.cli.launch import launch
 from trl_explore.recipes.configs.dqn.schema import DQNConfig as Config
+from trl_explore.recipes.configs.shared.network import optimizer_keys
 from trl_explore.recipes.parts import dqn as parts
 from trl_explore.recipes.parts.bonuses import (
     bonus_losses_and_rates,
@@ -71,7 +72,7 @@ def train(cfg: Config) -> dict[str, Any]:
     )
     state = {"optimizer": optimizer, "target_network": q_loss.target_value_network_params}
     if bonus_rates:
-        state["bonus_optimizer"] = Optimizer(bonus_rates, eps=1e-8, max_grad_norm=40)
+        state["bonus_optimizer"] = Optimizer(bonus_rates, **optimizer_keys(cfg.bonus))
         update_bonuses = accelerator.update(bonus_objective, state["bonus_optimizer"])
 
     # Replay, the collector and the run's folder.

@@ -22,6 +22,7 @@ from trl_explore.modules import PolicyActor
 from trl_explore.objectives import MultiHeadPPOLoss, StreamGAE
 from trl_explore.recipes.cli.launch import launch
 from trl_explore.recipes.configs.ppo_bonus.schema import PPOConfig as Config
+from trl_explore.recipes.configs.shared.network import optimizer_keys
 from trl_explore.recipes.parts.actors import make_actors, with_envs_here
 from trl_explore.recipes.parts.bonuses import (
     bonus_losses_and_rates,
@@ -70,7 +71,6 @@ def train(cfg: Config) -> dict[str, Any]:
         normalize_advantage=learner.normalize_advantage,
     ).to(device)
     bonus_losses, bonus_rates = bonus_losses_and_rates(bonuses, cfg.bonus.lr)
-    rates = {network: learner.lr} | bonus_rates
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
         losses, share = ppo_loss(batch), batch[: math.ceil(learner.bonus_share * len(batch))]
@@ -78,7 +78,8 @@ def train(cfg: Config) -> dict[str, Any]:
             losses.update(bonus_loss(share))
         return losses
 
-    optimizer = Optimizer(rates, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm)
+    optimizer = Optimizer({network: learner.lr}, **optimizer_keys(learner))
+    optimizer.add(bonus_rates, **optimizer_keys(cfg.bonus))
     update = accelerator.update(objective, optimizer)
 
     # On a GPU, each of these is one CUDA graph.

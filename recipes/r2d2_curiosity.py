@@ -23,6 +23,7 @@ from trl_explore.modules import RecurrentQActor
 from trl_explore.objectives import IntrinsicLoss, R2D2Loss
 from trl_explore.recipes.cli.launch import launch
 from trl_explore.recipes.configs.r2d2_curiosity.schema import R2D2Config as Config
+from trl_explore.recipes.configs.shared.network import optimizer_keys
 from trl_explore.recipes.parts.actors import make_actors, with_envs_here
 from trl_explore.recipes.parts.bonuses import (
     bonuses_in,
@@ -81,11 +82,9 @@ def train(cfg: Config) -> dict[str, Any]:
     )
     q_loss.set_keys(reward="total_reward")
     mix = make_mix(cfg, bonuses, networks).to(device)
-    bonus_losses = [IntrinsicLoss(bonus, burn_in=replay.burn_in, rescore=True) for bonus in bonuses]
-    rates = {network: learner.lr} | dict.fromkeys(trained_parts(bonuses), cfg.bonus.lr)
-    if encoder_loss is not None:
-        rates[encoder_loss] = cfg.encoder.lr
-        encoder_loss.restart()
+    loss_of = functools.partial(IntrinsicLoss, rescore=True, sum_over_time=cfg.bonus.sum_over_time)
+    burn_in = 0 if cfg.bonus.whole_windows else replay.burn_in
+    bonus_losses = [loss_of(bonus, burn_in=burn_in) for bonus in bonuses]
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
         losses = TensorDict()
@@ -97,8 +96,11 @@ def train(cfg: Config) -> dict[str, Any]:
             return losses.set("priority", errors.mean((1, 2)))
         return losses.set("priority", batch["td_error"][:, 0])
 
-    optimizer = Optimizer(rates, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm)
+    optimizer = Optimizer({network: learner.lr}, **optimizer_keys(learner))
+    optimizer.add(dict.fromkeys(trained_parts(bonuses), cfg.bonus.lr), **optimizer_keys(cfg.bonus))
     if encoder_loss is not None:
+        optimizer.add({encoder_loss: cfg.encoder.lr}, **optimizer_keys(cfg.encoder))
+        encoder_loss.restart()
         update_encoder = accelerator.update(
             encoder_loss, optimizer, after=encoder_loss.after_update
         )
@@ -131,7 +133,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     def pretrain_bonuses(updates: int) -> None:
         # Uncompiled: these few batches have a shape of their own.
-        for loss in [IntrinsicLoss(bonus, rescore=True) for bonus in bonuses]:
+        for loss in map(loss_of, bonuses):
             for _ in range(updates):
                 batch = buffer.sample_sequences(
                     cfg.bonus.pretrain_batch_size, cfg.bonus.pretrain_length

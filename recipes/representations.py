@@ -20,6 +20,7 @@ from torchrl.envs import EnvBase
 from trl_explore.modules import CPCPredictor
 from trl_explore.recipes.cli.launch import launch
 from trl_explore.recipes.configs.representations.schema import RepresentationsConfig as Config
+from trl_explore.recipes.configs.shared.network import optimizer_keys
 from trl_explore.recipes.parts.encoders import (
     heads_by_name,
     make_encoder,
@@ -67,9 +68,7 @@ def train(cfg: Config) -> dict[str, Any]:
     state: dict[str, Any] = {}
     if loss is not None:
         loss.restart()  # The encoder may have been loaded since.
-        optimizer = Optimizer(
-            {loss: cfg.encoder.lr}, eps=learner.optimizer_eps, max_grad_norm=learner.max_grad_norm
-        )
+        optimizer = Optimizer({loss: cfg.encoder.lr}, **optimizer_keys(learner))
         update = accelerator.update(loss, optimizer, after=loss.after_update)
         buffer = make_replay(cfg, env, unroll=1, alpha=0, step_keys=["action"])
         state = {"optimizer": optimizer, "replay": buffer}

@@ -21,6 +21,7 @@ from tensordict import TensorDict, TensorDictBase
 from trl_explore.modules import SquashedActor
 from trl_explore.recipes.cli.launch import launch
 from trl_explore.recipes.configs.sac_bonus.schema import SACConfig as Config
+from trl_explore.recipes.configs.shared.network import optimizer_keys
 from trl_explore.recipes.parts.bonuses import (
     bonus_losses_and_rates,
     bonuses_in,
@@ -69,7 +70,8 @@ def train(cfg: Config) -> dict[str, Any]:
 
     rates = dict.fromkeys([networks.policy, sac_loss.qvalue_network_params], learner.lr)
     rates |= {networks.temperatures: learner.temperature_lr}
-    optimizer = Optimizer(rates | bonus_losses_and_rates(bonuses, cfg.bonus.lr)[1], eps=1e-8)
+    optimizer = Optimizer(rates, eps=1e-8)
+    optimizer.add(bonus_losses_and_rates(bonuses, cfg.bonus.lr)[1], **optimizer_keys(cfg.bonus))
     targets = Polyak(sac_loss, learner.tau)
     update = accelerator.update(objective, optimizer, after=targets.step)
 

@@ -12,9 +12,10 @@ from trl_explore.data import SequenceReplayBuffer
 from trl_explore.functional.nested import tensors_in
 from trl_explore.modules import QActor, QNetwork
 from trl_explore.objectives import NStepDQNLoss
+from trl_explore.recipes.configs.shared.network import optimizer_keys
 from trl_explore.recipes.configs.shared.q_learning import QLearningConfig as Config
 from trl_explore.recipes.parts.bonuses import bonuses_in
-from trl_explore.recipes.parts.encoders import own_encoder, q_encoder
+from trl_explore.recipes.parts.encoders import convolutions_in, own_encoder, q_encoder
 from trl_explore.recipes.parts.envs import num_actions
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.random_play import standardize_on_random_play
@@ -40,7 +41,10 @@ def make_q_network(cfg: Config, env: EnvBase, *, standardize: bool) -> QNetwork:
     actions, sizes = num_actions(cfg, env, "DQN"), cfg.network
     own = own_encoder(sizes, "network", env)
     width = (sizes.hidden_sizes or [128])[0]
-    encoder = normalized(own or q_encoder(observed_spec(env), None, width, sizes.layers), env)
+    encoder = own or q_encoder(observed_spec(env), None, width, sizes.layers)
+    for convolutions in convolutions_in(encoder) if sizes.max_pool else ():
+        convolutions.end_in_max_pool()
+    encoder = normalized(encoder, env)
     if standardize:
         standardize_on_random_play(encoder, env)
     with as_setting_error("network.hidden_sizes"):
@@ -59,13 +63,7 @@ def make_q_loss(cfg: Config, network: nn.Module, **options: Any) -> NStepDQNLoss
 
 
 def make_optimizer(cfg: Config, rates: Mapping[nn.Module, float]) -> Optimizer:
-    learner = cfg.learner
-    return Optimizer(
-        rates,
-        eps=learner.optimizer_eps,
-        max_grad_norm=learner.max_grad_norm,
-        kind=learner.optimizer,
-    )
+    return Optimizer(rates, kind=cfg.learner.optimizer, **optimizer_keys(cfg.learner))
 
 
 def lr_factor(cfg: Config, frames: int) -> float:

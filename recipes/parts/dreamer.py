@@ -1,5 +1,6 @@
 """The Dreamer recipe's env, networks, losses and reports, made from its config."""
 
+import functools
 from dataclasses import fields
 from pathlib import Path
 
@@ -59,11 +60,12 @@ def make_networks(cfg: Config, env: EnvBase, keys: list[str]) -> DreamerNetworks
     sizes = DreamerSizes(**{x.name: getattr(cfg.model, x.name) for x in fields(DreamerSizes)})
     with as_setting_error("env"):
         world = DreamerWorldModel.from_env(env, sizes, keys)
+    behaviour = functools.partial(DreamerBehaviour, world, actor_scale=cfg.model.actor_scale)
     networks = DreamerNetworks(
-        {"world": with_reward_scale(cfg, world, most=1), "task": DreamerBehaviour(world)}
+        {"world": with_reward_scale(cfg, world, most=1), "task": behaviour()}
     )
     if cfg.behaviour == "plan2explore":
-        networks.explorer = DreamerBehaviour(world, list(cfg.explore.weights))
+        networks.explorer = behaviour(list(cfg.explore.weights))
         networks.ensemble = LatentEnsemble(world, cfg.explore.members)
     return networks
 

@@ -13,7 +13,7 @@ from trl_explore import objectives
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import ClusterEncoder, CustomEncoder, default_encoder, learned_encoder
 from trl_explore.modules.embeddings import entry_encoder
-from trl_explore.modules.encoders import Layers, index_classes
+from trl_explore.modules.encoders import ConvEncoder, Layers, index_classes
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.modules.specs import entries_of, is_image
 from trl_explore.objectives import EncoderLoss
@@ -52,6 +52,13 @@ def q_encoder(
         if isinstance(spec, Composite) or index_classes(spec):
             return entry_encoder(spec, width, hidden_size=width, layers=layers)
         return default_encoder(spec, image_features, layers)
+
+
+def convolutions_in(network: nn.Module | None) -> list[ConvEncoder]:
+    """Return our own image encoders in a network. A user's encoder is left as it is."""
+    if network is None or any(isinstance(x, CustomEncoder) for x in network.modules()):
+        return []
+    return [x for x in network.modules() if isinstance(x, ConvEncoder)]
 
 
 def has_large_image(env: EnvBase) -> bool:

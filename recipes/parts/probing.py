@@ -107,6 +107,10 @@ def assess(
         embeddings, labels, episodes, frame_ids = _labelled_play(cfg, env, sources, encoder)
     figures: dict[str, Any] = {}
     settings, noise = cfg.probe, torch.get_rng_state()
+    seen_once = int((frame_ids.unique(return_counts=True)[1] == 1).sum())
+    is_varied = 100 * seen_once >= len(frame_ids)
+    if settings.drop_repeats and not is_varied:
+        say("Over 99% of these frames recur, so the probe is tested on frames that it has seen.")
     for name in ("probe", "standardized_probe"):
         torch.set_rng_state(noise)  # The same split for both.
         with as_setting_error(
@@ -116,7 +120,7 @@ def assess(
                 embeddings,
                 labels,
                 episodes,
-                frame_ids=frame_ids if settings.drop_repeats else None,
+                frame_ids=frame_ids if settings.drop_repeats and is_varied else None,
                 standardize=name != "probe",
                 min_entropy=settings.min_entropy,
                 max_epochs=settings.max_epochs,

@@ -15,8 +15,13 @@ from trl_explore.modules import (
     is_image_spec,
 )
 from trl_explore.recipes.configs.r2d2_curiosity.schema import R2D2Config
-from trl_explore.recipes.parts.bonuses import bonuses_in, make_bonuses, make_mix
-from trl_explore.recipes.parts.encoders import make_encoder, own_encoder, q_encoder
+from trl_explore.recipes.parts.bonuses import (
+    bonuses_in,
+    make_bonuses,
+    make_mix,
+    self_supervised_encoder,
+)
+from trl_explore.recipes.parts.encoders import convolutions_in, make_encoder, own_encoder, q_encoder
 from trl_explore.recipes.parts.envs import make_env, num_actions
 from trl_explore.recipes.parts.random_play import standardize_on_random_play
 from trl_explore.recipes.parts.replay import make_replay
@@ -40,15 +45,21 @@ class R2D2Networks(nn.ModuleDict):
 
 def make_networks(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> R2D2Networks:
     network = _make_q_network(cfg, env, standardize=standardize)
-    start_state, sizes = cfg.learner.start_state, cfg.encoder
-    encoder = None
+    start_state = "initial" if cfg.bonus.whole_windows else cfg.learner.start_state
+    encoder, sizes = None, cfg.encoder
     if sizes.name != "auto":
         seen = as_the_bonus_sees(cfg.bonus, env)[0]
         encoder = make_encoder(sizes, seen, own_encoder(cfg.bonus, "bonus", seen))
     bonuses = make_bonuses(
         cfg.bonus, env, sizes.layers, sizes.size, encoder, start_state=start_state
     )
+    _scale_pixels(cfg, self_supervised_encoder(list(bonuses.values())))
     return R2D2Networks({"q_network": network, **bonuses})
+
+
+def _scale_pixels(cfg: R2D2Config, encoder: nn.Module | None) -> None:
+    for convolutions in convolutions_in(encoder) if cfg.network.signed_pixels else ():
+        convolutions.use_signed_pixels()
 
 
 def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> RecurrentQNetwork:
@@ -58,6 +69,7 @@ def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> Recu
     encoder = normalized(
         own or q_encoder(spec, sizes.input_size, sizes.input_size, sizes.layers), env
     )
+    _scale_pixels(cfg, encoder)
     if standardize:
         standardize_on_random_play(encoder, env)
     network = RecurrentQNetwork(
@@ -128,7 +140,8 @@ def make_buffer(
     replay = cfg.replay
     state_keys = ["prev_action", "prev_reward"]
     if cfg.learner.start_state == "stored":
-        state_keys += ["recurrent_state", *(key for bonus in bonuses for key in bonus.state_keys)]
+        state_keys.append("recurrent_state")
+    state_keys += [key for x in bonuses if x.start_state == "stored" for key in x.state_keys]
     return make_replay(
         cfg,
         env,

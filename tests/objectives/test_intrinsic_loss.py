@@ -40,3 +40,9 @@ def test_only_rescoring_touches_the_batch_and_the_statistics(scored):
     assert "intrinsic_reward" not in batch["next"] and bonus.normalizer.moments.count == count
     IntrinsicLoss(bonus, rescore=True)(batch)
     assert "intrinsic_reward" in batch["next"] and bonus.normalizer.moments.count > count
+
+
+def test_summing_over_time_gives_the_mean_of_each_sequences_sum(scored):
+    bonus, batch = scored
+    sums = batch["next", "intrinsic_reward_raw"][:, 3:, 0].sum(1)
+    assert_close(IntrinsicLoss(bonus, burn_in=3, sum_over_time=True)(batch)[LOSS], sums.mean())

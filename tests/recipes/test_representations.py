@@ -71,7 +71,7 @@ def test_another_game_has_no_probe_until_it_is_given_labels(tmp_path):
 
 @pytest.mark.slow
 def test_a_users_labels_line_up_with_their_frames_and_lead_the_report(tmp_path, cli):
-    budget = ("probe.frames=4000", "probe.max_epochs=20", "probe.drop_repeats=false")
+    budget = ("probe.frames=4000", "probe.max_epochs=20")
     assert run(tmp_path / "run", *DIAL, *budget)["standardized_probe_f1_dial"] > 0.95
     again = resume(tmp_path / "run", "probe.labels={other:{b:at}}", recipe="representations")
     assert list(again["probe_variables"]) == ["other"]
@@ -79,9 +79,10 @@ def test_a_users_labels_line_up_with_their_frames_and_lead_the_report(tmp_path, 
 
 
 def test_a_probe_that_cannot_work_keeps_the_encoder_and_says_what_to_do(tmp_path):
-    with pytest.raises(SettingError, match=r"encoder is saved.*Every test frame"):
-        run(tmp_path, *DIAL)
-    assert "probe_f1" in resume(tmp_path, "probe.drop_repeats=false", recipe="representations")
+    with pytest.raises(SettingError, match=r"encoder is saved.*No variable has"):
+        run(tmp_path, *DIAL, "probe.min_entropy=9")
+    # Every frame of the dial recurs, and the probe still has frames to test on.
+    assert resume(tmp_path, "probe.min_entropy=0", recipe="representations")["probe_test_frames"]
 
 
 @pytest.mark.parametrize(

@@ -63,3 +63,21 @@ def test_each_kind_steps_as_torchs_own(kind, stock):
         theirs(images).square().mean().backward()
         reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_an_added_network_has_its_own_epsilon_and_cap_after_loading_too():
+    networks, inputs = [nn.Linear(3, 2), nn.Linear(3, 5)], torch.randn(4, 3)
+    twins = copy.deepcopy(networks)
+    optimizer = Optimizer({networks[0]: 0.1}, eps=1.0, max_grad_norm=0.01)
+    optimizer.add({networks[1]: 0.2}, eps=1e-8)
+    shared = Optimizer(dict(zip(networks, (0.1, 0.2), strict=True)), eps=5.0, max_grad_norm=5.0)
+    optimizer.load_state_dict(shared.state_dict())
+    stock = torch.optim.Adam(twins[0].parameters(), 0.1, eps=1.0)
+    stock.add_param_group({"params": twins[1].parameters(), "lr": 0.2, "eps": 1e-8})
+    for _ in range(3):
+        optimizer.minimize(sum(network(inputs).square().sum() for network in networks))
+        stock.zero_grad()
+        sum(twin(inputs).square().sum() for twin in twins).backward()
+        nn.utils.clip_grad_norm_(twins[0].parameters(), 0.01)
+        stock.step()
+    assert_close([x.state_dict() for x in networks], [x.state_dict() for x in twins])

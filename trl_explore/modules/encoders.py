@@ -224,13 +224,26 @@ class ConvEncoder(nn.Module):
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
         # On a CPU the backward pass is two to three times as fast in this layout.
         self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        features = channels * height * width
+        self.channels, features = channels, channels * height * width
         self.linear = nn.Linear(features, out_features) if out_features else nn.Identity()
         self.out_features = out_features or features
 
     def _planes(self, images: Tensor) -> Tensor:
         images = images.reshape(-1, *self.shape)
         return images if self.is_planar else channels_first(images)
+
+    def end_in_max_pool(self) -> None:
+        """Keep only the maximum of each channel of the last convolution. Do it before training."""
+        self.convolutions.append(nn.AdaptiveMaxPool2d(1))
+        if isinstance(self.linear, nn.Linear):
+            self.linear = nn.Linear(self.channels, self.out_features)
+        else:
+            self.out_features = self.channels
+
+    def use_signed_pixels(self) -> None:
+        """From now on, read a byte as ``byte / 128 - 1``."""
+        self.pixel_mean.fill_(128 / 255)
+        self.pixel_gain.fill_(255 / 128)
 
     @torch.no_grad()
     def standardize_on(self, images: Tensor) -> None:

@@ -22,6 +22,8 @@ class IntrinsicLoss(ReducingLoss):
         burn_in: the leading steps that only warm the state up. No gradient reaches them.
         rescore: also write the fresh bonus into the batch, as ``bonus(batch)`` would, at no extra
             cost. Without it, neither the batch nor the bonus's statistics change.
+        sum_over_time: multiply each loss by the number of steps after the burn-in, so that the
+            mean is that of each sequence's sum.
         reduction: ``"mean"``, ``"sum"``, or ``"none"`` for ``[B, T - burn_in]`` terms.
 
     Example:
@@ -45,10 +47,12 @@ class IntrinsicLoss(ReducingLoss):
         *,
         burn_in: int = 0,
         rescore: bool = False,
+        sum_over_time: bool = False,
         reduction: Reduction = "mean",
     ) -> None:
         super().__init__(reduction)
         self.bonus, self.burn_in, self.rescore = bonus, burn_in, rescore
+        self.sum_over_time = sum_over_time
 
     def _reads(self) -> list[NestedKey]:
         bonus = self.bonus
@@ -81,6 +85,8 @@ class IntrinsicLoss(ReducingLoss):
         for own_name, term in terms.items():
             name = own_name + self.bonus.term_suffix
             is_loss = name.startswith("loss_")
+            if is_loss and self.sum_over_time:
+                term = term * term.shape[1]
             losses[name] = self._reduce(term, weight) if is_loss else self._reduce(term.detach())
             if valid is not None and self.reduction == "mean":
                 losses[name] = losses[name] * valid.numel() / valid.sum().clamp(min=1)

@@ -20,16 +20,21 @@ OPTIMIZERS = ("adam", "sgd", "adadelta", "rmsprop", "rmsprop_centered")
 
 
 class Optimizer:
-    """One optimiser over several networks, each with its own learning rate and gradient cap.
+    """One optimiser over several networks, each with its own rate, epsilon and gradient cap.
 
     The rates are tensors, so a CUDA graph sees :meth:`decay`.
 
     Args:
         rates: each network's learning rate.
-        eps: the epsilon under the division, which SGD lacks.
-        max_grad_norm: the cap on each network's gradient norm, if any.
+        eps: these networks' epsilon under the division, which SGD lacks.
+        max_grad_norm: the cap on the gradient norm of each of these networks, if any.
         kind: one of ``OPTIMIZERS``. Adam and SGD are fused. RMSprop's decay is DQN's 0.95.
         weight_decay: the L2 penalty.
+
+    Example:
+        >>> q_network, predictor = nn.Linear(4, 2), nn.Linear(4, 4)
+        >>> optimizer = Optimizer({q_network: 1e-4}, eps=1e-3, max_grad_norm=40)
+        >>> optimizer.add({predictor: 5e-4}, eps=1e-8)
     """
 
     def __init__(
@@ -46,15 +51,25 @@ class Optimizer:
         if not any(x.requires_grad for network in rates for x in network.parameters()):
             names = ", ".join(type(network).__name__ for network in rates)
             raise SettingError(f"{names} has nothing to train, since no weight needs a gradient.")
-        self.initial_rates, self.max_grad_norm = dict(rates), max_grad_norm
-        device = next(next(iter(rates)).parameters()).device
-        groups: list[dict[str, Any]] = [
-            {"params": list(network.parameters()), "lr": torch.tensor(rate, device=device)}
-            for network, rate in rates.items()
-        ]
-        options = {"eps": eps, "weight_decay": weight_decay, "capturable": device.type == "cuda"}
-        self.inner = _make(kind, groups, options)
-        self.groups = [[w for w in group["params"] if w.requires_grad] for group in groups]
+        self._device = next(next(iter(rates)).parameters()).device
+        options = {"weight_decay": weight_decay, "capturable": self._device.type == "cuda"}
+        self.inner = _make(kind, [{"params": []}], options)
+        self.inner.param_groups.clear()  # torch makes no optimiser without a group.
+        self.initial_rates: dict[nn.Module, float] = {}
+        self.groups: list[list[Tensor]] = []
+        self.add(rates, eps=eps, max_grad_norm=max_grad_norm)
+
+    def add(
+        self, rates: Mapping[nn.Module, float], *, eps: float, max_grad_norm: float | None = None
+    ) -> None:
+        """Also train these networks, with their own settings. Do it before making an update."""
+        for network, rate in rates.items():
+            weights, lr = list(network.parameters()), torch.tensor(rate, device=self._device)
+            self.inner.add_param_group(
+                {"params": weights, "lr": lr, "eps": eps, "max_grad_norm": max_grad_norm}
+            )
+            self.groups.append([weight for weight in weights if weight.requires_grad])
+        self.initial_rates |= rates
         # Adam's kernel wakes the other threads for each weight, however small.
         is_small = all(w.is_cpu and w.numel() <= 2**16 for group in self.groups for w in group)
         self._threads = one_thread if is_small else nullcontext
@@ -74,12 +89,12 @@ class Optimizer:
         weights = [weight for group in self.groups for weight in group]
         found = iter(torch.autograd.grad(loss, weights, allow_unused=True))
         gradients: Gradients = []
-        for group in self.groups:
+        for group, settings in zip(self.groups, self.inner.param_groups, strict=True):
             own = [_laid_out_as(weight, next(found)) for weight in group]
             present = [gradient for gradient in own if gradient is not None]
-            if present and self.max_grad_norm is not None:
+            if present and (cap := settings["max_grad_norm"]) is not None:
                 norm = nn.utils.get_total_norm(present, foreach=True)
-                factor = (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
+                factor = (cap / (norm + 1e-6)).clamp(max=1.0)
                 own = [None if gradient is None else gradient * factor for gradient in own]
             gradients += own
         return gradients

@@ -31,6 +31,7 @@ class ModelConfig:
     blocks: int = setting(1, "blocks of the recurrent weights; it must divide model.belief", low=1)
     bins: int = setting(63, "outputs of the reward and value heads", low=2)
     standardize: bool = setting(False, "standardise vectors with statistics from random play")
+    actor_scale: float = setting(0.01, "scale of an actor's initial output weights", low=0)
 
 
 def _published(name: str, belief: int, units: int, layers: int, depth: int) -> ModelConfig:
@@ -111,6 +112,7 @@ class DreamerConfig(RunConfig):
             "m": _published("m", 1024, 640, 3, 48),
             "l": _published("l", 2048, 768, 4, 64),
             "xl": _published("xl", 4096, 1024, 5, 96),
+            "paper": _published("paper", 4096, 1024, 5, 96),  # preset=paper sizes it for the env.
         },
     }
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from trl_explore.recipes.configs.shared.envs import OWN_ENVS, AtariConfig, CatchConfig
+from trl_explore.recipes.configs.shared.network import clipping_setting, eps_setting
 from trl_explore.recipes.configs.shared.q_learning import QLearningConfig
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.settings import setting
@@ -26,6 +27,8 @@ class ContrastConfig:
         low=0,
         only="variant=curl,reference",
     )
+    optimizer_eps: float = eps_setting(1e-8, only="variant=curl,reference")
+    max_grad_norm: float | None = clipping_setting(None, only="variant=curl,reference")
     temperature: float | None = setting(
         0.1,
         "temperature of cosine scores; null: bilinear scores",

@@ -7,6 +7,7 @@ from omegaconf import MISSING
 
 from trl_explore.recipes.configs.shared.bonus import BonusChoices, BonusConfig, BonusLayersConfig
 from trl_explore.recipes.configs.shared.envs import TIMED_ENVS, CatchConfig
+from trl_explore.recipes.configs.shared.network import clipping_setting
 from trl_explore.recipes.configs.shared.q_learning import QLearningConfig
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.settings import setting
@@ -14,6 +15,7 @@ from trl_explore.recipes.configs.shared.settings import setting
 
 @dataclass
 class ReplayedBonusConfig(BonusConfig):
+    max_grad_norm: float | None = clipping_setting(40.0)
     batch_size: int = setting(16, "sequences in a batch that trains the bonus", low=1)
     length: int = setting(8, "steps in each of those sequences", low=1)
     update_every: int = setting(4, "learner updates for each update of the bonus", low=1)

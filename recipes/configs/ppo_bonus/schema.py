@@ -11,6 +11,8 @@ from trl_explore.recipes.configs.shared.collector import COLLECTORS, CollectorCo
 from trl_explore.recipes.configs.shared.envs import EnvConfig
 from trl_explore.recipes.configs.shared.network import (
     ConvNetworkConfig,
+    clipping_setting,
+    eps_setting,
     standardize_setting,
 )
 from trl_explore.recipes.configs.shared.run import EvalConfig, RunConfig, TurnConfig
@@ -83,8 +85,14 @@ class LearnerConfig:
     lr_decay_frames: Count | None = count(
         None, "frames over which the learning rates decay; null: total_frames"
     )
-    optimizer_eps: float = setting(1e-5, "Adam's epsilon", above=0)
-    max_grad_norm: float | None = setting(0.5, "clip each network's gradient norm to this", above=0)
+    optimizer_eps: float = eps_setting(1e-5)
+    max_grad_norm: float | None = clipping_setting(0.5)
+
+
+@dataclass
+class PPOBonusConfig(BonusConfig):
+    optimizer_eps: float = eps_setting(1e-5)
+    max_grad_norm: float | None = clipping_setting(0.5)
 
 
 @dataclass
@@ -92,7 +100,7 @@ class PPOEvalConfig(EvalConfig):
     greedy: bool = free_setting(False, "take the likeliest action in place of a sample")
 
 
-_BONUSES = BonusChoices(BonusConfig, has_policy=True)
+_BONUSES = BonusChoices(PPOBonusConfig, has_policy=True)
 
 
 @dataclass
@@ -108,7 +116,7 @@ class PPOConfig(RunConfig):
     network: NetworkConfig = field(default_factory=NetworkConfig)
     actor: TurnConfig = field(default_factory=lambda: TurnConfig(64))
     learner: LearnerConfig = field(default_factory=LearnerConfig)
-    bonus: BonusConfig = MISSING
+    bonus: PPOBonusConfig = MISSING
     encoder: BonusLayersConfig = field(default_factory=BonusLayersConfig)
 
     def fill_in(self, given: Collection[str]) -> None:

@@ -10,6 +10,8 @@ from trl_explore.recipes.configs.shared.collector import COLLECTORS, OffPolicyCo
 from trl_explore.recipes.configs.shared.encoder import ENCODERS, EncoderConfig
 from trl_explore.recipes.configs.shared.network import (
     ConvNetworkConfig,
+    clipping_setting,
+    eps_setting,
     standardize_setting,
 )
 from trl_explore.recipes.configs.shared.replay import CuriousReplayConfig
@@ -26,6 +28,9 @@ class NetworkConfig(ConvNetworkConfig):
     hidden_size: int = setting(128, "width of the GRU", low=1)
     head_size: int = setting(128, "width of each dueling head", low=1)
     standardize: bool = standardize_setting(True)
+    signed_pixels: bool = setting(
+        False, "scale pixels to [-1, 1], for lwm's encoder too, unless they are standardised"
+    )
 
 
 @dataclass
@@ -71,14 +76,18 @@ class LearnerConfig:
     final_lr_factor: float = setting(
         1.0, "learning rates decay linearly to this share of their first values", low=0, high=1
     )
-    optimizer_eps: float = setting(1e-5, "Adam's epsilon", above=0)
-    max_grad_norm: float | None = setting(
-        40.0, "clip each network's gradient norm to this", above=0
-    )
+    optimizer_eps: float = eps_setting(1e-5)
+    max_grad_norm: float | None = clipping_setting(40.0)
 
 
 @dataclass
 class PretrainedBonusConfig(BonusConfig):
+    optimizer_eps: float = eps_setting(1e-5)
+    max_grad_norm: float | None = clipping_setting(40.0)
+    whole_windows: bool = setting(
+        False, "start each window from the initial state, and train on its burn-in too"
+    )
+    sum_over_time: bool = setting(False, "sum the bonus's loss over a window, in place of the mean")
     pretrain_updates: Count = count(100, "updates of the bonus after the warm-up", low=0)
     pretrain_batch_size: int = setting(32, "sequences in a pretraining batch", low=1)
     pretrain_length: int = setting(32, "steps in a pretraining sequence", low=1)
@@ -93,6 +102,8 @@ class BonusEncoderConfig(EncoderConfig):
     """
 
     name: str = MISSING
+    optimizer_eps: float = eps_setting(1e-5)
+    max_grad_norm: float | None = clipping_setting(40.0)
     update_every: int = setting(1, "learner updates for each encoder update", low=1)
     pretrain_updates: Count = count(100, "encoder updates after the warm-up", low=0)
     load: str | None = setting(None, "a run folder to load the encoder and its sizes from")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from omegaconf import MISSING
 
 from trl_explore.recipes.configs.shared.encoder import ENCODERS, EncoderConfig
-from trl_explore.recipes.configs.shared.network import EncoderChoice
+from trl_explore.recipes.configs.shared.network import EncoderChoice, clipping_setting, eps_setting
 from trl_explore.recipes.configs.shared.replay import StorageConfig
 from trl_explore.recipes.configs.shared.run import RunConfig, TurnConfig
 from trl_explore.recipes.configs.shared.settings import Count, count, free_setting, setting
@@ -25,8 +25,8 @@ class LearnerConfig:
         high=1,
         only="encoder=iic",
     )
-    optimizer_eps: float = setting(1e-8, "Adam's epsilon", above=0)
-    max_grad_norm: float | None = setting(40.0, "clip the gradient's norm to this", above=0)
+    optimizer_eps: float = eps_setting(1e-8)
+    max_grad_norm: float | None = clipping_setting(40.0)
 
 
 @dataclass
@@ -40,7 +40,9 @@ class ProbeConfig:
     min_entropy: float = free_setting(
         0.6, "drop variables whose entropy is below this many nats", low=0
     )
-    drop_repeats: bool = free_setting(True, "drop test frames that also occur in other episodes")
+    drop_repeats: bool = free_setting(
+        True, "drop test frames that occur in other episodes, unless nearly all do"
+    )
     max_epochs: int = free_setting(30, "largest number of epochs for one classifier", low=1)
 
 

@@ -12,6 +12,8 @@ from trl_explore.recipes.configs.shared.network import (
     NATURE_CNN,
     EncoderChoice,
     check_are_arguments,
+    clipping_setting,
+    eps_setting,
 )
 from trl_explore.recipes.configs.shared.settings import Count, count, setting, unmet_demand
 from trl_explore.runs import SettingError
@@ -107,6 +109,8 @@ class BonusConfig(EncoderChoice, _Named):
     )
     clip: float | None = setting(None, "clip the normalised bonus to this size", above=0)
     lr: float = setting(5e-4, "the bonus's learning rate", low=0)
+    optimizer_eps: float = eps_setting(1e-8)
+    max_grad_norm: float | None = clipping_setting(None)
     hidden_size: int = setting(128, "width of the bonus's hidden layers", low=1)
     embedding_size: int = setting(64, "width of the bonus's embedding", low=1)
     reinit_at: Count = count(0, "re-initialise the bonus's networks at this frame; 0: never", low=0)

@@ -42,6 +42,19 @@ def standardize_setting(default: bool) -> Any:
     return setting(default, meaning, only="network.encoder=null")
 
 
+def eps_setting(default: float, only: str | None = None) -> Any:
+    return setting(default, "the optimiser's epsilon for this network", above=0, only=only)
+
+
+def clipping_setting(default: float | None, only: str | None = None) -> Any:
+    return setting(default, "clip this network's gradient norm to this", above=0, only=only)
+
+
+def optimizer_keys(section: Any) -> dict[str, Any]:
+    """Return those two keys of a section such as ``bonus``, as an ``Optimizer`` takes them."""
+    return {"eps": section.optimizer_eps, "max_grad_norm": section.max_grad_norm}
+
+
 def check_are_arguments(key: str, value: Any) -> None:
     if value is not None and not (
         isinstance(value, dict) and all(isinstance(x, str) for x in value)

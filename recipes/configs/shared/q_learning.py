@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from trl_explore.recipes.configs.shared.envs import CatchConfig
 from trl_explore.recipes.configs.shared.network import (
     ConvNetworkConfig,
+    clipping_setting,
+    eps_setting,
     standardize_setting,
 )
 from trl_explore.recipes.configs.shared.replay import PrefetchingConfig
@@ -18,6 +20,9 @@ from trl_explore.runs.optimizer import OPTIMIZERS
 class NetworkConfig(ConvNetworkConfig):
     hidden_sizes: list[int] = setting([128, 128], "widths of the hidden layers")
     standardize: bool = standardize_setting(False)
+    max_pool: bool = setting(
+        False, "for images: keep only each channel's maximum", only="network.encoder=null"
+    )
 
 
 @dataclass
@@ -82,10 +87,8 @@ class LearnerConfig:
     lr_decay_frames: Count | None = count(
         None, "frames over which the learning rates decay; null: total_frames"
     )
-    optimizer_eps: float = setting(1e-8, "the optimiser's epsilon", above=0)
-    max_grad_norm: float | None = setting(
-        None, "clip each network's gradient norm to this", above=0
-    )
+    optimizer_eps: float = eps_setting(1e-8)
+    max_grad_norm: float | None = clipping_setting(None)
 
 
 @dataclass

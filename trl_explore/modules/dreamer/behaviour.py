@@ -45,14 +45,23 @@ class DreamerBehaviour(nn.Module):
     Args:
         world: gives the sizes.
         streams: any of ``"reward"`` and ``"disagreement"``.
+        actor_scale: the scale of the actor's initial output weights. The 2023 paper has 1.
     """
 
-    def __init__(self, world: DreamerWorldModel, streams: Sequence[str] = ("reward",)) -> None:
+    def __init__(
+        self,
+        world: DreamerWorldModel,
+        streams: Sequence[str] = ("reward",),
+        *,
+        actor_scale: float = 0.01,
+    ) -> None:
         if not streams or not set(streams) <= {"reward", "disagreement"}:
             raise ValueError(f"streams must be 'reward', 'disagreement' or both, got {streams}.")
         super().__init__()
         self.is_discrete, self.action_size = world.is_discrete, world.actions.out_features
-        self.actor = world.sizes.head(self.action_size * (1 if self.is_discrete else 2), 0.01)
+        self.actor = world.sizes.head(
+            self.action_size * (1 if self.is_discrete else 2), actor_scale
+        )
         self.critics: Any = nn.ModuleDict({name: StreamCritic(world) for name in streams})
         self.to(world.two_hot.bins.device)
 

@@ -1,30 +1,25 @@
-# Curious Replay on Crafter (Kauvar et al. 2023).
-choose: {env: crafter, model: xl}
+# Curious Replay (Kauvar et al. 2023), on the DreamerV3 of 2023. The schema has most of its values.
+ignore_env_file: true
+like: shared/paper
+choose: {env: crafter, model: paper}
 total_frames: 1e6
-report_every: 1e4
-checkpoint_every: 1e5
-env: {num_envs: 1}
-replay: {capacity: 1e6, warmup_frames: 1088, count_weight: 1e4, unseen: 1e5, batch_size: 16, length: 64}
-model: {standardize: false}
-actor: {steps_per_turn: 1}
-learner:
-  train_ratio: 32
-  model_lr: 1e-4
-  actor_lr: 3e-5
-  critic_lr: 3e-5
-  final_lr_factor: 1.0
-  horizon: 15
-  imagine_every: 1
-  gamma: 0.996997
-  tau: 0.02
-  entropy_coeff: 3e-4
-  gradient: auto
-  continues: mode
-  observation_weight: 1
-explore: {lr: 1e-4}
+env: {num_envs: 4}
+model: {actor_scale: 1.0}
+# The warm-up fills 1,024 windows, and each env's first window takes 64 steps.
+replay: {capacity: 1e6, warmup_frames: 1280}
 
 when:
-  env=atari:
-    learner: {train_ratio: 64}
-  env=crafter,dmc:
+  env=crafter:
+    env: {num_envs: 1}
+    replay: {warmup_frames: 1088}
     learner: {train_ratio: 512}
+  env=dmc:
+    total_frames: 2.5e5  # With each action repeated, 500,000 steps of the simulator.
+    learner: {train_ratio: 512}
+  env=dmc model=paper:
+    model: {belief: 512, units: 512, layers: 2, depth: 32}
+  env=atari:
+    total_frames: 5.5e7
+    env: {id: Pong, num_envs: 8, episodic_life: false, sticky_actions: 0.25, noops: 0}
+    replay: {warmup_frames: 1536}
+    learner: {train_ratio: 64}

@@ -1,22 +1,27 @@
 # The reference's Atari setting, mended as docs/dqn.md lists.
+ignore_env_file: true
+like: shared/paper
 choose: {env: atari}
 total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6
 variant: reference
 env: {num_envs: 5}
-network: {layers: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], hidden_sizes: [512], standardize: false}
+network: {hidden_sizes: [512], max_pool: true}
 actor: {epsilon_start: 0.5, epsilon_end: 0.05, decay_frames: 1e6, steps_per_turn: 1}
 replay: {capacity: 5e5, warmup_frames: 1e4, batch_size: 32, alpha: 0}
-curl: {lr: 1e-4, temperature: 0.1, key_update_rate: 0.05}
+curl: {optimizer_eps: 1e-5}
 learner:
   frames_per_update: 5
-  gamma: 0.99
-  n_step: 1
   double: false
   distance: squared
   target_every: 500
   lr: 1e-4
   final_lr_factor: 0.0
   optimizer_eps: 1e-5
-  max_grad_norm: null
+
+when:
+  env=atari:
+    env: {id: Pong, frame_stack: 4, clip_reward: 1}
+  env=torchrl:
+    env: {id: "trl_explore.envs:Catch"}
