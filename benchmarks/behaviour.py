@@ -52,15 +52,8 @@ def probe(kind: type[IntrinsicReward], seed: int = 0, rounds: int = 150) -> dict
     bonus, looks = kind.from_env(env), torch.randn(_PLACES, _WIDTH)
     learner = BonusLearner(bonus)
 
-    def twin() -> IntrinsicReward:
-        """A clone begins with no memory, but a lifelong count is part of what has been learned."""
-        clone, lasting = bonus.clone(), getattr(bonus, "lasting_memory", list[str])()
-        clone.carry({name: bonus.carried[name] for name in lasting})
-        return clone
-
     def score(scorer: IntrinsicReward, first: int, action: int, steps: int = _STEPS) -> Tensor:
         played = episodes(looks, torch.full((_ROWS,), first), torch.full((_ROWS, steps), action))
-        scorer.update_stats = False
         raw = scorer.follow(played)["next", scorer.raw_key].mean(0).flatten()
         return raw.exp() if kind is BONUSES["maxinfo"] else raw  # Its raw bonus is a logarithm.
 
@@ -72,10 +65,13 @@ def probe(kind: type[IntrinsicReward], seed: int = 0, rounds: int = 150) -> dict
 
     train(1)  # So that any statistics have begun.
     new = slice(_PLACES - 1)  # The first lap, short of the return to its start.
-    untrained = score(twin(), 0, _FORWARD)[new].mean()
+    untrained = score(bonus.for_evaluation(), 0, _FORWARD)[new].mean()
     train(rounds)
-    laps, again = (score(scorer, 0, _FORWARD) for scorer in [twin()] * 2)
-    watching, first_lap = score(twin(), 0, _WATCH)[_PLACES:].mean(), laps[new].mean()
+    laps, again = (score(scorer, 0, _FORWARD) for scorer in [bonus.for_evaluation()] * 2)
+    watching, first_lap = (
+        score(bonus.for_evaluation(), 0, _WATCH)[_PLACES:].mean(),
+        laps[new].mean(),
+    )
     ratios = {"revisit": laps[_PLACES:].mean(), "reset": again[new].mean(), "tv": watching}
     figures = {name: float(value / first_lap) for name, value in ratios.items()}
     return figures | {"trained": float(first_lap / untrained)}

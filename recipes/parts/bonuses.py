@@ -62,7 +62,7 @@ def make_bonuses(
     """
     bonuses, taken, whole_env = {}, set(_AGENTS_COLUMNS), env
     for name, kind in cfg.kinds.items():
-        env, view = as_the_bonus_sees(cfg, whole_env)
+        env, view = as_the_bonus_sees(cfg, whole_env, counts="resolution" in kind.options)
         spec = env.full_observation_spec_unbatched["observation"]
         takes, kwargs = arguments_of(kind), cfg.kwargs_for(name)
         sizes = {"conv_layers": layers, "image_embedding_size": image_embedding_size}
@@ -121,8 +121,7 @@ def _build(name: str, kind: Kind, env: EnvBase, arguments: dict[str, Any]) -> In
             )
         if bonus.scale.item() != torch.tensor(float(arguments["scale"])).item():
             raise ValueError("It must pass its **options on to IntrinsicReward.__init__.")
-        # In eval mode, as TorchRL puts it on an env, a step's reward does not depend on its batch.
-        bonus.to(env.device).eval().check_settings(env)
+        bonus.to(env.device).check_settings(env)
         bonus.loss_keys = dry_run(bonus, env)
     return bonus
 

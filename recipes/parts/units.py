@@ -58,7 +58,9 @@ def normalized(encoder: nn.Module, env: EnvBase) -> nn.Module:
     return NormalizedEncoder(_calibrated(view, env), encoder).to(env.device)
 
 
-def as_the_bonus_sees(cfg: BonusConfig, env: EnvBase) -> tuple[EnvBase, ObservationView | None]:
+def as_the_bonus_sees(
+    cfg: BonusConfig, env: EnvBase, *, counts: bool = False
+) -> tuple[EnvBase, ObservationView | None]:
     """Return an env with the observation to make a bonus for, and the view that gives it.
 
     The view keeps the statistics of random play, so that counts and random targets stay put.
@@ -71,11 +73,11 @@ def as_the_bonus_sees(cfg: BonusConfig, env: EnvBase) -> tuple[EnvBase, Observat
                 raise ValueError("The agent reads one entry alone, so there is none to pick.")
             picked = named(list(entries), [".".join(as_key(tuple(x.split(".")))) for x in names])
     is_asked = _first_observations(env) is not None
-    standardized = entries_with_units(spec) if is_asked else []
-    if picked is None and not standardized:
+    standardized = entries_with_units(spec, to_count=counts) if is_asked else []
+    if picked is None and not standardized and not (counts and is_asked):
         # An encoder that is made for `env` itself would standardise, and its statistics move.
         return TransformedEnv(env) if is_asked else env, None
-    view = _calibrated(ObservationView(spec, picked, standardized), env)
+    view = _calibrated(ObservationView(spec, picked, standardized, is_fixed=is_asked), env)
     return TransformedEnv(env, _Viewed(view), auto_unwrap=False), view
 
 

@@ -7,6 +7,7 @@ from torchrl.data import Bounded, Categorical, Unbounded
 
 from tests.own_parts import Small
 from trl_explore.modules import CustomEncoder
+from trl_explore.modules.custom_encoder import update_batch_norm
 from trl_explore.runs import Accelerator, Optimizer
 from trl_explore.transforms.networks import embed
 
@@ -59,7 +60,7 @@ def test_batch_norm_and_dropout_act_only_in_a_pass_with_gradients():
 def test_updating_the_statistics_leaves_out_padding_and_dropout():
     encoder, batch = CustomEncoder(Small, Unbounded(3)).eval(), torch.ones(2, 2, 3)
     batch[0, 0], random_state = torch.nan, torch.get_rng_state()
-    encoder.update_statistics(batch, batch[..., 0].isfinite())
+    update_batch_norm(encoder, batch, batch[..., 0].isfinite(), 1)
     expected = 0.1 * 3 * encoder.network.linear(torch.ones(3))
     assert_close(encoder.network.norm.running_mean, expected)
     assert torch.get_rng_state().equal(random_state) and not encoder.network.norm.training
@@ -84,7 +85,7 @@ def test_a_compiled_update_moves_the_statistics_as_an_eager_one_does(compiler, b
         agents, bonuss = encoders = nn.ModuleList(CustomEncoder(normed, Unbounded(3)) for _ in "ab")
 
         def objective(batch):
-            bonuss.update_statistics(batch["x"])  # Nothing reads this pass's output.
+            update_batch_norm(bonuss, batch["x"], None, 1)  # Nothing reads this pass's output.
             features = agents(batch["x"]) + embed(bonuss, batch["x"])
             return TensorDict(loss_all=(features - batch["x"][:, :1]).square().mean())
 

@@ -94,7 +94,7 @@ def test_noveld_pays_the_gain_in_novelty_on_first_visits():
 def test_e3b_on_one_hot_embeddings_is_an_inverse_count():
     env = env_of(spaces.MultiDiscrete([3]))
     bonus = T.E3BReward.from_env(env, encoder=FlatEncoder((1,), classes=3))
-    expected = 1 / torch.tensor([[0.1, 0.1, 1.1, 2.1, 0.1]])
+    expected = torch.tensor([[0, 1 / 0.1, 1 / 1.1, 1 / 2.1, 0]])  # First steps get nothing.
     assert_close(raw(bonus, walks([[0, 1, 2, 1, 1], [0, 1]])), expected)
 
 
@@ -150,6 +150,7 @@ def test_a_lifelong_table_is_shared_by_envs_and_outlasts_resets():
         seen.append(view)
         expected.append(1 / seen.count(view))
     assert rollouts[RAW].transpose(0, 1).flatten().tolist() == pytest.approx(expected)
+    bonus.reset_networks()
     assert_close(bonus.clone().follow(rollouts.clone())[RAW], rollouts[RAW])
 
 

@@ -107,8 +107,6 @@ class CustomEncoder(nn.Module):
             if any(not x.requires_grad for x in layer.parameters())
         ]
         self._frozen = [x for x in self.network.modules() if not x.training]
-        layers = [x for x in self.network.modules() if x.training]
-        self._norms = [x for x in layers if getattr(x, "track_running_stats", False)]
 
     def train(self, mode: bool = True) -> Self:
         """Layers that the network was built with in eval mode stay in it."""
@@ -124,20 +122,38 @@ class CustomEncoder(nn.Module):
         leading = observations.shape[: observations.ndim - len(self.shape)]
         return features.reshape(*leading, self.out_features)
 
-    def update_statistics(self, observations: Tensor, valid: Tensor | None = None) -> None:
-        """Move batch norm's running statistics, for an owner that trains it in eval mode."""
-        if not self._norms or not any(x.requires_grad for x in self.parameters()):
-            return
-        inputs = self.prepare(observations)
-        if valid is not None:  # The first real row stands in for padding.
-            real = valid.flatten()
-            rows = torch.arange(len(real), device=real.device).where(real, real.byte().argmax())
-            inputs = map_entries(lambda x: x.index_select(0, rows), inputs)
-        if len(inputs) > 1:
-            with torch.no_grad():
-                in_eval_mode(self.network, inputs, but=self._norms)
-            for norm in self._norms:
-                _settle(norm.running_mean, norm.running_var)
+
+def learning_norms(encoder: nn.Module) -> list[nn.Module]:
+    """Return the batch-norm layers whose statistics should follow the data."""
+    norms = [x for x in encoder.modules() if getattr(x, "track_running_stats", False)]
+    if isinstance(encoder, CustomEncoder):
+        frozen = set(map(id, encoder._frozen))
+        is_trained = any(x.requires_grad for x in encoder.parameters())
+        return [x for x in norms if is_trained and id(x) not in frozen]
+    return [x for x in norms if all(weight.requires_grad for weight in x.parameters())]
+
+
+def update_batch_norm(
+    encoder: nn.Module, observations: Tensor, valid: Tensor | None, observation_dims: int
+) -> None:
+    """Move batch norm's running statistics, for an owner that trains an encoder in eval mode."""
+    if not (norms := learning_norms(encoder)):
+        return
+    if isinstance(encoder, CustomEncoder):
+        encoder, inputs = encoder.network, encoder.prepare(observations)
+    else:
+        inputs = observations.reshape(
+            -1, *observations.shape[observations.ndim - observation_dims :]
+        )
+    if valid is not None:  # The first real row stands in for padding.
+        real = valid.flatten()
+        rows = torch.arange(len(real), device=real.device).where(real, real.byte().argmax())
+        inputs = map_entries(lambda x: x.index_select(0, rows), inputs)
+    if len(inputs) > 1:
+        with torch.no_grad():
+            in_eval_mode(encoder, inputs, but=norms)
+        for norm in norms:
+            _settle(norm.running_mean, norm.running_var)
 
 
 @torch.library.custom_op("trl_explore::settle", mutates_args=("mean", "variance"))

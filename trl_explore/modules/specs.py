@@ -1,6 +1,7 @@
 """What an observation's spec says about how to read it."""
 
 import abc
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -78,3 +79,15 @@ def named(paths: Sequence[Path], names: Sequence[str]) -> list[Path]:
             known = ", ".join(map(name_of, paths))
             raise ValueError(f"The observation has no entry {name!r}: it has {known}.")
     return [path for path in paths if any(path in found for found in chosen.values())]
+
+
+def most_values(spec: TensorSpec, together: int = 1) -> int:
+    """Return about how many values an episode shows in ``together`` of a spec's last entries.
+
+    A measurement is taken to pass through 256 bins.
+    """
+    each = [256] * together
+    if isinstance(spec, Bounded) and not spec.dtype.is_floating_point:
+        ranges = spec.space.high.double() - spec.space.low.double() + 1
+        each = [int(x) for x in ranges.reshape(-1, together).amax(0).tolist()]
+    return math.prod(each)

@@ -62,7 +62,10 @@ class Trial:
         """Return a new bonus, and ``[B, T]`` steps that it scored on the env, from a reset on."""
         env, bonus = self.attach(**options)
         with closing(env):
-            return bonus.clone(), env.rollout(STEPS, break_when_any_done=False).contiguous()
+            rollout = env.rollout(STEPS, break_when_any_done=False).contiguous()
+        if isinstance(bonus, EpisodicReward):
+            bonus.clear_lasting_memory()
+        return bonus.clone(), rollout
 
 
 def stored_keys(bonus: IntrinsicReward) -> list[NestedKey]:

@@ -7,7 +7,7 @@ from typing import Any
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Composite, NonTensor, StackedComposite, TensorSpec
-from torchrl.envs import EnvBase, TransformedEnv
+from torchrl.envs import EnvBase, StepCounter, TransformedEnv
 
 from trl_explore.modules.specs import entries_of
 
@@ -144,3 +144,14 @@ def specs_named_in(env: EnvBase, options: Mapping[str, Any]) -> tuple[TensorSpec
         "out_key": "intrinsic_reward",
     }
     return specs_of(env, *(options.get(name, key) for name, key in defaults.items()))
+
+
+def time_limit(env: EnvBase) -> int | None:
+    """Return the most steps in an episode, if the env or a ``StepCounter`` on it declares that."""
+    limits = [x.max_steps for x in env.modules() if isinstance(x, StepCounter)]
+    while isinstance(env, TransformedEnv):
+        env = env.base_env
+    own = vars(env)  # Not `getattr`, which a parallel env sends on to its workers.
+    registered = getattr(getattr(own.get("_env"), "spec", None), "max_episode_steps", None)
+    limits += [own.get("max_steps"), own.get("time_limit"), registered]
+    return min((x for x in limits if isinstance(x, int)), default=None)

@@ -3,7 +3,7 @@
 Replay keeps the raw values, so old steps are always normalised with the present statistics.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import torch
@@ -25,15 +25,20 @@ class RunningStandardizer(nn.Module):
     Beyond 10 standard deviations the result grows as a logarithm. It is not clipped, since a bonus
     must still tell far states apart. An entry that has never varied is divided by its declared
     range, or else by its own size.
+
+    Args:
+        spec: one value's.
+        is_fixed: whether the statistics stay as they first are. An entry that has never varied then
+            jumps by 1 as soon as it does, since no later update would find its scale.
     """
 
     shift: Tensor
     gain: Tensor
     width: Tensor
 
-    def __init__(self, spec: TensorSpec) -> None:
+    def __init__(self, spec: TensorSpec, *, is_fixed: bool = False) -> None:
         super().__init__()
-        self.is_image = is_image_spec(spec)
+        self.is_image, self.is_fixed = is_image_spec(spec), is_fixed
         shape = spec.shape[:1] if self.is_image else spec.shape or (1,)  # One for each channel.
         self.moments, width = RunningMoments(shape=shape), torch.zeros(shape)
         if isinstance(spec, Bounded) and not self.is_image:
@@ -44,24 +49,48 @@ class RunningStandardizer(nn.Module):
         self.register_buffer("shift", torch.zeros(shape))
         self.register_buffer("gain", torch.ones(shape))
 
+    @property
+    def has_varied(self) -> Tensor:
+        return (self.moments.std > 1e-7 * self.moments.mean.abs() + 1e-30).view_as(self.shift)
+
     @torch.no_grad()
     def update(self, values: Tensor) -> None:
         self.moments.update((values.movedim(-3, -1) if self.is_image else values).double())
         mean, std = self.moments.mean, self.moments.std
         fallback = self.width.where(self.width > 0, mean.abs().clamp(min=1).float())
-        spread = std.where(std > 1e-7 * mean.abs() + 1e-30, fallback.double())
+        spread = std.where(self.has_varied.view_as(std), fallback.double())
         self.shift.copy_(mean.view_as(self.shift))
         self.gain.copy_(spread.reciprocal().view_as(self.gain))
 
     def forward(self, values: Tensor) -> Tensor:
-        scaled = (values.to(self.shift.dtype) - self.shift) * self.gain
+        apart = values.to(self.shift.dtype) - self.shift
+        scaled = apart * self.gain
         near = scaled.clamp(-_LINEAR_UP_TO, _LINEAR_UP_TO)
-        return near + (scaled - near).asinh()
+        seen = near + (scaled - near).asinh()
+        if self.is_fixed:
+            surprises = ~self.has_varied & (apart.abs() > 1e-6 * self.shift.abs())
+            seen = seen + apart.sign() * surprises
+        return seen
+
+    def binned(self, values: Tensor, width: float | None) -> Tensor:
+        """Return values that are equal only within a bin of ``width`` standard deviations.
+
+        Bins are as wide far from the mean as near it. A whole number stands for itself, as does any
+        value of an entry that has never varied, and so has no scale to round by.
+        """
+        if width is None or not values.is_floating_point():
+            return values
+        bins = ((values - self.shift) * self.gain / width).round() + 0.5  # Never a whole number.
+        return values.where((values == values.round()) | ~self.has_varied, bins)
 
 
-def entries_with_units(spec: TensorSpec) -> list[Path]:
-    """Return the entries to standardise for a bonus. One declared to lie in [0, 1] is left so."""
-    return [path for path, x in entries_of(spec).items() if has_units(x) and not _is_unit(x)]
+def entries_with_units(spec: TensorSpec, *, to_count: bool = False) -> list[Path]:
+    """Return the entries to standardise for a bonus.
+
+    One that is declared to lie in [0, 1] suits a network as it is, but a count needs its spread.
+    """
+    entries = entries_of(spec).items()
+    return [path for path, x in entries if has_units(x) and (to_count or not _is_unit(x))]
 
 
 def _is_unit(spec: TensorSpec) -> bool:
@@ -89,6 +118,7 @@ class ObservationView(nn.Module):
         picked: the nested keys of the entries to keep, or None for all. A lone one comes out as a
             tensor.
         standardized: those of them to standardise. By default, each one that ``has_units``.
+        is_fixed: whether it is updated only once, as a bonus's is.
 
     Attributes:
         spec: the spec of what it returns.
@@ -105,13 +135,15 @@ class ObservationView(nn.Module):
         spec: TensorSpec,
         picked: Sequence[Path] | None = None,
         standardized: Sequence[Path] | None = None,
+        *,
+        is_fixed: bool = False,
     ) -> None:
         super().__init__()
         specs = {x: own for x, own in entries_of(spec).items() if picked is None or x in picked}
         self.paths, self.entries = list(specs), nn.ModuleList()
         for path, own in specs.items():
             if has_units(own) if standardized is None else path in standardized:
-                self.entries.append(RunningStandardizer(own))
+                self.entries.append(RunningStandardizer(own, is_fixed=is_fixed))
                 specs[path] = (
                     ImageSpec(-torch.inf, torch.inf, own.shape, own.device)
                     if is_image_spec(own)
@@ -119,6 +151,7 @@ class ObservationView(nn.Module):
                 )
             else:
                 self.entries.append(nn.Identity())
+        self.is_fixed = is_fixed
         self.is_lone = len(specs) == 1 and (picked is not None or not isinstance(spec, Composite))
         self.spec = specs[self.paths[0]] if self.is_lone else Composite(specs, device=spec.device)
 
@@ -133,10 +166,17 @@ class ObservationView(nn.Module):
                 entry.update(entry_at(observation, path))
 
     def forward(self, observation: Observation) -> Observation:
-        seen = {
-            path: entry(entry_at(observation, path))
-            for path, entry in zip(self.paths, self.entries, strict=True)
-        }
+        return self._mapped(observation, lambda entry, values: entry(values))
+
+    def binned(self, observation: Observation, width: float | None) -> Observation:
+        """Return what to count: measurements in bins, and all else as it is."""
+        return self._mapped(observation, lambda entry, values: entry.binned(values, width))
+
+    def _mapped(self, observation: Observation, function: Callable) -> Observation:
+        seen = {}
+        for path, entry in zip(self.paths, self.entries, strict=True):
+            values = entry_at(observation, path)
+            seen[path] = values if isinstance(entry, nn.Identity) else function(entry, values)
         return seen[self.paths[0]] if self.is_lone else TensorDict(seen, observation.batch_size)
 
 

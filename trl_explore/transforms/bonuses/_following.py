@@ -125,7 +125,7 @@ def _take_up(bonus: "IntrinsicReward", episode: Tensor, is_init: Tensor | None) 
         for old, new, is_over in zip(had, wanted, ended, strict=True)
     ):
         return
-    names = [name for name in carried if name not in bonus._lasting_names()]
+    names = list(carried)
     for row, number in enumerate(had):
         if not ended[row]:
             bonus.waiting[number] = {name: carried[name][row].clone() for name in names}

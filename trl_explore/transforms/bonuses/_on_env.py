@@ -65,9 +65,9 @@ def step(bonus: "IntrinsicReward", before: TensorDictBase, after: TensorDictBase
     def read(key: Keys) -> Any:
         chosen = placement.policy_action(bonus, before) if key == bonus.action_key else None
         if not isinstance(key, list):
-            return bonus._as_seen(key, as_rows(key, find(key) if chosen is None else chosen))
+            return as_rows(key, find(key) if chosen is None else chosen)
         rows = {before_step(x): as_rows(x, find(x) if chosen is None else chosen[x]) for x in key}
-        return bonus._as_seen(key, TensorDict(rows, [envs.numel()]))
+        return TensorDict(rows, [envs.numel()])
 
     def find(key: NestedKey) -> Any:
         is_next = key_parts(key)[0] == "next"

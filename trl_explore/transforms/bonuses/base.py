@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchrl.data import Composite, TensorSpec
 from torchrl.envs import EnvBase, Transform
 
-from trl_explore.modules import CustomEncoder
+from trl_explore.modules.custom_encoder import update_batch_norm
 from trl_explore.modules.scan_operator import LoopOwner, register_loop_owner
 from trl_explore.transforms import placement
 from trl_explore.transforms.batches import Rows, sequence_shape
@@ -23,7 +23,7 @@ from trl_explore.transforms.networks import redraw
 from trl_explore.transforms.normalizers import RewardNormalizer, State
 from trl_explore.transforms.units import ObservationView
 
-_CARRIED = "carried."
+CARRIED = "carried."
 
 
 class IntrinsicReward(Transform):
@@ -187,8 +187,10 @@ class IntrinsicReward(Transform):
     def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
         """Move any statistics of what :meth:`encode` is about to get. ``update_stats`` rules it."""
         encoder = getattr(self, "encoder", None)
-        if isinstance(encoder, CustomEncoder) and not self.needs_encoder_loss:
-            encoder.update_statistics(values[0], valid)
+        if isinstance(encoder, nn.Module) and not self.needs_encoder_loss:
+            is_tensor = isinstance(values[0], Tensor)
+            shape = self.expected_shapes.get(self.observation_key, ()) if is_tensor else ()
+            update_batch_norm(encoder, values[0], valid, len(shape))
 
     def trained_part(self) -> nn.Module:
         """Return the module whose weights the bonus's own losses train."""
@@ -300,7 +302,8 @@ class IntrinsicReward(Transform):
 
         To speed an env up, assign a compiled version of this method over it.
         """
-        values, rest = list(tensors[: len(self.read_keys)]), tensors[len(self.read_keys) :]
+        values = list(map(self._as_seen, self.read_keys, tensors))
+        rest = tensors[len(values) :]
         named = dict(zip([*self.reward_inputs, *self._whole_initial_state()], rest, strict=True))
         if self.update_stats:
             self.observe(values, None)
@@ -337,10 +340,6 @@ class IntrinsicReward(Transform):
                 f"A bonus keeps float32 or float64 weights, and not {self.scale.dtype}. For half "
                 "precision, call it under torch.autocast."
             )
-
-    def _lasting_names(self) -> list[str]:
-        """The entries of ``carried`` that belong to no one episode."""
-        return []
 
     def _follow(self, rollout: TensorDictBase, rows: Rows, restarted: Tensor) -> None:
         """Advance any state that does not travel in the TensorDict."""
@@ -416,6 +415,12 @@ class IntrinsicReward(Transform):
         _drop_compiled_methods(twin, vars(twin))
         return twin
 
+    def for_evaluation(self) -> Self:
+        """Return a clone that scores as this bonus does, and changes nothing that they share."""
+        twin = self.clone()
+        twin.update_stats = False
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
         _drop_compiled_methods(self, state := dict(super().__getstate__()))
         return state
@@ -429,10 +434,10 @@ class IntrinsicReward(Transform):
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination.update({prefix + _CARRIED + name: x for name, x in self.carried.items()})
+        destination.update({prefix + CARRIED + name: x for name, x in self.carried.items()})
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        device, own = next(self.buffers()).device, prefix + _CARRIED
+        device, own = next(self.buffers()).device, prefix + CARRIED
         saved = [key for key in state if key.startswith(own)]
         self.carry({key.removeprefix(own): state.pop(key).to(device) for key in saved})
         super()._load_from_state_dict(state, prefix, *rest)

@@ -5,9 +5,11 @@ from typing import Any, ClassVar, Literal
 
 from tensordict import NestedKey
 from torch import Tensor
+from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.counts import count_visits, first_of_each
+from trl_explore.modules.specs import most_values
 from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
 from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.keys import next_key
@@ -84,6 +86,14 @@ class EpisodicCountReward(EpisodicReward):
                 f"keys='cells' needs a grid, but {self.observation_key!r} is {list(shape)}."
             )
 
+    def most_entries(self, spec: TensorSpec, steps: int) -> int:
+        if callable(self.keys):
+            keys = self.keys(spec.zero((1,)))
+            return steps * (keys.shape[1] if keys.ndim > 2 else 1)
+        if self.keys == "cells":
+            return min(steps * spec.shape[:-1].numel(), most_values(spec, spec.shape[-1]))
+        return steps
+
     @property
     def read_keys(self) -> list[NestedKey]:
         return [next_key(self.observation_key)]
@@ -115,6 +125,9 @@ class EpisodicCountReward(EpisodicReward):
             stream = [part.transpose(0, 1).flatten(0, 2).unsqueeze(0) for part in (hashes, counted)]
             counts = count_visits(memory["counts"], stream[0], stream[1], None)
             counts = counts.view(steps, rows, each).transpose(0, 1)
+            # Counts stop short of the largest int32, where they would wrap around.
+            slots = (stream[0] % self.store.size).transpose(1, 2)
+            memory["counts"].scatter_(2, slots, memory["counts"].gather(2, slots).clamp(max=2**30))
         else:
             episodes = None if starts is None else starts.cumsum(1).repeat_interleave(each, dim=1)
             counts = count_visits(
@@ -123,6 +136,3 @@ class EpisodicCountReward(EpisodicReward):
             counts = counts.view(rows, steps, each)
         total = self.coefficient * ((counts + 1.0) ** -self.exponent * counted).sum(-1)
         return total if self.tanh is None else self.tanh * total.tanh()
-
-    def encode(self, seen: Tensor) -> State:  # The argument's name is public.
-        return super().encode(seen)

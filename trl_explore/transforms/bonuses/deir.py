@@ -42,7 +42,7 @@ class DEIRReward(EpisodicReward):
         discriminator: maps two of its states and an encoded action to one logit.
         action_encoder: maps actions to float vectors.
         example: one observation.
-        memory_size: the latest steps that each env remembers.
+        memory_size: the latest steps that each env remembers. By default, a whole episode.
         refresh: how many of them are embedded again for each new step, with the present weights.
         **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
 
@@ -54,6 +54,7 @@ class DEIRReward(EpisodicReward):
         torch.Size([2, 5, 1])
     """
 
+    store: EmbeddingMemory
     options: ClassVar = MEMORY_OPTIONS
     loss_keys = ("loss_deir",)
 
@@ -65,13 +66,13 @@ class DEIRReward(EpisodicReward):
         action_encoder: ActionEncoder,
         example: Observation,
         *,
-        memory_size: int = 1024,
+        memory_size: int | None = None,
         refresh: int = 8,
         **options: Any,
     ) -> None:
         super().__init__(**over_std(options))
         width = gru.input_size + gru.hidden_size
-        self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width, example, refresh)
+        self.encoder, self.store = encoder, EmbeddingMemory(memory_size, width, example, refresh)
         self.gru, self.discriminator, self.action_encoder = gru, discriminator, action_encoder
 
     @classmethod
@@ -99,21 +100,21 @@ class DEIRReward(EpisodicReward):
         return {"state": self.scale.new_zeros(self.gru.hidden_size)}
 
     def initial_memory(self) -> State:
-        return self.memory.initial(self.scale) | {"context": self.initial_state()["state"]}
+        return self.store.initial(self.scale) | {"context": self.initial_state()["state"]}
 
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
-        self.memory.renew(lambda x: embed_fixed(self.encoder, x), values[0], starts, memory)
+        self.store.renew(lambda x: embed_fixed(self.encoder, x), values[0], starts, memory)
         before, after = embed_both(self.encoder, values)
         starts = torch.zeros_like(before[..., 0], dtype=torch.bool) if starts is None else starts
         contexts = self.gru.scan(before, memory["context"], starts)
         earlier = select(starts, torch.zeros_like(contexts), delay(contexts, memory["context"]))
         memory["context"].copy_(contexts[:, -1])
         entries, queries = torch.cat([before, earlier], 2), torch.cat([after, contexts], 2)
-        return self.memory.nearest(
-            entries, queries, starts, memory, metric=distance_ratios
-        ).squeeze(2)
+        return self.store.nearest(entries, queries, starts, memory, metric=distance_ratios).squeeze(
+            2
+        )
 
     def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:
         action = self.action_encoder(action)

@@ -1,10 +1,14 @@
 """Taking one step of a new bonus, so that a mistake in it is named before anything is trained."""
 
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 from torchrl.envs import EnvBase
 
+from trl_explore.modules import CustomEncoder
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.keys import require
@@ -14,7 +18,44 @@ _ROWS, _STEPS = 5, 7
 
 @torch.enable_grad()
 def dry_run(bonus: IntrinsicReward, env: EnvBase) -> list[str]:
-    """Step on zeros, and return the names of the terms. Lazy layers get their sizes from this."""
+    """Step on zeros, and return the names of the terms. Lazy layers get their sizes from this.
+
+    It leaves the bonus in eval mode, as TorchRL does on an env.
+    """
+    built_to_train = [layer for layer in bonus.modules() if layer.training]
+    terms = _one_step(bonus.eval(), env)
+    _refuse_layers_with_modes(bonus, env, built_to_train)
+    return terms
+
+
+def _refuse_layers_with_modes(
+    bonus: IntrinsicReward, env: EnvBase, layers: list[nn.Module]
+) -> None:
+    """In eval mode for good, batch norm would never normalise, and dropout never drop."""
+    served = {x for own in bonus.modules() if isinstance(own, CustomEncoder) for x in own.modules()}
+    with ExitStack() as stack:
+        stack.callback(bonus.eval)
+        for name, layer in bonus.named_modules():
+            drops = "Dropout" in type(layer).__name__ and getattr(layer, "p", 0) > 0
+            has_modes = drops or getattr(layer, "track_running_stats", False)
+            if has_modes and layer in layers and layer not in served:
+                layer.training = True
+                stack.enter_context(layer.register_forward_pre_hook(partial(_refuse, name)))
+        if any(layer.training for layer in layers):
+            _one_step(bonus, env)
+
+
+def _refuse(name: str, layer: nn.Module, inputs: Any) -> None:
+    if layer.training:  # Our own bonuses put their encoders in eval mode, and move the statistics.
+        raise ValueError(
+            f"Its {name} is a {type(layer).__name__}, which would do nothing: a bonus runs in eval "
+            "mode, so that a step's reward does not depend on its batch. Use LayerNorm or "
+            "GroupNorm, or take the network as bonus.encoder. If the layer is pretrained, call "
+            "eval() on it in the constructor."
+        )
+
+
+def _one_step(bonus: IntrinsicReward, env: EnvBase) -> list[str]:
     for method in ("encode", "step"):
         if getattr(type(bonus), method) is getattr(IntrinsicReward, method):
             raise ValueError(f"It must define {method}().")

@@ -25,9 +25,10 @@ class E3BReward(EpisodicReward):
     """Elliptical episodic bonuses (Henaff et al. 2022, arXiv:2210.05805).
 
     The raw bonus is ``z'^T C^-1 z'``, where ``C = ridge I + sum z' z'^T`` over the episode's
-    earlier steps. ``loss_e3b_inverse`` trains the encoder. Each env's ``C^-1`` is kept in float64,
-    since in float32 it drifts until it is no longer positive. Replay keeps the whole raw bonus as
-    the episodic factor, so it is not rescored.
+    earlier steps. An episode's first step has none to compare with, and gets nothing.
+    ``loss_e3b_inverse`` trains the encoder. Each env's ``C^-1`` is kept in float64, since in
+    float32 it drifts until it is no longer positive. Replay keeps the whole raw bonus as the
+    episodic factor, so it is not rescored.
 
     Args:
         encoder: any module that maps ``[N, *observation]`` to ``[N, D]``. It runs in eval mode.
@@ -94,7 +95,10 @@ class E3BReward(EpisodicReward):
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
         embeddings = embed_fixed(self.encoder, values[-1], values[-1].shape[:2])
-        return elliptical_distances(memory["inverse"], embeddings, starts, ridge=self.ridge)
+        is_first = torch.zeros_like(embeddings[..., 0], dtype=torch.bool)
+        is_first[:, 0] = (memory["inverse"].diagonal(dim1=1, dim2=2) == 1 / self.ridge).all(1)
+        distances = elliptical_distances(memory["inverse"], embeddings, starts, ridge=self.ridge)
+        return distances * ~(is_first if starts is None else is_first | starts)
 
     def step(self, inputs: State, state: State) -> BonusStep:
         error = self.inverse_model(inputs["before"], inputs["after"], inputs["action"])

@@ -11,11 +11,12 @@ from trl_explore.functional.nested import Observation, tensors_in, with_tensors
 from trl_explore.functional.rings import Ring
 from trl_explore.modules._kernels import nearest
 from trl_explore.transforms.batches import is_in_a_graph
+from trl_explore.transforms.bonuses.count_table import ORDINARY_EPISODE, Store
 from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.networks import embed_fixed
 from trl_explore.transforms.normalizers import State
 
-MEMORY_SIZE = Option("number of recent steps that each env remembers", low=1)
+MEMORY_SIZE = Option("steps that each env remembers; null: a whole episode", low=1)
 MEMORY_OPTIONS = {
     "memory_size": MEMORY_SIZE,
     "refresh": Option("remembered steps that are embedded again, for each new step", low=0),
@@ -24,9 +25,10 @@ NEIGHBOURS = Option("number of nearest neighbours; null: 10 for ngu, 5 for re3",
 
 # These bound the size of a table of distances, and of the batch that an encoder is given.
 _STEPS_AT_ONCE, _VALUES_AT_ONCE = 64, 2**18
+_BYTES_AN_ENV = 2**23
 
 
-class EmbeddingMemory:
+class EmbeddingMemory(Store):
     """Each env's latest embeddings, kept in an :class:`EpisodicReward`'s ``memory``.
 
     Step ``t`` stores the embedding of ``o_t``, and then compares that of ``o_t+1`` with all that
@@ -35,7 +37,8 @@ class EmbeddingMemory:
     and embed them again.
 
     Args:
-        size: the steps that are remembered. In a longer episode, the oldest are dropped.
+        size: the steps that are remembered. In a longer episode, the oldest are dropped. With
+            None, :meth:`fit` decides.
         width: of what is stored for a step.
         example: one observation, if they are to be kept.
         refresh: how many of those :meth:`renew` embeds again for each new step. A rollout of
@@ -43,15 +46,30 @@ class EmbeddingMemory:
     """
 
     def __init__(
-        self, size: int, width: int, example: Observation | None = None, refresh: int = 0
+        self, size: int | None, width: int, example: Observation | None = None, refresh: int = 0
     ) -> None:
-        if size < 1 or refresh < 0:
+        if (size is not None and size < 1) or refresh < 0:
             raise ValueError(
                 f"memory_size must be positive, and refresh at least 0: {size}, {refresh}."
             )
-        self.size, self.width, self.refresh = size, width, refresh
+        super().__init__(size, ORDINARY_EPISODE)
+        self.width, self.refresh, self.spans_episodes = width, refresh, False
         entries = [] if example is None else tensors_in(example)
         self._entries = {f"seen{i}": (x.shape, x.dtype) for i, x in enumerate(entries)}
+
+    def fit(self, entries: int) -> None:
+        """Only an episode that is longer than an ordinary one may be cut, to save memory."""
+        kept = sum(shape.numel() * dtype.itemsize for shape, dtype in self._entries.values())
+        self.size = min(entries, max(ORDINARY_EPISODE, _BYTES_AN_ENV // (kept + 4 * self.width)))
+
+    def adopt(self, memory: State) -> None:
+        if "embeddings" in memory:
+            self.size, self.is_sized = memory["embeddings"].shape[1] - 1, True
+
+    def overflow(self, memory: State) -> str | None:
+        if self.spans_episodes or memory["length"].max() <= self.size:
+            return None
+        return f"it forgets an episode's first steps. Raise memory_size from {self.size}"
 
     def blank_observation(self, like: Tensor) -> State:
         """Return zeros for each entry of a kept observation, on ``like``'s device."""
@@ -59,7 +77,6 @@ class EmbeddingMemory:
         return {name: like.new_zeros((), dtype=x).expand(shape) for name, (shape, x) in entries}
 
     def initial(self, like: Tensor) -> State:
-        """Return one env's, as ``initial_memory`` does, with ``like``'s device and dtype."""
         slot = self.blank_observation(like) | {"embeddings": like.new_zeros(()).expand(self.width)}
         rings = {name: x.expand(self.size + 1, *x.shape) for name, x in slot.items()}
         return rings | dict.fromkeys(["length", "turn"], like.new_zeros((), dtype=torch.long))

@@ -1,26 +1,30 @@
 """The base class of bonuses whose memory of the episode is too large to store with each step."""
 
-from typing import Any
+import warnings
+from typing import Any, Self, cast
 
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
+from torchrl.data import TensorSpec
+from torchrl.envs import EnvBase
 
-from trl_explore.functional.counts import HASHES, count_visits, hash_keys
-from trl_explore.functional.masks import blank, select
+from trl_explore.functional.counts import count_visits, hash_keys
+from trl_explore.functional.masks import blank, blank_input, select
 from trl_explore.functional.nested import Observation, tensors_in
-from trl_explore.modules import CustomEncoder
 from trl_explore.transforms.batches import Rows, is_in_a_graph
 from trl_explore.transforms.bonuses._on_batches import check_may_start_afresh, read, write_rewards
-from trl_explore.transforms.bonuses.base import IntrinsicReward
+from trl_explore.transforms.bonuses.base import CARRIED, IntrinsicReward
+from trl_explore.transforms.bonuses.count_table import ORDINARY_EPISODE, CountTable, Store
 from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.bonuses.step import BonusStep
-from trl_explore.transforms.keys import next_key, sibling_key
+from trl_explore.transforms.keys import next_key, require, sibling_key, time_limit
 from trl_explore.transforms.normalizers import State
+from trl_explore.transforms.units import ObservationView
 
 COUNT_OPTIONS = {
-    "capacity": Option("slots in a count table; null: 8,192, or 2^22 if lifelong", low=1),
-    "resolution": Option("floats are rounded to multiples of this to be counted", above=0),
+    "capacity": Option("slots in a count table; null: enough for a whole episode", low=1),
+    "resolution": Option("width of the bins that floats are counted in", above=0),
 }
 
 
@@ -39,11 +43,11 @@ class EpisodicReward(IntrinsicReward):
     :meth:`times_factor` handles both cases.
 
     Args:
-        capacity: the slots in each of an env's two count tables, by default 8,192. After ``n``
-            distinct keys, a new one is taken for seen with chance ``(1 - exp(-n / capacity))^2``.
-            No count is too low.
-        resolution: floats are rounded to multiples of this before they are counted. With None,
-            only exact repeats count, which a continuous observation seldom has.
+        capacity: the slots in each of an env's two count tables. After ``n`` distinct keys, a new
+            one is taken for seen with chance ``(1 - exp(-n / capacity))^2``, and no count is too
+            low. By default there are eight slots for each key that an episode can have.
+        resolution: floats are rounded to multiples of this before they are counted, or with a
+            ``view`` are put in its bins. With None, only exact repeats count.
         **options: those of :class:`IntrinsicReward`.
     """
 
@@ -53,23 +57,35 @@ class EpisodicReward(IntrinsicReward):
     def __init__(
         self, *, capacity: int | None = None, resolution: float | None = None, **options: Any
     ) -> None:
-        capacity = 8192 if capacity is None else capacity
-        if capacity < 1 or (resolution is not None and resolution <= 0):
+        if (capacity is not None and capacity < 1) or (resolution is not None and resolution <= 0):
             raise ValueError(f"capacity and resolution must be positive: {capacity}, {resolution}.")
         super().__init__(**options)
-        self.capacity, self.resolution = int(capacity), resolution
+        self.store: Store = CountTable(capacity)
+        self.resolution, self._shares_memory = resolution, True
+        self._lasting: State = {}  # Clones hold this very dictionary.
         # Named for the kind, so that one bonus never takes another's factor for its own.
         kind = type(self).__name__.lower().removesuffix("reward")
         self.factor_key = sibling_key(self.out_key, f"{kind}_factor")
 
     def initial_memory(self) -> State:
         """Return one env's memory at an episode's start."""
-        table = self.scale.new_zeros(HASHES, self.capacity, dtype=torch.int32)
-        return {"counts": table, "is_new": self.scale.new_ones((), dtype=torch.bool)}
+        return self.store.initial(self.scale)
 
     def lasting_memory(self) -> State:
-        """Return, as it is at first, any memory that all envs share and no reset clears."""
+        """Return zeros for any memory that all envs share and no reset clears."""
         return {}
+
+    def most_entries(self, spec: TensorSpec, steps: int) -> int:
+        """Return about how many distinct entries an episode of ``steps`` puts in the memory."""
+        return steps
+
+    @property
+    def lasting(self) -> State:
+        """The :meth:`lasting_memory` as it is now. Clones share it, and it is saved as weights."""
+        if not self._lasting:
+            with torch.inference_mode(False):
+                self._lasting |= {name: x.clone() for name, x in self.lasting_memory().items()}
+        return self._lasting
 
     @property
     def outlasts_episodes(self) -> bool:
@@ -109,9 +125,19 @@ class EpisodicReward(IntrinsicReward):
         return BonusStep(self.times_factor(ones, inputs), {}, state)
 
     def hashed(self, keys: Tensor) -> Tensor:
-        if self.resolution is not None and keys.dtype.is_floating_point:
+        if self.resolution is not None and keys.dtype.is_floating_point and not self._has_bins:
             keys = (keys / self.resolution).round()
         return hash_keys(keys)
+
+    @property
+    def _has_bins(self) -> bool:
+        return "resolution" in self.options and self.view is not None and self.view.is_fixed
+
+    def _as_remembered(self, key: NestedKey, value: Any) -> Any:
+        """A count must tell apart what a network's view squeezes together."""
+        if self._has_bins and key in (self.observation_key, next_key(self.observation_key)):
+            return cast(ObservationView, self.view).binned(value, self.resolution)
+        return self._as_seen(key, value)
 
     def hashed_whole(self, observations: Observation) -> Tensor:
         """Return the hashes of ``[B, T]`` observations, each taken as one key."""
@@ -150,25 +176,41 @@ class EpisodicReward(IntrinsicReward):
     def _reward_keys(self) -> list[NestedKey]:
         return [self.out_key, self.raw_key, self.factor_key]
 
-    def _lasting_names(self) -> list[str]:
-        return list(self.lasting_memory())
+    def _check_env(self, env: EnvBase) -> None:
+        super()._check_env(env)
+        if not self.store.is_sized:
+            steps = time_limit(env) or ORDINARY_EPISODE
+            self.store.fit(self.most_entries(self._observation_spec(env), steps))
+            self.store.is_sized = True
+
+    @property
+    def _memory(self) -> State:
+        return self.lasting | self.carried
+
+    def _own_memory(self, rows: int) -> State:
+        own = self.initial_memory().items()
+        return {name: x.expand(rows, *x.shape).clone().contiguous() for name, x in own}
 
     def _fresh_memory(self, rows: int) -> State:
-        own = {name: x.expand(rows, *x.shape) for name, x in self.initial_memory().items()}
-        lasting = {name: self.carried.get(name, x) for name, x in self.lasting_memory().items()}
-        return {name: value.clone().contiguous() for name, value in (own | lasting).items()}
+        return self._own_memory(rows) | {name: x.clone() for name, x in self.lasting.items()}
+
+    def _warn_if_full(self) -> None:
+        has_begun = self.initial_memory().keys() <= self.carried.keys()
+        if has_begun and (advice := self.store.overflow(self._memory)):
+            warnings.warn(f"{type(self).__name__}'s memory is full, so {advice}.", stacklevel=1)
 
     def _forget(self, restarted: Tensor) -> None:
         """Clear the memory of the rows that begin an episode."""
         initial = self.initial_memory()
-        if (
-            any(len(self.carried.get(name, ())) != len(restarted) for name in initial)
-            or not self.carried
-        ):
-            self.carry(self._fresh_memory(len(restarted)))
+        if not self._shares_memory and not self.lasting.keys() <= self.carried.keys():
+            self.carry(self.lasting)
+        if any(len(self.carried.get(name, ())) != len(restarted) for name in initial):
+            self.carry(self._own_memory(len(restarted)))
             return
         # Finding the rows saves a pass over the whole memory, but only a CPU can do it for free.
         rows = restarted.nonzero().squeeze(1) if restarted.is_cpu and not is_in_a_graph() else None
+        if rows is not None:
+            self._warn_if_full()
         for name, value in initial.items():
             held = self.carried[name]
             if rows is None:
@@ -178,7 +220,8 @@ class EpisodicReward(IntrinsicReward):
 
     @torch.no_grad()
     def _write_factor(self, batch: TensorDictBase, rows: Rows, memory: State) -> None:
-        values = [read(self, rows, key) for key in self.read_keys]
+        stored = (blank_input(require(rows.steps, x, self), rows.valid) for x in self.read_keys)
+        values = list(map(self._as_remembered, self.read_keys, stored))
         samples = self._samples(values, rows.starts, memory)
         factor = blank(self.remember(values, rows.starts, rows.valid, memory).float(), rows.valid)
         for steps in (rows.steps, batch):
@@ -206,7 +249,7 @@ class EpisodicReward(IntrinsicReward):
 
     def _follow(self, rollout: TensorDictBase, rows: Rows, restarted: Tensor) -> None:
         self._forget(restarted)
-        self._write_factor(rollout, rows, self.carried)
+        self._write_factor(rollout, rows, self._memory)
 
     def _score_rows(
         self,
@@ -225,7 +268,7 @@ class EpisodicReward(IntrinsicReward):
         rows = self._with_samples(rows) if terms else rows
         if terms or not self.is_factor_alone:
             return super()._score_rows(batch, rows, first, burn_in, write=write, terms=terms)
-        if self.update_stats and isinstance(getattr(self, "encoder", None), CustomEncoder):
+        if self.update_stats and hasattr(self, "encoder"):
             self.observe([read(self, rows, x) for x in self.read_keys], rows.valid)
         raw = read(self, rows, key).squeeze(-1)
         return BonusStep(raw, {}, write_rewards(self, batch, rows, raw, first))
@@ -237,9 +280,9 @@ class EpisodicReward(IntrinsicReward):
 
     def score_step(self, *tensors: Tensor) -> dict[NestedKey, Tensor]:
         values, state = tensors[: len(self.read_keys)], tensors[len(self.read_keys) :]
-        steps = [value.unsqueeze(1) for value in values]
-        samples = {key: x[:, 0] for key, x in self._samples(steps, None, self.carried).items()}
-        factor = self.remember(steps, None, None, self.carried).float()
+        steps = [x.unsqueeze(1) for x in map(self._as_remembered, self.read_keys, values)]
+        samples = {key: x[:, 0] for key, x in self._samples(steps, None, self._memory).items()}
+        factor = self.remember(steps, None, None, self._memory).float()
         if self.is_factor_alone:
             named = dict(zip(self._whole_initial_state(), state, strict=True))
             outputs = self._step_outputs(BonusStep(factor.squeeze(1), {}, {}), named)
@@ -258,6 +301,47 @@ class EpisodicReward(IntrinsicReward):
         own = dict(zip(self.training_keys, self.blank_samples().values(), strict=True))
         own[self.factor_key] = self.scale.new_zeros(1).float()
         return super()._outputs_at_reset() | own
+
+    # What outlasts the episodes.
+
+    def clone(self) -> Self:
+        _ = self.lasting  # Or a graph might be the first to ask for it.
+        return super().clone()
+
+    def for_evaluation(self) -> Self:
+        """Its lasting memory is a copy, which is taken when it first meets an episode."""
+        twin = super().for_evaluation()
+        twin._shares_memory = False
+        return twin
+
+    def reset_networks(self) -> None:
+        super().reset_networks()
+        self.clear_lasting_memory()
+
+    def clear_lasting_memory(self) -> None:
+        for value in self.lasting.values():
+            value.zero_()
+
+    def _apply(self, function: Any, recurse: bool = True) -> Self:
+        device = function(self.scale).device
+        self._lasting |= {name: value.to(device) for name, value in self._lasting.items()}
+        return super()._apply(function, recurse)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
+        self._warn_if_full()  # Inside a graph, nothing else can look.
+        destination.update({prefix + CARRIED + name: x for name, x in self.lasting.items()})
+        super()._save_to_state_dict(destination, prefix, *rest)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        own = prefix + CARRIED
+        saved = {key.removeprefix(own): x for key, x in state.items() if key.startswith(own)}
+        self.store.adopt(saved)
+        for name in saved.keys() & self.lasting.keys():
+            held, value = self.lasting[name], state.pop(own + name)
+            if held.shape != value.shape:
+                held = self.lasting[name] = held.new_empty(value.shape)
+            held.copy_(value)
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 # The name to subclass for a bonus that counts visits.

@@ -53,7 +53,7 @@ class ETDReward(EpisodicReward):
         width: of the head's output, which must be even.
         example: one observation.
         discount: sets how far apart a pair lies.
-        memory_size: the latest steps that each env remembers.
+        memory_size: the latest steps that each env remembers. By default, a whole episode.
         refresh: how many of them are embedded again for each new step, with the present weights.
         **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
 
@@ -65,6 +65,7 @@ class ETDReward(EpisodicReward):
         torch.Size([2, 5, 1])
     """
 
+    store: EmbeddingMemory
     options: ClassVar = MEMORY_OPTIONS | {
         "discount": Option("etd's pairs lie k steps apart with chance discount^k", above=0, high=1)
     }
@@ -80,7 +81,7 @@ class ETDReward(EpisodicReward):
         example: Observation,
         *,
         discount: float = 0.99,
-        memory_size: int = 1024,
+        memory_size: int | None = None,
         refresh: int = 8,
         **options: Any,
     ) -> None:
@@ -89,7 +90,7 @@ class ETDReward(EpisodicReward):
                 f"Expected an even width, and a discount below 1: {width}, {discount}."
             )
         super().__init__(**over_std(options))
-        self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width, example, refresh)
+        self.encoder, self.store = encoder, EmbeddingMemory(memory_size, width, example, refresh)
         self.head, self.potential, self.discount = head, potential, discount
         self._dims = example.ndim
 
@@ -112,30 +113,27 @@ class ETDReward(EpisodicReward):
         return cls(sized.encoder, head, potential, width, example, **options).sized_for(env)
 
     def blank_samples(self) -> State:
-        blanks = self.memory.blank_observation(self.scale).values()
+        blanks = self.store.blank_observation(self.scale).values()
         return {f"etd_origin{place}": zeros for place, zeros in enumerate(blanks)}
 
-    def initial_memory(self) -> State:
-        return self.memory.initial(self.scale)
-
     def recall(self, values: list[Tensor], starts: Tensor | None, memory: State) -> State:
-        ring = self.memory.ring(tensors_in(values[0])[0], starts, memory)
+        ring = self.store.ring(tensors_in(values[0])[0], starts, memory)
         # Scoring uses no random numbers, so a hash and the golden ratio stand in for them.
         chance = self.hashed_whole(values[-1])[..., 0] % 4096 / 4096
         chance = (chance.double() + (ring.now - ring.begin).double() * 0.6180339887498949) % 1
         reach = 1 - self.discount ** ring.remembered.double()
         age = (torch.log1p(-chance * reach) / math.log(self.discount)).long()
-        origins = self.memory.earlier(values[0], ring, age.minimum(ring.remembered - 1), memory)
+        origins = self.store.earlier(values[0], ring, age.minimum(ring.remembered - 1), memory)
         return dict(zip(self.blank_samples(), origins, strict=True))
 
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
-        self.memory.renew(
+        self.store.renew(
             lambda x: self.head(embed_fixed(self.encoder, x)), values[0], starts, memory
         )
         before, after = map(self.head, embed_both(self.encoder, values))
-        found = self.memory.nearest(before, after, starts, memory, metric=temporal_distances)
+        found = self.store.nearest(before, after, starts, memory, metric=temporal_distances)
         return found.squeeze(2)
 
     @property

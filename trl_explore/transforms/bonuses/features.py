@@ -5,16 +5,34 @@ from typing import Any, ClassVar
 import torch
 from tensordict import NestedKey
 from torch import Tensor
+from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.counts import HASHES, first_of_each, hash_keys
 from trl_explore.functional.nested import Observation, tensors_in
+from trl_explore.modules.specs import entries_of, most_values
+from trl_explore.transforms.bonuses.count_table import CountTable
 from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
 from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.normalizers import State
 
-_LIFELONG_SLOTS = 2**18
+_LEAST_LIFELONG_SLOTS = 2**18
+
+
+class _StampTable(CountTable):
+    """A slot holds the number of the last episode that filled it, so a start clears nothing."""
+
+    name = "filled_in"
+
+    def initial(self, like: Tensor) -> State:
+        return {
+            "filled_in": like.new_zeros(HASHES * self.size, dtype=torch.int32),
+            "own_episodes": like.new_zeros((), dtype=torch.int32),
+        }
+
+    def in_use(self, slots: Tensor, memory: State) -> Tensor:
+        return (slots == memory["own_episodes"].unsqueeze(1)) & (slots != 0)
 
 
 class FeatureCountReward(EpisodicReward):
@@ -74,6 +92,15 @@ class FeatureCountReward(EpisodicReward):
         super().__init__(**options)
         self.context, self.position_weight = context, position_weight
         self.rarity, self.max_reward = rarity, max_reward
+        self.store = _StampTable(options.get("capacity"))
+
+    def most_entries(self, spec: TensorSpec, steps: int) -> int:
+        keys = 0
+        for entry in entries_of(spec).values():
+            cells, content = _as_cells(entry.zero((1, 1))).shape[2:]
+            values = most_values(entry, content)
+            keys += cells * min(steps, values) + min(cells * steps, values)
+        return keys
 
     def _check_env(self, env: EnvBase) -> None:
         super()._check_env(env)
@@ -90,17 +117,11 @@ class FeatureCountReward(EpisodicReward):
     def read_keys(self) -> list[NestedKey]:
         return [next_key(self.observation_key)]
 
-    def initial_memory(self) -> State:
-        # A slot holds the number of the last episode that filled it, so a start clears nothing.
-        return {
-            "filled_in": self.scale.new_zeros(HASHES * self.capacity, dtype=torch.int32),
-            "own_episodes": self.scale.new_zeros((), dtype=torch.int32),
-        }
-
     def lasting_memory(self) -> State:
+        slots = max(_LEAST_LIFELONG_SLOTS, self.store.size)
         return {
-            "episodes_with": self.scale.new_zeros(HASHES * _LIFELONG_SLOTS, dtype=torch.int32),
-            "episodes": self.scale.new_zeros((), dtype=torch.int32),
+            "episodes_with": self.scale.new_zeros(HASHES * slots, dtype=torch.int64),
+            "episodes": self.scale.new_zeros((), dtype=torch.int64),
         }
 
     def _features_of(self, seen: Observation) -> tuple[Tensor, Tensor]:
@@ -121,15 +142,16 @@ class FeatureCountReward(EpisodicReward):
     ) -> Tensor:
         hashes, weights = self._features_of(values[0])
         table = torch.arange(HASHES, device=hashes.device).unsqueeze(1)
-        own = (hashes % self.capacity + table * self.capacity).flatten(2)
-        shared = (hashes & _LIFELONG_SLOTS - 1) + table * _LIFELONG_SLOTS
+        own = (hashes % self.store.size + table * self.store.size).flatten(2)
+        slots = len(memory["episodes_with"]) // HASHES
+        shared = hashes % slots + table * slots
         valid = torch.ones_like(weights[..., 0], dtype=torch.bool) if valid is None else valid
         weights = weights * valid.unsqueeze(2)
         begins = torch.zeros_like(valid) if starts is None else starts.clone()
         begins[:, 0] |= memory["own_episodes"] == 0
         begins = (begins & valid).int()
         episode = memory["own_episodes"].unsqueeze(1) + begins.cumsum(1, dtype=torch.int32)
-        episodes = memory["episodes"] + begins.sum(0).cumsum(0, dtype=torch.int32)
+        episodes = memory["episodes"] + begins.sum(0).cumsum(0)
         memory["own_episodes"].copy_(episode[:, -1])
         memory["episodes"].copy_(episodes[-1])
 
@@ -147,7 +169,7 @@ class FeatureCountReward(EpisodicReward):
             filled_in.scatter_(1, own[:, t], torch.where(valid[:, t, None], now, last))
             new.append((last != now).view_as(shared[:, t]).any(1) & counts[:, t])
             earlier.append(episodes_with.take(shared[:, t]).amin(1))
-            added = new[-1].int().unsqueeze(1).expand_as(shared[:, t])
+            added = new[-1].long().unsqueeze(1).expand_as(shared[:, t])
             episodes_with.scatter_add_(0, shared[:, t].flatten(), added.flatten())
         share = (torch.stack(earlier, 1) + 1.0) / (episodes.unsqueeze(1) + 1.0)
         rewards = share.pow(-self.rarity).clamp(max=self.max_reward)

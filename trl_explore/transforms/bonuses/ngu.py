@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
+from trl_explore.functional.masks import blank
 from trl_explore.functional.nested import Observation
 from trl_explore.modules.dynamics import InverseModel
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
@@ -48,7 +49,7 @@ class NGUReward(EpisodicReward):
         example: one observation.
         neighbours: how many count, by default 10.
         max_modulation: the largest lifelong factor. With 1, ``from_env`` makes no RND.
-        memory_size: the latest steps that each env remembers.
+        memory_size: the latest steps that each env remembers. By default, a whole episode.
         refresh: how many of them are embedded again for each new step, with the present weights.
         **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
 
@@ -60,11 +61,13 @@ class NGUReward(EpisodicReward):
         torch.Size([2, 5, 1])
     """
 
+    store: EmbeddingMemory
     options: ClassVar = MEMORY_OPTIONS | {
         "neighbours": NEIGHBOURS,
         "max_modulation": Option("ngu's largest lifelong factor; 1: episodic alone", low=1),
     }
     loss_keys: tuple[str, ...] = ("loss_ngu_inverse", "loss_ngu_rnd")
+    outlasts_episodes = False
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class NGUReward(EpisodicReward):
         *,
         neighbours: int | None = None,
         max_modulation: float = 5.0,
-        memory_size: int = 1024,
+        memory_size: int | None = None,
         refresh: int = 8,
         **options: Any,
     ) -> None:
@@ -85,7 +88,7 @@ class NGUReward(EpisodicReward):
             )
         super().__init__(**over_std(options))
         width = inverse_model.embedding_size
-        self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width, example, refresh)
+        self.encoder, self.store = encoder, EmbeddingMemory(memory_size, width, example, refresh)
         self.inverse_model, self.distillation = inverse_model, distillation
         self.neighbours, self.max_modulation = neighbours or 10, max_modulation
         self.distance_moments, self.error_moments = RunningMoments(0.99), RunningMoments(0.99)
@@ -113,19 +116,23 @@ class NGUReward(EpisodicReward):
         example = sized.observation.zero()
         return cls(sized.encoder, inverse, distillation, example, **options).sized_for(env)
 
-    def initial_memory(self) -> State:
-        return self.memory.initial(self.scale)
+    def lasting_memory(self) -> State:
+        # Only the clone that acts sees distances, but often another one moves the statistics. This
+        # holds their sum and number until it does.
+        return {"distances": self.scale.new_zeros(2)}
 
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
-        self.memory.renew(lambda x: embed_fixed(self.encoder, x), values[0], starts, memory)
-        apart = self.memory.nearest(
+        self.store.renew(lambda x: embed_fixed(self.encoder, x), values[0], starts, memory)
+        apart = self.store.nearest(
             *embed_both(self.encoder, values), starts, memory, count=self.neighbours
         )
+        is_real = apart.isfinite() if valid is None else apart.isfinite() & valid.unsqueeze(2)
         if self.update_stats:
-            is_real = apart.isfinite() if valid is None else apart.isfinite() & valid.unsqueeze(2)
             self.distance_moments.update(apart, is_real)
+        else:
+            memory["distances"].add_(torch.stack([blank(apart, is_real).sum(), is_real.sum()]))
         unit = torch.where(self.distance_moments.mean > 0, self.distance_moments.mean, 1.0).to(
             apart.dtype
         )
@@ -140,6 +147,9 @@ class NGUReward(EpisodicReward):
 
     def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
         super().observe(values, valid)
+        total, count = self.lasting["distances"].split(1)
+        self.distance_moments.update(total / count.clamp(min=1), count > 0)
+        self.lasting["distances"].zero_()
         if self.distillation is not None:
             self.distillation.observe(values[-1], valid)
             with torch.no_grad():

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 import torch
 from tensordict import NestedKey
 from torch import Tensor, nn
+from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
@@ -37,7 +38,7 @@ class RE3Reward(EpisodicReward):
         width: of its embeddings.
         neighbours: how many count, by default 5.
         across_episodes: whether an env's memory outlasts its episodes, as in the paper.
-        memory_size: the latest steps that each env remembers.
+        memory_size: the latest steps that each env remembers. By default, a whole episode.
         **options: those of :class:`IntrinsicReward`. The default normaliser divides by the spread.
 
     Example:
@@ -48,6 +49,7 @@ class RE3Reward(EpisodicReward):
         torch.Size([2, 5, 1])
     """
 
+    store: EmbeddingMemory
     options: ClassVar = {
         "memory_size": MEMORY_SIZE,
         "neighbours": NEIGHBOURS,
@@ -63,14 +65,15 @@ class RE3Reward(EpisodicReward):
         *,
         neighbours: int | None = None,
         across_episodes: bool = True,
-        memory_size: int = 1024,
+        memory_size: int | None = None,
         **options: Any,
     ) -> None:
         if neighbours is not None and neighbours < 1:
             raise ValueError(f"neighbours must be positive, got {neighbours}.")
         super().__init__(**over_std(options))
-        self.encoder, self.memory = encoder, EmbeddingMemory(memory_size, width)
+        self.encoder, self.store = encoder, EmbeddingMemory(memory_size, width)
         self.neighbours, self.across_episodes = neighbours or 5, across_episodes
+        self.store.spans_episodes = across_episodes
 
     @classmethod
     def from_env(
@@ -93,11 +96,15 @@ class RE3Reward(EpisodicReward):
     def outlasts_episodes(self) -> bool:
         return self.across_episodes
 
+    def most_entries(self, spec: TensorSpec, steps: int) -> int:
+        return max(steps, 1024) if self.across_episodes else steps
+
+    def clear_lasting_memory(self) -> None:
+        if self.across_episodes and "length" in self.carried:
+            self.carried["length"].zero_()
+
     def _forget(self, restarted: Tensor) -> None:
         super()._forget(torch.zeros_like(restarted) if self.across_episodes else restarted)
-
-    def initial_memory(self) -> State:
-        return self.memory.initial(self.scale)
 
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
@@ -106,7 +113,7 @@ class RE3Reward(EpisodicReward):
         before, after = embed_both(self.encoder, values)
         if valid is not None:  # Padding must not become a later episode's neighbour.
             before = before.where(valid.unsqueeze(2), _OUT_OF_REACH)
-        apart = self.memory.nearest(before, after, starts, memory, count=self.neighbours).sqrt()
+        apart = self.store.nearest(before, after, starts, memory, count=self.neighbours).sqrt()
         return apart.where(apart < _OUT_OF_REACH / 2, torch.nan).nanmean(2).nan_to_num().log1p()
 
     @property

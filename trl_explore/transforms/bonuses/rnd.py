@@ -11,6 +11,7 @@ from torchrl.envs import EnvBase
 
 from trl_explore.functional.nested import Observation, map_entries
 from trl_explore.modules import ConvEncoder, CustomEncoder
+from trl_explore.modules.custom_encoder import learning_norms, update_batch_norm
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.head import Head
 from trl_explore.modules.specs import Path, entries_of, is_image_spec
@@ -105,8 +106,8 @@ class Distillation(nn.Module):
             self.moments.update(self._features(observations), valid)
         for path, moments in zip(self.paths, self.entry_moments, strict=True):
             moments.update(observations[path], valid)
-        if isinstance(self.predictor, CustomEncoder):
-            self.predictor.update_statistics(self._whitened(observations), valid)
+        if learning_norms(self.predictor):
+            update_batch_norm(self.predictor, self._whitened(observations), valid, len(self.shape))
 
     def _leading(self, observations: Observation) -> torch.Size:
         return observations.shape[: observations.ndim - self.observation_dims]
