@@ -52,6 +52,16 @@ def test_pieces_hold_every_step_once_and_no_episode_is_in_two_sets():
     assert found == [[[e, t] for e in own for t in range(lengths[e])] for own in numbers]
 
 
+def test_a_split_by_time_holds_out_the_end_of_each_series():
+    data = Trajectories.from_episodes([episode(10), episode(2)])
+    train, validation, test = data.split(5, by="time")
+    assert train.lengths.tolist() == [6, 2]
+    assert validation.steps["observation"][:, 0].tolist() == [6, 7]
+    assert test.steps["observation"][:, 0].tolist() == [8, 9]
+    with pytest.raises(ValueError, match="by='time'"):
+        data.split()
+
+
 def test_a_rollout_is_cut_at_episode_ends_and_its_episodes_keep_their_numbers_as_it_grows():
     rollout = TimedGymEnv.from_id("CartPole-v1", 3).rollout(90, break_when_any_done=False)
     early, late = (Trajectories.from_rollout(rollout[:, :n]) for n in (50, 90))

@@ -90,6 +90,14 @@ def test_early_stopping_goes_back_to_a_copy_of_the_best_weights():
     )
 
 
+def test_by_default_a_fit_that_does_not_improve_stops_early():
+    data = Trajectories.from_episodes([{"observations": [0.0, 1.0], "gaps": [1]}] * 5)
+    loss = TimedModelLoss(GapRNN.from_steps(data.steps))
+    fitting = Fitting(loss, updates=1000, length=1, lr=0, batch_size=4, validate_every=None)
+    fitting.fit(data, data)
+    assert fitting.done == 2 * (1 + 25)  # An epoch is two updates.
+
+
 def test_a_model_that_knows_the_gap_beats_one_that_does_not():
     from trl_explore.modules import TimeBlindRNN
 

@@ -4,7 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Literal, Self
 
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -13,6 +13,7 @@ from torchrl.data import Categorical, TensorSpec
 
 from trl_explore.data.files import open_replacement
 from trl_explore.functional.masks import blank
+from trl_explore.modules.ode.logged import KNOWN_KEY, LABELS_KEY, labels_of, renumbered
 from trl_explore.transforms.keys import (
     ELAPSED_KEY,
     MASK_KEY,
@@ -26,7 +27,9 @@ from trl_explore.transforms.keys import (
 _FORMATS = (1, 2)
 _COLUMNS = ("observation", "action", next_key("observation"), next_key(ELAPSED_KEY))
 _OUTCOMES = (next_key("reward"), next_key("terminated"))
-_MASKS = (OBSERVED_KEY, next_key(OBSERVED_KEY))
+_OBSERVED = (OBSERVED_KEY, next_key(OBSERVED_KEY))
+_KNOWN = (KNOWN_KEY, next_key(KNOWN_KEY))
+_MASKS = (*_OBSERVED, *_KNOWN)
 
 
 class Trajectories:
@@ -36,8 +39,11 @@ class Trajectories:
         steps: every step, as ``"observation"``, ``"action"``, ``("next", "observation")`` and
             ``("next", "elapsed")``. Those of a rollout keep its reward and termination. If values
             are missing, ``"observed"`` and ``("next", "observed")`` are false for them, and the
-            observations hold the last measured value, or before the first one the mean.
+            observations hold the last measured value, or before the first one the mean. There
+            ``"known"`` is false too, and a model reads its own mean instead.
         lengths: each episode's number of steps.
+        labels: what each action's number stands for, if the actions are a table's choices. The
+            steps and the pieces carry them too, so that a model can apply its own numbering.
 
     Example:
         >>> log = {"observations": [[0.0], [0.5], [0.9]], "actions": [1, 0], "times": [0, 2.5, 3]}
@@ -46,13 +52,21 @@ class Trajectories:
         tensor([2.5000, 0.5000, 0.0000])
     """
 
-    def __init__(self, steps: TensorDictBase, lengths: Tensor) -> None:
-        self.steps, self.lengths = steps, lengths.to(steps["action"].device)
+    def __init__(self, steps: TensorDictBase, lengths: Tensor, labels: Sequence[Any] = ()) -> None:
+        self.labels = tuple(labels) or labels_of(steps)
+        if self.labels:  # An action that came without a label is called by its number.
+            self.labels += tuple(range(len(self.labels), int(steps["action"].max()) + 1))
+        self.steps, self.lengths = self._labelled(steps), lengths.to(steps["action"].device)
         self._ends = self.lengths.cumsum(0)
         gaps = steps[next_key(ELAPSED_KEY)]
         self._require("gap", gaps, gaps.isfinite() & (gaps >= 0), "finite and not negative")
         for name, key in zip(("observation", "action", "next observation"), _COLUMNS, strict=False):
             self._require(name, steps[key], steps[key].isfinite(), "finite")
+
+    def _labelled(self, steps: TensorDictBase) -> TensorDictBase:
+        if not self.labels:
+            return steps
+        return steps.exclude(LABELS_KEY).set_non_tensor(LABELS_KEY, self.labels)
 
     @classmethod
     def from_episodes(cls, episodes: Sequence[Mapping[str, Any]]) -> Self:
@@ -95,8 +109,9 @@ class Trajectories:
             table: a pandas DataFrame, a NumPy structured array, or a dictionary of columns.
             time: the column of times, as numbers in any unit. Dates and durations become seconds.
             observations: the columns to predict. NaN is a missing value.
-            action: one column of choices, which are numbered in sorted order, or a list of columns
-                of real numbers. A row's action holds until the next row.
+            action: one column of choices, or a list of columns of real numbers. Choices that are
+                all indices below 256 keep their values, and others are numbered in sorted order. A
+                row's action holds until the next row.
             episode: the column that tells episodes apart, such as a patient's id.
 
         Example:
@@ -107,7 +122,9 @@ class Trajectories:
         """
         from trl_explore.data.tables import episodes_in_table
 
-        return cls.from_episodes(episodes_in_table(table, time, observations, action, episode))
+        episodes, labels = episodes_in_table(table, time, observations, action, episode)
+        data = cls.from_episodes(episodes)
+        return cls(data.steps, data.lengths, labels)
 
     @classmethod
     def from_rollout(cls, rollout: TensorDictBase) -> Self:
@@ -134,18 +151,20 @@ class Trajectories:
         return len(self.lengths)
 
     def __add__(self, other: Self) -> Self:
+        """Join them. Our labels keep their numbers, and new ones are numbered after them."""
         for key in ("observation", "action"):
             if (ours := self.steps[key].shape[1:]) != (theirs := other.steps[key].shape[1:]):
                 raise ValueError(f"One {key} has shape {list(ours)}, and the other {list(theirs)}.")
-        both = [self.steps, other.steps]
+        labels = tuple(dict.fromkeys(self.labels + other.labels))
+        both = [self.steps, renumbered(other.steps, labels)]
         keys = [key for key in self._keys() if key in other._keys() and key not in _MASKS]
         steps = {key: torch.cat([part[key] for part in both]) for key in keys}
-        if self.has_missing or other.has_missing:
-            whole = [torch.ones_like(part["observation"], dtype=torch.bool) for part in both]
-            for key in _MASKS:
+        whole = [torch.ones_like(part["observation"], dtype=torch.bool) for part in both]
+        for key in _MASKS:
+            if key in self._keys() + other._keys():
                 steps[key] = torch.cat([x.get(key, y) for x, y in zip(both, whole, strict=True)])
         lengths = torch.cat([self.lengths, other.lengths])
-        return type(self)(TensorDict(steps, [int(lengths.sum())]), lengths)
+        return type(self)(TensorDict(steps, [int(lengths.sum())]), lengths, labels)
 
     def _keys(self) -> list[Any]:
         return [x for x in (*_COLUMNS, *_OUTCOMES, *_MASKS) if self.steps.get(x, None) is not None]
@@ -193,19 +212,34 @@ class Trajectories:
     def first_observations(self) -> Tensor:
         return self.steps["observation"][self._ends - self.lengths]
 
-    def split(self, every: int = 12) -> tuple[Self, Self, Self]:
-        """Return whole episodes for training, validation and testing.
+    def split(
+        self, every: int = 12, *, by: Literal["episode", "time"] = "episode"
+    ) -> tuple[Self, Self, Self]:
+        """Return the sets for training, validation and testing.
 
-        Of each ``every`` in a row, the second is for validation and the third for testing.
+        Args:
+            every: one part in this many is for validation, and one for testing.
+            by: with ``"episode"``, the second of each ``every`` episodes is for validation and the
+                third for testing. With ``"time"``, each episode's last steps are for testing, and
+                those before them for validation.
         """
-        if min(every, len(self)) < 3:
+        if every < 3 or by not in ("episode", "time"):
+            raise ValueError(f"Need every >= 3 and by 'episode' or 'time', got {every} and {by!r}.")
+        episode = torch.arange(len(self), device=self._ends.device).repeat_interleave(self.lengths)
+        if by == "episode":
+            is_validation, is_test = episode % every == 1, episode % every == 2
+        else:
+            later = self._ends[episode] - torch.arange(len(episode), device=episode.device) - 1
+            held = (self.lengths // every).clamp(min=1).where(self.lengths >= 3, 0)[episode]
+            is_validation, is_test = (later >= held) & (later < 2 * held), later < held
+        if not is_test.any():
             raise ValueError(
-                f"Three sets need 3 episodes and every >= 3, got {len(self)} and {every}."
+                "Three sets need 3 episodes, or with by='time' one episode of 3 steps. There are "
+                f"{len(self)} episodes, and the longest has {int(self.lengths.max())} steps."
             )
-        place = torch.arange(len(self), device=self.lengths.device) % every
         train, validation, test = (
-            type(self)(self.steps[chosen.repeat_interleave(self.lengths)], self.lengths[chosen])
-            for chosen in ((place != 1) & (place != 2), place == 1, place == 2)
+            type(self)(self.steps[rows], episode[rows].unique(return_counts=True)[1], self.labels)
+            for rows in (~is_validation & ~is_test, is_validation, is_test)
         )
         return train, validation, test
 
@@ -220,17 +254,17 @@ class Trajectories:
         rows = first.unsqueeze(1) + torch.arange(length, device=first.device)
         valid = rows < self._ends[episode].unsqueeze(1)
         padded = {key: blank(self.steps[key][rows * valid], valid) for key in self._keys()}
-        return TensorDict({**padded, MASK_KEY: valid}, valid.shape, device=valid.device)
+        return self._labelled(TensorDict({**padded, MASK_KEY: valid}, valid.shape, valid.device))
 
     def save(self, file: str | Path | BinaryIO) -> None:
         """Write plain tensors, which load with ``weights_only=True``."""
-        steps, version = self.steps.cpu().to_dict(), _FORMATS[self.has_missing]
+        steps, version = self.steps.exclude(LABELS_KEY).cpu().to_dict(), _FORMATS[self.has_missing]
         saved = {"format_version": version, "steps": steps, "lengths": self.lengths.cpu()}
         opening = (
             open_replacement(Path(file)) if isinstance(file, str | Path) else nullcontext(file)
         )
         with opening as opened:
-            torch.save(saved, opened)
+            torch.save(saved | {"labels": self.labels}, opened)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -247,7 +281,7 @@ class Trajectories:
             ) from error
         if steps is None:
             raise ValueError(f"{path} has format {version}, which needs a later release.")
-        return cls(steps, lengths)
+        return cls(steps, lengths, saved.get("labels", ()))
 
 
 def _steps_of(number: int, episode: Mapping[str, Any]) -> TensorDictBase:
@@ -292,22 +326,22 @@ def _steps_of(number: int, episode: Mapping[str, Any]) -> TensorDictBase:
     latest = (torch.arange(len(seen)).unsqueeze(1) * observed).cummax(0).values
     seen, is_known = seen.gather(0, latest), observed.gather(0, latest)
     actions = actions.float() if actions.is_floating_point() else actions.long()
-    columns = (seen[:-1], actions, seen[1:], gaps.float().unsqueeze(1), observed[:-1], observed[1:])
-    known = {"known": is_known[:-1], next_key("known"): is_known[1:]}
-    return TensorDict(dict(zip((*_COLUMNS, *_MASKS), columns, strict=True)) | known, [steps])
+    columns = (seen[:-1], actions, seen[1:], gaps.float().unsqueeze(1))
+    masks = (observed[:-1], observed[1:], is_known[:-1], is_known[1:])
+    return TensorDict(dict(zip(_COLUMNS + _MASKS, columns + masks, strict=True)), [steps])
 
 
 def _filled_in(steps: TensorDictBase) -> TensorDictBase:
-    """Put each entry's mean before its first measurement. With nothing missing, drop the masks."""
-    if all(steps[key].all() for key in _MASKS):
+    """Put each entry's mean before its first measurement. Drop the masks that hide nothing."""
+    if all(steps[key].all() for key in _OBSERVED):
         return steps.select(*_COLUMNS)
+    if steps[KNOWN_KEY].all():
+        return steps.exclude(*_KNOWN)
     seen = torch.cat([steps["observation"], steps["next", "observation"]]).double()
-    observed = torch.cat([steps[key] for key in _MASKS])
-    if not (counts := observed.sum(0)).all():
-        raise ValueError(f"Entry {int(counts.argmin())} of the observation is always missing.")
-    mean = (seen.where(observed & seen.isfinite(), 0).sum(0) / counts).float()
+    observed = torch.cat([steps[key] for key in _OBSERVED])
+    mean = (seen.where(observed & seen.isfinite(), 0).sum(0) / observed.sum(0).clamp(min=1)).float()
     for part in (steps, steps["next"]):
-        part["observation"] = part["observation"].where(part.pop("known"), mean)
+        part["observation"] = part["observation"].where(part[KNOWN_KEY], mean)
     return steps
 
 

@@ -1,5 +1,7 @@
 """Training and scoring a world model on sequences with irregular gaps."""
 
+import warnings
+
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor, nn
@@ -7,6 +9,7 @@ from torch import Tensor, nn
 from trl_explore.functional.gaps import check_gaps
 from trl_explore.functional.masks import blank
 from trl_explore.modules import LearnedTimer, TimedModel
+from trl_explore.modules.ode.logged import KNOWN_KEY, renumbered
 from trl_explore.objectives.common import ReducingLoss, Reduction
 from trl_explore.transforms.keys import (
     ELAPSED_KEY,
@@ -94,7 +97,7 @@ class TimedModelLoss(ReducingLoss):
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         model, losses = self.model, {}
-        observation, action, target, gap, valid = _sequences(batch, self)
+        observation, action, target, gap, valid = _sequences(model, batch, self)
         latent = model.first_latent(len(batch))
         if model.samples_start:
             mean, log_variance = model.infer_start(observation, action, valid)
@@ -135,8 +138,9 @@ class TimedModelLoss(ReducingLoss):
 def timed_open_loop(model: TimedModel, batch: TensorDictBase) -> tuple[Tensor, Tensor]:
     """Predict ``[B, T]`` sequences from their first observations, actions and gaps alone.
 
-    The first latent comes from the prior. Returns the mean squared error over the valid steps and
-    the observed entries, in the observation's own units, and the ``[B, T, D]`` predictions.
+    The first latent is the prior's mean, so nothing is sampled and no row affects another. Returns
+    the mean squared error over the valid steps and the observed entries, in the observation's own
+    units, and the ``[B, T, D]`` predictions.
     """
     return _predict(model, batch, is_told=False)
 
@@ -151,8 +155,17 @@ def timed_one_step(model: TimedModel, batch: TensorDictBase) -> tuple[Tensor, Te
 
 @torch.no_grad()
 def _predict(model: TimedModel, batch: TensorDictBase, *, is_told: bool) -> tuple[Tensor, Tensor]:
-    observation, action, target, gap, valid = _sequences(batch, model)
-    told, latent = _told(batch, torch.full_like(valid, is_told)), model.first_latent(len(batch))
+    observation, action, target, gap, valid = _sequences(model, batch, model)
+    if (bounds := model.actions.bounds) is not None:
+        given = action[valid].reshape(-1, bounds.shape[1]).to(bounds.dtype)
+        if (is_beyond := (given < bounds[0]) | (given > bounds[1])).any():
+            warnings.warn(
+                f"The action {given[is_beyond.any(1)][0].tolist()} is beyond the model's range, "
+                f"{bounds[0].tolist()} to {bounds[1].tolist()}, and is read as the nearest bound.",
+                stacklevel=4,
+            )
+    told = _told(batch, torch.full_like(valid, is_told))
+    latent = model.decoder.weight.new_zeros(len(batch), model.latent_size)
     predictions = model.unroll(observation, action, gap, latent, told).predictions
     errors, counts = (
         blank(_counted(x, batch).mean(-1), valid).sum()
@@ -171,11 +184,11 @@ def _counted(errors: Tensor, batch: TensorDictBase) -> Tensor:
     return errors if observed is None else errors.where(observed, 0)
 
 
-def _sequences(batch: TensorDictBase, reader: object) -> tuple[Tensor, ...]:
+def _sequences(model: TimedModel, batch: TensorDictBase, reader: object) -> tuple[Tensor, ...]:
     """Return the observations, actions, next observations and gaps, zero where not valid."""
     if batch.ndim != 2 or not batch.shape.numel():
         raise ValueError(f"Expected [B, T] sequences, got {list(batch.shape)}.")
-    valid = optional_flag(batch, MASK_KEY)
+    batch, valid = renumbered(batch, model.labels), optional_flag(batch, MASK_KEY)
     valid = (
         torch.ones(batch.shape, dtype=torch.bool, device=batch["action"].device)
         if valid is None
@@ -185,5 +198,8 @@ def _sequences(batch: TensorDictBase, reader: object) -> tuple[Tensor, ...]:
         valid = valid & (done.cumsum(1) == done)
     keys = ("observation", "action", next_key("observation"), next_key(ELAPSED_KEY))
     observation, action, target, gap = (blank(require(batch, key, reader), valid) for key in keys)
+    if (known := batch.get(KNOWN_KEY, None)) is not None:
+        # The mean that stands there is its own table's, and so depends on the other episodes.
+        observation = blank(observation.where(known, model.seen.mean), valid)
     check_gaps(gap := gap.reshape(batch.shape).float())
     return observation, action, target, gap, valid

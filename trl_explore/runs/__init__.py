@@ -8,6 +8,7 @@ from trl_explore.runs.deploy.export import export_agent
 from trl_explore.runs.episodes import Evaluation, evaluate
 from trl_explore.runs.errors import Interrupted, RunError, SettingError
 from trl_explore.runs.fitting.loop import Fitting
+from trl_explore.runs.fitting.model_file import load_model, save_model
 from trl_explore.runs.graph_collector import GraphCollector
 from trl_explore.runs.graph_replay import GraphReplay
 from trl_explore.runs.optimizer import Optimizer, Polyak
@@ -39,7 +40,9 @@ __all__ = [
     "evaluate",
     "export_agent",
     "linear_probe",
+    "load_model",
     "ramp",
     "regression_probe",
+    "save_model",
     "say",
 ]

@@ -15,6 +15,7 @@ from trl_explore.functional.masks import delay
 from trl_explore.modules.encoders import ActionEncoder
 from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.head import mlp
+from trl_explore.modules.ode.logged import KNOWN_KEY, labels_of
 from trl_explore.modules.ode.outcomes import OutcomeModel
 from trl_explore.modules.ode.rules import Rules
 from trl_explore.modules.ode.timers import LearnedTimer, UniformTimer
@@ -54,12 +55,26 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
             default it is the middle of ``gaps``, until :meth:`standardize_time` sets it from data.
         outcome_size: if given, the model also learns rewards and terminations, with networks of
             this width. :meth:`learned_rules` returns them.
+
+    Attributes:
+        labels: what each action's number stands for, if it was built from a table or fitted to one.
+        options: the keyword arguments that it was built with.
     """
 
     time_unit: Tensor
+    options: dict[str, Any]
+    labels: tuple[Any, ...] = ()
 
     samples_start: ClassVar[bool] = False
     """Whether an episode's first latent is sampled. Otherwise it is zero."""
+
+    def __new__(cls, *sizes: Any, **options: Any) -> Self:
+        # Here, and not in `__init__`, the options of every subclass are still together.
+        model = super().__new__(cls)
+        model.options = {
+            key: x for key, x in options.items() if key not in ("observation_size", "action_spec")
+        }
+        return model
 
     def __init__(
         self,
@@ -134,17 +149,26 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
 
         The ranges of the gaps and the actions are theirs, so pass the steps of all your episodes.
         """
-        seen, action, gap = steps["observation"], steps["action"], steps["next", "elapsed"]
+        action, gap, labels = steps["action"], steps["next", "elapsed"], labels_of(steps)
+        seen, after = steps["observation"], steps["next", "observation"]
+        if (known := steps.get(KNOWN_KEY, None)) is not None:
+            both = torch.cat([seen, after]).where(
+                torch.cat([known, steps["next", KNOWN_KEY]]), math.nan
+            )
+            if (is_empty := both.isnan().all(0)).any():
+                entry = int(is_empty.nonzero()[0])
+                raise ValueError(f"Entry {entry} of the observation is always missing.")
+            seen, after = both.where(~both.isnan(), both.nanmean(0)).chunk(2)
         if action.is_floating_point() or action.ndim > 1:
             low, high = action.float().aminmax(dim=0)
             spec = Bounded(low, high.where(high > low, low + 1), action.shape[1:])
         else:
-            spec = Categorical(int(action.max()) + 1)
+            spec = Categorical(len(labels) or int(action.max()) + 1)
         options = {"gaps": (float(gap.min()), float(gap.max())), **options}
         model = cls(seen.shape[1], spec, **options).to(seen.device)
-        model.standardize_on(seen, steps["next", "observation"])
+        model.standardize_on(seen, after)
         model.standardize_time(gap)
-        model.actions.rescale = True
+        model.labels, model.actions.rescale = labels, True
         return model
 
     @classmethod

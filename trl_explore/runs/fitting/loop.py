@@ -9,6 +9,7 @@ from tensordict import TensorDictBase
 from torchrl.data import Unbounded
 
 from trl_explore.data import Trajectories
+from trl_explore.modules.ode.logged import renumbered
 from trl_explore.objectives import TimedModelLoss, timed_open_loop
 from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.optimizer import Optimizer
@@ -18,7 +19,7 @@ _UNIT_MAY_BE_OFF_BY = 30
 
 
 class Fitting:
-    """Train a timed model for a fixed count of updates, or until it stops improving.
+    """Train a timed model until it stops improving, or for a fixed count of updates.
 
     Call :meth:`fit`, or to see each update :meth:`begin`, :meth:`step` and :meth:`end`.
 
@@ -31,7 +32,7 @@ class Fitting:
         final_lr_factor: it falls linearly to this share in each fit.
         weight_decay: the L2 penalty.
         max_grad_norm: the cap on the gradient's norm, if any.
-        validate_every: the updates between open-loop validations.
+        validate_every: the updates between open-loop validations. With None, an epoch's.
         patience: the validations without a new best after which a fit stops, and goes back to a
             copy of the best weights. With None it runs to its end, and keeps the last.
         accelerator: compiles the update, unless the model has the adaptive solver.
@@ -55,8 +56,8 @@ class Fitting:
         final_lr_factor: float = 1.0,
         weight_decay: float = 0.0,
         max_grad_norm: float | None = 1.0,
-        validate_every: int = 200,
-        patience: int | None = None,
+        validate_every: int | None = 20,
+        patience: int | None = 25,
         accelerator: Accelerator | None = None,
     ) -> None:
         self.loss, self.model, self.updates, self.length = loss, loss.model, updates, length
@@ -78,6 +79,10 @@ class Fitting:
     def begin(self, train: Trajectories, validation: Trajectories) -> None:
         """Take the data, unless the model's shapes or its timer's range cannot hold it."""
         device, model = self.loss.updates.device, self.model
+        model.labels = model.labels or train.labels
+        train, validation = (
+            Trajectories(renumbered(x.steps, model.labels), x.lengths) for x in (train, validation)
+        )
         for data in (train, validation):
             data.check_fits(Unbounded(model.observation_size), model.action_spec)
             if model.timer is not None:
@@ -94,6 +99,10 @@ class Fitting:
         )
 
     @property
+    def validation_period(self) -> int:
+        return self.validate_every or math.ceil(len(self._train) / self.batch_size)
+
+    @property
     def is_over(self) -> bool:
         return self.done >= self.updates or self.stale >= (self.patience or math.inf)
 
@@ -102,7 +111,7 @@ class Fitting:
         self.optimizer.decay(ramp(1, self.final_lr_factor, self.done / self.updates))
         rows = torch.randint(len(self._train), (self.batch_size,), device=self._train.device)
         results, self.done = self._update(self._train[rows]), self.done + 1
-        if self.done % self.validate_every == 0 or self.done == self.updates:
+        if self.done % self.validation_period == 0 or self.done == self.updates:
             results["model_validation_mse"] = error = self._validate()
             self.stale += 1
             if error < self.best_error:
@@ -111,10 +120,7 @@ class Fitting:
         return results
 
     def _validate(self) -> torch.Tensor:
-        """It samples first latents, which must not move training's random numbers on."""
-        device = self.loss.updates.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            return timed_open_loop(self.model, self._validation)[0]
+        return timed_open_loop(self.model, self._validation)[0]
 
     def end(self) -> None:
         if self.patience is not None and self.best_weights:

@@ -6,6 +6,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 
 from trl_explore.data import Trajectories
+from trl_explore.modules.ode.logged import LABELS_KEY
 
 _KEYS = (
     "observation",
@@ -19,7 +20,8 @@ class StepLog:
     """Keep a collector's rollouts in main memory, after any ``earlier`` episodes."""
 
     def __init__(self, earlier: Trajectories | None = None) -> None:
-        self.earlier = earlier
+        # An env knows its actions only by number.
+        self.earlier = earlier and Trajectories(earlier.steps.exclude(LABELS_KEY), earlier.lengths)
         self._rollouts: list[TensorDictBase] = []
 
     def extend(self, rollout: TensorDictBase) -> None:
