@@ -119,7 +119,7 @@ def train(cfg: Config) -> dict[str, Any]:
         if not is_online:
             if run.updates == 0:
                 standardize()
-            training, every = parts.begin_fit(cfg, fitting, log), cfg.fit.validate_every
+            training, every = parts.begin_fit(cfg, fitting, log), fitting.validation_period
             for _ in run.stage("model updates", cfg.fit.updates, every, lambda: fitting.is_over):
                 run.log(fitting.step())
                 run.updates += 1

@@ -92,7 +92,7 @@ def make_model(cfg: Config, env: EnvBase) -> TimedModel:
 
 
 def make_fitting(cfg: Config, model: TimedModel, accelerator: Accelerator) -> Fitting:
-    keys = dict(vars(cfg.fit))
+    keys = {key: x for key, x in vars(cfg.fit).items() if key != "first_patience"}
     own = {x: keys.pop(x) for x in ("sampling_rate", "least_told", "kl_weight", "timer_weight")}
     return Fitting(TimedModelLoss(model, **own), accelerator=accelerator, **keys)
 
@@ -124,7 +124,7 @@ def episodes_in(log: StepLog) -> Trajectories:
 def split(cfg: Config, log: StepLog) -> tuple[Trajectories, Trajectories, Trajectories]:
     data = episodes_in(log)
     with as_setting_error("Too little data; raise total_frames or env.num_envs"):
-        return data.split(cfg.data.hold_out_every)
+        return data.split(cfg.data.hold_out_every, by="episode" if len(data) >= 3 else "time")
 
 
 def standardize(cfg: Config, networks: ODENetworks, loaded: list[str], log: StepLog) -> None:
@@ -160,6 +160,9 @@ def refit(cfg: Config, run: Run, fitting: Fitting, log: StepLog, every: int) -> 
     """Fit the model at the warm-up's end, and then once in ``every`` frames."""
     warmup = cfg.replay.warmup_frames
     if run.just_passed(warmup) or (run.frames > warmup and run.just_passed_every(every)):
+        if cfg.fit.first_patience:
+            refits = 0 if run.just_passed(warmup) else run.frames // every - warmup // every
+            fitting.patience = max(cfg.fit.first_patience - refits, cfg.fit.patience or 1)
         fitting.restart()
         begin_fit(cfg, fitting, log)
         run.log(TensorDict(model_validation_mse=fitting.finish()))
@@ -189,9 +192,7 @@ def assess(cfg: Config, model: TimedModel | None, log: StepLog, folder: Path) ->
 
 def solver_difference(model: FlowingModel, pieces: Any) -> float:
     """Return how far a tight torchode solve moves the open-loop predictions, at the most."""
-    tight, paths = copy.deepcopy(model), []
+    tight = copy.deepcopy(model)
     tight.flow.solver, tight.flow.tolerance = "adaptive", 1e-6
-    for twin in (model, tight):
-        with torch.random.fork_rng():  # The same first latents for both.
-            paths.append(timed_open_loop(twin, pieces)[1])
+    paths = [timed_open_loop(twin, pieces)[1] for twin in (model, tight)]
     return ((paths[0] - paths[1]) / model.seen.std)[pieces["collector", "mask"]].abs().max().item()

@@ -129,6 +129,13 @@ def test_each_mode_trains_its_own_networks(tmp_path, mode, networks):
     assert graphs == ("model" in networks) + ("actor" in networks) + (mode == "model_free")
 
 
+def test_patience_falls_with_each_refit_even_within_one_long_episode(tmp_path):
+    fit = ["fit.lr=0", "fit.validate_every=1", "fit.first_patience=3", "fit.patience=2"]
+    env = ["env=gym", "env.num_envs=1", "env.max_steps=200"]
+    summary = mpc(tmp_path, *env, "mode=random", "model=rnn", *fit)
+    assert summary["updates"] == (1 + 3) + (1 + 2) + (1 + 2)
+
+
 def test_the_penalty_brings_a_saturated_actor_back(tmp_path):
     def largest_action(weight):
         options = ["mode=model_free", "policy.actor_lr=0.3", "policy.frames_per_update=1"]
@@ -174,7 +181,8 @@ def test_a_setting_that_cannot_work_is_refused(tmp_path, recipe, overrides, mess
 
 @pytest.mark.slow
 def test_the_default_run_meets_its_targets(tmp_path):
-    assert ode(tmp_path, preset="default")["eval_discounted_return_mean"] > 2.5e7
+    summary = ode(tmp_path, preset="default")
+    assert summary["eval_discounted_return_mean"] > 2.5e7 and summary["solver_difference"] < 0.01
 
 
 @pytest.mark.slow

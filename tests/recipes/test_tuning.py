@@ -44,7 +44,7 @@ def test_each_recipes_folder_has_its_schema_and_a_file_for_each_env_and_preset(r
         ("latent_ode", "", "imagine.schedule", "during"),
         ("latent_ode", "", "total_frames", 15_000),
         ("latent_ode", "preset=paper", "imagine.schedule", "after"),
-        ("latent_ode", "data.load=runs/first", "imagine.schedule", "after"),
+        ("latent_ode", "env=gym data.load=runs/first", "imagine.schedule", "during"),
         ("latent_ode", "imagine.schedule=after", "imagine.frames", 60_000),
         # Where no condition holds, a section's or a choice's own default does.
         ("latent_ode", "imagine.frames=0", "fit.length", 50),

@@ -74,9 +74,12 @@ class FitConfig:
     )
     kl_weight: float = setting(1.0, "the weight of the first latent's KL", low=0)
     timer_weight: float = setting(0.01, "the weight of the timer's loss", low=0)
-    validate_every: int = setting(200, "updates between validations", low=1)
+    validate_every: int | None = setting(200, "updates between validations; null: an epoch", low=1)
     patience: int | None = setting(
         None, "stop after this many validations without a new best; null: never", low=1
+    )
+    first_patience: int | None = setting(
+        None, "the first fit's patience, which falls by 1 a refit to fit.patience", low=1
     )
 
 

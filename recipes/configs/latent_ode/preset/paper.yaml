@@ -1,4 +1,10 @@
 # The published HIV run of Du et al. 2020. The other small tasks' settings were not published with it.
+like: shared/paper
+ignore_env_file: true
+total_frames: 6e4
+report_every: 1e4
+env: {num_envs: 50}
+eval: {episodes: 100}
 model: {solver: adaptive, tolerance: 1e-3, latent_size: 10, field_size: 20, encoder_size: null, standardize: false}
 fit:
   updates: 12000
@@ -10,6 +16,7 @@ fit:
   sampling_rate: 0.0
 policy:
   hidden_sizes: [256, 512]
+  reward_scale: 1.0
   frames_per_update: 1
   batch_size: 128
   lr: 5e-4
@@ -17,5 +24,22 @@ policy:
   tau: 0.002  # As slow as a hard copy every 10 episodes.
   double: false
   epsilon_share: 0.008
-replay: {warmup_frames: 1200, alpha: 0.6}
-imagine: {frames: 75000, num_envs: 1, horizon: 50, starts: reset}
+replay: {capacity: 1e5, warmup_frames: 1200, alpha: 0.6}
+imagine: {schedule: after, frames: 75000, num_envs: 1, horizon: 50, starts: reset}
+
+when:
+  # 1,000 episodes for training, 100 for validation and 100 for testing.
+  env=hiv:
+    env: {num_envs: 1200, max_steps: 50}
+    actor: {steps_per_turn: 5}
+    eval: {max_steps: "${env.max_steps}"}
+    policy: {gamma: 0.995}
+  env=hiv model=none:
+    env: {num_envs: 100}
+  env=mujoco:
+    eval: {max_steps: 1000}
+  # Your own env may have no rules, and any unit of time.
+  env=gym,torchrl:
+    model: {time_unit: null, learn_rules: true}
+  env=gym:
+    env: {id: Pendulum-v1}

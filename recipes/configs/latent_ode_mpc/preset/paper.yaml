@@ -1,4 +1,6 @@
 # The published run of Du et al. 2020: 15,000 random steps, and 80 rounds of 5,000.
+like: shared/paper
+ignore_env_file: true
 total_frames: 415000
 report_every: 5000
 checkpoint_every: 5e4
@@ -11,19 +13,39 @@ model:
   field_size: ${model.latent_size}
   encoder_size: null
   predict: state
-# At first a pass over the data is about 10 updates, and at the end 270.
+  standardize: true
+# An epoch is about 10 updates at first, and 270 at the end.
 fit:
-  updates: 20000
+  updates: 54000
+  length: 10
   batch_size: 128
   lr: 1e-3
   final_lr_factor: 1.0
   weight_decay: 1e-3
   max_grad_norm: null
+  validate_every: null
+  first_patience: 15
   patience: 3
-policy: {actor_lr: 1e-4, tau: 0.001, frames_per_update: 1, reward_scale: 1.0, noise: 0.1, max_grad_norm: null}
+policy:
+  hidden_sizes: [64, 64]
+  lr: 1e-3
+  actor_lr: 1e-4
+  tau: 0.001
+  frames_per_update: 1
+  reward_scale: 1.0
+  noise: 0.1
+  max_grad_norm: null
 replay: {capacity: 1e6, warmup_frames: 15000}
 planner: {candidates: 1000, elites: 50, noise: 0.1}
 
 when:
+  env=mujoco:
+    env: {max_steps: 1000}
+    eval: {max_steps: 1000}
+  # Your own env may have no rules, and any unit of time.
+  env=gym,torchrl:
+    model: {time_unit: null, learn_rules: true}
+  env=gym:
+    env: {id: Pendulum-v1}
   env.id=HalfCheetah:
     model: {latent_size: 400}
