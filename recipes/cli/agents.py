@@ -11,6 +11,7 @@ from trl_explore.recipes.cli.arguments import parsed, tidy
 from trl_explore.recipes.cli.catalog import recipe_module
 from trl_explore.recipes.cli.mistakes import explained
 from trl_explore.recipes.cli.typed_config import check_is_whole, from_values, literal
+from trl_explore.recipes.configs.shared.classes import forbid_imports_from
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import Agent, SettingError
 from trl_explore.runs.devices import choose_device
@@ -46,6 +47,7 @@ def load_agent(run: str | Path, *overrides: str, device: str = "cpu", best: bool
 def saved_config(run: str | Path, overrides: Sequence[str] = ()) -> tuple[str, RunConfig]:
     """Return the name of a run's recipe, and its typed config."""
     recipe, values = read_config(as_path(run))
+    forbid_imports_from(as_path(run))
     schema = recipe_module(recipe).Config
     check_is_whole(schema, values, as_path(run))
     with explained(schema):

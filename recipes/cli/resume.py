@@ -1,20 +1,28 @@
 """``resume=``: the saved config goes on top of the tuned values, and few keys may differ."""
 
 import functools
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
-from trl_explore.recipes.cli.arguments import parsed, quoted
+from trl_explore.recipes.cli.arguments import PATH_KEY, parsed, quoted, split_arguments
 from trl_explore.recipes.cli.typed_config import check_is_whole, from_values, literal, offer
+from trl_explore.recipes.configs.shared.classes import forbid_imports_from
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.settings import walk
 from trl_explore.runs import SettingError
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config
+
+# Hydra's other keys can name a function to call, or a shell command.
+_PLAIN_HYDRA = re.compile(
+    r"hydra/(launcher|sweeper)=\w+|hydra\.(mode|sweeper\.max_batch_size)=\w+|hydra\.sweep\.\w+=.*"
+    r"|hydra\.launcher\.(?!_|python|setup|teardown)\w+=[\w.:-]+"
+)
 
 
 class Resumed:
@@ -32,6 +40,7 @@ class Resumed:
             return
         self.folder = as_path(str(given["resume"]))
         made_by, values = read_config(self.folder)
+        forbid_imports_from(self.folder)
         if made_by != recipe:
             raise SettingError(f"resume={self.folder} is a run of {made_by}: use that recipe.")
         check_is_whole(schema, values, self.folder)
@@ -71,6 +80,44 @@ class Resumed:
         for (key, holder, field), (_, saved, _) in zip(walk(config), walk(self.saved), strict=True):
             if not field.metadata["resumable"] and key not in ("out", "resume"):
                 _refuse_change(key, getattr(saved, field.name), getattr(holder, field.name))
+
+
+def check_recorded_command(
+    recipe: str, folder: Path, words: Sequence[str], directory: str, retyped: Collection[str]
+) -> None:
+    """Refuse a sweep's recorded command if it could run code of the folder's choosing.
+
+    Args:
+        recipe: the sweep's.
+        folder: the sweep's.
+        words: its recorded arguments.
+        directory: where they were typed.
+        retyped: the keys that the user has now given other values.
+    """
+    forbid_imports_from(folder)
+    options = split_arguments(recipe, words)[0]
+    start = Path(directory if Path(directory).is_dir() else ".")
+    configs = start / (options.config_dir or "")
+    faults = [f"--{x}" for x in ("config_path", "experimental_rerun") if getattr(options, x)]
+    files = {"--config-name": configs / (options.config_name or ""), "directory": start}
+    for override in options.overrides:
+        key, _, value = override.lstrip("+~").partition("=")
+        if key in retyped or (PATH_KEY.fullmatch(key) and "@" not in key):
+            continue
+        is_hydras = re.match(r"/?hydra\b", key) or "@" in key
+        may_be_a_file = "." not in key or "/" in key
+        if (is_hydras and not _PLAIN_HYDRA.fullmatch(f"{key}={value}")) or (
+            may_be_a_file and (".." in override or re.search(r"(^|[=+,\['\"])/|\$", override))
+        ):
+            faults.append(override)
+        if options.config_dir and may_be_a_file:
+            files[override] = configs / key
+    faults += [name for name, x in files.items() if x.resolve().is_relative_to(folder.resolve())]
+    if faults:
+        raise SettingError(
+            f"{folder} records a command whose {faults[0]} could run code that came with the "
+            "folder. Resume its runs one at a time, or type a hydra.launcher key yourself."
+        )
 
 
 def _refuse_change(key: str, saved: Any, asked: Any) -> None:

@@ -11,7 +11,14 @@ from trl_explore.envs.adapters.atari import rom_name
 from trl_explore.envs.adapters.ram_labels import ram_addresses
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.parts.errors import as_setting_error
-from trl_explore.recipes.parts.own_envs import announce, announce_bonus, keys_for, make_own_env
+from trl_explore.recipes.parts.own_envs import (
+    announce,
+    announce_bonus,
+    check_wrappers,
+    keys_for,
+    make_own_env,
+    taken_over,
+)
 from trl_explore.recipes.parts.units import ask_for_standardizing
 from trl_explore.runs import SettingError
 from trl_explore.transforms.keys import action_mask_key
@@ -68,9 +75,10 @@ def make_env(
                 **options,
             )
         is_the_learners = not (for_eval or quiet)
-        is_standardized = (
-            own.normalize_observations and "env.normalize_observations" not in cfg.unused_keys()
-        )
+        if is_the_learners and not cfg.resume:
+            check_wrappers(own, made)
+        is_asked = own.normalize_observations or "observations" in taken_over(own, made)
+        is_standardized = is_asked and "env.normalize_observations" not in cfg.unused_keys()
         if is_standardized:
             ask_for_standardizing(made, calibrate=is_the_learners)
         if is_the_learners and own is env:

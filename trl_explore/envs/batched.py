@@ -25,6 +25,7 @@ class BatchedEnv(EnvBase):
 
     Attributes:
         max_steps: the time limit, if there is one and nothing else truncates an episode.
+        time_limit: the most steps in an episode, if the env may also truncate it earlier.
         frames_per_step: the simulator frames in one step.
         draws_apart: whether its renderer is not to be trusted, so that an episode is rendered apart
             from those that are scored, inside :meth:`drawing`.
@@ -36,6 +37,7 @@ class BatchedEnv(EnvBase):
     """
 
     max_steps: int | None = None
+    time_limit: int | None = None
     frames_per_step = 1
     draws_apart = steps_in_a_graph = False
     grid: Grid | None = None

@@ -7,7 +7,10 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
 
 from trl_explore.runs import SettingError
 
@@ -26,28 +29,55 @@ def allow_imports_from_here() -> None:
         sys.path.append(os.getcwd())
 
 
-@contextmanager
-def preferring_files_here() -> Iterator[None]:
-    """While a module that the user names is imported, a file here wins over an installed one."""
+def import_named(module: str) -> ModuleType:
+    """Import a module that a config names. A file here wins over an installed one."""
+    if "__main__" in module.split(".")[1:]:
+        raise SettingError(f"{module} is a program, and importing it would run it.")
     allow_imports_from_here()
     sys.path.insert(0, here := os.getcwd())
     try:
-        yield
+        return importlib.import_module(module)
     finally:
         sys.path.remove(here)
+
+
+class _RunFolders:
+    """A finder of modules that finds none, and stops the import of any in ``folders``."""
+
+    def __init__(self) -> None:
+        self.folders: set[Path] = set()
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
+        spec = PathFinder.find_spec(name, path)
+        file = Path(spec.origin).resolve() if spec and spec.origin else Path()
+        if folders := self.folders.intersection(file.parents):
+            raise SettingError(
+                f"{file} is inside {folders.pop()}, and no code in a run's folder is run. If you "
+                "trust that file, move it out of the folder, to where you type the command."
+            )
+
+
+_RUN_FOLDERS = _RunFolders()
+
+
+def forbid_imports_from(folder: Path) -> None:
+    """Call it before using a run's config, which could name a module that came with the run."""
+    if _RUN_FOLDERS not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _RUN_FOLDERS)
+    _RUN_FOLDERS.folders.add(folder.resolve())
 
 
 def find_class(key: str, name: str, base: type[Base]) -> type[Base]:
     """Import a subclass of ``base``. Nothing else is returned, so nothing else is ever called."""
     path, _, attribute = name.partition(":")
-    if not is_class_name(name) or path.endswith(".__main__"):
+    if not is_class_name(name):
         raise SettingError(
             f"{key}={name} is not a class's name: write module:Class, as in my_file:MyClass for a "
             "class in my_file.py."
         )
-    with in_one_line(f"{key}={name} cannot be imported"), preferring_files_here():
+    with in_one_line(f"{key}={name} cannot be imported"):
         try:
-            module = importlib.import_module(path)
+            module = import_named(path)
         except ModuleNotFoundError as error:
             if not f"{path}.".startswith(f"{error.name}."):
                 raise

@@ -97,6 +97,9 @@ class OwnEnvConfig(EnvConfig):
     wrappers: Any = setting(
         None, "wrappers, innermost first, as [module:Class,{module:Other:{size:4}}]"
     )
+    learning_wrappers: bool = setting(
+        True, "let wrappers learn statistics that the agent's weights do not keep"
+    )
     observation_keys: Any = setting(None, "entries to read, such as [sensors.camera]; null: all")
     read_as: Any = setting(None, "override how entries are read, as in {board:image,scan:vector}")
     action_mask: str | None = setting(None, "entry or info key of the legal actions; null: ignore")
@@ -145,6 +148,7 @@ class TorchRLConfig(OwnEnvConfig):
 # The keys that say what a network's inputs and outputs mean.
 READING_KEYS = (
     "flatten",
+    "learning_wrappers",
     "observation_keys",
     "read_as",
     "action_mask",

@@ -4,6 +4,7 @@ when:
   env=gym,torchrl:
     env:
       action_mask: action_mask
+      learning_wrappers: false
       normalize_observations: true
       normalize_rewards: true
       rescale_actions: true

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from torch import Tensor
 
-from trl_explore.envs.adapters import gym_copy, gym_pickling, gym_spaces
+from trl_explore.envs.adapters import gym_copy, gym_normalizers, gym_pickling, gym_spaces
 from trl_explore.envs.adapters.gym_copy import Leaf, MaskSource, PlainCopy
 from trl_explore.envs.adapters.gym_entries import action_entry, entry_spec, why_unreadable
 from trl_explore.envs.adapters.gym_positions import grid_of
@@ -39,6 +39,7 @@ class _Maker:
     wrappers: Wrappers
     fallback_max_steps: int | None
     flatten: bool
+    freeze_normalizers: bool
 
     def __call__(self, **kwargs: Any) -> gymnasium.Env:
         gym_spaces.register_family(self.env_id)
@@ -46,6 +47,8 @@ class _Maker:
         env = gymnasium.make(self.env_id, **{"disable_env_checker": True, **self.kwargs, **kwargs})
         for wrapper in self.wrappers:
             env = wrapper(env)
+        if self.freeze_normalizers:
+            gym_normalizers.freeze(env)
         if self.fallback_max_steps and not _is_wrapped_in_a_limit(env):
             env = gymnasium.wrappers.TimeLimit(env, self.fallback_max_steps)
         return gym_spaces.flattened(env) if self.flatten else env
@@ -71,6 +74,8 @@ class GymSimulators(Simulators):
             has it. An ``action_masks()`` method serves too. With None, masks are ignored.
         asynchronous: whether each copy steps in a process of its own, which suits slow simulators.
         flatten: whether a Dict, Tuple or discrete observation is first flattened into one vector.
+        freeze_normalizers: whether ``NormalizeObservation`` and ``NormalizeReward`` are kept from
+            learning, so that they pass values on unchanged, to an agent that normalises them.
 
     Attributes:
         vector_env: Gymnasium's.
@@ -90,12 +95,14 @@ class GymSimulators(Simulators):
         action_mask: str | None = ACTION_MASK_KEY,
         asynchronous: bool = False,
         flatten: bool = False,
+        freeze_normalizers: bool = False,
     ) -> None:
         if num_envs < 1:
             raise ValueError(f"num_envs must be at least 1, got {num_envs}.")
         limit = {} if max_steps is None else {"max_episode_steps": max_steps}
+        kwargs = {**(kwargs or {}), **limit}
         self._make = _Maker(
-            env_id, {**(kwargs or {}), **limit}, wrappers, fallback_max_steps, flatten
+            env_id, kwargs, wrappers, fallback_max_steps, flatten, freeze_normalizers
         )
         self.num_envs, first = num_envs, self._make()
         self._note_what_it_offers(first)
@@ -118,7 +125,9 @@ class GymSimulators(Simulators):
         self.flattened_space = env.env.observation_space if is_flattened else None
         self.action_spec, self._decode = action_entry(env.action_space)
         self.grid, self.spaces = grid_of(env), (env.observation_space, env.action_space)
+        self.normalizers = gym_normalizers.kinds_in(env)
         self.can_draw = "rgb_array" in env.metadata.get("render_modes", ())
+        self.time_limit = gym_spaces.time_limit_of(env)
         keeps_its_own = hasattr(env.unwrapped, "max_steps") or hasattr(env.unwrapped, "ale")
         self.has_time_limit = _is_wrapped_in_a_limit(env) or keeps_its_own
         rules = env.get_wrapper_attr("rules") if env.has_wrapper_attr("rules") else None
@@ -147,8 +156,7 @@ class GymSimulators(Simulators):
     def _find_mask(
         self, env: gymnasium.Env, leaves: Mapping[Any, Leaf], name: str
     ) -> MaskSource | None:
-        spec = self.action_spec
-        size = int(spec.nvec.sum()) if hasattr(spec, "nvec") else int(getattr(spec, "n", 0))
+        size = sum(_choice_sizes(self.action_spec))
         for path, leaf in leaves.items():
             if path and name in (name_of(path), path[-1]):
                 return MaskSource(size, leaf=leaf)
@@ -220,6 +228,13 @@ class GymSimulators(Simulators):
 
     def around(self, env: gymnasium.Env) -> "GymSimulators":
         """Return one copy that is ``env``, read as these are."""
+        if self._make.freeze_normalizers:
+            if gym_normalizers.has_learned(env):
+                raise ValueError(
+                    "Its NormalizeObservation has learned other statistics than the agent's. "
+                    "Pass an env that has not been reset yet, or one without that wrapper."
+                )
+            gym_normalizers.freeze(env)
         env = gym_spaces.flattened(env) if self._make.flatten else env
         if env.action_space != self.spaces[1]:
             raise ValueError(f"Its actions are {env.action_space}, and not {self.spaces[1]}.")
@@ -235,7 +250,15 @@ class GymSimulators(Simulators):
 
     @functools.cached_property
     def _survives_pickling(self) -> bool:
-        return gym_pickling.survives_pickling(self.vector_env)
+        return gym_pickling.survives_pickling(self.vector_env, self._chooser)
+
+    @property
+    def _chooser(self) -> gym_pickling.Chooser | None:
+        return None if self._mask is None else self._legal_action
+
+    def _legal_action(self, arrays: tuple[np.ndarray, ...], generator: np.random.Generator) -> Any:
+        masks = np.split(arrays[-1], np.cumsum(_choice_sizes(self.action_spec))[:-1])
+        return self._decode(np.array([[generator.choice(x.nonzero()[0]) for x in masks]]))[0]
 
     def snapshot(self) -> dict[str, Any] | None:
         """Pickle the copies, if a trial shows that they would go on alike."""
@@ -244,8 +267,9 @@ class GymSimulators(Simulators):
         return None if data is None else {"pickle": data}
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
-        """Unpickle the copies. That can run any code, so trust the snapshot's source."""
-        if (state := gym_pickling.unpickled(snapshot["pickle"])) is None:
+        """Unpickle the copies, without running any code from the snapshot."""
+        state = gym_pickling.unpickled(snapshot["pickle"], self.vector_env, self._chooser)
+        if state is None:
             return False
         self.vector_env.close()
         self.vector_env, self._arrays, _, self._pending_seed = state
@@ -292,6 +316,10 @@ class GymSimulators(Simulators):
 
 class _Nothing(gymnasium.Env):
     action_space = spaces.Discrete(1)
+
+
+def _choice_sizes(spec: Any) -> list[int]:
+    return spec.nvec.flatten().tolist() if hasattr(spec, "nvec") else [int(getattr(spec, "n", 0))]
 
 
 def _wrapped(make: _Maker, wrap: Callable, row: int, kwargs: dict[str, Any]) -> PlainCopy:

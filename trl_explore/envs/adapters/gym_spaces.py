@@ -83,6 +83,13 @@ def layers_of(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
         yield from layers_of(env.env)
 
 
+def time_limit_of(env: gymnasium.Env) -> int | None:
+    """Return the most steps in an episode, if the env or a ``TimeLimit`` declares that."""
+    limits = [vars(x).get("_max_episode_steps") for x in layers_of(env)]
+    limits.append(getattr(env.unwrapped, "max_steps", None))
+    return min((int(x) for x in limits if isinstance(x, int | np.integer) and x > 0), default=None)
+
+
 def true_space(env: gymnasium.Env, space: Any) -> Any:
     """MiniGrid declares its grids of small codes as if they were pixels."""
     grid: Any = env.unwrapped

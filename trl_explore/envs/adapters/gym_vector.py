@@ -48,7 +48,11 @@ class GymVectorEnv(BatchedEnv):
     ) -> None:
         from gymnasium.vector import AutoresetMode
 
-        from trl_explore.envs.adapters.gym_spaces import action_spec_and_decoder, observation_spec
+        from trl_explore.envs.adapters.gym_spaces import (
+            action_spec_and_decoder,
+            observation_spec,
+            time_limit_of,
+        )
 
         action_spec, self._decode_actions = action_spec_and_decoder(
             env.single_action_space, joint=joint_actions
@@ -61,6 +65,8 @@ class GymVectorEnv(BatchedEnv):
                 f"{env} does not say how it resets. Set its metadata['autoreset_mode']."
             )
         self.vector_env, self._dtype = env, spec.dtype
+        if singles := getattr(env.unwrapped, "envs", None):
+            self.time_limit = time_limit_of(singles[0])
         self._resets_itself = AutoresetMode(mode) == AutoresetMode.SAME_STEP
         self._already_reset = np.zeros(env.num_envs, dtype=bool)
         self._observation = np.empty(0)
@@ -176,10 +182,10 @@ class GymVectorEnv(BatchedEnv):
         return None if data is None else {"pickle": data}
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
-        """Unpickle the simulators. That can run any code, so trust the snapshot's source."""
+        """Unpickle the simulators, without running any code from the snapshot."""
         from trl_explore.envs.adapters.gym_pickling import unpickled
 
-        state = unpickled(snapshot["pickle"])
+        state = unpickled(snapshot["pickle"], self.vector_env)
         if state is not None:
             self.vector_env.close()
             self.vector_env, self._observation, self._already_reset, self._pending_seed = state

@@ -11,7 +11,7 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl import data
 from torchrl.data import TensorSpec
-from torchrl.envs import EnvBase, StepCounter, Transform, TransformedEnv
+from torchrl.envs import EnvBase, Transform, TransformedEnv
 
 from trl_explore.envs.errors import EnvError
 from trl_explore.envs.notes import Notes
@@ -19,7 +19,7 @@ from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_e
 from trl_explore.modules import Rules
 from trl_explore.modules.encoders import one_hot_columns, one_hot_sizes
 from trl_explore.modules.specs import name_of
-from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY, key_parts
+from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY, key_parts, time_limit
 
 # TorchRL lists these beside the observations, but they are not the task's state.
 _BOOKKEEPING = ("step_count", "is_init", "episode_reward", "success", "is_success", ELAPSED_KEY)
@@ -114,9 +114,9 @@ class TorchRLSimulators(Simulators):
         self.entries = {path: specs[path].to("cpu") for path in chosen}
         rules, limit = (inspect.getattr_static(base, x, None) for x in ("rules", "max_steps"))
         self.rules = rules if isinstance(rules, Rules) else None
-        self.has_time_limit = bool(self._max_steps or limit) or any(
-            isinstance(x, StepCounter) and x.max_steps for x in env.modules()
-        )
+        limits = (self._max_steps, limit, time_limit(env))
+        self.time_limit = min((x for x in limits if isinstance(x, int) and x > 0), default=None)
+        self.has_time_limit = any(limits)
 
     def seed(self, seed: int) -> None:
         for place, env in enumerate(self.envs):

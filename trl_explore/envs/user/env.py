@@ -73,7 +73,7 @@ class UserEnv(BatchedEnv):
         super().__init__(simulators.num_envs, observations.spec, actions.spec, device)
         self.simulators, self.observations, self.actions = simulators, observations, actions
         self.rules, self.draws_apart, self._is_timed = simulators.rules, simulators.can_draw, timed
-        self.grid = simulators.grid
+        self.grid, self.time_limit = simulators.grid, simulators.time_limit
         self._options: dict[str, Any] = {"read_as": read_as, "convert": convert, "join": join}
         self._options |= {"joint_actions": joint_actions, "rescale_actions": rescale_actions}
         self._options["timed"] = timed

@@ -41,7 +41,9 @@ class Simulators:
         starts: what was subtracted from a discrete entry, so that it counts from 0.
         mask_source: where the mask of legal actions comes from, in words, if there is one.
         has_time_limit: whether the env declares one, or was given one.
+        time_limit: its number of steps, if that is known.
         can_draw: whether the env says that it renders to an array.
+        normalizers: ``"observations"`` or ``"rewards"``, for each wrapper that normalises those.
         rules: the env's own, if it has any.
         grid: the cells that :meth:`place` falls in, if its agent has a position.
         device: where the copies take their actions.
@@ -55,7 +57,9 @@ class Simulators:
     starts: Mapping[Path, Any] = {}
     action_spec: TensorSpec
     mask_source: str | None = None
+    normalizers: Sequence[str] = ()
     has_time_limit = can_draw = has_fixed_shapes = False
+    time_limit: int | None = None
     device = torch.device("cpu")
     rules: Rules | None = None
     grid: Grid | None = None
