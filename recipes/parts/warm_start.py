@@ -6,6 +6,7 @@ from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.files import as_path
+from trl_explore.runs.folder import read_config
 from trl_explore.runs.weights import warm_start
 
 
@@ -35,4 +36,6 @@ def init_networks(cfg: RunConfig, networks: nn.ModuleDict) -> Loaded:
     if names is not None:
         names = [str(name) for name in (names if isinstance(names, list) else [names])]
     with as_setting_error(f"init_from={cfg.init_from}"):
-        return Loaded(warm_start(networks, as_path(cfg.init_from), names))
+        saved = read_config(source := as_path(cfg.init_from))[1].get("bonus", {})
+        is_another = hasattr(cfg, "bonus") and cfg.bonus.name != saved.get("name")
+        return Loaded(warm_start(networks, source, names, unrelated=["bonus"] * is_another))

@@ -266,7 +266,7 @@ def test_act_says_what_is_wrong_with_a_call(blackjack):
         with pytest.raises(EnvError, match=r"^act\(\)"):
             agent.act(observation)
     assert agent.act((14, 3, 0)) in (0, 1)
-    with pytest.warns(UserWarning, match=r"act\(observation, reward\)"):
+    with pytest.raises(EnvError, match=r"act\(observation, reward\)"):
         agent.act((15, 3, 0))
     with pytest.raises(EnvError, match="the reward is nan"):
         agent.act((15, 3, 0), np.nan)

@@ -61,8 +61,9 @@ class Agent:
         """Return the action for one observation, each as the env itself has them.
 
         Args:
-            observation: what the env's ``reset`` or ``step`` returned, after any ``env.wrappers``.
-            reward: that step's, which R2D2 takes as an input. Other agents ignore it.
+            observation: what the env's ``reset`` or ``step`` returned, after any ``env.wrappers``
+                but ``NormalizeObservation``, whose work the agent does itself.
+            reward: that step's, which R2D2 needs after its first step. Other agents ignore it.
             info: that step's, if it holds the action mask or ``"elapsed"``.
             action_mask: the legal actions, if the env gives them through a method.
         """

@@ -1,6 +1,7 @@
 """A run's networks: saving them, finding them again, and starting another run from them."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -11,8 +12,13 @@ from trl_explore.runs.errors import RunError
 from trl_explore.runs.files import read_tensors, replacing
 from trl_explore.runs.folder import read_config
 from trl_explore.runs.progress import say
+from trl_explore.transforms.bonuses.base import CARRIED
 
 BEST_WEIGHTS = "best_weights.pt"
+# A run has these only for some of its rewards: MaxInfoSAC's weight, and an explorer's critics.
+_PER_REWARD = re.compile(r"temperatures\.information|explorer\.critics\..*")
+# PPO's last layer, with a row for each value head. The task's is the first.
+_VALUE_HEADS = re.compile(r"actor_critic\.value\.2\.(weight|bias)")
 
 
 def save_weights(folder: Path, networks: nn.Module) -> None:
@@ -54,27 +60,53 @@ def load_weights(networks: nn.Module, weights: Mapping[str, Tensor], names: Sequ
                 raise RunError(f"{owner} has no network {name!r}: it has {known}.")
         for key in sorted(wanted.keys() | offered.keys()):
             there, here = (list(d[key].shape) if key in d else "absent" for d in (offered, wanted))
-            if there != here:
+            if there != here and f".{CARRIED}" not in key:  # A bonus takes a memory of any size.
                 raise RunError(f"{key} is {there} in the saved run, but {here} in this one.")
         chosen |= offered
     networks.load_state_dict(chosen, strict=False)
 
 
-def warm_start(networks: nn.Module, folder: Path, names: Sequence[str] | None = None) -> list[str]:
-    """Load the named networks from a run, or all that both have. Return their names."""
-    weights, own = read_weights(folder), _network_names(networks.state_dict())
-    # A schedule belongs to its run, so this one's starts afresh.
-    weights = {key: x for key, x in weights.items() if not key.endswith(".annealed")}
-    for key, value in networks.state_dict().items():
-        if key.endswith(".annealed") and key.partition(".")[0] in _network_names(weights):
-            weights[key] = value
+def warm_start(
+    networks: nn.Module,
+    folder: Path,
+    names: Sequence[str] | None = None,
+    *,
+    unrelated: Collection[str] = (),
+) -> list[str]:
+    """Load the named networks from a run, and return their names.
+
+    By default they are all that both have, but those that are ``unrelated`` despite their name.
+    """
+    weights = _for_other_rewards(read_weights(folder), networks.state_dict())
+    own = _network_names(networks.state_dict())
     if names is None:
-        names = [name for name in own if name in _network_names(weights)] or own
+        shared = set(_network_names(weights)) - set(unrelated)
+        names = [name for name in own if name in shared] or own
     load_weights(networks, weights, names)
     fresh = [name for name in own if not any(f"{n}.".startswith(f"{name}.") for n in names)]
     untrained = f", and {', '.join(fresh)} afresh" if fresh else ""
     say(f"Starting {', '.join(names)} from {folder}{untrained}.")
     return list(names)
+
+
+def _for_other_rewards(saved: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Fit saved weights to a run with other bonuses. What is new starts from ``own``."""
+    weights = {
+        key: value
+        for key, value in saved.items()
+        if not key.endswith(".annealed") and (key in own or not _PER_REWARD.fullmatch(key))
+    }
+    offered = _network_names(weights)
+    for key, value in own.items():
+        # A schedule belongs to its run, so this one's starts afresh.
+        if key.endswith(".annealed") or _PER_REWARD.fullmatch(key):
+            if key.partition(".")[0] in offered:
+                weights.setdefault(key, value)
+        elif _VALUE_HEADS.fullmatch(key) and key in saved:
+            kept = saved[key][: len(value)]
+            if kept.shape[1:] == value.shape[1:]:
+                weights[key] = torch.cat([kept, value[len(kept) :].cpu()])
+    return weights
 
 
 def renamed(weights: Mapping[str, Tensor], names: Mapping[str, str]) -> dict[str, Tensor]:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,11 +44,7 @@ class Player:
 
     def _reward(self, reward: Any) -> Tensor:
         if reward is None and "prev_reward" in self.stepper.policy.in_keys:
-            warnings.warn(
-                "This agent was trained to see the last reward, and takes it as 0: call "
-                "act(observation, reward).",
-                stacklevel=5,
-            )
+            raise EnvError("This agent reads the last reward: call act(observation, reward).")
         return _number("the reward", 0.0 if reward is None else reward)
 
     def _elapsed(self, info: Mapping[str, Any]) -> Tensor:
