@@ -9,9 +9,18 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from stable_baselines3 import DQN, PPO, SAC
+from gymnasium.wrappers import vector
+from stable_baselines3 import DQN, SAC
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecMonitor,
+    VecNormalize,
+)
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torch.testing import assert_close
@@ -25,6 +34,7 @@ from tests import own_envs
 from tests.transforms.neighbours import BONUS, TOTAL, with_bonus
 from trl_explore.envs import EnvError
 from trl_explore.integrations import BonusHook, VecBonus, VectorBonus
+from trl_explore.integrations.sb3_replay import layers_of
 from trl_explore.transforms import LatentWorldModelReward, RIDEReward, RNDReward
 from trl_explore.transforms.bonuses import BONUSES
 
@@ -147,6 +157,17 @@ def test_its_state_restores_it_and_its_scale_follows_a_schedule():
     assert rewards[:21].all() and not rewards[23:].any()
 
 
+def test_a_count_that_was_saved_without_statistics_warms_up_again():
+    inner = SyncVectorEnv([lambda: own_envs.Room()] * 2)
+    play(envs := VectorBonus(inner, "count", warmup_frames=4), 3)
+    state = envs.online.state_dict()
+    kept = {key: x for key, x in state["bonus"].items() if not key.startswith("view.")}
+    envs.online.load_state_dict(state)
+    assert envs.online.frames == 6
+    envs.online.load_state_dict(state | {"bonus": kept})
+    assert envs.online.frames == 0
+
+
 def test_mistakes_are_named():
     envs = gymnasium.make_vec("CartPole-v1", 2)
     for make, message in (
@@ -163,37 +184,147 @@ def test_mistakes_are_named():
         play(VectorBonus(SyncVectorEnv(spoilt)), 4)
 
 
-@pytest.mark.parametrize(("agent", "task"), [(SAC, "Pendulum-v1"), (DQN, "CartPole-v1")])
-def test_an_off_policy_agent_stores_raw_rewards_and_samples_fresh_bonuses(agent, task):
-    venv = VecBonus(make_vec_env(task, 2), "icm", **FROZEN)
-    model = agent("MlpPolicy", venv, learning_starts=16, buffer_size=2, device="cpu")
-    venv.rescore_replay(model)
-    model.learn(20)
-    venv.online.bonus.scale.fill_(3)
-    model.replay_buffer.reset()
-    model.train_freq, infos = model.train_freq._replace(frequency=1), []
-    model.learn(2, lambda seen, _: infos.extend(seen["infos"]) or True, reset_num_timesteps=False)
-    stored = model.replay_buffer.rewards[0]
-    sampled = model.replay_buffer.sample(64).rewards.unique()
-    assert np.allclose(stored, [info["extrinsic_reward"] for info in infos])
-    fresh = stored + np.float32([info["intrinsic_reward"] for info in infos])
-    assert_close(sampled, torch.tensor(fresh).unique(), atol=1e-4, rtol=1e-3)
-    plain = pickle.loads(pickle.dumps(model.replay_buffer)).sample(64).rewards.unique()
-    assert plain.equal(torch.tensor(stored).unique())
+def off_policy(env, agent=SAC, **options):
+    """A model that only collects, into a buffer of one step for each env."""
+    options = {"buffer_size": 2, "policy_kwargs": {"net_arch": []}} | options
+    return agent("MlpPolicy", env, learning_starts=99, train_freq=1, device="cpu", **options)
 
 
-def test_replay_that_cannot_be_rescored_is_refused():
-    def wrapped(name="rnd"):
-        return VecBonus(make_vec_env("Pendulum-v1"), name)
+def last_infos(model, steps=6):
+    infos = []
+    model.learn(steps, lambda seen, _: infos.append(seen["infos"]) or True)
+    keys = ("extrinsic_reward", "intrinsic_reward")
+    return (np.float32([info[key] for info in infos[-1]]) for key in keys)
 
-    for venv, make, message in (
-        (wrapped(), lambda x: PPO("MlpPolicy", x), "off-policy"),
-        (wrapped(), lambda x: SAC("MlpPolicy", x, n_steps=3, buffer_size=9), "n_steps"),
-        (wrapped("e3b"), lambda x: SAC("MlpPolicy", x, buffer_size=9), "stored as given"),
-        (wrapped(), lambda x: SAC("MlpPolicy", VecNormalize(x), buffer_size=9), "outermost"),
-    ):
-        with pytest.raises(ValueError, match=message):
-            venv.rescore_replay(make(venv))
+
+def assert_samples_have(model, rewards):
+    sampled = model.replay_buffer.sample(64, model.get_vec_normalize_env()).rewards.unique()
+    assert_close(sampled, torch.tensor(rewards).unique(), atol=1e-4, rtol=1e-3)
+
+
+def triple(env):
+    for layer in layers_of(env):
+        if isinstance(layer, VecBonus):
+            layer.online.bonus.scale.fill_(3)
+
+
+def icm(env, **options):
+    return VecBonus(env, "icm", **FROZEN, **options)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "options"),
+    [
+        (icm, {}),
+        (icm, {"agent": DQN}),
+        (icm, {"n_steps": 3, "buffer_size": 2}),
+        (lambda x: VecNormalize(icm(x)), {}),
+        (lambda x: VecBonus(VecNormalize(x), "rnd", **FROZEN), {}),
+        (lambda x: VecMonitor(VecFrameStack(icm(x), 3)), {}),
+        (lambda x: icm(VecBonus(x, "count", **FROZEN, resolution=0.5)), {}),
+    ],
+)
+def test_an_off_policy_agent_samples_fresh_bonuses_under_any_wrappers(wrap, options):
+    env = wrap(make_vec_env("CartPole-v1" if "agent" in options else "Pendulum-v1", 2))
+    model = off_policy(env, **options)
+    task, bonus = last_infos(model)
+    normalizer = model.get_vec_normalize_env()
+    triple(env)
+    fresh = task + 3 * bonus
+    assert bonus.all()
+    assert_samples_have(model, normalizer.normalize_reward(fresh) if normalizer is env else fresh)
+
+
+def test_images_are_rescored_as_the_bonus_saw_them():
+    space = gymnasium.spaces.Dict(view=gymnasium.spaces.Box(0, 255, (36, 36, 3), np.uint8))
+    env = VecBonus(DummyVecEnv([lambda: own_envs.Sampled(space)] * 2), **FROZEN)
+    model = DQN("MultiInputPolicy", env, learning_starts=99, train_freq=1, buffer_size=2)
+    task, bonus = last_infos(model, 2)
+    triple(env)
+    assert_samples_have(model, task + 3 * bonus)
+
+
+def test_a_saved_buffer_is_rescored_and_loses_its_bonus_in_a_plain_env():
+    model = off_policy(env := icm(make_vec_env("Pendulum-v1", 2)))
+    task, bonus = last_infos(model)
+    model.replay_buffer = pickle.loads(pickle.dumps(model.replay_buffer))
+    triple(env)
+    env.rescore_replay(model)
+    assert_samples_have(model, task + 3 * bonus)
+    model.set_env(make_vec_env("Pendulum-v1", 2))
+    assert_samples_have(model, task)
+
+
+class Doubled(VecEnvWrapper):
+    def reset(self):
+        return self.venv.reset()
+
+    def step_wait(self):
+        observations, rewards, *rest = self.venv.step_wait()
+        return observations, 2 * rewards, *rest
+
+
+@pytest.mark.parametrize(
+    ("wrap", "message", "factor"),
+    [
+        (lambda x, **own: VecBonus(x, "e3b", **FROZEN, **own), "E3BReward would go stale", 1),
+        (lambda x, **own: Doubled(icm(x, **own)), "Doubled changes the steps", 2),
+    ],
+)
+def test_replay_that_cannot_be_rescored_is_refused_with_advice_that_works(wrap, message, factor):
+    with pytest.raises(ValueError, match=f"{message}.*rescore=False"):
+        off_policy(wrap(make_vec_env("Pendulum-v1", 2))).learn(2)
+    model = off_policy(env := wrap(make_vec_env("Pendulum-v1", 2), rescore=False))
+    task, bonus = last_infos(model)
+    triple(env)
+    assert_samples_have(model, factor * (task + bonus))
+
+
+@pytest.mark.parametrize("wrap", [lambda x: VecNormalize(icm(x)), lambda x: icm(VecNormalize(x))])
+def test_an_eval_callback_gets_the_statistics_and_the_tasks_own_returns(wrap):
+    def plain():
+        return DummyVecEnv([lambda: gymnasium.make("CartPole-v1", max_episode_steps=3)])
+
+    model, other = off_policy(wrap(plain()), DQN), VecNormalize(plain(), False, norm_reward=False)
+    callback = EvalCallback(other, n_eval_episodes=1, eval_freq=4, warn=False, verbose=0)
+    model.learn(4, [callback])
+    assert callback.last_mean_reward == 3
+    assert np.array_equal(other.obs_rms.mean, model.get_vec_normalize_env().obs_rms.mean)
+    assert evaluate_policy(model, icm(plain()), 1, warn=False)[0] == 3
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_the_callers_grad_mode_changes_nothing(mode):
+    def rewards(mode):
+        torch.manual_seed(0)
+        inner = gymnasium.make_vec("CartPole-v1", 2, vectorization_mode="sync")
+        envs = VectorBonus(inner, "ride", warmup_frames=4, train_every=4, resolution=0.5)
+        with mode():
+            first = play(envs, 6)
+        return np.concatenate([first, play(envs, 3)])
+
+    assert np.array_equal(rewards(mode), rewards(torch.enable_grad))
+
+
+class ToTorch(gymnasium.vector.VectorWrapper):
+    """Like `NumpyToTorch`, which needs another package."""
+
+    def step(self, actions):
+        *arrays, info = self.env.step(actions)
+        return *map(torch.tensor, arrays), info
+
+
+@pytest.mark.parametrize("wrapper", [vector.DictInfoToList, ToTorch])
+def test_gymnasiums_converters_may_be_inside_or_outside(wrapper):
+    def rewards(wrap):
+        torch.manual_seed(0)
+        envs = wrap(SyncVectorEnv(recorded(), autoreset_mode="SameStep"))
+        envs.reset(seed=0)
+        return np.stack([envs.step(np.ones(2, int))[1] for _ in range(7)])
+
+    inside = rewards(lambda x: VectorBonus(wrapper(x), **FROZEN))
+    assert np.array_equal(inside, rewards(lambda x: wrapper(VectorBonus(x, **FROZEN))))
+    assert (inside > 1).all()
 
 
 class Watcher(LossModule):
@@ -213,7 +344,7 @@ class Argmax(torch.nn.Module):
         return scores.argmax(-1)
 
 
-def make_trainer(kind, on, file=None, hook_first=False):
+def make_trainer(kind, on, file=None, hook_first=False, replays=False):
     env, bonus = with_bonus(kind)
     loss, hook = Watcher(), BonusHook(bonus, on=on, batch_size=12)
     choose = torch.nn.Sequential(torch.nn.Linear(4, 3), Argmax())
@@ -230,7 +361,9 @@ def make_trainer(kind, on, file=None, hook_first=False):
         checkpoint=Checkpoint() if file else None,
     )
     buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(100), batch_size=8)
-    hooks = [ReplayBufferTrainer(buffer, flatten_tensordicts=True)] * (on == "samples") + [hook]
+    hooks = [ReplayBufferTrainer(buffer, flatten_tensordicts=True)] * (
+        replays or on == "samples"
+    ) + [hook]
     for own in reversed(hooks) if hook_first else hooks:
         own.register(trainer)
     return trainer, bonus, hook
@@ -252,6 +385,13 @@ def test_the_hook_trains_a_bonus_and_saves_it_with_the_trainer(kind, on, tmp_pat
     again.load_from_file(tmp_path / "trainer")
     assert_close(other.state_dict()["bonus"], hook.state_dict()["bonus"])
     assert_close(other.state_dict()["optimizer"]["state"], hook.state_dict()["optimizer"]["state"])
+
+
+def test_the_default_hook_keeps_replay_fresh_in_either_order():
+    trainer, bonus, _ = make_trainer(RNDReward, "rollouts", hook_first=True, replays=True)
+    trainer.train()
+    last = trainer.loss_module.batches[-1]
+    assert_close(last[TOTAL], last["next", "reward"] + bonus(last.clone())[BONUS])
 
 
 def test_a_hook_before_the_buffers_is_refused():

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from trl_explore.integrations.online import OnlineBonus
+from trl_explore.integrations.online import OnlineBonus, with_rewards
 from trl_explore.transforms import IntrinsicReward
 
 
@@ -54,28 +55,32 @@ class VectorBonus(VectorWrapper):
         self._is_resetting = np.zeros(env.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        rows = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        rows = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         observations, info = self.env.reset(seed=seed, options=options)
         self.online.begin(observations, rows)
         self._is_resetting = self._is_resetting & ~rows
         return observations, info
 
     def step(self, actions: Any) -> tuple[Any, ...]:
+        info: Any
         observations, rewards, terminated, truncated, info = self.env.step(actions)
-        done, last = terminated | truncated, {}
-        if self._mode is AutoresetMode.SAME_STEP:
-            last = {int(row): info["final_obs"][row] for row in np.flatnonzero(done)}
+        # A wrapper inside may give tensors, or an info for each env.
+        done, is_list, last = np.asarray(terminated | truncated), isinstance(info, list), {}
+        for row in np.flatnonzero(done) if self._mode is AutoresetMode.SAME_STEP else ():
+            last[int(row)] = info[row]["final_obs"] if is_list else info["final_obs"][row]
         bonus = self.online.score(
             actions,
             observations,
-            rewards,
+            np.asarray(rewards),
             done,
             last_observations=last,
             is_real=~self._is_resetting,
         )
         self._is_resetting = done & (self._mode is AutoresetMode.NEXT_STEP)
-        own, everywhere = {"extrinsic_reward": rewards, "intrinsic_reward": bonus}, done | True
-        if "extrinsic_reward" in info:  # Another bonus is inside this one.
-            own = {"intrinsic_reward": info["intrinsic_reward"] + bonus}
-        info = info | own | {f"_{key}": everywhere for key in own}
-        return observations, rewards + bonus, terminated, truncated, info
+        added = torch.from_numpy(bonus) if torch.is_tensor(rewards) else bonus
+        if is_list:
+            info = list(map(with_rewards, info, rewards, added))
+        else:
+            masks = dict.fromkeys(("_extrinsic_reward", "_intrinsic_reward"), done | True)
+            info = with_rewards(info, rewards, added) | masks
+        return observations, rewards + added, terminated, truncated, info

@@ -56,10 +56,13 @@ class BonusLearner:
         self.optimizer = torch.optim.Adam(self._weights, lr) if self._weights else None
         self._generator = torch.Generator().manual_seed(seed)
 
+    @torch.inference_mode(False)
     def step(self, batch: TensorDictBase) -> dict[str, float]:
         """Take one gradient step, in any grad mode, and return the losses' values."""
         if self.optimizer is None:
             return {}
+        if any(torch.is_tensor(x) and x.is_inference() for x in batch.values(True, True)):
+            batch = batch.clone()  # Autograd cannot keep those.
         with torch.enable_grad():
             terms = TensorDict(self._losses[0](batch))
             for loss in self._losses[1:] if batch.numel() > 1 else ():
@@ -102,6 +105,7 @@ class BonusLearner:
         state = {"bonus": self.bonus.state_dict(), "optimizer": optimizer}
         return state | {"generator": self._generator.get_state()}
 
+    @torch.inference_mode(False)
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.bonus.load_state_dict(state["bonus"])
         self._generator.set_state(state["generator"].cpu().clone())

@@ -8,6 +8,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
+from trl_explore.envs.adapters.gym_spaces import time_limit_of
 from trl_explore.envs.batched import SpecsOnly
 from trl_explore.envs.errors import NonFiniteError
 from trl_explore.functional.nested import Observation
@@ -48,6 +49,7 @@ class OnlineBonus:
         training: set it to False to freeze the bonus's weights, statistics and schedule.
     """
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         bonus: str | type[IntrinsicReward],
@@ -68,11 +70,12 @@ class OnlineBonus:
     ) -> None:
         kind, device = _kind_of(bonus), torch.device(device)
         self.reader = SpaceReader(*spaces, observation_keys, read_as, device, first_env)
-        view = ObservationView(
-            self.reader.spec, None, entries_with_units(self.reader.spec) if warmup_frames else []
-        )
+        spec, counts = self.reader.spec, "resolution" in kind.options
+        standardized = entries_with_units(spec, to_count=counts) if warmup_frames else []
+        view = ObservationView(spec, None, standardized, is_fixed=bool(warmup_frames))
         env = SpecsOnly(num_envs, view.spec, self.reader.action_spec, device)
-        self.bonus = kind.from_env(env, scale=scale, **options).to(device).eval()
+        env.time_limit = None if first_env is None else time_limit_of(first_env)
+        self.bonus = kind.from_env(env, scale=scale, **options).to(device)
         self.bonus.check_settings(env)
         self.bonus.loss_keys = dry_run(self.bonus, env)
         self.bonus.view = self._view = view.to(device)
@@ -85,11 +88,18 @@ class OnlineBonus:
         self._observation: Observation | None = None
         self._is_init = np.ones(num_envs, bool)
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether a step's bonus depends on more than the step."""
+        return bool(self.bonus.state_keys or set(self.bonus.step_keys) - {("next", "reward")})
+
+    @torch.inference_mode(False)
     def begin(self, observations: Any, rows: np.ndarray | None = None) -> None:
         """Note a reset of all envs, or of ``rows``."""
         self._observation = self.reader.observations(observations)
         self._is_init = self._is_init | (True if rows is None else rows)
 
+    @torch.inference_mode(False)
     def score(
         self,
         actions: Any,
@@ -124,7 +134,32 @@ class OnlineBonus:
         values["next", "observation"] = self.reader.with_rows(shown, dict(last_observations))
         self._observation, self._is_init = shown, done | ~is_real
         step = TensorDict(values, [len(done)], self.reader.device).unsqueeze(1)
-        return self._take(step, int(is_real.sum())).cpu().numpy()
+        with torch.autocast(self.reader.device.type, enabled=False):
+            return self._take(step, int(is_real.sum())).cpu().numpy()
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def rescore(
+        self, observations: Any, actions: Any, rewards: Any, next_observations: Any, done: Any
+    ) -> np.ndarray:
+        """Return the present bonus of stored steps, for a bonus that remembers no episode."""
+        if self.has_memory:
+            raise ValueError(
+                f"{type(self.bonus).__name__} depends on the episode so far, so a step cannot be "
+                "scored alone. Store its value with the step."
+            )
+        if self.frames < self.warmup_frames:
+            return np.zeros(len(rewards), np.float32)
+        reader = self.reader
+        after = {"observation": reader.observations(next_observations)}
+        after |= {"reward": torch.tensor(rewards).float().view(-1, 1)}
+        after |= {"done": torch.tensor(done).bool().view(-1, 1)}
+        before = {"observation": reader.observations(observations)}
+        values = {**before, "action": reader.actions(actions), "next": after}
+        steps = TensorDict(values, [len(rewards)], reader.device).unsqueeze(1)
+        self.bonus.update_stats = False  # They follow new steps, whose bonus is the larger.
+        with torch.autocast(reader.device.type, enabled=False):
+            return self.bonus(steps)[next_key(self.bonus.out_key)].flatten().cpu().numpy()
 
     @torch.no_grad()
     def _take(self, step: TensorDictBase, frames: int) -> Tensor:
@@ -158,8 +193,17 @@ class OnlineBonus:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore those. The envs must be reset next, since their episodes are not saved."""
+        statistics = self._view.state_dict(prefix="view.")
+        if statistics.keys() - state["bonus"].keys():  # Saved without some, so it warms up again.
+            state = state | {"bonus": state["bonus"] | statistics, "frames": 0}
         self.learner.load_state_dict(state)
         self.frames, self._steps, self._observation = state["frames"], [], None
+
+
+def with_rewards(info: dict[str, Any], reward: Any, bonus: Any) -> dict[str, Any]:
+    """Return ``info`` with the task's reward, and the sum of this bonus and any inside it."""
+    total = info["intrinsic_reward"] + bonus if "extrinsic_reward" in info else bonus
+    return {"extrinsic_reward": reward, **info, "intrinsic_reward": total}
 
 
 def _kind_of(bonus: Any) -> type[IntrinsicReward]:

@@ -1,19 +1,20 @@
 """A bonus in Stable-Baselines3."""
 
+import inspect
 from typing import Any
 
 import numpy as np
-import torch
-from gymnasium import spaces
-from tensordict import TensorDict
 
-from trl_explore.integrations.online import OnlineBonus
+from trl_explore.integrations.online import OnlineBonus, with_rewards
 from trl_explore.transforms import IntrinsicReward
-from trl_explore.transforms.keys import next_key
 
 try:
-    from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+    from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+
+    from trl_explore.integrations.sb3_replay import FreshReplay, layers_of
 except ImportError as error:
     raise ImportError("This needs the sb3 extra: run `pip install stable-baselines3`.") from error
 
@@ -22,14 +23,15 @@ class VecBonus(VecEnvWrapper):
     """Add a bonus to a ``VecEnv``'s rewards, and train it on the steps that pass.
 
     Each ``info`` gets ``"extrinsic_reward"`` and ``"intrinsic_reward"``. ``Monitor`` is inside the
-    vector env, so logged returns stay the task's. Evaluate on an env without this wrapper.
+    vector env, so logged returns stay the task's. ``evaluate_policy`` and callbacks that step this
+    env get the task's rewards alone.
 
-    An off-policy agent stores each reward as it was given, so a learned bonus goes stale in replay.
-    :meth:`rescore_replay` prevents that.
+    An off-policy agent gets the bonus of the present weights in each sample from its replay buffer.
 
     Args:
         venv: the vector env.
         bonus: a short name, such as ``"rnd"``, or a subclass of ``IntrinsicReward``.
+        rescore: with False, an off-policy agent learns from each bonus as it was first given.
         **options: those of :class:`~trl_explore.integrations.online.OnlineBonus`.
 
     Attributes:
@@ -42,7 +44,12 @@ class VecBonus(VecEnvWrapper):
     """
 
     def __init__(
-        self, venv: VecEnv, bonus: str | type[IntrinsicReward] = "rnd", **options: Any
+        self,
+        venv: VecEnv,
+        bonus: str | type[IntrinsicReward] = "rnd",
+        *,
+        rescore: bool = True,
+        **options: Any,
     ) -> None:
         if not isinstance(venv, VecEnv):
             raise TypeError(
@@ -53,7 +60,8 @@ class VecBonus(VecEnvWrapper):
         first = next(iter(getattr(venv.unwrapped, "envs", ())), None)
         own_spaces = (venv.observation_space, venv.action_space)
         self.online = OnlineBonus(bonus, venv.num_envs, own_spaces, first, **options)
-        self._is_added = True
+        self._rescores = rescore
+        self._replay: FreshReplay | None = None
 
     def reset(self) -> Any:
         self.online.begin(observations := self.venv.reset())
@@ -64,69 +72,70 @@ class VecBonus(VecEnvWrapper):
         self.venv.step_async(actions)
 
     def step_wait(self) -> Any:
+        model, callback, is_evaluation = _caller()
+        is_collecting = model is not None and self in layers_of(model.get_env())
+        if is_collecting and model.get_vec_normalize_env() is not None:
+            _line_up_evaluations(callback, model.get_env())
+        is_stored = is_collecting and getattr(model, "replay_buffer", None) is not None
+        if is_stored:
+            self.rescore_replay(model)
         observations, rewards, done, infos = self.venv.step_wait()
         last = {int(row): infos[row]["terminal_observation"] for row in np.flatnonzero(done)}
+        scale = self.online.bonus.scale.item()
         bonus = self.online.score(
             self._actions, observations, rewards, done, last_observations=last
         )
-        for info, reward, own in zip(infos, rewards.tolist(), bonus.tolist(), strict=True):
-            info.setdefault("extrinsic_reward", reward)  # Another bonus may be inside this one.
-            info["intrinsic_reward"] = info.get("intrinsic_reward", 0.0) + own
-        return observations, rewards + bonus if self._is_added else rewards, done, infos
+        if is_stored and self._replay is not None:
+            self._replay.expect(observations, rewards, bonus, scale)
+        infos = list(map(with_rewards, infos, rewards.tolist(), bonus.tolist()))
+        return observations, rewards if is_evaluation else rewards + bonus, done, infos
 
     def rescore_replay(self, model: Any) -> None:
-        """Have an off-policy model store the task's rewards, and get a fresh bonus in each sample.
+        """Give an off-policy model a fresh bonus in each sample, from now on.
 
-        Call it before ``learn``, and again after loading a model or a replay buffer. It takes a
-        bonus that remembers nothing of the episode, such as ``rnd``, ``icm`` or ``disagreement``.
+        The model's first step in this env does that. Call it to sample a loaded buffer before then.
         """
-        bonus = self.online.bonus
-        buffer: Any = getattr(model, "replay_buffer", None)
-        if type(buffer) not in (ReplayBuffer, DictReplayBuffer):
-            raise ValueError(
-                "rescore_replay needs an off-policy model with a plain replay buffer, without "
-                f"n_steps or HER, but this one has {type(buffer).__name__}."
-            )
-        if bonus.state_keys or set(bonus.step_keys) - {("next", "reward")}:
-            raise ValueError(
-                f"{type(bonus).__name__} depends on the episode so far, which Stable-Baselines3's "
-                "replay does not keep. Leave out rescore_replay, and its value is stored as given."
-            )
-        if model.get_vec_normalize_env() is not None or model.get_env() is not self:
-            raise ValueError(
-                "rescore_replay needs samples that are what VecBonus saw. Make it the outermost "
-                "wrapper, with any VecTransposeImage inside it, and use no VecNormalize."
-            )
-        self._is_added, buffer.sample = False, _Rescored(buffer, self.online, model.policy)
+        if (buffer := getattr(model, "replay_buffer", None)) is None:
+            raise ValueError("rescore_replay needs an off-policy model, with a replay buffer.")
+        if self._replay is None or not self._replay.serves(buffer):
+            self._replay = FreshReplay(self, model, rescore=self._rescores)
 
 
-class _Rescored:
-    """A buffer's ``sample``, with the bonus added. A pickled buffer gets the plain one back."""
+def _caller() -> tuple[Any, Any, bool]:
+    """Return the model that is collecting, its callback, and whether this is an evaluation.
 
-    def __init__(self, buffer: Any, online: OnlineBonus, policy: Any) -> None:
-        self.buffer, self.online, self.policy = buffer, online, policy
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self.buffer, "sample")
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        sample, online = type(self.buffer).sample(self.buffer, *arguments, **options), self.online
-        if online.frames < online.warmup_frames:
-            return sample
-        reader, actions = online.reader, sample.actions.cpu().numpy()
-        if isinstance(self.policy.action_space, spaces.Box):
-            actions = self.policy.unscale_action(actions)  # Replay holds them in [-1, 1].
-        after = {"observation": reader.observations(_on_host(sample.next_observations))}
-        after |= {"reward": sample.rewards, "done": sample.dones.bool()}
-        before = {"observation": reader.observations(_on_host(sample.observations))}
-        values = {**before, "action": reader.actions(actions), "next": after}
-        steps = TensorDict(values, [len(actions)], reader.device).unsqueeze(1)
-        online.bonus.update_stats = False  # They follow new steps, whose bonus is the larger.
-        bonus = online.bonus(steps)[next_key(online.bonus.out_key)].view(-1, 1)
-        return sample._replace(rewards=sample.rewards + bonus.to(sample.rewards.device))
+    Stable-Baselines3 tells an env nothing of its model, so this looks among the calling functions.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        code = frame.f_code
+        owner = frame.f_locals.get("self") if code.co_varnames[:1] == ("self",) else None
+        if code is evaluate_policy.__code__ or isinstance(owner, BaseCallback):
+            return None, None, True
+        if isinstance(owner, BaseAlgorithm):
+            return owner, frame.f_locals.get("callback"), False
+    return None, None, False
 
 
-def _on_host(observations: Any) -> Any:
-    if isinstance(observations, torch.Tensor):
-        return observations.cpu()
-    return {key: value.cpu() for key, value in observations.items()}
+class _InPlaceOfBonus(VecEnvWrapper):
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_wait(self) -> Any:
+        return self.venv.step_wait()
+
+
+def _line_up_evaluations(callback: Any, env: VecEnv) -> None:
+    """``EvalCallback`` copies ``VecNormalize``'s statistics only between equally deep wrappers."""
+    if callback is None:
+        return
+    for inner in (*getattr(callback, "callbacks", ()), getattr(callback, "callback", None)):
+        _line_up_evaluations(inner, env)
+    for depth, layer in enumerate(layers_of(env) if isinstance(callback, EvalCallback) else ()):
+        theirs = layers_of(callback.eval_env)
+        is_lacking = depth < len(theirs) and not isinstance(
+            theirs[depth], VecBonus | _InPlaceOfBonus
+        )
+        if isinstance(layer, VecBonus) and is_lacking:
+            holder, name = (theirs[depth - 1], "venv") if depth else (callback, "eval_env")
+            setattr(holder, name, _InPlaceOfBonus(theirs[depth]))

@@ -17,9 +17,9 @@ class BonusHook(TrainerHookBase):
 
     Args:
         bonus: the one on the collector's env, or one that a post-processor follows with.
-        on: with ``"rollouts"`` it learns from each collected batch, which suits on-policy agents.
-            With ``"samples"`` it scores each replay sample again, and takes one step on it.
-            Register the hook after the replay buffer's then.
+        on: with ``"rollouts"`` it learns from each collected batch, and with ``"samples"`` it takes
+            one step on each replay sample, so register it after the replay buffer's hooks. Either
+            way, replay samples are scored again with the present weights.
         **options: those of :class:`BonusLearner`.
     """
 
@@ -34,6 +34,7 @@ class BonusHook(TrainerHookBase):
             raise ValueError(f"on must be 'rollouts' or 'samples', got {on!r}.")
         self.bonus, self.on, self.learner = bonus, on, BonusLearner(bonus, **options)
         self._losses: dict[str, float] = {}
+        self._sees_samples = on == "samples"
 
     def register(self, trainer: Trainer, name: str = "bonus") -> None:
         if self.on == "rollouts" and trainer.async_collection:
@@ -47,6 +48,9 @@ class BonusHook(TrainerHookBase):
     def _after_collecting(self, rollout: TensorDictBase | None) -> dict[str, Any]:
         self.bonus.anneal(self._trainer.collected_frames)
         self._rollout, logged = rollout, {}
+        if not self._sees_samples:  # Only now, so that it follows any hook that samples.
+            self._trainer.register_op("process_optim_batch", self._rescored)
+            self._sees_samples = True
         if rollout is not None:
             if rollout.get(next_key(self.bonus.out_key), None) is None:
                 raise KeyError(
@@ -67,6 +71,10 @@ class BonusHook(TrainerHookBase):
             )
         self._losses = self.learner.step(sample)
         return self.bonus(sample)
+
+    def _rescored(self, batch: TensorDictBase) -> TensorDictBase:
+        is_on_policy = batch is self._rollout or "advantage" in batch
+        return batch if is_on_policy else self.bonus(batch)
 
     def state_dict(self) -> dict[str, Any]:
         return self.learner.state_dict()
