@@ -1,5 +1,6 @@
 """A run's agent, rebuilt from its config and weights."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,9 @@ def load_agent(run: str | Path, *overrides: str, device: str = "cpu", best: bool
     with torch.no_grad():
         chosen = choose_device(device, slower_on_a_gpu=config.SLOWER_ON_A_GPU)
         agent = recipe_module(recipe).make_agent(config, chosen)
+    # A stored count may lack the statistics of its view, which no policy reads.
+    own = agent.networks.state_dict()
+    weights = {key: x for key, x in own.items() if re.match(r"bonus\w*\.view\.", key)} | weights
     # A count has no weights.
     names = [name for name, network in agent.networks.items() if network.state_dict()]
     load_weights(agent.networks, weights, names)
