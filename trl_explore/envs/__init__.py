@@ -54,13 +54,9 @@ __all__ = [
 ]
 
 
-# `trl_explore._moved` put this here, to find the modules that earlier releases had.
-_released = globals()["__getattr__"]
-
-
 def __getattr__(name: str) -> Any:
     if name == "GymSimulators":  # Imported on use, since it loads Gymnasium.
         from trl_explore.envs.adapters.gym_simulators import GymSimulators
 
         return GymSimulators
-    return _released(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

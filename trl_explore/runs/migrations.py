@@ -1,0 +1,40 @@
+"""Bringing what earlier releases stored to the layout that today's code reads."""
+
+import pickle
+import pickletools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# The modules that pickles of simulators name, and where their contents are now.
+_MOVED_MODULES = {
+    "trl_explore.envs.gym_spaces": "trl_explore.envs.adapters.gym_spaces",
+    "trl_explore.envs.mujoco": "trl_explore.envs.adapters.mujoco",
+}
+
+
+def with_current_modules(state: Any) -> Any:
+    """Return a collector's state in which each pickle of simulators names today's modules."""
+    if isinstance(state, list):
+        return [with_current_modules(part) for part in state]
+    if not isinstance(state, dict):
+        return state
+    return {
+        key: _renamed(part) if key == "pickle" else with_current_modules(part)
+        for key, part in state.items()
+    }
+
+
+def _renamed(data: Tensor) -> Tensor:
+    """Rewrite a pickle's module names opcode by opcode, without loading it."""
+    old, new = data.numpy().tobytes(), bytearray()
+    opcodes = list(pickletools.genops(old))
+    ends = [start for _, _, start in opcodes[1:]] + [len(old)]
+    for (opcode, value, start), end in zip(opcodes, ends, strict=True):
+        if opcode.name == "SHORT_BINUNICODE" and value in _MOVED_MODULES:
+            name = _MOVED_MODULES[value].encode()
+            new += pickle.SHORT_BINUNICODE + bytes([len(name)]) + name
+        elif opcode.name != "FRAME":  # Frames are optional, and their lengths would be wrong.
+            new += old[start:end]
+    return torch.frombuffer(new, dtype=torch.uint8)
