@@ -12,7 +12,7 @@ from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.parts.actors import make_actors, with_envs_here
 from trl_explore.recipes.parts.r2d2 import make_acting
 from trl_explore.recipes.parts.setup import set_up
-from trl_explore.runs.actors.ray_session import ray_session
+from trl_explore.runs.actors.engines import ray_session
 from trl_explore.runs.actors.worker import pack_weights
 
 _ENVS_EACH, _TURNS, _BURSTS = 16, 30, 5

@@ -13,9 +13,9 @@ from trl_explore.recipes.cli.mistakes import explained
 from trl_explore.recipes.cli.typed_config import check_is_whole, from_values, literal
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import Agent, SettingError
-from trl_explore.runs.devices import choose_device
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config
+from trl_explore.runs.resources import choose_device
 from trl_explore.runs.weights import load_weights, read_weights
 
 

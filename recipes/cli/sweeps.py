@@ -26,7 +26,8 @@ from trl_explore.recipes.cli import search
 from trl_explore.recipes.cli.arguments import parsed
 from trl_explore.recipes.cli.sweep_folder import SweepRecord, left_to_do, run_name, swept_keys
 from trl_explore.recipes.configs.shared.run import RunConfig
-from trl_explore.runs import Interrupted, RunError, SettingError, progress, say, stopping
+from trl_explore.runs import Interrupted, RunError, SettingError, progress, say
+from trl_explore.runs.errors import request_stop, requested_stop, withdraw_stop
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import is_run, read_config
 from trl_explore.runs.resources import release_earlier_runs
@@ -148,7 +149,7 @@ def stopping_together() -> Iterator[None]:
 
     def pass_on(number: int, frame: Any) -> None:
         workers = [x for x in multiprocessing.active_children() if x.name.startswith("Loky")]
-        stopping.request(number)
+        request_stop(number)
         if not workers:
             raise KeyboardInterrupt
         for worker in workers:
@@ -162,7 +163,7 @@ def stopping_together() -> Iterator[None]:
             warnings.filterwarnings("ignore", "A worker stopped while some jobs")
             yield
     except Exception as error:
-        if name := stopping.requested():
+        if name := requested_stop():
             folder = str(error) if isinstance(error, JobFailed) else ""
             way_back = f" Finish it with resume={shlex.quote(folder)}" if folder else ""
             message = f"The sweep was stopped by {name}.{way_back}"
@@ -172,7 +173,7 @@ def stopping_together() -> Iterator[None]:
             raise error.__context__ from None
         raise
     finally:
-        stopping.withdraw()
+        withdraw_stop()
         for number, handler in before.items():
             signal.signal(number, handler)
 
@@ -182,36 +183,34 @@ def _run_unless_stopped(train: Train, config: RunConfig, marker: Path) -> Any:
     if multiprocessing.parent_process() is not None:
         end_with_parent()  # Or a killed sweep's runs would go on, and keep their folders locked.
         for number in (*_SIGNALS, _SAVE_AND_STOP):  # For good: a worker must not die between runs.
-            signal.signal(
-                number, _note_first_ctrl_c if number == signal.SIGINT else stopping.request
-            )
+            signal.signal(number, _note_first_ctrl_c if number == signal.SIGINT else request_stop)
     try:
-        if stopping.requested() or marker.exists():
+        if requested_stop() or marker.exists():
             raise Interrupted("Not started.")
         return train(config)
     except (Interrupted, KeyboardInterrupt) as stop:
-        stopping.request(getattr(stop, "exit_status", 130) - 128)
+        request_stop(getattr(stop, "exit_status", 130) - 128)
         raise Interrupted(str(stop) or "Interrupted.") from None
     finally:
-        if stopping.requested():  # Also in a run's last moments: joblib may replace this worker.
+        if requested_stop():  # Also in a run's last moments: joblib may replace this worker.
             marker.touch()
 
 
 def _note_first_ctrl_c(number: int, frame: Any) -> None:
-    stopping.request(number)
+    request_stop(number)
     signal.signal(number, signal.default_int_handler)
 
 
 def _run_until_preempted(train: Train, config: RunConfig) -> Any:
     """Save before submitit requeues the job, and go on from there when the job comes back."""
-    signal.signal(signal.SIGTERM, stopping.request)  # Slurm's own warning, which submitit ignores.
-    requeue: Any = signal.signal(_SAVE_AND_STOP, stopping.request)
+    signal.signal(signal.SIGTERM, request_stop)  # Slurm's own warning, which submitit ignores.
+    requeue: Any = signal.signal(_SAVE_AND_STOP, request_stop)
     try:
         return train(replace(config, resume=config.out) if _has_begun(config) else config)
     except Interrupted as stop:
         say(str(stop))
         is_sigterm = stop.exit_status == 128 + signal.SIGTERM
-        if not _has_ended_the_job() if is_sigterm else stopping.requested():
+        if not _has_ended_the_job() if is_sigterm else requested_stop():
             requeue(_SAVE_AND_STOP, None)
         # With no result, since Slurm may requeue the job itself.
         sys.exit(stop.exit_status)

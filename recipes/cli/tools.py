@@ -11,7 +11,7 @@ from trl_explore.recipes.cli.agents import load_agent, saved_config
 from trl_explore.recipes.cli.tool_options import parse
 from trl_explore.recipes.parts.setup import seed_everything
 from trl_explore.runs.files import as_path, writing
-from trl_explore.runs.plots.episode import save_episode
+from trl_explore.runs.plots import save_episode
 from trl_explore.runs.progress import as_score
 from trl_explore.runs.report import estimate, write_report
 from trl_explore.runs.summary import as_json, result_details

@@ -29,7 +29,7 @@ from trl_explore.recipes.parts.random_play import random_play
 from trl_explore.recipes.parts.replay import make_replay
 from trl_explore.recipes.parts.units import with_reward_scale
 from trl_explore.runs import Agent
-from trl_explore.runs.plots.predictions import save_predictions_gif
+from trl_explore.runs.plots import save_predictions_gif
 from trl_explore.runs.states import randomness_set_aside
 from trl_explore.transforms import AgentMemory
 

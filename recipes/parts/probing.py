@@ -21,7 +21,7 @@ from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.setup import seed_everything
 from trl_explore.runs import SettingError, linear_probe, regression_probe, say
-from trl_explore.runs.plots.embedding_path import save_embedding_path
+from trl_explore.runs.plots import save_embedding_path
 from trl_explore.transforms.networks import embed_fixed
 
 _MOST_STEPS_DRAWN = 1000

@@ -8,8 +8,7 @@ import torch
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.sizes import check_sizes
 from trl_explore.runs import Accelerator, SettingError, say
-from trl_explore.runs.devices import allow_tf32, choose_device
-from trl_explore.runs.resources import keep_freed_memory
+from trl_explore.runs.resources import allow_tf32, choose_device, keep_freed_memory
 
 
 def seed_everything(seed: int) -> None:

@@ -4,7 +4,7 @@ from tensordict.nn import TensorDictModule
 from torchrl.envs import check_env_specs
 
 from trl_explore.envs import Atari
-from trl_explore.runs.episodes import EpisodeTally, reward_and_end
+from trl_explore.runs.metrics import EpisodeTally, reward_and_end
 from trl_explore.transforms import MixRewards
 
 

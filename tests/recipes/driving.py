@@ -31,7 +31,7 @@ def resume(folder, *overrides, recipe=R2D2, draws=False):
 
 def skip_plots(patch):
     """The pictures take half of a smoke run, so a test must ask for them."""
-    for name in ("run.save_curves", "run.save_episode", "measures.observer.save_heat_maps"):
+    for name in ("run.save_curves", "run.save_episode", "measures.coverage.save_heat_maps"):
         patch.setattr(f"trl_explore.runs.{name}", lambda *arguments: None)
     patch.setattr("trl_explore.runs.run.evaluate", functools.partial(evaluate, record=False))
 

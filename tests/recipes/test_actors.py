@@ -179,7 +179,7 @@ def test_a_signal_leaves_no_process_behind(tmp_path, collector, sent):
 
 CLUSTER = """
 import ray, sys
-from trl_explore.runs.actors.ray_session import ray_session
+from trl_explore.runs.actors.engines import ray_session
 with ray_session(None, 2):
     print(ray.get_runtime_context().gcs_address, flush=True)
     sys.stdin.read()

@@ -15,7 +15,8 @@ from PIL import Image, ImageSequence
 from tests.recipes.driving import R2D2, ROOT, resume, run, same_weights, wait_for
 from trl_explore.recipes.cli import sweeps
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.runs import Interrupted, RunError, SettingError, episodes, stopping
+from trl_explore.runs import Interrupted, RunError, SettingError, episodes
+from trl_explore.runs.errors import withdraw_stop
 from trl_explore.runs.summary import as_json
 
 
@@ -212,7 +213,7 @@ def test_on_slurm_sigterm_requeues_a_job_unless_it_was_cancelled(
         with pytest.raises(SystemExit):
             sweeps._run_until_preempted(train, load_config(R2D2, [f"out={tmp_path / 'run'}"]))
     finally:
-        stopping.withdraw()
+        withdraw_stop()
         for number, handler in before.items():
             signal.signal(number, handler)
     assert bool(requeued) == is_requeued

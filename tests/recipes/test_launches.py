@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.recipes.driving import after_each_turn, run, weights
 from trl_explore.envs.supply import Supply
-from trl_explore.runs import Accelerator, RunError, divergence
+from trl_explore.runs import Accelerator, RunError, metrics
 from trl_explore.runs.compile import cuda_graphs
 
 READS = {"item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__int__", "__float__"}
@@ -76,7 +76,7 @@ def counts(monkeypatch):
     monkeypatch.setattr(Accelerator, "__init__", capturing)
     monkeypatch.setattr(cuda_graphs, "CudaGraphModule", graph)
     monkeypatch.setattr(Supply, "__init__", make_supply)
-    monkeypatch.setattr(divergence, "_is_at_hand", lambda value: False)
+    monkeypatch.setattr(metrics, "_is_at_hand", lambda value: False)
     return counts
 
 

@@ -12,7 +12,7 @@ from torchrl.collectors import Collector
 from tests.recipes.driving import after_each_turn, cases_of, compiled_run, run, weights
 from tests.recipes.host_tensors import HostTensors
 from trl_explore.recipes.cli.catalog import RECIPES
-from trl_explore.runs import Accelerator, divergence, optimizer
+from trl_explore.runs import Accelerator, metrics, optimizer
 from trl_explore.runs.compile._traced import tracing
 from trl_explore.runs.folder import read_summary
 from trl_explore.transforms.bonuses import BONUSES
@@ -142,7 +142,7 @@ def test_the_whole_loop_leaves_no_tensor_on_the_host(tmp_path, monkeypatch, reci
 @pytest.mark.slow_except(recipe=["dqn", "multitask_dqn", "curl_dqn"])
 def test_no_autograd_graph_outlives_its_iteration(tmp_path, monkeypatch, recipe, overrides):
     """Its nodes would belong to the default stream, and torch refuses those in a capture."""
-    monkeypatch.setattr(divergence, "_is_at_hand", lambda value: False)  # As on a GPU.
+    monkeypatch.setattr(metrics, "_is_at_hand", lambda value: False)  # As on a GPU.
 
     def check(run):
         kept = [x for x in gc.get_objects() if type(x) is torch.Tensor and x.grad_fn is not None]

@@ -24,8 +24,9 @@ from tests.recipes.driving import (
     wait_for,
 )
 from trl_explore.recipes.cli.sweep_folder import run_name
-from trl_explore.runs import Run, stopping
+from trl_explore.runs import Run
 from trl_explore.runs.checkpoints import Checkpoints
+from trl_explore.runs.errors import request_stop
 from trl_explore.runs.resources import kill_all
 
 SWEEP = (R2D2, "-m", "preset=smoke", "device=cpu")
@@ -200,7 +201,7 @@ def test_a_stop_in_a_runs_last_moments_is_left_for_the_other_workers(cli, tmp_pa
 
     def finish_and_stop(*arguments):
         summary = finish(*arguments)
-        stopping.request(signal.SIGTERM)
+        request_stop(signal.SIGTERM)
         return summary
 
     monkeypatch.setattr(Run, "finish", finish_and_stop)

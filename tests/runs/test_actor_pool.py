@@ -11,9 +11,8 @@ from torch import nn
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.envs import Labyrinth
 from trl_explore.runs import RunError
-from trl_explore.runs.actors.engines import Engine
+from trl_explore.runs.actors.engines import Engine, ray_session
 from trl_explore.runs.actors.pool import ActorPool
-from trl_explore.runs.actors.ray_session import ray_session
 from trl_explore.runs.actors.worker import Acting, ActorCollector
 from trl_explore.runs.errors import ActorsFailed
 from trl_explore.transforms import AgentMemory

@@ -7,7 +7,7 @@ from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.parts import setup as parts
 from trl_explore.runs import SettingError
-from trl_explore.runs.devices import choose_device
+from trl_explore.runs.resources import choose_device
 
 
 @pytest.fixture

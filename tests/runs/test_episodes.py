@@ -6,7 +6,7 @@ from gymnasium.vector import SyncVectorEnv
 from tests.toy_envs import Counter
 from trl_explore.envs import GymVectorEnv
 from trl_explore.runs import evaluate
-from trl_explore.runs.episodes import EpisodeTally
+from trl_explore.runs.metrics import EpisodeTally
 
 
 def test_episodes_are_summed_across_batches():

@@ -3,7 +3,7 @@
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from trl_explore.runs.plots.maze import draw_route
+from trl_explore.runs.plots import draw_route
 
 
 @pytest.mark.parametrize("cells", [[0, 1, 3, 2], [0, 0, 0], [0, 1, 0, 2, 3], [0, 1]], ids=str)

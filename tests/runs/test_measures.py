@@ -11,9 +11,9 @@ from torchrl.data import Bounded, Categorical, Composite, Unbounded
 
 from trl_explore.envs import EnvError, Labyrinth
 from trl_explore.runs import SettingError
-from trl_explore.runs.measures.binning import Binning
+from trl_explore.runs.measures.base import Report
 from trl_explore.runs.measures.bonus_watch import BonusWatch
-from trl_explore.runs.measures.coverage import Coverage
+from trl_explore.runs.measures.coverage import Binning, Coverage
 from trl_explore.runs.measures.info import STATISTICS, InfoTally
 from trl_explore.transforms import ICMReward
 
@@ -77,8 +77,8 @@ def test_coverage_counts_what_sets_do_however_the_steps_are_cut_or_saved(dimensi
             if is_over:
                 counts, episode = [*counts, len(episode)], set()
     expected = {"cells_visited": len(everywhere), "episode_cells": np.mean(counts)}
-    assert coverage.end_row() == pytest.approx(expected)
-    assert coverage.end_row()["episode_cells"] is None
+    assert coverage.columns(Report({})) == pytest.approx(expected)
+    assert coverage.columns(Report({}))["episode_cells"] is None
 
 
 def test_the_maps_hold_each_cells_visits_and_favour_its_recent_bonus():
@@ -121,13 +121,14 @@ def test_an_episode_that_never_mentions_success_has_failed():
 def watched():
     torch.manual_seed(0)
     bonus = ICMReward.from_env(env := Labyrinth(8))
-    rollout, watch = env.rollout(16), BonusWatch(nn.ModuleDict({"bonus": bonus}), {})
+    rollout, watch = env.rollout(16), BonusWatch(nn.ModuleDict({"bonus": bonus}))
 
     def report(times, given, *, mean=0.0, largest_return=1.0, episode_return=0.0):
         rollout["next", "intrinsic_reward"] = given.expand(*rollout.shape, 1)
         row = {"updates": 1, "episode_return": episode_return, "episode_length": 50}
         for _ in range(times):
-            watch.look(rollout, row | {"bonus_scaled": mean}, largest_return)
+            watch.add(rollout, {}, 0)
+            watch.columns(Report(row | {"bonus_scaled": mean}, largest_return=largest_return))
         return watch.warnings
 
     varied = torch.rand(*rollout.shape, 1)

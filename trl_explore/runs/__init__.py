@@ -12,8 +12,7 @@ from trl_explore.runs.graph_collector import GraphCollector
 from trl_explore.runs.graph_replay import GraphReplay
 from trl_explore.runs.optimizer import Optimizer, Polyak
 from trl_explore.runs.pacing import Pace, ramp
-from trl_explore.runs.probe.linear import ProbeResult, linear_probe
-from trl_explore.runs.probe.regression import regression_probe
+from trl_explore.runs.probe import ProbeResult, linear_probe, regression_probe
 from trl_explore.runs.progress import say
 from trl_explore.runs.run import Run
 from trl_explore.runs.states import StateGroup

@@ -1,6 +1,9 @@
-"""The errors that a command shows as a message, without a traceback."""
+"""How a run ends early: errors that a command shows without a traceback, and requests to stop."""
 
 import signal
+from types import FrameType
+
+_stop_requests: list[signal.Signals] = []
 
 
 class RunError(Exception):
@@ -23,3 +26,20 @@ class Interrupted(RunError):
 
 class ActorsFailed(RunError):
     """Collection cannot go on. The learner is between two iterations, so it can still be saved."""
+
+
+def request_stop(number: int, frame: FrameType | None = None) -> None:
+    """Make this process's run save and stop after its iteration. It serves as a signal's handler.
+
+    A sweep or a scheduler may ask more than once, so unlike a second Ctrl-C it never quits at once.
+    """
+    _stop_requests.append(signal.Signals(number))
+
+
+def requested_stop() -> str | None:
+    """Return the name of the signal that asked first, if any has."""
+    return _stop_requests[0].name if _stop_requests else None
+
+
+def withdraw_stop() -> None:
+    _stop_requests.clear()

@@ -14,6 +14,27 @@ _MOVED_MODULES = {
 }
 
 
+def gather_measures(states: dict[str, Any]) -> None:
+    """Give the run's state its ``"measures"``, which were saved in three places or not at all."""
+    run = states["run"]
+    if "measures" in run:
+        return
+    nothing_seen = {
+        "info": {"open": {}, "unrated": 0},
+        "watch": {"peaks": {}, "streaks": {}, "warnings": []},
+        "unseen": [],
+    }
+    never_scored = {"at": 0, "last": None, "best": None, "best_at": 0, "best_weights": {}}
+    parts = run.pop("observer", nothing_seen)
+    parts["evaluations"] = run.pop("evaluations", never_scored)
+    run["measures"] = {"parts": parts, "unseen": parts.pop("unseen")}
+    if "metrics" in states:
+        states["metrics"].setdefault("largest_return", 0.0)
+        figures = states["metrics"]["figures"]
+        of_info = [name for name in figures if name == "success" or name.startswith("info_")]
+        parts["info"]["ended"] = {name: figures.pop(name).tolist() for name in of_info}
+
+
 def with_current_modules(state: Any) -> Any:
     """Return a collector's state in which each pickle of simulators names today's modules."""
     if isinstance(state, list):

@@ -14,25 +14,31 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.checkpoint import StopOnSignal
 from torchrl.collectors import Collector
+from torchrl.envs import EnvBase
 
 from trl_explore.envs import EnvError
-from trl_explore.runs import folder, stopping
+from trl_explore.envs.notes import start_notebook
+from trl_explore.runs import folder
 from trl_explore.runs.actors.pool import ActorPool
 from trl_explore.runs.agent import Agent
 from trl_explore.runs.checkpoints import Checkpoints, Stateful
-from trl_explore.runs.clock import Clock
 from trl_explore.runs.compile.accelerator import Accelerator
-from trl_explore.runs.divergence import Divergence
 from trl_explore.runs.episodes import evaluate
-from trl_explore.runs.errors import ActorsFailed, Interrupted, RunError
+from trl_explore.runs.errors import (
+    ActorsFailed,
+    Interrupted,
+    RunError,
+    requested_stop,
+)
 from trl_explore.runs.files import as_path, writing
-from trl_explore.runs.loggers import Logger
+from trl_explore.runs.measures.base import Measure, Measures, Report
+from trl_explore.runs.measures.bonus_watch import BonusWatch
+from trl_explore.runs.measures.coverage import Coverage
 from trl_explore.runs.measures.evaluations import Evaluations
-from trl_explore.runs.measures.observer import Observer
-from trl_explore.runs.metrics import Metrics, Row, append_last_row, write_rows
-from trl_explore.runs.plots.curves import save_curves
-from trl_explore.runs.plots.episode import save_episode
-from trl_explore.runs.progress import Progress, say
+from trl_explore.runs.measures.info import EpisodeInfo
+from trl_explore.runs.metrics import Clock, Divergence, Metrics, Row, append_last_row, write_rows
+from trl_explore.runs.plots import save_curves, save_episode
+from trl_explore.runs.progress import Logger, Progress, say
 from trl_explore.runs.resuming import restore
 from trl_explore.runs.states import CollectorState, RandomState, TensorState
 from trl_explore.runs.summary import write_summary
@@ -74,7 +80,7 @@ class Run:
         *,
         started: float | None = None,
         has_stages: bool = False,
-        make_agent: Callable[[], Agent] | None = None,
+        make_agent: Callable[[], Agent],
     ) -> None:
         self.name, self.config, self.accelerator = name, config, accelerator
         self.networks, self._has_stages = networks, has_stages
@@ -89,8 +95,12 @@ class Run:
         self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
         self._metrics, self._logger = Metrics(), Logger(config["logger"])
         self._divergence = Divergence()
-        self._observer = Observer(config, collector, networks, self._metrics)
-        self._evaluations = Evaluations(config, networks, make_agent)
+        env = collector.env if self._pool is None else self._pool.example_env
+        self._measures = Measures(_measures_of(config, env, networks, make_agent))
+        keys = self._measures.note_keys
+        self._notebook = (
+            self._pool.start_notebook(keys) if self._pool else start_notebook(env, keys)
+        )
         self._stop = StopOnSignal(on_request=_acknowledge)
         accelerator.watch(networks)
         accelerator.compiler.is_stopping = lambda: self._stop.requested
@@ -116,8 +126,8 @@ class Run:
                 self.folder = as_path(config["resume"])
                 stack.callback(folder.lock(self.folder).release)
                 restore(self.folder, self._parts, config["total_frames"])
-                self._evaluations.write_best(self.folder)
                 self._keep_solved_weights()
+            self._measures.start(self.folder)
             folder.write_config(self.folder, self.name, config)
             write_rows(self.folder / "metrics.csv", self._metrics.rows)
             self._logger.open(self.folder, config, self._position)
@@ -134,7 +144,7 @@ class Run:
     def _keep_solved_weights(self) -> None:
         """A run that ``eval.stop_at`` ended, and that now goes on, has no final weights yet."""
         final = self.folder / "weights.pt"
-        if self._evaluations.is_solved:
+        if self._measures.is_solved:
             say("It has reached eval.stop_at. To train it further, raise that or set it to null.")
         elif self.frames < self.config["total_frames"] and final.exists() and self.frames:
             with writing(final):
@@ -169,7 +179,7 @@ class Run:
 
     @property
     def _stop_signal(self) -> str | None:
-        return self._stop.signal_name or stopping.requested()
+        return self._stop.signal_name or requested_stop()
 
     @property
     def fraction_done(self) -> float:
@@ -177,14 +187,15 @@ class Run:
 
     def unless_solved(self, rollouts: Iterable[TensorDictBase]) -> Iterator[TensorDictBase]:
         """Yield a collector's rollouts, until an evaluation reaches ``eval.stop_at``."""
-        for rollout in () if self._evaluations.is_solved else rollouts:
+        for rollout in () if self._measures.is_solved else rollouts:
             yield rollout
-            if self._evaluations.is_solved:
+            if self._measures.is_solved:
                 return
 
-    def drop_unfinished_episodes(self) -> None:
-        """Log none of the episodes under way, since they were cut short."""
-        self._observer.drop_unfinished_episodes()
+    def drop_unfinished_episodes(self, rows: list[int] | None = None) -> None:
+        """Log none of the episodes under way in these envs, or in all, as they were cut short."""
+        self._metrics.drop_unfinished_episodes(rows)
+        self._measures.drop_unfinished_episodes(rows)
 
     def collected(self, rollout: TensorDictBase) -> None:
         """Count ``[num_envs, T]`` new steps, and move each bonus's scale along its schedule."""
@@ -195,9 +206,9 @@ class Run:
         if self._pool is not None:
             self._metrics.add_figures(self._pool.figures)
             if self._pool.restarted_rows:
-                self._observer.drop_unfinished_episodes(self._pool.restarted_rows)
+                self.drop_unfinished_episodes(self._pool.restarted_rows)
         self._metrics.add_steps(rollout)
-        self._observer.add(rollout, self.frames)
+        self._measures.add(rollout, self._notebook.take(), self.frames)
         self._progress.advance(rollout.numel())
 
     def just_passed(self, frame: int) -> bool:
@@ -224,11 +235,10 @@ class Run:
         """End an iteration: evaluate, report and save, if any is due, and stop if asked to."""
         self._clock.end_turn()
         is_last, stop = self.frames >= self.config["total_frames"], self._stop_signal
-        every = self._evaluations.every
-        evaluates = bool(every) and (is_last or self.just_passed_every(every))
-        if is_last or evaluates or self._is_due("report_every", self._reported_at):
-            self._report(evaluates=evaluates)
-        is_solved = self._evaluations.is_solved
+        is_due = self._is_due("report_every", self._reported_at)
+        if is_last or is_due or self._measures.wants_report:
+            self._report(is_milestone=is_last)
+        is_solved = self._measures.is_solved
         if is_last or is_solved or stop or self._is_due("checkpoint_every", self._saved_at):
             self._save(final=is_solved or (is_last and not self._has_stages))
         if stop:
@@ -256,7 +266,7 @@ class Run:
         ``until()`` is true. If it ``trains_the_policy``, ``eval.every`` evaluates at each report.
         """
         self._progress.close()
-        first = steps if self._evaluations.is_solved else self._stages.get(name, 0)
+        first = steps if self._measures.is_solved else self._stages.get(name, 0)
         if first < steps:
             self._progress = Progress(first, steps, name)
         for step in range(first, steps):
@@ -267,12 +277,12 @@ class Run:
             self._clock.end_turn()
             is_last, stop = self._stages[name] == steps, self._stop_signal
             if is_due := is_last or (step + 1) % report_every == 0:
-                self._report(evaluates=trains_the_policy and bool(self._evaluations.every))
+                self._report(is_milestone=trains_the_policy)
             if is_due or stop:
                 self._save(final=False)
             if stop:
                 raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
-            if is_last or self._evaluations.is_solved:
+            if is_last or self._measures.is_solved:
                 return
 
     @property
@@ -289,15 +299,13 @@ class Run:
             counters["emulator_frames"] = self.frames * self._frames_per_step
         return counters
 
-    def _report(self, *, evaluates: bool = False) -> None:
-        self._divergence.check_losses()
-        self._reported_at, scores = self.frames, dict[str, float | None]()
-        if evaluates:
-            self._divergence.check_all(self.networks, self.frames)
-            scores = self._evaluations.score(self.frames, self._position, self.folder)
-            self._clock.start_loop()
-        counters: Row = {**self._counters(), "seconds": self._clock.wall_seconds}
-        row = self._observer.end_row(counters, scores)
+    def _report(self, *, is_milestone: bool = False) -> None:
+        self._divergence.check_all(self.networks, self.frames)
+        self._reported_at = self.frames
+        row = self._metrics.end_row({**self._counters(), "seconds": self._clock.wall_seconds})
+        report = Report(row, self._position, is_milestone, self._metrics.largest_return)
+        with self._clock.paused():
+            row |= self._measures.columns(report)
         append_last_row(self.folder / "metrics.csv", self._metrics.rows)
         self._progress.report(row)
         self._logger.log(row, self._position)
@@ -318,15 +326,13 @@ class Run:
     def state_dict(self) -> dict[str, Any]:
         state = {"frames": self.frames, "updates": self.updates, "reported_at": self._reported_at}
         state |= {"stage_steps": self._stage_steps, "warming_up": self.accelerator.is_warming_up}
-        parts = {"observer": self._observer.state_dict(), "stages": self._stages}
-        return state | parts | {"evaluations": self._evaluations.state_dict()}
+        return state | {"stages": self._stages, "measures": self._measures.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames = self._saved_at = state["frames"]
         self.updates, self._reported_at = state["updates"], state["reported_at"]
         self._stages, self._stage_steps = state.get("stages", {}), state.get("stage_steps", 0)
-        self._observer.load_state_dict(state.get("observer"))
-        self._evaluations.load_state_dict(state.get("evaluations"))
+        self._measures.load_state_dict(state["measures"])
         if not state.get("warming_up"):  # The policy must draw and round as it would have.
             self.accelerator.end_warm_up()
 
@@ -356,14 +362,37 @@ class Run:
         save_episode(self.folder / "episode", evaluation)
         figures = {} if assess is None else assess(self.folder)
         measured = self._counters() | self._clock.figures(self.frames) | evaluation.figures()
-        measured |= self._evaluations.finish(self.frames) | self._observer.finish(
-            self.folder, title
-        )
+        measured |= self._measures.summary(self.folder, title)
         summary = write_summary(self.folder, measured | figures, self.accelerator)
         scores: Row = {name: x for name, x in figures.items() if isinstance(x, float)}
         scores["eval_return"] = summary["eval_return_mean"]
         self._logger.log(scores, self._position)
         return summary
+
+
+def _measures_of(
+    config: dict[str, Any], env: EnvBase, networks: nn.Module, make_agent: Callable[[], Agent]
+) -> dict[str, Measure]:
+    info_keys, scoring = config["env"].get("info_keys"), config["eval"]
+    measures = {
+        "info": EpisodeInfo(info_keys),
+        "coverage": Coverage.of(env, **config["coverage"]),
+        "watch": BonusWatch(
+            networks,
+            config.get("learner", {}).get("extrinsic_weight", 1.0),
+            is_a_product=config.get("bonus", {}).get("times") is not None,
+        ),
+        "evaluations": Evaluations(
+            networks,
+            make_agent,
+            every=scoring["every"],
+            episodes=scoring["episodes"],
+            stop_at=scoring["stop_at"],
+            seed=config["seed"],
+            info_keys=info_keys,
+        ),
+    }
+    return {name: measure for name, measure in measures.items() if measure is not None}
 
 
 def _acknowledge(name: str) -> None:

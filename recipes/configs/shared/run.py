@@ -25,8 +25,8 @@ from trl_explore.runs import SettingError
 from trl_explore.runs.compile.compilers import COMPILERS
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import is_run, read_config
-from trl_explore.runs.loggers import LOGGERS
 from trl_explore.runs.measures.info import statistics_of
+from trl_explore.runs.progress import LOGGERS
 
 
 @dataclass

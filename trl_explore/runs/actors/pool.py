@@ -1,10 +1,11 @@
 """Many actors, iterated as one collector."""
 
+import dataclasses
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,12 +14,112 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import nn
 
-from trl_explore.envs.notes import Notes
-from trl_explore.runs.actors.actor import Actor
+from trl_explore.envs.notes import Notebook, Notes
 from trl_explore.runs.actors.engines import Engine
-from trl_explore.runs.actors.worker import Acting, Assignment, pack_weights
+from trl_explore.runs.actors.worker import Acting, Assignment, Turn, pack_weights
+from trl_explore.runs.errors import ActorsFailed
+from trl_explore.runs.progress import say
 
 _SECONDS_TO_CLOSE = 3
+
+
+class Actor:
+    """The learner's handle on one actor: it asks for turns in order, and replaces one that fails.
+
+    TorchRL's calls block, so each actor is spoken to from a thread of its own.
+
+    Args:
+        rank: its place among the actors.
+        assignment: its work. Each process gets a seed of its own, made from this one.
+        engine: runs it.
+        may_replace: says whether one more replacement is allowed, and counts it.
+    """
+
+    def __init__(
+        self, rank: int, assignment: Assignment, engine: Engine, may_replace: Callable[[], bool]
+    ) -> None:
+        self.rank, self.assignment = rank, assignment
+        self._engine, self._may_replace = engine, may_replace
+        self._thread = ThreadPoolExecutor(1, f"actor-{rank}")
+        self._collector: Any = None
+        self._weights: Any = None
+        self._silent_for: float | None = None
+        self._lives, self._has_delivered, self._is_closed = 0, False, False
+
+    def request(self, weights: Any) -> Future[tuple[Turn, bool]]:
+        """Queue a turn, with new weights or None. It also says whether a new process took it."""
+        return self._thread.submit(self._turn, weights)
+
+    def receive(
+        self, request: Future[tuple[Turn, bool]], timeout: float, while_waiting: Callable[[], None]
+    ) -> tuple[Turn, bool]:
+        """Wait for a turn. An actor that is silent for ``timeout`` seconds is taken for dead."""
+        since = time.monotonic()
+        while not wait([request], 0.5).done:
+            while_waiting()
+            if time.monotonic() - since > timeout:
+                self._silent_for, since = timeout, time.monotonic()
+                self._engine.kill(self._collector)
+        return request.result()
+
+    def _turn(self, weights: Any) -> tuple[Turn, bool]:
+        self._weights = self._weights if weights is None else weights
+        while not self._is_closed:
+            try:
+                if is_new := self._collector is None:
+                    self._start()
+                arguments = (self._weights if is_new else weights,)
+                (turn,) = self._collector.map_fn("take_turn", [arguments])
+            except Exception as error:
+                self._give_up_process(error)
+            else:
+                self._has_delivered = True
+                return turn, is_new
+        raise ActorsFailed(f"Actor {self.rank} has been shut down.")
+
+    def _start(self) -> None:
+        entropy = np.random.SeedSequence([self.assignment.seed, self.rank, self._lives])
+        seed = int(entropy.generate_state(1, np.uint64)[0]) >> 2
+        self._lives, self._collector = self._lives + 1, self._engine.blank()
+        self._engine.start(self._collector, dataclasses.replace(self.assignment, seed=seed))
+
+    def _give_up_process(self, error: Exception) -> None:
+        self._engine.kill(self._collector)
+        cause, self._collector, self._silent_for = self._cause(error), None, None
+        if self._is_closed:
+            return
+        if not self._has_delivered:
+            self._is_closed = True
+            raise ActorsFailed(f"Actor {self.rank} could not start: {cause}.") from error
+        if not self._may_replace():
+            self._is_closed = True
+            raise ActorsFailed(
+                f"Actor {self.rank} failed, and collector.max_restarts is used up: {cause}."
+            ) from error
+        say(f"Actor {self.rank} is being replaced, and its episodes restart: {cause}.")
+
+    def _cause(self, error: Exception) -> str:
+        if self._silent_for is not None:
+            return f"it sent nothing for collector.timeout={self._silent_for:g} seconds"
+        if isinstance(error, EOFError | ConnectionError) or "process has died" in str(error):
+            return "its process ended"
+        # Ray and TorchRL both put a traceback before the actor's own error.
+        last_line = str(error).strip().rpartition("\n")[2]
+        return (last_line if "\n" in str(error).strip() else repr(error))[:300].rstrip(".")
+
+    def close(self) -> Future:
+        """Take no more turns, and ask the actor to close its env."""
+        self._is_closed = True
+        return self._thread.submit(lambda: self._collector.map_fn("env.close"))
+
+    def stop(self) -> None:
+        """After :meth:`close`: kill the process, and wait until the thread has noticed."""
+        last = self._thread.submit(lambda: None)
+        self._engine.kill(self._collector)
+        while not wait([last], 0.1).done:
+            self._engine.kill(self._collector)
+        self._engine.kill(self._collector)
+        self._thread.shutdown()
 
 
 class ActorPool:
@@ -51,7 +152,6 @@ class ActorPool:
         while_waiting: is called twice a second while an actor is late. It may raise.
         restarted_rows: the rows of the last rollout whose episodes were cut by a replacement.
         figures: what to log of the last rollout.
-        note_keys: what the actors' envs take notes on.
         example_env: an env like the actors', from which to read specs.
         restarted: whether it was resumed, which begins new episodes.
     """
@@ -91,9 +191,14 @@ class ActorPool:
         self.while_waiting: Callable[[], None] = lambda: None
         self.restarted_rows: list[int] = []
         self.figures = TensorDict()
-        self.note_keys: Sequence[str] = ()
         self.example_env: Any = None
-        self._notes: Notes = {}
+        self._note_keys: Sequence[str] = ()
+        self._notebook = Notebook(None, ())
+
+    def start_notebook(self, keys: Sequence[str]) -> Notebook:
+        """Have the actors' envs take notes on ``keys``. Call it before the iteration begins."""
+        self._note_keys = keys
+        return self._notebook
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         turns = -((self._frames - self._total_frames) // self._shape.numel())
@@ -118,7 +223,7 @@ class ActorPool:
         # A resumed run must not play its first episodes again.
         seed, actors = self._seed + (self._frames << 64), []
         for rank, rows in enumerate(self._shares):
-            work = Assignment(self._build, rows, self._shape[1], seed, self.note_keys)
+            work = Assignment(self._build, rows, self._shape[1], seed, self._note_keys)
             actors.append(Actor(rank, work, self._engine, self._may_replace))
             self._running.callback(actors[-1].stop)
         self._running.callback(lambda: wait([x.close() for x in actors], _SECONDS_TO_CLOSE))
@@ -142,16 +247,12 @@ class ActorPool:
             "waiting_seconds": time.perf_counter() - start,
         }
         self.figures = TensorDict({name: torch.tensor(float(x)) for name, x in figures.items()})
-        self._notes = _by_row([turn.notes or {} for turn in turns], self._shares)
+        self._notebook.add_rollout(_by_row([turn.notes or {} for turn in turns], self._shares))
         columns = {
             key: torch.from_numpy(np.concatenate([turn.columns[key] for turn in turns]))
             for key in turns[0].columns
         }
         return TensorDict(columns, self._shape, self._device, names=[None, "time"])
-
-    def take(self) -> Notes:
-        """Return the envs' notes on the last rollout, as a ``Notebook`` does."""
-        return self._notes
 
     def shutdown(self) -> None:
         """Stop the actors, and any Ray that was started for them."""

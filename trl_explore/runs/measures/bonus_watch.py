@@ -1,12 +1,14 @@
 """Saying when a bonus is going wrong, once for each way."""
 
-from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
 from torch import nn
 
+from trl_explore.envs.notes import Notes
+from trl_explore.runs.measures.base import Measure, Report
 from trl_explore.runs.metrics import Row
 from trl_explore.runs.progress import say
 from trl_explore.transforms import IntrinsicReward, RewardScale
@@ -18,27 +20,44 @@ _VANISHED, _COLLAPSED = 1e-3, 1e-2  # Shares of the largest spread so far.
 _MOST_EMBEDDED = 256
 
 
-class BonusWatch:
+class BonusWatch(Measure):
     """Look at a run's bonuses at each report. A fault must last three reports to be told.
+
+    Args:
+        networks: its children that are bonuses are watched.
+        extrinsic_weight: what the learner multiplies the task's reward by.
+        is_a_product: whether the bonuses multiply one another, so that none has a size of its own.
 
     Attributes:
         warnings: what it has said.
     """
 
-    def __init__(self, networks: nn.Module, config: Mapping[str, Any]) -> None:
+    def __init__(
+        self, networks: nn.Module, extrinsic_weight: float = 1.0, *, is_a_product: bool = False
+    ) -> None:
         children = dict(networks.named_children())
         self._bonuses = {name: x for name, x in children.items() if isinstance(x, IntrinsicReward)}
         self._scale = next((x for x in networks.modules() if isinstance(x, RewardScale)), None)
-        self._weight = config.get("learner", {}).get("extrinsic_weight", 1.0)
-        self._is_a_product = config.get("bonus", {}).get("times") is not None
+        self._weight, self._is_a_product = extrinsic_weight, is_a_product
+        self._rollout: TensorDictBase | None = None
         self._peaks: dict[str, float] = {}
         self._streaks: dict[str, int] = {}
         self.warnings: list[str] = []
 
-    def look(self, rollout: TensorDictBase, row: Row, largest_return: float) -> None:
-        """Take the newest rollout, the new row, and the largest size of any episode's return."""
-        if not row["updates"]:
-            return
+    def add(self, rollout: TensorDictBase, notes: Notes, frames: int) -> None:
+        self._rollout = rollout
+
+    def columns(self, report: Report) -> Row:
+        """Warn of what the newest rollout and the row show. It has no column of its own."""
+        rollout, self._rollout = self._rollout, None
+        if rollout is not None and report.row["updates"]:
+            self._look(rollout, report.row, report.largest_return)
+        return {}
+
+    def summary(self, folder: Path, title: str) -> dict[str, Any]:
+        return {"warnings": self.warnings} if self.warnings else {}
+
+    def _look(self, rollout: TensorDictBase, row: Row, largest_return: float) -> None:
         is_improving = self._rises("return", row["episode_return"])
         for place, (name, bonus) in enumerate(self._bonuses.items()):
             given = rollout.get(next_key(bonus.out_key), None)

@@ -1,16 +1,21 @@
 """One number for each episode, from each chosen key of the env's ``info``."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from trl_explore.envs import EnvError
 from trl_explore.envs.notes import Notes
+from trl_explore.runs.measures.base import SUCCESS_KEYS, Measure, Report
+from trl_explore.runs.metrics import Row, reward_and_end
 
 STATISTICS = ("last", "sum", "mean", "max", "min")
-_SUCCESS_KEYS = ("success", "is_success")
+_MOST_ROLLOUTS_WAITING = 256
 _FOLDS: dict[str, Any] = {"sum": np.add, "mean": np.add, "max": np.fmax, "min": np.fmin}
 
 
@@ -33,19 +38,14 @@ class InfoTally:
 
     Attributes:
         statistics: each key that it looks for, with its statistic.
-        missing: the keys that were asked for, and that no step has given yet.
     """
 
     def __init__(self, info_keys: Any = None) -> None:
         self._asked = statistics_of(info_keys)
-        self.statistics = dict.fromkeys(_SUCCESS_KEYS, "last") | self._asked
+        self.statistics = dict.fromkeys(SUCCESS_KEYS, "last") | self._asked
         # For each key that has been seen: each env's value so far, and how many steps gave one.
         self._open: dict[str, np.ndarray] = {}
         self._unrated = 0
-
-    @property
-    def missing(self) -> list[str]:
-        return [key for key in self._asked if key not in self._open]
 
     def add(self, notes: Notes, over: Tensor) -> dict[str, list[float]]:
         """Take ``[num_envs, T]`` steps. Return the values of the episodes that ended, by column."""
@@ -54,7 +54,7 @@ class InfoTally:
                 raise EnvError(f"info[{key!r}] has {notes[key].shape[2]} numbers, and not one.")
             self._open.setdefault(key, np.zeros((2, len(over))))
         ends, columns = over.cpu().numpy(), dict[str, list[float]]()
-        rated = next((key for key in _SUCCESS_KEYS if key in self._open), None)
+        rated = next((key for key in SUCCESS_KEYS if key in self._open), None)
         for key in (key for key in self.statistics if key in self._open):
             given = (
                 notes[key][..., 0].cpu().numpy() if key in notes else np.full(ends.shape, np.nan)
@@ -98,3 +98,57 @@ class InfoTally:
             key: np.array(x) for key, x in state["open"].items() if key in self.statistics
         }
         self._unrated = state["unrated"]
+
+
+class EpisodeInfo(Measure):
+    """Report ``success`` and ``info_KEY``, as means over the episodes since the last row.
+
+    Args:
+        info_keys: as :func:`statistics_of` takes them.
+    """
+
+    def __init__(self, info_keys: Any = None) -> None:
+        self._keys, self._tally = list(statistics_of(info_keys)), InfoTally(info_keys)
+        self._ended = defaultdict[str, list[float]](list)
+        self._silent_ends: list[Tensor] = []
+
+    @property
+    def note_keys(self) -> list[str]:
+        return self._keys
+
+    def add(self, rollout: TensorDictBase, notes: Notes, frames: int) -> None:
+        over = reward_and_end(rollout)[1]
+        if notes.keys() & self._tally.statistics.keys():
+            self._count_silent_steps()
+            self._count(notes, over)
+        else:  # Most envs say nothing, and should not wait for a GPU at every rollout.
+            self._silent_ends.append(over)
+            if len(self._silent_ends) > _MOST_ROLLOUTS_WAITING:
+                self._count_silent_steps()
+
+    def _count(self, notes: Notes, over: Tensor) -> None:
+        for name, values in self._tally.add(notes, over).items():
+            self._ended[name] += values
+
+    def _count_silent_steps(self) -> None:
+        if self._silent_ends:
+            self._count({}, torch.cat(self._silent_ends, 1))
+            self._silent_ends.clear()
+
+    def drop_unfinished_episodes(self, rows: list[int] | None = None) -> None:
+        self._count_silent_steps()
+        self._tally.drop_unfinished_episodes(rows)
+
+    def columns(self, report: Report) -> Row:
+        self._count_silent_steps()
+        self._tally.begin_row()
+        ended, self._ended = self._ended, defaultdict(list)
+        return {name: sum(values) / len(values) for name, values in ended.items() if values}
+
+    def state_dict(self) -> dict[str, Any]:
+        self._count_silent_steps()
+        return self._tally.state_dict() | {"ended": dict(self._ended)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._tally.load_state_dict(state)
+        self._ended = defaultdict(list, state["ended"])

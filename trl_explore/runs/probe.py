@@ -1,4 +1,4 @@
-"""The linear probe and its result."""
+"""Scoring an embedding by what linear models can read from it."""
 
 import copy
 from collections.abc import Mapping
@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from trl_explore.functional.classification import class_totals, weighted_f1
-from trl_explore.runs.probe.splits import check_columns, split_by_episode, standardized
 
 _BATCH, _PATIENCE, _RATE_CUTS = 256, 2, 2
 # In 30 epochs, Adam can move a weight as far as in the paper's 100, with batches of 64 at 3e-4.
@@ -85,13 +84,13 @@ def linear_probe(
         >>> linear_probe(points, labels, torch.arange(4000) // 100).f1 > 0.9
         True
     """
-    check_columns(embeddings, labels, episodes, frame_ids)
+    _check_columns(embeddings, labels, episodes, frame_ids)
     train, validation, test = (
-        part.to(embeddings.device) for part in split_by_episode(episodes, frame_ids)
+        part.to(embeddings.device) for part in _split_by_episode(episodes, frame_ids)
     )
     features, rate = embeddings.detach().float(), _PUBLISHED_RATE
     if standardize:
-        features, rate = standardized(features, train), _STANDARDIZED_RATE
+        features, rate = _standardized(features, train), _STANDARDIZED_RATE
     result = ProbeResult({}, [], len(test))
     for category, variables in labels.items():
         for name, values in variables.items():
@@ -135,3 +134,85 @@ def _fit(
             adam.param_groups[0]["lr"] *= 0.2
             stalled, cuts = 0, cuts + 1
     return best.requires_grad_(False)
+
+
+def regression_probe(
+    embeddings: Tensor, labels: Mapping[str, Mapping[str, Tensor]], episodes: Tensor
+) -> dict[str, dict[str, float]]:
+    """Fit each variable by least squares, and return its R squared on other episodes.
+
+    :func:`linear_probe` needs each exact value, and counts a position that is one pixel off as
+    wrong. It therefore scores a few smooth features poorly even if they hold the position. This
+    probe scores them well. It suits positions, and not variables whose numbers have no order.
+    A variable that is constant in the test episodes is left out.
+
+    Args:
+        embeddings: ``[N, D]``.
+        labels: ``{category: {variable: [N] integers}}``.
+        episodes: ``[N]``, a number for each frame's episode.
+
+    Example:
+        >>> x = torch.randint(100, (400,))
+        >>> scores = regression_probe(x[:, None] / 7, {"agent": {"x": x}}, torch.arange(400) // 40)
+        >>> round(scores["agent"]["x"], 3)
+        1.0
+    """
+    _check_columns(embeddings, labels, episodes, None)
+    train, _, test = _split_by_episode(episodes, None)
+    features = _standardized(embeddings.detach().cpu().double(), train)
+    # Softmax outputs sum to 1, so the features need not have full rank.
+    solver = torch.linalg.pinv(features[train], rtol=1e-5)
+    scores: dict[str, dict[str, float]] = {}
+    for category, variables in labels.items():
+        for name, values in variables.items():
+            values = values.cpu().double()
+            values = values - values[train].mean()
+            if (variance := values[test].var(correction=0)) > 0:
+                error = (features[test] @ (solver @ values[train]) - values[test]).square().mean()
+                scores.setdefault(category, {})[name] = 1 - (error / variance).item()
+    return scores
+
+
+def _check_columns(
+    embeddings: Tensor,
+    labels: Mapping[str, Mapping[str, Tensor]],
+    episodes: Tensor,
+    frame_ids: Tensor | None,
+) -> None:
+    if not (torch.is_tensor(embeddings) and embeddings.ndim == 2 and embeddings.isfinite().all()):
+        raise ValueError("The embeddings must be an [N, D] tensor of finite numbers.")
+    columns = [("episodes", episodes), *([] if frame_ids is None else [("frame_ids", frame_ids)])]
+    for category, variables in labels.items():
+        if not isinstance(variables, Mapping):
+            raise ValueError(f"labels[{category!r}] must map the names of variables to values.")
+        columns += variables.items()
+    for name, values in columns:
+        if not isinstance(values, Tensor):
+            raise ValueError(f"{name} must be a tensor: convert it with torch.as_tensor.")
+        if values.shape != embeddings.shape[:1] or values.dtype.is_floating_point:
+            raise ValueError(
+                f"{name} must be {len(embeddings)} integers, but is {values.dtype} "
+                f"{list(values.shape)}. Put a real number into bins first."
+            )
+
+
+def _split_by_episode(episodes: Tensor, frame_ids: Tensor | None) -> list[Tensor]:
+    """Return the rows to train on, to stop by, and to test on."""
+    numbers, episodes = episodes.cpu().unique(return_inverse=True)
+    if (count := len(numbers)) < 3:
+        raise ValueError(f"The probe splits by episode and needs 3 or more, but got {count}.")
+    rank = torch.randperm(count)[episodes]
+    tested = max(1, round(0.2 * count))
+    is_test, is_train = rank < tested, rank >= tested + max(1, round(0.1 * count))
+    parts = [is_train, ~is_train & ~is_test, is_test]
+    if frame_ids is not None:
+        parts[2] = is_test & ~torch.isin(frame_ids.cpu(), frame_ids.cpu()[~is_test])
+        if not parts[2].any():
+            raise ValueError("Every test frame also occurs in the other episodes.")
+    return [part.nonzero().squeeze(1) for part in parts]
+
+
+def _standardized(features: Tensor, train: Tensor) -> Tensor:
+    """Scale each feature by its mean and spread in the ``train`` rows."""
+    spread = features[train].std(0, correction=0)
+    return (features - features[train].mean(0)) / spread.where(spread > 0, 1.0)

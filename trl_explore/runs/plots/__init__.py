@@ -1,1 +1,0 @@
-"""The images and animations that a run leaves."""

@@ -1,1 +1,0 @@
-"""Scoring an embedding by what linear classifiers can read from it."""
