@@ -80,7 +80,7 @@ def capture_with(monkeypatch):
 
     def capturing(accelerator, *arguments, **options):
         make(accelerator, *arguments, **options)
-        accelerator.cuda_graphs = True
+        accelerator.captures.are_on = True
 
     def install(graph):
         monkeypatch.setattr(Accelerator, "__init__", capturing)

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from trl_explore.runs.compile._traced import products
+from trl_explore.runs.compile._traced import tracing
 from trl_explore.runs.compile._traced.tracing import compile_flat, record
-from trl_explore.runs.compile.inductor import inductor_options
+from trl_explore.runs.compile.compilers import inductor_options
 
 
 def operators(step, *examples):
@@ -14,8 +14,8 @@ def operators(step, *examples):
 def on_amd(monkeypatch):
     if not torch.backends.mkldnn.is_available():
         pytest.skip("This torch has no oneDNN.")
-    monkeypatch.setattr(products, "_mkl_lags", lambda: True)
-    monkeypatch.setattr(products.private_ops, "IS_TESTED_TORCH", True)
+    monkeypatch.setattr(tracing, "_mkl_lags", lambda: True)
+    monkeypatch.setattr(tracing.private_ops, "IS_TESTED_TORCH", True)
 
 
 def test_products_on_a_cpu_are_recorded_as_mm_and_keep_their_values():
@@ -70,5 +70,5 @@ def test_turning_onednn_off_in_torch_is_obeyed(on_amd, monkeypatch):
 
 
 def test_an_untested_torch_keeps_to_mm(on_amd, monkeypatch):
-    monkeypatch.setattr(products.private_ops, "IS_TESTED_TORCH", False)
+    monkeypatch.setattr(tracing.private_ops, "IS_TESTED_TORCH", False)
     assert "aten.mm.default" in operators(lambda x: [x @ x], torch.ones(256, 256))

@@ -15,7 +15,7 @@ from tests.recipes.driving import ROOT, compiled_run, run, same_weights
 from trl_explore.functional import private_ops
 from trl_explore.runs import Accelerator, Optimizer, RunError
 from trl_explore.runs.compile._traced import tracing
-from trl_explore.runs.compile.inductor import _is_known, inductor_options
+from trl_explore.runs.compile.compilers import _is_known, inductor_options
 
 CPU = torch.device("cpu")
 

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 from trl_explore.modules.scan import scan
 from trl_explore.runs.compile._traced.loops import collecting_loops
 from trl_explore.runs.compile._traced.tracing import compile_flat, record
-from trl_explore.runs.compile.inductor import inductor_options
+from trl_explore.runs.compile.compilers import inductor_options
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from trl_explore.modules import ResetGRU
 from trl_explore.modules._kernels import cpp, gru_cpp
-from trl_explore.runs.compile.inductor import missing_build_tool
+from trl_explore.runs.compile.compilers import missing_build_tool
 
 
 def problem(rows=4, steps=9, dtype=torch.float64, size=5):

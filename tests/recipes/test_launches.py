@@ -56,7 +56,7 @@ def counts(monkeypatch):
 
     def capturing(accelerator, *arguments, **options):
         make_accelerator(accelerator, *arguments, **options)
-        accelerator.cuda_graphs = True
+        accelerator.captures.are_on = True
 
     def at_a_price(function, launches, syncs):
         def call(*arguments):

@@ -12,18 +12,19 @@ from tests.recipes.driving import ROOT
 from trl_explore.runs import RunError
 from trl_explore.runs.folder import write_config
 from trl_explore.runs.metrics import write_rows
-from trl_explore.runs.report import estimate, write_report
+from trl_explore.runs.report import estimate, load_runs, write_report
 from trl_explore.runs.report.groups import by_task, read_runs
 from trl_explore.runs.report.statistics import curve
 
 
-def save(folder, score=0.0, **config):
+def save(folder, score=0.0, version="0.2.0", **config):
     folder.mkdir(parents=True)
     write_config(folder, "toy", {"total_frames": 20, "env": {"name": "maze"}, **config})
     rows = [{"frames": n, "seconds": n / 2, "episode_return": 1.0 * n} for n in (10, 20)]
     write_rows(folder / "metrics.csv", rows)
     if score is not None:
         summary = {"format_version": 1, "frames": 20, "eval_return_mean": score}
+        summary["versions"] = {"trl_explore": version}
         (folder / "summary.json").write_text(json.dumps(summary))
 
 
@@ -70,6 +71,36 @@ def test_runs_group_by_what_differs_and_tasks_stay_apart(tmp_path):
         "env=atari env.id=Pong": {"toy": 1},
         "env=maze": {"bonus=lwm": 2, "bonus=none": 2},
     }
+
+
+def test_runs_are_pooled_only_if_the_same_code_made_them(tmp_path):
+    for seed, script in enumerate(["3fa2c1", "3fa2c1", "77ab02"]):
+        save(tmp_path / str(seed), seed=seed, code={"toy": script, "my.nets": "0c0c0c"})
+    save(tmp_path / "without", seed=3)
+    expected = {"toy (code 3fa2c1)": 2, "toy (code 77ab02)": 1, "toy": 1}
+    assert labels(tmp_path) == {"env=maze": expected}
+    assert {row["method"]: row["runs"] for row in load_runs(tmp_path).groups} == expected
+    assert [row["runs"] for row in load_runs(tmp_path, ignore=["code"]).groups] == [4]
+
+
+def test_a_label_shows_no_hash_where_the_settings_tell_the_groups_apart(tmp_path):
+    save(tmp_path / "a", bonus={"name": "rnd"}, code={"toy": "3fa2c1"})
+    save(tmp_path / "b", bonus={"name": "my:Bonus"}, code={"toy": "3fa2c1", "my": "0c0c0c"})
+    assert labels(tmp_path) == {"env=maze": {"bonus=rnd": 1, "bonus=my:Bonus": 1}}
+
+
+def test_the_packages_version_splits_groups_and_an_unfinished_run_joins_its_like(tmp_path):
+    save(tmp_path / "a", version="0.2.0", seed=0, code={"toy": "3fa2c1"})
+    save(tmp_path / "b", version="0.3.0", seed=0, code={"toy": "77ab02"})
+    save(tmp_path / "c", None, seed=1, code={"toy": "77ab02"})
+    assert labels(tmp_path) == {"env=maze": {"toy (version 0.2.0)": 1, "toy (version 0.3.0)": 2}}
+
+
+@pytest.mark.parametrize(("script", "methods"), [("3fa2c1", 1), ("77ab02", 2)])
+def test_a_method_is_pooled_across_tasks_only_if_its_code_is_the_same(tmp_path, script, methods):
+    save(tmp_path / "a", env={"name": "maze"}, code={"toy": "3fa2c1"})
+    save(tmp_path / "b", env={"name": "cave"}, code={"toy": script, "my.cave": "0c0c0c"})
+    assert len(load_runs(tmp_path).methods) == methods
 
 
 def test_an_ignored_key_splits_nothing_and_another_programs_config_hides_nothing(tmp_path):

@@ -12,12 +12,11 @@ from scipy.stats import mannwhitneyu, trim_mean
 
 from tests.runs.test_report import save
 from trl_explore.runs import RunError
-from trl_explore.runs.report import (
+from trl_explore.runs.report import load_runs, write_report
+from trl_explore.runs.report.statistics import (
     aggregate_iqm,
-    load_runs,
     performance_profile,
     probability_of_improvement,
-    write_report,
 )
 
 # Normalised, they are: ours 1, 0.75 and 0.5, 1; plain 0, 0.25 and 0.5, 0.

@@ -1,6 +1,6 @@
 """Compiling updates and policies, and capturing them as CUDA graphs."""
 
-import gc
+import functools
 import time
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -12,11 +12,8 @@ from torch import Tensor, nn
 
 from trl_explore.functional.nested import leaves
 from trl_explore.runs.compile.compilers import COMPILERS, Compiler, Named, Outputs
-from trl_explore.runs.compile.cuda_graphs import CALLS_BEFORE_CAPTURE, Captured
-from trl_explore.runs.compile.user_parts import Fault, Snapshot
-from trl_explore.runs.errors import RunError
+from trl_explore.runs.compile.cuda_graphs import Captures
 from trl_explore.runs.optimizer import Optimizer
-from trl_explore.runs.progress import say
 from trl_explore.transforms.keys import key_parts
 
 Step = Callable[[TensorDictBase], TensorDictBase]
@@ -46,7 +43,6 @@ class Accelerator:
 
     Attributes:
         compiler: its ``name`` is the compiler in use: ``"traced"``, ``"torch"`` or ``"eager"``.
-        cuda_graphs: whether steps are still captured.
         is_warming_up: whether policies and functions still wait to be compiled.
     """
 
@@ -63,21 +59,22 @@ class Accelerator:
     ) -> None:
         if compiler not in COMPILERS:
             raise ValueError(f"compiler must be one of {', '.join(COMPILERS)}, got {compiler!r}.")
-        self.device, self.bf16, self.backend = device, bf16, backend
-        self.cuda_graphs = device.type == "cuda" and (
-            compile if cuda_graphs is None else cuda_graphs
-        )
+        self.device, self.bf16 = device, bf16
         self.compiler = Compiler(compiler if compile else "eager", device, backend)
+        wants_graphs = compile if cuda_graphs is None else cuda_graphs
+        self.captures = Captures(self.compiler, are_on=wants_graphs and device.type == "cuda")
         self.compile_seconds = 0.0
         self.is_warming_up = warm_up and device.type == "cpu"
-        self._is_in_a_capture = self._is_being_timed = self._is_on_trial = False
-        self._captures = 0
-        self._captured: dict[Hashable, Captured] = {}
-        self._parts_when_captured: Snapshot | None = None
+        self._is_being_timed = False
 
     @property
     def compiles(self) -> bool:
         return self.compiler.name != "eager"
+
+    @property
+    def cuda_graphs(self) -> bool:
+        """Whether steps are still captured."""
+        return self.captures.are_on
 
     @property
     def graphs(self) -> int:
@@ -111,15 +108,12 @@ class Accelerator:
             gradients = optimizer.gradients(outputs.pop(_TOTAL))
             return outputs | {i: x for i, x in enumerate(gradients) if x is not None}
 
-        compiled = self._graphs_of_batches(evaluate, differentiate)
+        compiled = _on_batches(evaluate, lambda flat: self.compiler.compiled(flat, differentiate))
         weights = sum(map(len, optimizer.groups))
 
         def step(batch: TensorDictBase) -> Outputs:
             self.is_warming_up = False
-            if self.compiles and not self._is_on_trial:
-                outputs = compiled(batch, leaves(batch))
-            else:
-                outputs = differentiate(evaluate(batch.copy()))
+            outputs = differentiate(evaluate(batch.copy())) if self._is_eager else compiled(batch)
             optimizer.apply([outputs.pop(place, None) for place in range(weights)])
             if after is not None:
                 after()
@@ -134,18 +128,12 @@ class Accelerator:
             # Given a module, the collector would try it once, and use up random numbers.
             return lambda step: policy(step)
 
-        def flat(step: TensorDictBase) -> Outputs:
-            step = policy(step)
-            return _tensors_at(step, policy.out_keys)
+        def eager(step: TensorDictBase) -> Outputs:
+            return _tensors_at(policy(step), policy.out_keys)
 
-        compiled = self._graphs_of_batches(flat)
-
-        def outputs_of(step: TensorDictBase) -> Outputs:
-            if self.is_warming_up or self._is_on_trial or not self.compiles:
-                return flat(step)
-            return compiled(step, _tensors_at(step, policy.in_keys))
-
-        captured = self.captured_on_batches(outputs_of)
+        inputs_of = functools.partial(_tensors_at, keys=policy.in_keys)
+        compiled = _on_batches(eager, self.compiler.compiled, inputs_of)
+        captured = self.captured_on_batches(lambda x: eager(x) if self._is_eager else compiled(x))
 
         @torch.no_grad()
         def act(step: TensorDictBase) -> TensorDictBase:
@@ -164,24 +152,21 @@ class Accelerator:
         """
         if not self.compiles:
             return function
-        graphs: dict[Hashable, Named] = {}
-        of_batch = self._graphs_of_batches(
-            lambda batch: function(*[batch[str(i)] for i in range(len(list(batch.keys())))])
+        of_tensors = self.compiler.compiled(function)
+        of_batch = _on_batches(
+            lambda batch: function(*[batch[str(i)] for i in range(len(list(batch.keys())))]),
+            self.compiler.compiled,
         )
 
         def call(*tensors: Tensor) -> Outputs:
             with torch.no_grad():
                 is_in_a_larger_one = torch.compiler.is_compiling()
-                if is_in_a_larger_one or self.is_warming_up or self._is_on_trial:
+                if is_in_a_larger_one or self._is_eager:
                     return function(*tensors)
-                if not all(isinstance(x, Tensor) for x in tensors):  # A composite observation.
-                    batch = TensorDict(
-                        {str(i): x for i, x in enumerate(tensors)}, [len(tensors[0])]
-                    )
-                    return of_batch(batch, leaves(batch))
-                if (kind := tuple((x.shape, x.dtype) for x in tensors)) in graphs:
-                    return graphs[kind](*tensors)
-                return self._add_graph(graphs, kind, function, dict, list(tensors))
+                if all(isinstance(x, Tensor) for x in tensors):
+                    return of_tensors(*tensors)
+                numbered = {str(i): x for i, x in enumerate(tensors)}  # A composite observation.
+                return of_batch(TensorDict(numbered, [len(tensors[0])]))
 
         return self._timed(call)
 
@@ -193,89 +178,13 @@ class Accelerator:
         """
         if not self.cuda_graphs:
             return function
-
-        def call(*arguments: Any) -> Outputs:
-            if self._is_in_a_capture or not self._still_captures():
-                return function(*arguments)
-            self._is_in_a_capture = True
-            try:
-                return self._replay(function, arguments)
-            finally:
-                self._is_in_a_capture = False
-
-        return self._timed(call)
-
-    def _replay(self, function: Named, arguments: tuple) -> Outputs:
-        tensors = [x for x in arguments if isinstance(x, Tensor)]
-        others = arguments[len(tensors) :]
-        kind = (function, *((x.shape, x.dtype) for x in tensors), *others)
-        if kind not in self._captured:
-            self._captured[kind] = Captured(lambda *given: function(*given, *others), self.device)
-            if self.compiler.user_parts:
-                return self._try_user_parts(lambda: function(*arguments))
-        graph = self._captured[kind]
-        self._captures += graph.calls < CALLS_BEFORE_CAPTURE
-        outputs = graph(*tensors)
-        if graph.failure is not None:
-            fault = f"A CUDA graph could not be captured ({graph.failure})"
-            if not self.compiler.steps_down:
-                advice = "use compiler=auto, which falls back, or cuda_graphs=false"
-                raise RunError(f"{fault}: {advice}.")
-            self._stop_capturing(fault)
-        return outputs
-
-    def _try_user_parts(self, call: Callable[[], Outputs]) -> Outputs:
-        """Watch a first call, uncompiled, since a compiler hides what a part does in Python."""
-        parts, self._is_on_trial = self.compiler.user_parts, True
-        try:
-            outputs, fault = parts.tried(call, self.device)
-        finally:
-            self._is_on_trial = False
-        self._parts_when_captured = self._parts_when_captured or parts.snapshot()
-        self._refuse(fault)
-        return outputs
-
-    def _still_captures(self) -> bool:
-        """A replay runs no Python, and so cannot notice that a user's part has changed."""
-        parts = self.compiler.user_parts
-        if self.cuda_graphs and parts:
-            # Tracing sees more of a part's code than watching it does.
-            if not self.compiles:
-                self._refuse((parts.names, "no compiler has checked it"))
-            elif self.compiler.eager_parts:
-                self._refuse((self.compiler.eager_parts[0], "it cannot be compiled"))
-            elif self._parts_when_captured:
-                self._refuse(parts.changed_since(self._parts_when_captured))
-        return self.cuda_graphs
-
-    def _refuse(self, fault: Fault | None) -> None:
-        if fault is not None:
-            self._stop_capturing("{} cannot be captured ({})".format(*fault))
-
-    def _stop_capturing(self, cause: str) -> None:
-        say(f"{cause}, so this run goes on without CUDA graphs.")
-        self.cuda_graphs = False
-        self._captured.clear()
-        gc.collect()  # The graphs, and so their memory, are in reference cycles.
+        return self._timed(functools.partial(self.captures.call, function))
 
     def captured_on_batches(self, function: Callable[..., Outputs]) -> Callable[..., Outputs]:
         """As :meth:`captured`, for a function of a batch and then of values that are no tensors."""
         if not self.cuda_graphs:
             return function
-
-        def flat(*arguments: Any) -> Outputs:
-            *tensors, (keys, shape, names, others) = arguments
-            entries = dict(zip(keys, tensors, strict=True))
-            batch = TensorDict(entries, shape, self.device, names=names if any(names) else None)
-            return function(batch, *others)
-
-        captured = self.captured(flat)
-
-        def call(batch: TensorDictBase, *others: Hashable) -> Outputs:
-            keys = tuple(sorted(tensors := leaves(batch), key=str))
-            return captured(*map(tensors.get, keys), (keys, batch.shape, (*batch.names,), others))
-
-        return call
+        return _on_batches(function, self.captured, device=self.device)
 
     def watch(self, networks: nn.Module) -> None:
         """Look out for the user's own classes among ``networks``, before any step is called.
@@ -289,35 +198,9 @@ class Accelerator:
         """Have policies and functions compiled at their next call, without an update."""
         self.is_warming_up = False
 
-    def _graphs_of_batches(
-        self, function: Callable[[TensorDictBase], Outputs], finish: Callable = dict
-    ) -> Callable:
-        """Return a function of a batch and its tensors, compiled for each kind that it meets."""
-        graphs: dict[Hashable, Named] = {}
-        orders: dict[Hashable, list] = {}
-
-        def call(batch: TensorDictBase, tensors: Outputs) -> Outputs:
-            # A set, since a reset changes the order of a rollout's keys.
-            shapes = frozenset((key, x.shape, x.dtype) for key, x in tensors.items())
-            shape, names = batch.shape, tuple(batch.names)
-            if (kind := (shapes, shape, names)) in graphs:
-                return graphs[kind](*[tensors[key] for key in orders[kind]])
-            keys = orders[kind] = sorted(tensors, key=str)
-
-            def flat(*values: Tensor) -> Outputs:
-                entries = dict(zip(keys, values, strict=True))
-                return function(TensorDict(entries, shape, names=names if any(names) else None))
-
-            return self._add_graph(graphs, kind, flat, finish, [tensors[key] for key in keys])
-
-        return call
-
-    def _add_graph(
-        self, graphs: dict, kind: Hashable, function: Named, finish: Callable, tensors: list[Tensor]
-    ) -> Outputs:
-        self.compiler.recompiles += bool(graphs)
-        graphs[kind], outputs = self.compiler.first_call(function, finish, tensors)
-        return outputs
+    @property
+    def _is_eager(self) -> bool:
+        return self.is_warming_up or self.captures.is_on_trial or not self.compiles
 
     def _here(self, batch: TensorDictBase) -> TensorDictBase:
         return batch if batch.device == self.device else batch.to(self.device, non_blocking=True)
@@ -328,16 +211,47 @@ class Accelerator:
         def timed(*arguments: Any) -> Any:
             if self._is_being_timed:
                 return function(*arguments)
-            before, start = self.compiler.attempts + self._captures, time.perf_counter()
+            before, start = self.compiler.attempts + self.captures.slow_calls, time.perf_counter()
             self._is_being_timed = True
             try:
                 return function(*arguments)
             finally:
                 self._is_being_timed = False
-                if self.compiler.attempts + self._captures > before:
+                if self.compiler.attempts + self.captures.slow_calls > before:
                     self.compile_seconds += time.perf_counter() - start
 
         return timed
+
+
+def _on_batches(
+    function: Callable[..., Outputs],
+    speed_up: Callable[[Named], Named],
+    tensors_of: Callable[[TensorDictBase], Outputs] = leaves,
+    device: torch.device | None = None,
+) -> Callable[..., Outputs]:
+    """Apply ``speed_up``, which takes a function of tensors, to a function of a batch."""
+
+    def flat(*arguments: Any) -> Outputs:
+        *tensors, (keys, shape, names, others) = arguments
+        entries = dict(zip(keys, tensors, strict=True))
+        return function(
+            TensorDict(entries, shape, device, names=names if any(names) else None), *others
+        )
+
+    fast = speed_up(flat)
+
+    def call(batch: TensorDictBase, *others: Hashable) -> Outputs:
+        tensors = tensors_of(batch)
+        keys = _in_order(tuple(tensors))
+        return fast(*map(tensors.get, keys), (keys, batch.shape, tuple(batch.names), others))
+
+    return call
+
+
+@functools.cache
+def _in_order(keys: tuple) -> tuple:
+    """A reset changes the order of a rollout's keys, which must not make a new graph."""
+    return tuple(sorted(keys, key=str))
 
 
 def _tensors_at(step: TensorDictBase, keys: list) -> dict[Any, Tensor]:

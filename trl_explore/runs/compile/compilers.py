@@ -1,7 +1,15 @@
-"""Choosing a compiler, and stepping down to the next when it fails."""
+"""Choosing a compiler, setting Inductor up, and stepping down to the next compiler on a failure."""
 
-import re
-from collections.abc import Callable, Sequence
+import functools
+import gc
+import os
+import shutil
+import sys
+import sysconfig
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,8 +17,7 @@ from torch import Tensor, nn
 
 from trl_explore.functional import private_ops
 from trl_explore.modules.scan_operator import compile_apart, steps_compiled_with
-from trl_explore.runs.compile.inductor import gc_paused, inductor_options, missing_build_tool
-from trl_explore.runs.compile.user_parts import Fault, Snapshot, UserParts
+from trl_explore.runs.compile.user_parts import Snapshot, UserParts
 from trl_explore.runs.errors import RunError, SettingError
 from trl_explore.runs.progress import say
 
@@ -19,6 +26,7 @@ Named = Callable[..., Outputs]
 
 COMPILERS = ("auto", "torch", "traced")
 _NEXT = {"traced": "torch", "torch": "eager"}
+_MOST_BUILDS = 8  # After these, `torch.compile` raises an error in place of compiling again.
 
 _traces = 0
 
@@ -66,66 +74,69 @@ class Compiler:
             say(f"{missing} was not found, so this run is not compiled.")
             self.name = "eager"
 
-    def first_call(
+    def compiled(self, function: Named, finish: Callable[[Outputs], Outputs] = dict) -> Named:
+        """Return ``finish(function(*arguments))``, compiled for each kind of call that it meets.
+
+        Arguments that are not tensors come last. Each value of those, and each shape, gets its own
+        graph. ``finish`` may take gradients, which only the tracer can put in the same graph.
+        """
+        graphs: dict[Hashable, Named] = {}
+
+        def call(*arguments: Any) -> Outputs:
+            tensors, others, kind = split_arguments(arguments)
+            if kind in graphs:
+                return graphs[kind](*tensors)
+            self.recompiles += bool(graphs)
+            graphs[kind], outputs = self._first_call(
+                lambda *given: function(*given, *others), finish, tensors
+            )
+            return outputs
+
+        return call
+
+    def _first_call(
         self, function: Named, finish: Callable[[Outputs], Outputs], tensors: Sequence[Tensor]
     ) -> tuple[Named, Outputs]:
-        """Compile ``finish(function(*tensors))`` for these shapes. Return it, and its result.
+        """Try each compiler in turn. Return the first graph that works, and its result."""
 
-        ``finish`` may take gradients, which only the tracer can put in the same graph.
-        """
-
-        def whole(*tensors: Tensor) -> Outputs:
+        def eager(*tensors: Tensor) -> Outputs:
             return finish(function(*tensors))
 
-        name, failures, parts = self.name, list[Exception](), self.user_parts
-        before, randomness = parts.snapshot(), parts.python_randomness()
-        buffers = [(x, x.clone()) for x in self.networks.buffers()] if name != "eager" else []
+        name, failure, before = self.name, None, self.user_parts.snapshot()
         while name != "eager":
             self.attempts += 1
             try:
                 with gc_paused():
                     if name == "torch":
-                        compiled, outputs = self._through_torch(function, finish, tensors)
+                        graph, outputs = self._through_torch(function, finish, tensors)
                     else:
-                        compiled = self._traced(whole, tensors)
-                        if fault := parts.sampled_since(randomness) or parts.changed_since(before):
-                            raise _UserPartError(*fault)
-                        outputs = compiled(*tensors)
-                self.graphs += 1
-                compiled = self._while_unchanged(compiled, whole, before)
-                break
+                        graph, outputs = self._through_tracer(eager, tensors, before)
             except Exception as error:
                 if self.is_stopping():
                     raise
-                parts.restore(before)
-                for (
-                    buffer,
-                    saved,
-                ) in buffers:  # A forward pass runs before its backward compiles.
-                    buffer.detach().copy_(saved)
-                if fault := self._users_fault(error):
-                    outputs = whole(*tensors)  # A fault of the part's own is raised here.
-                    self._run_eagerly(*fault)
-                    return whole, outputs
-                failures.append(error)
-                name = _NEXT[name] if self.steps_down else "eager"
+                self.user_parts.restore(before)
+                if isinstance(error, _UserPartError) or self.user_parts.raised(error):
+                    return eager, self._without_graph(lambda: eager(*tensors), error)
+                name, failure = _NEXT[name] if self.steps_down else "eager", error
+            else:
+                self.graphs += 1
+                graph = self._while_unchanged(graph, eager, before)
+                break
         else:
             # If the fault is the function's own, this raises it, and no compiler is blamed.
-            compiled, outputs = whole, whole(*tensors)
-        if failures:
-            self._step_down(name, failures[-1])
-        return compiled, outputs
+            graph, outputs = eager, eager(*tensors)
+        if failure is not None:
+            self._step_down(name, failure)
+        return graph, outputs
 
-    def _users_fault(self, error: Exception) -> Fault | None:
-        """Return the user's part that made compiling fail, if one did, and the reason."""
-        if isinstance(error, _UserPartError):
-            return error.args
+    def _without_graph(self, call: Callable[[], Outputs], error: Exception) -> Outputs:
+        """Make a call that a user's part kept from compiling, and watch it for the reason."""
+        outputs, seen = self.user_parts.tried(call, self.device)  # It raises the part's own bugs.
         if (found := self.user_parts.raised(error)) is None:
-            return None
-        (part, place), reason = found, reason_of(error)
-        if re.search(r"(?i)data.?dependent", reason):
-            reason = "it reads a tensor's value"
-        return part, f"{reason}, at {place}"
+            self._run_eagerly(*error.args)
+        else:
+            self._run_eagerly(*seen or (found[0], f"{reason_of(error)}, at {found[1]}"))
+        return outputs
 
     def _while_unchanged(self, compiled: Named, eager: Named, snapshot: Snapshot) -> Named:
         """A graph is right only as long as the user's parts hold what it was made from."""
@@ -161,12 +172,17 @@ class Compiler:
     def _options(self) -> dict[str, Any]:
         return inductor_options(self.device) if self.backend == "inductor" else {}
 
-    def _traced(self, function: Named, tensors: Sequence[Tensor]) -> Named:
+    def _through_tracer(
+        self, function: Named, tensors: Sequence[Tensor], before: Snapshot
+    ) -> tuple[Named, Outputs]:
         from trl_explore.runs.compile._traced.tracing import compile_named
 
         # Copies, since two arguments may be one tensor in this call and not in the next.
         examples = [x.detach().contiguous().clone() for x in tensors]
-        return compile_named(function, examples, self.backend, self._options())
+        graph = compile_named(function, examples, self.backend, self._options())
+        if fault := self.user_parts.fault_of_call(before):
+            raise _UserPartError(*fault)
+        return graph, graph(*tensors)
 
     def _through_torch(
         self, function: Named, finish: Callable[[Outputs], Outputs], tensors: Sequence[Tensor]
@@ -185,14 +201,17 @@ class Compiler:
             with steps_compiled_with(**settings):
                 return finish(graph(*[x.contiguous().as_strided(*layout) for x, layout in pairs]))
 
+        builds = 1
+
         def counted(*tensors: Tensor) -> Outputs:
+            nonlocal builds
             if self.name == "eager":
                 return finish(function(*tensors))
             traces = _traces
             try:
                 outputs = call(*tensors)
             except Exception as error:
-                was_compiling = _traces > traces or "RecompileLimit" in type(error).__name__
+                was_compiling = _traces > traces or builds >= _MOST_BUILDS
                 if not was_compiling or self.is_stopping():
                     raise
                 outputs = finish(function(*tensors))  # It failed to compile a second time.
@@ -200,10 +219,23 @@ class Compiler:
                 return outputs
             if _traces > traces:
                 self.graphs, self.recompiles = self.graphs + 1, self.recompiles + 1
-                self.attempts += 1
+                self.attempts, builds = self.attempts + 1, builds + 1
             return outputs
 
-        return counted, call(*tensors)
+        buffers = {buffer: buffer.clone() for buffer in self.networks.buffers()}
+        try:
+            return counted, call(*tensors)
+        except Exception:
+            for buffer, saved in buffers.items():  # The forward pass runs before backward compiles.
+                buffer.detach().copy_(saved)
+            raise
+
+
+def split_arguments(arguments: tuple) -> tuple[list[Tensor], tuple, Hashable]:
+    """Return a call's tensors, the values that follow them, and what a graph of it holds fixed."""
+    tensors = [x for x in arguments if isinstance(x, Tensor)]
+    others = arguments[len(tensors) :]
+    return tensors, others, (*[(x.shape, x.dtype) for x in tensors], *others)
 
 
 @torch.compiler.assume_constant_result
@@ -219,3 +251,58 @@ def reason_of(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
     line = next((line for line in lines if "error:" in line), lines[0])
     return f"{type(error).__name__}: {line[-300:]}"
+
+
+def missing_build_tool() -> str | None:
+    """Name what Inductor needs and this machine lacks, if anything."""
+    default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    compiler = os.environ.get("CXX", default)
+    if shutil.which(compiler) is None:
+        return f"A C++ compiler ({compiler})"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Python.h, which the C++ compiler needs,"
+    return None
+
+
+def inductor_options(device: torch.device) -> dict[str, Any]:
+    """Return ``torch.compile``'s ``options``. A GPU keeps the defaults, stride checks included."""
+    # Inductor warns of its own code when it compiles `diagonal`.
+    warnings.filterwarnings("ignore", "`torch._prims_common.check`", FutureWarning)
+    warnings.filterwarnings("ignore", r"Using lock_\(\) inside")  # TorchRL's SACLoss does.
+    if device.type != "cpu":
+        return {}
+    options = {
+        # Checking each intermediate tensor would take a sixth of a small step.
+        "size_asserts": False,
+        "alignment_asserts": False,
+        # The patterns are slow to load, and would undo the tracer's choice of matrix products.
+        "pattern_matcher": False,
+        "cpp.use_decompose_tanh": True,
+        "aot_inductor.enable_line_tables": False,  # They are for debuggers, and slow every build.
+    }
+    if sys.platform == "linux":
+        # Or it builds a test program for each vector width that the CPU says it has.
+        options["cpp.vec_isa_ok"] = True
+    return {name: value for name, value in options.items() if _is_known(name, value)}
+
+
+@functools.cache
+def _is_known(name: str, value: bool) -> bool:
+    """Options come and go between torch's versions."""
+    try:
+        torch.compile(lambda: None, options={name: value})
+    except RuntimeError:
+        return False
+    return True
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Compiling makes so many objects that Python would search all of torch again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

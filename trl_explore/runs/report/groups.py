@@ -46,6 +46,8 @@ _ADDED_TO_ENVS: dict[str, dict[str, Any]] = {
     },
 }
 _UNSET_BY_DEFAULT = ("kwargs", "wrappers", "observation_keys", "read_as", "action_mask")
+# Which code made a run: the package's version, and hashes of the script and the user's modules.
+_VERSION, _CODE = "versions.trl_explore", "code."
 # Scores under different values of these cannot share an axis.
 _TASK_KEYS = ("env.name", "env.id", "env.size")
 
@@ -103,7 +105,18 @@ def read_runs(paths: Iterable[Path]) -> tuple[list[SavedRun], list[str]]:
         raise RunError(faults[0])
     for fault in faults:
         say(f"Left out: {fault}")
+    _note_versions(runs)
     return runs, faults
+
+
+def _note_versions(runs: list[SavedRun]) -> None:
+    """An unfinished run has no summary, and takes the version of the run that is most like it."""
+    versions = [(run, (run.summary or {}).get("versions", {}).get("trl_explore")) for run in runs]
+    known = [(run.settings, version) for run, version in versions if version is not None]
+    for run, version in versions if known else ():
+        if version is None:
+            _, version = max(known, key=lambda x: len(x[0].items() & run.settings.items()))
+        run.settings[_VERSION] = str(version)
 
 
 def without_repeats(runs: list[SavedRun]) -> tuple[list[SavedRun], list[str]]:
@@ -162,10 +175,15 @@ def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 def by_task(
     runs: list[SavedRun], ignore: Collection[str] = (), task_keys: Collection[str] = ()
 ) -> list[Task]:
-    """Split runs into tasks and those into groups, overlooking the keys in ``ignore``."""
-    for key in ignore:
-        if [run.settings.pop(key, None) for run in runs].count(None) == len(runs):
-            raise RunError(f"No run has the key {key}, so it cannot be ignored.")
+    """Split runs into tasks and those into groups, overlooking the keys under ``ignore``."""
+    for ignored in ignore:
+        found = [
+            (x, key) for x in runs for key in x.settings if f"{key}.".startswith(f"{ignored}.")
+        ]
+        if not found:
+            raise RunError(f"No run has the key {ignored}, so it cannot be ignored.")
+        for run, key in found:
+            del run.settings[key]
     for key in task_keys:
         if not any(key in run.settings for run in runs):
             raise RunError(f"No run has the key {key}, so it cannot tell tasks apart.")
@@ -177,8 +195,7 @@ def by_task(
         differing = [key for key in keys if len(_split(same_task, [key])) > 1]
         telling = _telling_keys(same_task, differing)
         groups = [
-            Group(_label(alike[0], telling) or alike[0].settings.get("recipe", "all"), alike)
-            for alike in _split(same_task, differing)
+            Group(_method_label(alike[0], telling), alike) for alike in _split(same_task, differing)
         ]
         first = same_task[0]
         name = first.settings.get("env.id") or first.settings.get("env.name", "")
@@ -192,13 +209,19 @@ def by_task(
 
 def method_labels(tasks: list[Task]) -> list[list[str]]:
     """Name each task's groups alike in all tasks, though their tuned values may differ."""
-    keys: dict[str, None] = {}
+    keys: list[str] = []
     for task in tasks:
         runs = [group.runs[0] for group in task.groups]
-        keys |= dict.fromkeys(_fewest_keys(runs, [*keys, *_choices_first(task.differing_keys)]))
-    return [
-        [_label(x.runs[0], keys) or x.settings["recipe"] for x in task.groups] for task in tasks
-    ]
+        candidates = sorted([*keys, *_choices_first(task.differing_keys)], key=_is_origin)
+        keys += [key for key in _fewest_keys(runs, candidates) if key not in keys]
+    # What other code made is another method, even on another task.
+    runs = [group.runs[0] for task in tasks for group in task.groups]
+    for key in _choices_first(list({key: None for run in runs for key in run.settings})):
+        if (key == "recipe" or _is_origin(key)) and key not in keys:
+            having = [run for run in runs if key in run.settings]
+            if len(_split(having, [*keys, key])) > len(_split(having, keys)):
+                keys.append(key)
+    return [[_method_label(group.runs[0], keys) for group in task.groups] for task in tasks]
 
 
 def _split(runs: list[SavedRun], keys: Iterable[str]) -> list[list[SavedRun]]:
@@ -208,23 +231,46 @@ def _split(runs: list[SavedRun], keys: Iterable[str]) -> list[list[SavedRun]]:
     return list(parts.values())
 
 
+def _is_origin(key: str) -> bool:
+    return key == _VERSION or key.startswith(_CODE)
+
+
 def _telling_keys(runs: list[SavedRun], differing: list[str]) -> list[str]:
-    """All keys if they are few, and else enough to tell the groups apart."""
+    """All settings if they are few, and whatever else is needed to tell the groups apart."""
     ordered = _choices_first(differing)
-    return ordered if len(differing) <= 3 else _fewest_keys(runs, ordered)
+    settings = [key for key in ordered if not _is_origin(key)]
+    return _fewest_keys(runs, ordered, settings if len(settings) <= 3 else [])
 
 
 def _choices_first(keys: list[str]) -> list[str]:
-    """Since each choice moves many keys."""
-    return sorted(keys, key=lambda key: not (key == "recipe" or key.endswith(".name")))
+    """Each choice moves many keys. Hashes come last, since they say the least."""
+
+    def rank(key: str) -> tuple[bool, ...]:
+        is_choice = key == "recipe" or key.endswith(".name")
+        return key.startswith(_CODE), key == _VERSION, not is_choice
+
+    return sorted(keys, key=rank)
 
 
-def _fewest_keys(runs: list[SavedRun], candidates: list[str]) -> list[str]:
-    telling: list[str] = []
+def _fewest_keys(
+    runs: list[SavedRun], candidates: list[str], given: Iterable[str] = ()
+) -> list[str]:
+    telling = list(given)
     for key in candidates:
         if len(_split(runs, [*telling, key])) > len(_split(runs, telling)):
             telling.append(key)
     return telling
+
+
+def _method_label(run: SavedRun, keys: list[str]) -> str:
+    """Return a label such as ``bonus=rnd``, or ``ppo_bonus (code 3fa2c1)``."""
+    label = _label(run, [x for x in keys if not _is_origin(x)]) or run.settings.get("recipe", "all")
+    origins = [
+        f"{'version' if key == _VERSION else 'code'} {run.settings[key]}"
+        for key in keys
+        if _is_origin(key) and key in run.settings
+    ]
+    return f"{label} ({', '.join(origins)})" if origins else label
 
 
 def _label(run: SavedRun, keys: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from trl_explore.runs.report.groups import Group, Task
+from trl_explore.runs.report.groups import Task
 from trl_explore.runs.report.study import Study, scored_share
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444", "#8c564b")
@@ -51,22 +51,11 @@ def _missing(study: Study, label: str) -> str:
 def curves(study: Study, task: Task, across: str, name: str) -> Panel | None:
     """Each group's IQM with its interval, or None if no run has this column."""
     places, methods = list(study.methods), [study.method_of(group) for group in task.groups]
-    labelled = {
-        method if len(study.tasks) > 1 else group.label: (places.index(method), group)
-        for method, group in zip(methods, task.groups, strict=True)
-    }
-    return _curves(labelled, across, name)
-
-
-def plot(groups: list[Group], across: str, figure_name: str) -> bytes | None:
-    """Return the same for any groups, as SVG."""
-    panel = _curves({x.label: (place, x) for place, x in enumerate(groups)}, across, figure_name)
-    return None if panel is None else as_svg(panel)
-
-
-def _curves(groups: dict[str, tuple[int, Group]], across: str, name: str) -> Panel | None:
-    every = {label: (place, *x.curve(across, name)) for label, (place, x) in groups.items()}
-    found = {label: own for label, own in every.items() if len(own[1])}
+    found = {}
+    for method, group in zip(methods, task.groups, strict=True):
+        x, y = group.curve(across, name)
+        if len(x):
+            found[method if len(study.tasks) > 1 else group.label] = places.index(method), x, y
 
     def draw(axes: Any) -> dict[str, Any]:
         from matplotlib.ticker import EngFormatter

@@ -11,7 +11,6 @@ import numpy as np
 
 from trl_explore.runs.errors import RunError
 from trl_explore.runs.progress import say
-from trl_explore.runs.report import across_tasks as across
 from trl_explore.runs.report.groups import (
     Group,
     SavedRun,
@@ -21,7 +20,12 @@ from trl_explore.runs.report.groups import (
     read_runs,
     without_repeats,
 )
-from trl_explore.runs.report.statistics import estimate
+from trl_explore.runs.report.statistics import (
+    aggregate_iqm,
+    estimate,
+    performance_profile,
+    probability_of_improvement,
+)
 
 Table = list[dict[str, Any]]
 
@@ -184,7 +188,7 @@ class Study:
         return [
             {"method": method, "runs": sum(map(len, scores))}
             | {"unscored": sum(x["unscored"] for x in self.groups if x["method"] == method)}
-            | _estimated("iqm", across.aggregate_iqm(scores), _has_repeats(scores))
+            | _estimated("iqm", aggregate_iqm(scores), _has_repeats(scores))
             for method, scores in self.normalized.items()
         ]
 
@@ -193,9 +197,7 @@ class Study:
         """A row for each pair of methods: the chance that the first beats the other."""
         return [
             {"method": first, "over": second}
-            | _estimated(
-                "probability", across.probability_of_improvement(x, y), _has_repeats(x + y)
-            )
+            | _estimated("probability", probability_of_improvement(x, y), _has_repeats(x + y))
             for (first, x), (second, y) in itertools.permutations(self.normalized.items(), 2)
         ]
 
@@ -207,7 +209,7 @@ class Study:
             | _estimated("share", column, _has_repeats(scores))
             for method, scores in self.normalized.items()
             for threshold, column in zip(
-                THRESHOLDS, across.performance_profile(scores, THRESHOLDS).T, strict=True
+                THRESHOLDS, performance_profile(scores, THRESHOLDS).T, strict=True
             )
         ]
 
