@@ -8,8 +8,8 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 from torchrl.data import ReplayBuffer, TensorStorage
 from torchrl.envs import EnvBase
 
-from trl_explore.data.allocation import allocate
-from trl_explore.data.observation_ring import first_rows
+from trl_explore.data.streams import first_rows
+from trl_explore.data.window_storage import allocate
 from trl_explore.functional.nested import leaves
 from trl_explore.recipes.parts.bonuses import bonuses_in
 from trl_explore.recipes.parts.dqn import make_scorers

@@ -15,7 +15,54 @@ from trl_explore.data.window_storage import WindowStorage
 from trl_explore.functional import importance_weights
 
 
-class WindowSampler(SavedAsStateDict, Sampler):
+class _OverLiveWindows(SavedAsStateDict, Sampler):
+    """A sampler that follows a storage. Window ``i`` has slot ``i % size`` while it is live."""
+
+    def __init__(self, storage: WindowStorage) -> None:
+        self.storage, self.size, self.device = storage, storage.max_size, storage.device
+        # A graph cannot see `live` change, so it reads these.
+        self._start, self._stop = (torch.tensor(0, device=self.device) for _ in range(2))
+        self._empty()
+
+    def _set_live(self, live: range) -> None:
+        self.live = live
+        self._start.fill_(live.start)
+        self._stop.fill_(live.stop)
+
+    def follow(self, live: range) -> Tensor:
+        """Forget the windows that were overwritten, admit the new ones, and return those."""
+        if live.start > self.live.stop:  # Some came and went within one write.
+            self.move_on(len(self.live), 0)
+            self._set_live(range(live.start, live.start))
+        before, self.live = self.live, live
+        return self.move_on(live.start - before.start, live.stop - before.stop)
+
+    def move_on(self, gone: int, new: int) -> Tensor:
+        """The part of :meth:`follow` that a graph can hold. The caller sets ``live``."""
+        admitted = self._stop + torch.arange(new, device=self.device)
+        if gone:
+            oldest = self._start + torch.arange(gone, device=self.device)
+            self.table.set(oldest % self.size, self.table.mass.new_zeros(1))
+            self._start.add_(gone)
+        if new:
+            self._admit(admitted % self.size)
+            self._stop.add_(new)
+        return admitted
+
+    def _admit(self, slots: Tensor) -> None:
+        raise NotImplementedError
+
+    def _windows_in(self, slots: Tensor) -> Tensor:
+        return self._start + (slots - self._start) % self.size
+
+    def _check_has_windows(self) -> None:
+        if not len(self.storage):
+            raise RuntimeError(
+                f"There is no whole window yet: each env needs {self.storage.layout.length} steps."
+            )
+
+
+class WindowSampler(_OverLiveWindows):
     """Sample window ``i`` in proportion to ``(priority_i + eps)^alpha``.
 
     A new window has the largest priority seen so far. ``beta`` may be changed at any time.
@@ -24,12 +71,10 @@ class WindowSampler(SavedAsStateDict, Sampler):
     def __init__(
         self, storage: WindowStorage, alpha: float, beta: float, eps: float, stratified: bool
     ) -> None:
-        self.size, self.device = storage.max_size, storage.device
-        # A graph cannot see `beta` and `live` change, so it reads these.
+        super().__init__(storage)
+        # A graph cannot see `beta` change, so it reads this.
         self._exponent = torch.zeros((), dtype=torch.float64, device=self.device)
-        self._start, self._stop = (self._exponent.long() for _ in range(2))
         self.alpha, self.beta, self.eps, self.stratified = alpha, beta, eps, stratified
-        self._empty()
 
     @property
     def beta(self) -> float:
@@ -39,15 +84,6 @@ class WindowSampler(SavedAsStateDict, Sampler):
     def beta(self, value: float) -> None:
         self._beta = value
         self._exponent.fill_(value)
-
-    @property
-    def is_uniform(self) -> bool:
-        return not self.alpha and not self.stratified
-
-    def _set_live(self, live: range) -> None:
-        self.live = live
-        self._start.fill_(live.start)
-        self._stop.fill_(live.stop)
 
     def _empty(self) -> None:
         self.__dict__.pop("table", None)
@@ -60,41 +96,23 @@ class WindowSampler(SavedAsStateDict, Sampler):
         """Made on first use, so that a buffer can say its size before it takes any memory."""
         return PriorityTable(self.size, self.device)
 
-    def follow(self, live: range) -> Tensor:
-        """Forget the windows that were overwritten, admit the new ones, and return those."""
-        gone, new = _changes(self.live, live, self.device)
-        for windows, mass in ((gone, torch.zeros_like(self.max_mass)), (new, self.max_mass)):
-            if len(windows):
-                self.table.set(windows % self.size, mass)
-        self._set_live(live)
-        return new
-
-    def move_on(self, gone: int, new: int) -> Tensor:
-        """Do as :meth:`follow` does, from counts of windows. The caller sets ``live``."""
-        admitted = self._stop + torch.arange(new, device=self.device)
-        if gone:
-            oldest = self._start + torch.arange(gone, device=self.device)
-            self.table.set(oldest % self.size, torch.zeros_like(self.max_mass))
-            self._start.add_(gone)
-        if new:
-            self.table.set(admitted % self.size, self.max_mass)
-            self._stop.add_(new)
-        return admitted
+    def _admit(self, slots: Tensor) -> None:
+        self.table.set(slots, self.max_mass)
 
     def sample(self, storage: WindowStorage, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
-        _check_has_windows(storage)
+        self._check_has_windows()
         index, weight = self.draw(batch_size, generator_of(self))
         return index, {"priority_weight": weight}
 
     def draw(self, count: int, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """Return windows and their importance weights, in fixed shapes."""
-        if self.is_uniform:
+        if not self.alpha and not self.stratified:
             numbers = torch.randint(2**62, (count,), device=self.device, generator=generator)
             index = self._start + numbers % (self._stop - self._start)
             return index, torch.ones(count, device=self.device)
         slots = self.table.draw(count, generator, stratified=self.stratified)
         weight = importance_weights(self.table.mass[slots], beta=self._exponent)
-        return self._start + (slots - self._start) % self.size, weight.float()
+        return self._windows_in(slots), weight.float()
 
     def set_priority(self, index: Tensor, priority: Tensor) -> None:
         """Do as :meth:`update_priority` does for live windows, in fixed shapes and unchecked.
@@ -142,37 +160,35 @@ class WindowSampler(SavedAsStateDict, Sampler):
         self.alpha, self.beta = state["exponents"]
 
 
-class CuriousWindowSampler(SavedAsStateDict, Sampler):
+class CuriousWindowSampler(_OverLiveWindows):
     """A :class:`CuriousSampler` over the live windows of a storage, by their serial numbers."""
 
     def __init__(self, storage: WindowStorage, slots: CuriousSampler) -> None:
-        self.storage, self.slots = storage, slots
+        self.slots = slots
         slots._adopts_stored_steps = False  # `follow` admits each window, in its own slot.
-        self._empty()
+        super().__init__(storage)
 
     def _empty(self) -> None:
         self.slots._empty()
-        self.live = range(0)
+        self._set_live(range(0))
 
-    def follow(self, live: range) -> Tensor:
-        gone, new = _changes(self.live, live, self.storage.device)
-        size, table = self.storage.max_size, self.slots.table(self.storage)
-        table.set(gone % size, table.mass.new_zeros(()))
-        self.slots.mark_update(new % size, storage=self.storage)
-        self.live = live
-        return new
+    @property
+    def table(self) -> PriorityTable:
+        return self.slots.table(self.storage)
+
+    def _admit(self, slots: Tensor) -> None:
+        self.slots.mark_update(slots, storage=self.storage)
 
     def sample(self, storage: WindowStorage, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
-        _check_has_windows(storage)
-        slots = self.slots.table(storage).draw(batch_size, generator_of(self))
-        return self.live.start + (slots - self.live.start) % storage.max_size, {}
+        self._check_has_windows()
+        return self._windows_in(self.table.draw(batch_size, generator_of(self))), {}
 
     def update_priority(self, index: Any, priority: Any, *, storage: Any = None) -> None:
         """Count a visit to each window listed. One that has been overwritten is passed over."""
-        index = torch.as_tensor(index, device=self.storage.device).reshape(-1)
+        index = torch.as_tensor(index, device=self.device).reshape(-1)
         loss = torch.as_tensor(priority).to(index.device).reshape(-1).expand(len(index))
         is_live = self.storage.contains(index)
-        slots = index[is_live] % self.storage.max_size
+        slots = index[is_live] % self.size
         self.slots.update_priority(slots, loss[is_live], storage=self.storage)
 
     def state_dict(self) -> dict[str, Any]:
@@ -181,20 +197,4 @@ class CuriousWindowSampler(SavedAsStateDict, Sampler):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.slots.table(self.storage)  # Tells it the device.
         self.slots.load_state_dict(state["slots"])
-        self.live = range(*state["live"])
-
-
-def _changes(before: range, now: range, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Return the windows that have gone, and the new ones."""
-    gone = range(before.start, min(now.start, before.stop))
-    new = range(max(now.start, before.stop), now.stop)
-    return gone.start + torch.arange(len(gone), device=device), new.start + torch.arange(
-        len(new), device=device
-    )
-
-
-def _check_has_windows(storage: WindowStorage) -> None:
-    if not len(storage):
-        raise RuntimeError(
-            f"There is no whole window yet: each env needs {storage.layout.length} steps."
-        )
+        self._set_live(range(*state["live"]))

@@ -1,6 +1,9 @@
 """A TorchRL storage whose items are overlapping windows of each env's stream."""
 
+import functools
 import math
+import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,9 +14,7 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Storage
 
-from trl_explore.data.allocation import allocate
-from trl_explore.data.observation_ring import Allocator
-from trl_explore.data.streams import DONE, TERMINATED, TRUNCATED, Streams
+from trl_explore.data.streams import DONE, TERMINATED, TRUNCATED, Allocator, Streams
 from trl_explore.data.torchrl_hooks import SavedAsStateDict
 from trl_explore.functional.nested import leaves
 from trl_explore.transforms.keys import LEARNED_KEY, MASK_KEY, key_parts, next_key, require
@@ -77,9 +78,6 @@ class WindowStorage(SavedAsStateDict, Storage):
         )
         return sum(tensor.nbytes for tensor in [*streams.tensors(), *states.values()])
 
-    def _allocate(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        return allocate(shape, dtype, self.device, self.memmap_dir)
-
     def _build(
         self, example: TensorDictBase, allocate: Allocator
     ) -> tuple[Streams, dict[NestedKey, Tensor]]:
@@ -111,7 +109,8 @@ class WindowStorage(SavedAsStateDict, Storage):
         return sorted((*key_parts(key), *key_parts(x)) for x in leaves(value))
 
     def _start(self, example: TensorDictBase) -> None:
-        self._streams, self.states = self._build(example, self._allocate)
+        room = functools.partial(allocate, device=self.device, memmap_dir=self.memmap_dir)
+        self._streams, self.states = self._build(example, room)
         self.example = example.detach().clone()
 
     # Writing.
@@ -231,3 +230,21 @@ class WindowStorage(SavedAsStateDict, Storage):
             self.streams.load_state_dict(state["streams"])
             for stored, saved in zip(self.states.values(), state["states"], strict=True):
                 stored.copy_(saved)
+
+
+def allocate(
+    shape: Sequence[int], dtype: torch.dtype, device: torch.device, memmap_dir: Path | None
+) -> Tensor:
+    """Return an uninitialised tensor, which is a file in ``memmap_dir`` if that is given."""
+    if memmap_dir is None:
+        return torch.empty(shape, dtype=dtype, device=device)
+    memmap_dir.mkdir(parents=True, exist_ok=True)
+    size = math.prod(shape)
+    # The mapping outlives the file's name, so the space is freed however the process ends.
+    with tempfile.NamedTemporaryFile(dir=memmap_dir) as file:
+        if size and hasattr(os, "posix_fallocate"):
+            try:  # Now, since a mapped page that the disk has no room for kills the process.
+                os.posix_fallocate(file.fileno(), 0, size * dtype.itemsize)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, os.path.dirname(file.name)) from error
+        return torch.from_file(file.name, shared=True, size=size, dtype=dtype).view(*shape)

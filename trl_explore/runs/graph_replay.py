@@ -8,7 +8,7 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.data.fixed_shapes import FixedShapes, Write
+from trl_explore.data.sequence_buffer import FixedShapes, Write
 from trl_explore.functional.nested import leaves
 from trl_explore.runs.compile.accelerator import Accelerator, Step
 from trl_explore.runs.compile.compilers import Outputs
