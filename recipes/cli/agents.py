@@ -1,5 +1,6 @@
 """A run's agent, rebuilt from its config and weights."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from trl_explore.recipes.cli.arguments import parsed, tidy
 from trl_explore.recipes.cli.catalog import recipe_module
 from trl_explore.recipes.cli.mistakes import explained
 from trl_explore.recipes.cli.typed_config import check_is_whole, from_values, literal
+from trl_explore.recipes.configs.shared.classes import forbid_imports_from
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.runs import Agent, SettingError
 from trl_explore.runs.files import as_path
@@ -36,6 +38,9 @@ def load_agent(run: str | Path, *overrides: str, device: str = "cpu", best: bool
     with torch.no_grad():
         chosen = choose_device(device, slower_on_a_gpu=config.SLOWER_ON_A_GPU)
         agent = recipe_module(recipe).make_agent(config, chosen)
+    # A stored count may lack the statistics of its view, which no policy reads.
+    own = agent.networks.state_dict()
+    weights = {key: x for key, x in own.items() if re.match(r"bonus\w*\.view\.", key)} | weights
     # A count has no weights.
     names = [name for name, network in agent.networks.items() if network.state_dict()]
     load_weights(agent.networks, weights, names)
@@ -46,6 +51,7 @@ def load_agent(run: str | Path, *overrides: str, device: str = "cpu", best: bool
 def saved_config(run: str | Path, overrides: Sequence[str] = ()) -> tuple[str, RunConfig]:
     """Return the name of a run's recipe, and its typed config."""
     recipe, values = read_config(as_path(run))
+    forbid_imports_from(as_path(run))
     schema = recipe_module(recipe).Config
     check_is_whole(schema, values, as_path(run))
     with explained(schema):
