@@ -16,7 +16,7 @@ from trl_explore.recipes.parts.bonuses import bonus_losses_and_rates, make_bonus
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.runs import Accelerator, Optimizer
 from trl_explore.runs.resources import keep_freed_memory, one_thread
-from trl_explore.transforms.starts import EpisodeStarts
+from trl_explore.transforms.trackers import EpisodeStarts
 
 
 def prepare(name: str, device: torch.device) -> tuple[dict[str, Callable], float]:

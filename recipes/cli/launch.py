@@ -29,7 +29,7 @@ from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.configs.shared.sizes import naming_large_keys
 from trl_explore.runs import RunError, SettingError, say
 from trl_explore.runs.files import writing
-from trl_explore.transforms.bonuses.options import arguments_of
+from trl_explore.transforms.bonuses.inspection import arguments_of
 
 _CONFIGS = "trl_explore.recipes.configs"
 

@@ -31,8 +31,7 @@ from trl_explore.transforms import (
     ReturnNormalizer,
     RunningMoments,
 )
-from trl_explore.transforms.bonuses.dry_run import dry_run
-from trl_explore.transforms.bonuses.options import arguments_of
+from trl_explore.transforms.bonuses.inspection import arguments_of, dry_run
 
 _AGENTS_COLUMNS = (
     *COUNTERS,

@@ -16,7 +16,7 @@ from trl_explore import modules, objectives, transforms
 from trl_explore.modules.scan_operator import steps_compiled_with
 from trl_explore.objectives import IntrinsicLoss
 
-BASES = {"Augmentation", "CountsVisits", "EncoderLoss", "EpisodicReward", "IntrinsicReward"}
+BASES = {"Augmentation", "EncoderLoss", "EpisodicReward", "IntrinsicReward"}
 
 
 def outcome(part, call, batch):

@@ -10,7 +10,7 @@ from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase, InitTracker, StepCounter
 
 from tests.transforms.test_contract import OPTIONS, Peer
-from trl_explore.testing.trial import NoiseEnv, scored_afresh
+from trl_explore.testing.contract import NoiseEnv, scored_afresh
 from trl_explore.transforms import EpisodicCountReward, MixRewards
 
 BONUS, TOTAL = ("next", "intrinsic_reward"), ("next", "total_reward")

@@ -29,7 +29,7 @@ from trl_explore.data import SequenceReplayBuffer
 from trl_explore.envs import GymVectorEnv
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.testing import check_bonus
-from trl_explore.testing.trial import stored_keys as own_keys
+from trl_explore.testing.contract import stored_keys as own_keys
 from trl_explore.transforms import (
     BonusStep,
     CPCReward,
@@ -197,9 +197,8 @@ def test_it_passes_check_bonus(kind):
     check_bonus(kind, make_env, **OPTIONS.get(kind, {}))
 
 
-def test_it_has_at_most_two_of_our_base_classes(kind):
-    ours = {x for x in kind.__mro__[1:] if x.__module__.startswith("trl_explore")}
-    assert ours <= {IntrinsicReward, EpisodicReward}
+def test_it_subclasses_one_of_the_two_public_bases_and_nothing_else(kind):
+    assert kind.__bases__ in [(IntrinsicReward,), (EpisodicReward,)]
 
 
 def test_every_exported_bonus_is_listed(kind):

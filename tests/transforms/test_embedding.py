@@ -67,7 +67,7 @@ def test_on_a_buffer_it_goes_on_from_each_windows_stored_context():
 
 def test_a_missing_context_is_an_error_and_the_batch_path_compiles_whole():
     transform, rollout = with_cpc(noise())
-    with pytest.raises(KeyError, match="needs 'context'"):
+    with pytest.raises(KeyError, match="needs its state 'context'"):
         transform(rollout.exclude(*WRITTEN))
     transform.start_state = "initial"
     compiled = torch.compile(transform, fullgraph=True, backend="aot_eager")

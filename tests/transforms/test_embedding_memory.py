@@ -16,9 +16,9 @@ from trl_explore.functional.distances import (
 from trl_explore.functional.rings import Ring
 from trl_explore.modules._kernels import nearest
 from trl_explore.objectives import IntrinsicLoss
-from trl_explore.testing.trial import NoiseEnv
+from trl_explore.testing.contract import NoiseEnv
 from trl_explore.transforms import DEIRReward, ETDReward, NGUReward, RE3Reward
-from trl_explore.transforms.bonuses.embedding_memory import EmbeddingMemory
+from trl_explore.transforms.bonuses.memories import EmbeddingMemory
 
 RAW = ("next", "intrinsic_reward_raw")
 
@@ -171,8 +171,10 @@ def test_single_steps_bring_the_whole_memory_up_to_date_in_turn(kind, size):
     for step in steps[:, 70:].split(1, 1):
         bonus.follow(step.clone())
     used = min(size, 100)
-    fresh = getattr(bonus, "head", lambda x: x)(bonus.encoder(bonus.carried["seen0"][:, :used]))
-    assert_close(bonus.carried["embeddings"][:, :used, :64], fresh, atol=1e-4, rtol=1e-4)
+    fresh = getattr(bonus, "head", lambda x: x)(
+        bonus.encoder(bonus.carried.tensors["seen0"][:, :used])
+    )
+    assert_close(bonus.carried.tensors["embeddings"][:, :used, :64], fresh, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("metric", [squared_distances, temporal_distances, distance_ratios])

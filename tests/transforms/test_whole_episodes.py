@@ -14,8 +14,8 @@ from torchrl.envs import GymEnv, StepCounter
 from trl_explore import transforms as T
 from trl_explore.envs import Atari, GymSimulators, Labyrinth, UserEnv
 from trl_explore.envs.batched import SpecsOnly
-from trl_explore.testing.trial import NoiseEnv
-from trl_explore.transforms.bonuses.dry_run import dry_run
+from trl_explore.testing.contract import NoiseEnv
+from trl_explore.transforms.bonuses.inspection import dry_run
 from trl_explore.transforms.keys import time_limit
 
 RAW = ("next", "intrinsic_reward_raw")

@@ -66,7 +66,7 @@ class BonusLearner:
         with torch.enable_grad():
             terms = TensorDict(self._losses[0](batch))
             for loss in self._losses[1:] if batch.numel() > 1 else ():
-                terms.update(loss(self.bonus._per_agent(batch)))
+                terms.update(loss(self.bonus.per_agent(batch)))
             losses = [value for name, value in terms.items() if name.startswith("loss_")]
             if losses and not (total := torch.stack(losses).sum()).isfinite():
                 raise FloatingPointError(f"{type(self.bonus).__name__}'s loss is {total.item()}.")

@@ -16,8 +16,7 @@ from trl_explore.integrations.learner import BonusLearner
 from trl_explore.integrations.spaces import SpaceReader
 from trl_explore.transforms import IntrinsicReward, ObservationView
 from trl_explore.transforms.bonuses import BONUSES
-from trl_explore.transforms.bonuses._following import follow_rows
-from trl_explore.transforms.bonuses.dry_run import dry_run
+from trl_explore.transforms.bonuses.inspection import dry_run
 from trl_explore.transforms.keys import MASK_KEY, next_key
 from trl_explore.transforms.units import entries_with_units
 
@@ -171,7 +170,7 @@ class OnlineBonus:
                 if self.frames >= self.warmup_frames:
                     self._end_warm_up()
             return torch.zeros(len(step))
-        follow_rows(self.bonus, step)
+        self.bonus.follow_rows(step)
         if self.training:
             self.frames += frames
             self.bonus.anneal(self.frames)
@@ -183,7 +182,7 @@ class OnlineBonus:
     def _end_warm_up(self) -> None:
         rollout, self._steps = TensorDict.cat(self._steps, dim=1), []
         self._view.update(rollout["observation"][rollout[MASK_KEY]])
-        follow_rows(self.bonus, rollout)  # The episodes under way must be remembered.
+        self.bonus.follow_rows(rollout)  # The episodes under way must be remembered.
         self.losses = self.learner.fit(rollout)
 
     def state_dict(self) -> dict[str, Any]:

@@ -39,8 +39,8 @@ def scan(
         inputs: each ``[B, T, ...]``.
         weights: for a costly step, all the weights that it may read. The tracer then sums their
             gradients step by step, unless an input needs one too.
-        owner: the ``LoopOwner`` or bonus that has ``step`` as a method, and holds every weight that
-            it trains. Without one, ``torch.compile`` unrolls the loop.
+        owner: the ``LoopOwner`` that has ``step`` as a method, and holds every weight that it
+            trains. Without one, ``torch.compile`` unrolls the loop.
         unroll: the steps that ``torch.compile`` puts in one call. A step of a few small operators
             needs several, or the calls cost more than compiling saves.
     """

@@ -58,14 +58,10 @@ class LoopOwner(nn.Module):
     _loop_key: Tensor
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        register_loop_owner(module := super().__new__(cls))
+        module = super().__new__(cls)
+        object.__setattr__(module, "_loop_key", key := torch.zeros(1, device="cpu"))
+        _owners[key.data_ptr()] = module
         return module
-
-
-def register_loop_owner(module: nn.Module) -> None:
-    """Do this in ``__new__``, for a class with a ``_loop_key`` slot that is no ``LoopOwner``."""
-    object.__setattr__(module, "_loop_key", key := torch.zeros(1, device="cpu"))
-    _owners[key.data_ptr()] = module
 
 
 def scan_as_one_node(

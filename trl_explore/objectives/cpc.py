@@ -10,7 +10,7 @@ from trl_explore.functional import info_nce
 from trl_explore.modules import CPCPredictor
 from trl_explore.objectives.common import Reduction
 from trl_explore.objectives.encoder import EncoderLoss
-from trl_explore.transforms.batches import as_rows, sequence_shape
+from trl_explore.transforms.batches import RowReader
 from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.networks import Sized
 
@@ -60,8 +60,9 @@ class CPCLoss(EncoderLoss):
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         keys, predictor = self.tensor_keys, self.predictor
         observations, actions = (self._rows(batch, key) for key in (keys.observation, keys.action))
-        shape = sequence_shape(batch, keys.observation, keys.done, self)
-        _, valid, starts, done = as_rows(batch, shape, keys.done, self)
+        reader = RowReader(self, keys.observation, keys.done)
+        shape = reader.shape(batch)
+        _, valid, starts, done = reader.rows(batch, shape)
 
         last = self._rows(batch, next_key(keys.observation)).unflatten(0, shape)[:, -1:]
         frames = torch.cat([observations.unflatten(0, shape), last], dim=1)

@@ -11,7 +11,7 @@ from torchrl.envs import EnvBase
 from trl_explore.functional.masks import blank_input
 from trl_explore.objectives.common import ReducingLoss, Reduction
 from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
-from trl_explore.transforms.networks import Sized, size_networks
+from trl_explore.transforms.networks import Sized, Sizes, size_networks
 
 
 class EncoderLoss(ReducingLoss):
@@ -57,7 +57,7 @@ class EncoderLoss(ReducingLoss):
         ``options`` go to the constructor, or to the network that it takes beside the encoder.
         """
         keys = {"observation_key": observation_key, "action_key": action_key}
-        loss = cls._from_sizes(size_networks(env, encoder, embedding_size, 128, keys), **options)
+        loss = cls._from_sizes(size_networks(env, Sizes(encoder, embedding_size), keys), **options)
         loss.set_keys(observation=observation_key, action=action_key)
         return loss.to(env.device)
 

@@ -71,7 +71,7 @@ class IntrinsicLoss(ReducingLoss):
         options = {"any_shape": True} if may_differ and self.reduction != "none" else {}
         terms = self.bonus.score(batch, burn_in=self.burn_in, write=self.rescore, **options)
         shape = self.bonus.sequence_shape(batch)
-        batch = self.bonus._per_agent(batch, self.tensor_keys.priority_weight)
+        batch = self.bonus.per_agent(batch, self.tensor_keys.priority_weight)
         weight, valid = (
             None if flag is None else flag.reshape(shape)[:, self.burn_in :]
             for flag in (

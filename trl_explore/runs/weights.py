@@ -12,7 +12,7 @@ from trl_explore.runs.errors import RunError
 from trl_explore.runs.files import read_tensors, replacing
 from trl_explore.runs.folder import read_config
 from trl_explore.runs.progress import say
-from trl_explore.transforms.bonuses.base import CARRIED
+from trl_explore.transforms.bonuses.carried import CARRIED
 
 BEST_WEIGHTS = "best_weights.pt"
 # A run has these only for some of its rewards: MaxInfoSAC's weight, and an explorer's critics.

@@ -1,5 +1,5 @@
 """Checks for your own parts."""
 
-from trl_explore.testing.check import check_bonus
+from trl_explore.testing.contract import check_bonus
 
 __all__ = ["check_bonus"]

@@ -2,18 +2,101 @@
 
 import copy
 import warnings
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Bounded, Categorical
+from torchrl.envs import EnvBase, SerialEnv, StepCounter
 
 from trl_explore.data import SequenceReplayBuffer
+from trl_explore.envs.tasks.tensor_env import TensorEnv
 from trl_explore.modules import steps_compiled_with
 from trl_explore.modules.scan_operator import compile_apart
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.runs.compile.user_parts import UserParts
-from trl_explore.testing.trial import STEPS, Trial, rescored, scored_afresh, stored_keys
-from trl_explore.transforms import MeanStdNormalizer, ReturnNormalizer
+from trl_explore.runs.states import randomness_set_aside
+from trl_explore.transforms import (
+    EpisodicReward,
+    IntrinsicReward,
+    MeanStdNormalizer,
+    ReturnNormalizer,
+)
+from trl_explore.transforms.bonuses.inspection import dry_run
 from trl_explore.transforms.keys import MASK_KEY, next_key
+
+STEPS, _LONGEST_EPISODE = 24, 9
+
+
+class NoiseEnv(TensorEnv):
+    """Three envs with random observations, some of which repeat, in episodes of random length."""
+
+    def __init__(self) -> None:
+        super().__init__(3, Bounded(0.0, 1.0, (4,)), Categorical(3), None, "cpu")
+
+    def _first_states(self) -> dict[str, Tensor]:
+        return {"seen": (2 * self._uniform(4)).floor() / 2 + 0.25}
+
+    def _observe(self) -> Tensor:
+        return self.states["seen"]
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        self._advance(tensordict, **self._first_states())
+        terminated, truncated = (self._uniform(2) < 0.1).split(1, dim=1)
+        flags = {"terminated": terminated, "truncated": truncated, "done": terminated | truncated}
+        outcome = {"observation": self._observe(), "reward": self._uniform(1), **flags}
+        return TensorDict(outcome, self.batch_size)
+
+
+@dataclass
+class Trial:
+    kind: type[IntrinsicReward]
+    make_env: Callable[[], EnvBase]
+    kwargs: dict[str, Any]
+
+    def attach(self, **options: Any) -> tuple[EnvBase, IntrinsicReward]:
+        """Return a new env with a new bonus on it. Its statistics stand still unless asked."""
+        env = self.make_env()
+        if not env.batch_size:
+            env.close()
+            env = SerialEnv(2, self.make_env)
+        env.set_seed(0)
+        env = env.append_transform(StepCounter(_LONGEST_EPISODE, step_count_key="checked_steps"))
+        options = copy.deepcopy(self.kwargs) | {"update_stats": False} | options
+        bonus = self.kind.from_env(env, **options)
+        dry_run(bonus, env)
+        return env.append_transform(bonus), bonus
+
+    def played(self, **options: Any) -> tuple[IntrinsicReward, TensorDictBase]:
+        """Return a new bonus, and ``[B, T]`` steps that it scored on the env, from a reset on."""
+        env, bonus = self.attach(**options)
+        with closing(env):
+            rollout = env.rollout(STEPS, break_when_any_done=False).contiguous()
+        if isinstance(bonus, EpisodicReward):
+            bonus.clear_lasting_memory()
+        return bonus.clone(), rollout
+
+
+def stored_keys(bonus: IntrinsicReward) -> list[NestedKey]:
+    """Return what the bonus wrote on the env, and reads again in a batch."""
+    factor = [next_key(bonus.factor_key)] if isinstance(bonus, EpisodicReward) else []
+    return [*bonus.state_keys, *factor]
+
+
+def rescored(bonus: IntrinsicReward, batch: TensorDictBase) -> Tensor:
+    unscored = batch.exclude(next_key(bonus.out_key), next_key(bonus.raw_key)).clone()
+    return bonus(unscored)[next_key(bonus.out_key)]
+
+
+def scored_afresh(bonus: IntrinsicReward, episodes: TensorDictBase) -> Tensor:
+    """Score rows that begin with episodes, from their transitions alone."""
+    twin = bonus.clone()
+    twin.start_state = "initial"
+    return rescored(twin, episodes.exclude(*stored_keys(bonus)))
 
 
 def _require(is_so: Any, otherwise: str) -> None:
@@ -205,3 +288,55 @@ CHECKS = (
     can_be_reinitialized,
     compiles,
 )
+
+
+def check_bonus(
+    kind: type[IntrinsicReward],
+    make_env: Callable[[], EnvBase] = NoiseEnv,
+    /,
+    **kwargs: Any,
+) -> None:
+    """Check that a bonus keeps the promises that training code relies on.
+
+    It raises ``AssertionError`` with each promise that is broken. What only limits the bonus, such
+    as code that cannot be compiled, gives a warning. It takes a few seconds, and needs no test
+    framework.
+
+    Args:
+        kind: the class, which is built with ``kind.from_env(env, **kwargs)``.
+        make_env: returns a new env that suits the bonus. The default has vectors of four floats and
+            three discrete actions. Episodes are cut short, so that many of them end.
+
+    Example:
+        >>> from trl_explore.transforms import BonusStep
+        >>> class Distance(IntrinsicReward):
+        ...     def encode(self, observation, action, next_observation):
+        ...         return {"distance": (next_observation - observation).norm(dim=-1)}
+        ...     def step(self, inputs, state):
+        ...         return BonusStep(inputs["distance"], {}, state)
+        >>> check_bonus(Distance)
+    """
+    if not (isinstance(kind, type) and issubclass(kind, IntrinsicReward)):
+        raise TypeError(f"check_bonus takes a subclass of IntrinsicReward, but got {kind!r}.")
+    if isinstance(make_env, EnvBase):
+        raise TypeError("check_bonus needs several envs: pass a function that makes one.")
+    failures: list[tuple[str, Exception]] = []
+    with randomness_set_aside():
+        for check in CHECKS:
+            torch.manual_seed(0)
+            try:
+                check(Trial(kind, make_env, kwargs))
+            except Exception as error:
+                failures.append((" ".join(str(check.__doc__).split()), error))
+                if check is CHECKS[0]:  # The others would fail in the same way.
+                    break
+    if failures:
+        lines = [f"- {promise}\n  {_first_lines(error)}" for promise, error in failures]
+        raise AssertionError(
+            "\n".join([f"{kind.__name__} breaks these promises:", *lines])
+        ) from failures[0][1]
+
+
+def _first_lines(error: Exception) -> str:
+    text = " ".join(str(error).split())[:400]
+    return text if isinstance(error, AssertionError) else f"{type(error).__name__}: {text}"

@@ -8,12 +8,13 @@ from trl_explore.transforms.augmentations import (
     RandomShift,
 )
 from trl_explore.transforms.bonuses.base import IntrinsicReward
+from trl_explore.transforms.bonuses.core import BonusCore, BonusStep, Option
 from trl_explore.transforms.bonuses.count import EpisodicCountReward
 from trl_explore.transforms.bonuses.cpc import CPCReward
 from trl_explore.transforms.bonuses.deir import DEIRReward
 from trl_explore.transforms.bonuses.disagreement import DisagreementReward
 from trl_explore.transforms.bonuses.e3b import E3BReward
-from trl_explore.transforms.bonuses.episodic import CountsVisits, EpisodicReward
+from trl_explore.transforms.bonuses.episodic import EpisodicReward
 from trl_explore.transforms.bonuses.etd import ETDReward
 from trl_explore.transforms.bonuses.features import FeatureCountReward
 from trl_explore.transforms.bonuses.icm import ICMReward
@@ -23,32 +24,27 @@ from trl_explore.transforms.bonuses.maxinfo import MaxInfoReward
 from trl_explore.transforms.bonuses.ngu import NGUReward
 from trl_explore.transforms.bonuses.noveld import NovelDReward
 from trl_explore.transforms.bonuses.ode import LatentODEReward
-from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.bonuses.re3 import RE3Reward
 from trl_explore.transforms.bonuses.ride import RIDEReward
 from trl_explore.transforms.bonuses.rnd import Distillation, RNDReward
-from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.embedding import CPCTransform, EmbeddingTransform
-from trl_explore.transforms.latent_tracker import LatentTracker
-from trl_explore.transforms.memory import AgentMemory
-from trl_explore.transforms.mix import MixRewards
-from trl_explore.transforms.n_step import NStepReturns
 from trl_explore.transforms.normalizers import (
     MeanStdNormalizer,
     ReturnNormalizer,
     RewardNormalizer,
     RunningMoments,
 )
-from trl_explore.transforms.starts import EpisodeStarts
+from trl_explore.transforms.rewards import MixRewards, NStepReturns
+from trl_explore.transforms.trackers import AgentMemory, EpisodeStarts, LatentTracker
 from trl_explore.transforms.units import NormalizedEncoder, ObservationView, RewardScale
 
 __all__ = [
     "AgentMemory",
     "Augmentation",
+    "BonusCore",
     "BonusStep",
     "CPCReward",
     "CPCTransform",
-    "CountsVisits",
     "DEIRReward",
     "DisagreementReward",
     "Distillation",

@@ -9,15 +9,10 @@ from torchrl.data import Composite, Unbounded
 
 from trl_explore.functional.masks import blank, blank_input, delay
 from trl_explore.modules import CPCPredictor
-from trl_explore.transforms.batches import Rows, check_begin_episodes, on_rows
+from trl_explore.transforms.batches import RowReader, Rows, check_start_state
 from trl_explore.transforms.keys import next_key, require
 from trl_explore.transforms.networks import embed_fixed
-from trl_explore.transforms.placement import (
-    ReadsTransitions,
-    check_nothing_later_rewrites,
-    check_weights_are_the_learners,
-    policy_action,
-)
+from trl_explore.transforms.placement import ReadsTransitions, check_nothing_later_rewrites
 
 
 class EmbeddingTransform(ReadsTransitions):
@@ -67,7 +62,7 @@ class EmbeddingTransform(ReadsTransitions):
     def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
         if tensordict.get("_reset", None) is None:
             check_nothing_later_rewrites(self, self.observation_key)
-            check_weights_are_the_learners(self)
+            self._check_weights_are_the_learners()
         return self._embed(reset)
 
     def transform_observation_spec(self, spec: Composite) -> Composite:
@@ -115,8 +110,7 @@ class CPCTransform(EmbeddingTransform):
         done_key: NestedKey = "done",
         **keys: Any,
     ) -> None:
-        if start_state not in ("stored", "initial"):
-            raise ValueError(f"start_state must be 'stored' or 'initial', got {start_state!r}.")
+        check_start_state(start_state)
         super().__init__(encoder, **keys)
         self.predictor, self.start_state = predictor, start_state
         self.context_key, self.action_key, self.done_key = context_key, action_key, done_key
@@ -133,22 +127,15 @@ class CPCTransform(EmbeddingTransform):
     @torch.no_grad()
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         keys = [self.context_key, next_key(self.context_key)]
-        on_rows(self._write_contexts, super().forward(batch), self, writes=keys)
+        self._reader().on_rows(self._write_contexts, super().forward(batch), writes=keys)
         return batch
 
+    def _reader(self) -> RowReader:
+        initial = {self.context_key: self._zeros()}
+        return RowReader(self, self.observation_key, self.done_key, initial, self.start_state)
+
     def _write_contexts(self, batch: TensorDictBase, rows: Rows) -> dict[str, Tensor]:
-        stored = None if self.start_state == "initial" else rows.steps.get(self.context_key, None)
-        if stored is not None:
-            first = blank(stored[:, 0], None if rows.valid is None else rows.valid[:, 0])
-        else:
-            first = self._zeros(len(rows.done))
-        if stored is None and self.start_state != "initial":
-            check_begin_episodes(
-                rows,
-                f"CPCTransform needs {self.context_key!r} for a batch that may begin in "
-                "mid-episode. Collect with it on the env and keep its `state_keys`, or pass "
-                "start_state='initial' to begin each row from the initial state.",
-            )
+        first = self._reader().first_state(rows, self.context_key)
         embedding, action = (
             blank_input(require(rows.steps, key, self), rows.valid)
             for key in (self.out_key, self.action_key)
@@ -162,7 +149,7 @@ class CPCTransform(EmbeddingTransform):
     @torch.no_grad()
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         embedding, context = (require(tensordict, key, self) for key in self.out_keys)
-        inputs = self.predictor.embed(embedding, policy_action(self, tensordict))
+        inputs = self.predictor.embed(embedding, self._policy_action(tensordict))
         next_tensordict.set(self.context_key, self.predictor.gru(inputs, context))
         return self._embed(next_tensordict)
 

@@ -1,7 +1,7 @@
 """What the learned bonuses share in making and running their networks."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,33 +18,54 @@ from trl_explore.transforms.normalizers import MeanStdNormalizer
 from trl_explore.transforms.units import ObservationView
 
 
+class Sizes(NamedTuple):
+    """What ``from_env`` is told about the networks to make.
+
+    Attributes:
+        encoder: any module that maps ``[N, *observation]`` to ``[N, D]``. By default, one is made.
+        embedding_size: the width of that default's embedding.
+        hidden_size: the width of hidden layers.
+        conv_layers: each convolution's channels, kernel size and stride, for images.
+    """
+
+    encoder: nn.Module | None = None
+    embedding_size: int = 64
+    hidden_size: int = 128
+    conv_layers: Layers = NATURE_LAYERS
+
+
 class Sized(NamedTuple):
-    """An env's spec, with an encoder for it and that encoder's width."""
+    """An env's observation spec and actions, with an encoder for it and that encoder's width."""
 
     observation: TensorSpec
     actions: ActionEncoder
     encoder: nn.Module
     width: int
+    asked: Sizes
+
+    @property
+    def hidden_size(self) -> int:
+        return self.asked.hidden_size
+
+    def fixed_encoder(self) -> nn.Module:
+        """Return the encoder, with its weights frozen if it is the default one."""
+        return self.encoder.requires_grad_(False) if self.asked.encoder is None else self.encoder
 
 
-def size_networks(
-    env: EnvBase,
-    encoder: nn.Module | None,
-    embedding_size: int,
-    hidden_size: int,
-    options: dict[str, Any],
-    conv_layers: Layers = NATURE_LAYERS,
-) -> Sized:
-    """Return ``encoder``, or the default for the observation that ``options`` names."""
+def size_networks(env: EnvBase, sizes: Sizes, options: Mapping[str, Any]) -> Sized:
+    """Return ``sizes.encoder``, or the default for the observation that ``options`` names."""
     observation, action = specs_named_in(env, options)
-    if encoder is None:
+    if (encoder := sizes.encoder) is None:
         encoder = learned_encoder(
-            observation, embedding_size, hidden_size=hidden_size, layers=conv_layers
+            observation,
+            sizes.embedding_size,
+            hidden_size=sizes.hidden_size,
+            layers=sizes.conv_layers,
         )
     example = embed_fixed(encoder.to(env.device), observation.zero((2,)))
     if example.ndim != 2:
         raise ValueError(f"The encoder must give [N, D] embeddings, not {list(example.shape)}.")
-    return Sized(observation, action_encoder(action), encoder, example.shape[1])
+    return Sized(observation, action_encoder(action), encoder, example.shape[1], sizes)
 
 
 class FixedTrunk(nn.Module):
@@ -61,16 +82,12 @@ class FixedTrunk(nn.Module):
 @torch.no_grad()
 def redraw(network: nn.Module) -> None:
     """Re-initialise the weights in place, except those that a user's encoder came with frozen."""
-    kept = {
-        x
-        for own in network.modules()
-        if isinstance(own, CustomEncoder | FixedTrunk)
-        for x in own.pretrained
-    }
-    # The env's units have not changed.
-    kept |= {
-        x for own in network.modules() if isinstance(own, ObservationView) for x in own.modules()
-    }
+    kept: set[nn.Module] = set()
+    for own in network.modules():
+        if isinstance(own, CustomEncoder | FixedTrunk):
+            kept.update(own.pretrained)
+        elif isinstance(own, ObservationView):  # The env's units have not changed.
+            kept.update(own.modules())
     # Parents go last, since their rule may replace their children's.
     for module in reversed(list(network.modules())):
         if module not in kept:

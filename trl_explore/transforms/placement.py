@@ -31,29 +31,60 @@ _STEP_BY_THEMSELVES = (
 )
 
 
-def note_action(transform: Transform, step: TensorDictBase) -> TensorDictBase:
-    """Use this as ``_inv_call``."""
-    is_there = all(step.get(key, None) is not None for key in members(transform.action_key))
-    action = require(step, transform.action_key, transform) if is_there else None
-    transform.__dict__["_chosen_action"] = (
-        action.copy() if isinstance(action, TensorDictBase) else action
-    )
-    return step
+class ReadsTransitions(Transform):
+    """A transform whose step reads the action, and perhaps both observations.
+
+    Attributes:
+        allow_in_workers: whether a copy may run in a worker process, because it is sent weights.
+    """
+
+    action_key: Keys
+    allow_in_workers = False
+    _chosen_action: Tensor | None = None
+
+    def _inv_call(self, step: TensorDictBase) -> TensorDictBase:
+        is_there = all(step.get(key, None) is not None for key in members(self.action_key))
+        action = require(step, self.action_key, self) if is_there else None
+        self.__dict__["_chosen_action"] = (
+            action.copy() if isinstance(action, TensorDictBase) else action
+        )
+        return step
+
+    def _policy_action(self, step: TensorDictBase) -> Tensor:
+        """Return the action as it was before the inverse transforms."""
+        if (action := self._chosen_action) is not None:
+            self.__dict__["_chosen_action"] = None
+        return require(step, self.action_key, self) if action is None else action
+
+    def _reset_on_native_autoreset(self, *_: TensorDictBase) -> TensorDictBase:
+        raise RuntimeError(
+            f"{type(self).__name__} needs each episode's last step, which an env with "
+            "native_autoreset=True discards. Build the env without that option."
+        )
+
+    def _check_weights_are_the_learners(self) -> None:
+        """Call this from ``_reset``. A worker has a copy, unless the weights' memory is shared."""
+        work = getattr(multiprocessing.current_process(), "_target", None)
+        is_worker = getattr(work, "__module__", "").startswith("torchrl.")
+        is_stale = any(x.requires_grad and not x.is_shared() for x in self.parameters())
+        if is_worker and is_stale and not self.allow_in_workers:
+            raise RuntimeError(
+                f"{type(self).__name__} is in a worker process, where its weights would never "
+                "follow the learner's. Append it outside the ParallelEnv, or score the collector's "
+                "rollouts. If you send workers its weights, set its `allow_in_workers = True`."
+            )
 
 
-def policy_action(transform: Transform, step: TensorDictBase) -> Tensor:
-    """Return what :func:`note_action` saw."""
-    if (action := transform._chosen_action) is not None:
-        transform.__dict__["_chosen_action"] = None
-    return require(step, transform.action_key, transform) if action is None else action
+def is_on_an_env(transform: Transform) -> bool:
+    try:
+        return transform.container is not None
+    except ValueError:  # TorchRL's answer when it is on a replay buffer.
+        return False
 
 
 def _siblings(transform: Transform) -> list[Transform]:
     """Return all the transforms of its env in order, or nothing if it is on none."""
-    try:
-        env = transform.container
-    except ValueError:  # It is on a replay buffer.
-        return []
+    env = transform.container if is_on_an_env(transform) else None
     return _flat(env.transform) if isinstance(env, TransformedEnv) else []
 
 
@@ -112,33 +143,3 @@ def check_sees_each_step(transform: Transform, *outputs: NestedKey) -> None:
                 f"CatTensors would join {name}'s outputs to the observation. Give it in_keys, or "
                 f"append {name} after it."
             )
-
-
-def check_weights_are_the_learners(transform: Transform) -> None:
-    """Call this from ``_reset``. A worker has a copy, unless the weights' memory is shared."""
-    work = getattr(multiprocessing.current_process(), "_target", None)
-    is_worker = getattr(work, "__module__", "").startswith("torchrl.")
-    is_stale = any(x.requires_grad and not x.is_shared() for x in transform.parameters())
-    if is_worker and is_stale and not transform.allow_in_workers:
-        raise RuntimeError(
-            f"{type(transform).__name__} is in a worker process, where its weights would never "
-            "follow the learner's. Append it outside the ParallelEnv, or score the collector's "
-            "rollouts. If you send workers its weights, set its `allow_in_workers = True`."
-        )
-
-
-def refuse_native_autoreset(transform: Transform, *_: TensorDictBase) -> TensorDictBase:
-    """Use this as ``_reset_on_native_autoreset``."""
-    raise RuntimeError(
-        f"{type(transform).__name__} needs each episode's last step, which an env with "
-        "native_autoreset=True discards. Build the env without that option."
-    )
-
-
-class ReadsTransitions(Transform):
-    """A transform whose step reads the action, and perhaps both observations."""
-
-    action_key: NestedKey
-    allow_in_workers = False
-    _chosen_action: Tensor | None = None
-    _inv_call, _reset_on_native_autoreset = note_action, refuse_native_autoreset

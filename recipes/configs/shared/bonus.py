@@ -19,7 +19,7 @@ from trl_explore.recipes.configs.shared.settings import Count, count, setting, u
 from trl_explore.runs import SettingError
 from trl_explore.transforms import IntrinsicReward, Option
 from trl_explore.transforms.bonuses import BONUSES
-from trl_explore.transforms.bonuses.options import arguments_of
+from trl_explore.transforms.bonuses.inspection import arguments_of
 
 Kind = type[IntrinsicReward]
 

@@ -35,7 +35,7 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _SHOWN_BY_REPR = ("itertools", "omegaconf")
 _OF_EVERY_MODULE = set(vars(nn.Module())) - {"_buffers"}
 # What a bonus's base classes keep is changed outside of graphs.
-_OURS = ("carried", "_lasting", "waiting", "_chosen_action", "_parent", "_container", "score_step")
+_OURS = ("carried", "_lasting", "_chosen_action", "_parent", "_container", "score_step")
 # This is checked at every step, so a large or deep value is only sampled.
 _DEEPEST, _MOST_ENTRIES = 4, 64
 

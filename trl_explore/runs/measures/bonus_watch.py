@@ -113,7 +113,7 @@ class BonusWatch(Measure):
         if not is_trained or rollout.get(key, None) is None or bonus.num_agents:
             return False
         steps = rollout.select(key).reshape(-1)
-        seen = bonus._as_seen(key, steps[:: max(1, len(steps) // _MOST_EMBEDDED)].get(key))
+        seen = bonus.as_seen(key, steps[:: max(1, len(steps) // _MOST_EMBEDDED)].get(key))
         if bool((seen == seen[:1].expand_as(seen)).all()):
             return False
         spread = embed_fixed(encoder, seen).flatten(1).std(0).square().mean().sqrt().item()

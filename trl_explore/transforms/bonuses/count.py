@@ -10,8 +10,8 @@ from torchrl.envs import EnvBase
 
 from trl_explore.functional.counts import count_visits, first_of_each
 from trl_explore.modules.specs import most_values
+from trl_explore.transforms.bonuses.core import Option
 from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
-from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.normalizers import State
 

@@ -3,14 +3,12 @@
 from typing import Any, Self
 
 from torch import Tensor, nn
-from torchrl.envs import EnvBase
 
 from trl_explore.functional import info_nce
 from trl_explore.modules import CPCPredictor
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.bonuses.base import IntrinsicReward
-from trl_explore.transforms.bonuses.step import BonusStep
-from trl_explore.transforms.networks import embed, over_std, size_networks
+from trl_explore.transforms.bonuses.core import BonusStep
+from trl_explore.transforms.networks import Sized, Sizes, embed, over_std
 from trl_explore.transforms.normalizers import State
 
 
@@ -39,27 +37,18 @@ class CPCReward(IntrinsicReward):
     """
 
     loss_keys = ("loss_cpc", "cpc_accuracy")
+    default_sizes = Sizes(embedding_size=32)
 
     def __init__(self, encoder: nn.Module, predictor: CPCPredictor, **options: Any) -> None:
         super().__init__(**over_std(options))
         self.encoder, self.predictor = encoder, predictor
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 32,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        temperature: float | None = 0.1,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        predictor = CPCPredictor(sized.width, sized.actions, hidden_size, temperature=temperature)
-        return cls(sized.encoder, predictor, **options).sized_for(env)
+    def from_sizes(cls, sized: Sized, *, temperature: float | None = 0.1, **options: Any) -> Self:
+        predictor = CPCPredictor(
+            sized.width, sized.actions, sized.hidden_size, temperature=temperature
+        )
+        return cls(sized.encoder, predictor, **options)
 
     def initial_state(self) -> State:
         return {"state": self.scale.new_zeros(self.predictor.gru.hidden_size)}

@@ -4,27 +4,16 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
-from torchrl.envs import EnvBase
 
 from trl_explore.functional.distances import distance_ratios
 from trl_explore.functional.masks import delay, select
 from trl_explore.functional.nested import Observation, tensors_in
 from trl_explore.modules import ActionEncoder, ResetGRU
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.head import normalized_head
-from trl_explore.transforms.bonuses.embedding_memory import (
-    MEMORY_OPTIONS,
-    EmbeddingMemory,
-    embed_both,
-)
+from trl_explore.transforms.bonuses.core import BonusStep
 from trl_explore.transforms.bonuses.episodic import EpisodicReward
-from trl_explore.transforms.bonuses.step import BonusStep
-from trl_explore.transforms.networks import (
-    embed,
-    embed_fixed,
-    over_std,
-    size_networks,
-)
+from trl_explore.transforms.bonuses.memories import MEMORY_OPTIONS, EmbeddingMemory, embed_both
+from trl_explore.transforms.networks import Sized, Sizes, embed, embed_fixed, over_std
 from trl_explore.transforms.normalizers import State
 
 
@@ -57,6 +46,7 @@ class DEIRReward(EpisodicReward):
     store: EmbeddingMemory
     options: ClassVar = MEMORY_OPTIONS
     loss_keys = ("loss_deir",)
+    default_sizes = Sizes()
 
     def __init__(
         self,
@@ -76,25 +66,10 @@ class DEIRReward(EpisodicReward):
         self.gru, self.discriminator, self.action_encoder = gru, discriminator, action_encoder
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        gru, inputs = (
-            ResetGRU(sized.width, sized.width),
-            2 * sized.width + sized.actions.out_features,
-        )
-        discriminator = normalized_head(inputs, hidden_size, 1)
-        parts = (sized.encoder, gru, discriminator, sized.actions, sized.observation.zero())
-        return cls(*parts, **options).sized_for(env)
+    def from_sizes(cls, sized: Sized, **options: Any) -> Self:
+        gru = ResetGRU(sized.width, sized.width)
+        judge = normalized_head(2 * sized.width + sized.actions.out_features, sized.hidden_size, 1)
+        return cls(sized.encoder, gru, judge, sized.actions, sized.observation.zero(), **options)
 
     def initial_state(self) -> State:
         return {"state": self.scale.new_zeros(self.gru.hidden_size)}

@@ -3,15 +3,12 @@
 from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
-from torchrl.envs import EnvBase
 
 from trl_explore.modules import ActionEncoder
 from trl_explore.modules.dynamics import ForwardEnsemble
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.bonuses.base import IntrinsicReward
-from trl_explore.transforms.bonuses.options import Option
-from trl_explore.transforms.bonuses.step import BonusStep
-from trl_explore.transforms.networks import embed_fixed, over_std, size_networks
+from trl_explore.transforms.bonuses.core import BonusStep, Option
+from trl_explore.transforms.networks import Sized, Sizes, embed_fixed, over_std
 from trl_explore.transforms.normalizers import State
 
 
@@ -38,6 +35,7 @@ class DisagreementReward(IntrinsicReward):
 
     options: ClassVar = {"members": Option("number of forward models in the ensemble", low=2)}
     loss_keys = ("loss_disagreement",)
+    default_sizes = Sizes()
 
     def __init__(
         self,
@@ -50,23 +48,12 @@ class DisagreementReward(IntrinsicReward):
         self.encoder, self.ensemble, self.action_encoder = encoder, ensemble, action_encoder
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        members: int = 5,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs. The default encoder is random and fixed."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        if encoder is None:
-            sized.encoder.requires_grad_(False)
-        ensemble = ForwardEnsemble(sized.width, sized.actions.out_features, hidden_size, members)
-        return cls(sized.encoder, ensemble, sized.actions, **options).sized_for(env)
+    def from_sizes(cls, sized: Sized, *, members: int = 5, **options: Any) -> Self:
+        """The default encoder is random and fixed."""
+        ensemble = ForwardEnsemble(
+            sized.width, sized.actions.out_features, sized.hidden_size, members
+        )
+        return cls(sized.fixed_encoder(), ensemble, sized.actions, **options)
 
     def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:
         action = self.action_encoder(action)

@@ -4,20 +4,12 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
-from torchrl.envs import EnvBase
 
 from trl_explore.functional.ellipses import elliptical_distances
 from trl_explore.modules.dynamics import InverseModel
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.bonuses.episodic import EpisodicReward
-from trl_explore.transforms.bonuses.options import Option
-from trl_explore.transforms.bonuses.step import BonusStep
-from trl_explore.transforms.networks import (
-    embed_fixed,
-    embed_transition,
-    over_std,
-    size_networks,
-)
+from trl_explore.transforms.networks import Sized, Sizes, embed_fixed, embed_transition, over_std
 from trl_explore.transforms.normalizers import State
 
 
@@ -46,39 +38,23 @@ class E3BReward(EpisodicReward):
 
     options: ClassVar = {"ridge": Option("initial diagonal of the covariance", above=0)}
     loss_keys = ("loss_e3b_inverse",)
+    default_sizes = Sizes()
     is_factor_alone = True
 
     def __init__(
-        self,
-        encoder: nn.Module,
-        inverse_model: InverseModel,
-        forward_model: None = None,
-        *,
-        ridge: float = 0.1,
-        **options: Any,
+        self, encoder: nn.Module, inverse_model: InverseModel, *, ridge: float = 0.1, **options: Any
     ) -> None:
         if ridge <= 0:
             raise ValueError(f"ridge must be positive, got {ridge}.")
-        if forward_model is not None or {"capacity", "resolution"} & options.keys():
-            raise ValueError("E3BReward takes no forward_model, capacity or resolution.")
+        if {"capacity", "resolution"} & options.keys():
+            raise ValueError("E3BReward takes no capacity or resolution.")
         super().__init__(**over_std(options))
         self.encoder, self.inverse_model, self.ridge = encoder, inverse_model, ridge
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        inverse = InverseModel(sized.width, sized.actions, hidden_size)
-        return cls(sized.encoder, inverse, **options).sized_for(env)
+    def from_sizes(cls, sized: Sized, **options: Any) -> Self:
+        inverse = InverseModel(sized.width, sized.actions, sized.hidden_size)
+        return cls(sized.encoder, inverse, **options)
 
     def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:
         return embed_transition(

@@ -13,11 +13,10 @@ from trl_explore.functional.counts import count_visits, hash_keys
 from trl_explore.functional.masks import blank, blank_input, select
 from trl_explore.functional.nested import Observation, tensors_in
 from trl_explore.transforms.batches import Rows, is_in_a_graph
-from trl_explore.transforms.bonuses._on_batches import check_may_start_afresh, read, write_rewards
-from trl_explore.transforms.bonuses.base import CARRIED, IntrinsicReward
-from trl_explore.transforms.bonuses.count_table import ORDINARY_EPISODE, CountTable, Store
-from trl_explore.transforms.bonuses.options import Option
-from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.bonuses.base import IntrinsicReward
+from trl_explore.transforms.bonuses.carried import CARRIED
+from trl_explore.transforms.bonuses.core import BonusStep, Option
+from trl_explore.transforms.bonuses.memories import ORDINARY_EPISODE, CountTable, Store
 from trl_explore.transforms.keys import next_key, require, sibling_key, time_limit
 from trl_explore.transforms.normalizers import State
 from trl_explore.transforms.units import ObservationView
@@ -137,7 +136,7 @@ class EpisodicReward(IntrinsicReward):
         """A count must tell apart what a network's view squeezes together."""
         if self._has_bins and key in (self.observation_key, next_key(self.observation_key)):
             return cast(ObservationView, self.view).binned(value, self.resolution)
-        return self._as_seen(key, value)
+        return self.as_seen(key, value)
 
     def hashed_whole(self, observations: Observation) -> Tensor:
         """Return the hashes of ``[B, T]`` observations, each taken as one key."""
@@ -163,8 +162,6 @@ class EpisodicReward(IntrinsicReward):
         """Return the learned part of the bonus times the episodic factor, where there is one."""
         return learned * inputs["episodic"].squeeze(-1) if "episodic" in inputs else learned
 
-    _times_factor = times_factor
-
     @property
     def reward_inputs(self) -> dict[str, NestedKey]:
         return {"episodic": next_key(self.factor_key)}
@@ -185,7 +182,7 @@ class EpisodicReward(IntrinsicReward):
 
     @property
     def _memory(self) -> State:
-        return self.lasting | self.carried
+        return self.lasting | self.carried.tensors
 
     def _own_memory(self, rows: int) -> State:
         own = self.initial_memory().items()
@@ -195,24 +192,24 @@ class EpisodicReward(IntrinsicReward):
         return self._own_memory(rows) | {name: x.clone() for name, x in self.lasting.items()}
 
     def _warn_if_full(self) -> None:
-        has_begun = self.initial_memory().keys() <= self.carried.keys()
+        has_begun = self.initial_memory().keys() <= self.carried.tensors.keys()
         if has_begun and (advice := self.store.overflow(self._memory)):
             warnings.warn(f"{type(self).__name__}'s memory is full, so {advice}.", stacklevel=1)
 
     def _forget(self, restarted: Tensor) -> None:
         """Clear the memory of the rows that begin an episode."""
         initial = self.initial_memory()
-        if not self._shares_memory and not self.lasting.keys() <= self.carried.keys():
-            self.carry(self.lasting)
-        if any(len(self.carried.get(name, ())) != len(restarted) for name in initial):
-            self.carry(self._own_memory(len(restarted)))
+        if not self._shares_memory and not self.lasting.keys() <= self.carried.tensors.keys():
+            self.carried.keep(self.lasting)
+        if any(len(self.carried.tensors.get(name, ())) != len(restarted) for name in initial):
+            self.carried.keep(self._own_memory(len(restarted)))
             return
         # Finding the rows saves a pass over the whole memory, but only a CPU can do it for free.
         rows = restarted.nonzero().squeeze(1) if restarted.is_cpu and not is_in_a_graph() else None
         if rows is not None:
             self._warn_if_full()
         for name, value in initial.items():
-            held = self.carried[name]
+            held = self.carried.tensors[name]
             if rows is None:
                 held.copy_(select(restarted, value.to(held).expand_as(held), held))
             else:
@@ -238,7 +235,7 @@ class EpisodicReward(IntrinsicReward):
         """A batch that was stored without samples takes them from its own rows."""
         if all(rows.steps.get(next_key(key), None) is not None for key in self.training_keys):
             return rows
-        values, steps = [read(self, rows, key) for key in self.read_keys], rows.steps.copy()
+        values, steps = [self._read(rows, key) for key in self.read_keys], rows.steps.copy()
         for key, value in self._samples(
             values, rows.starts, self._fresh_memory(len(steps))
         ).items():
@@ -247,7 +244,10 @@ class EpisodicReward(IntrinsicReward):
 
     # On batches.
 
-    def _follow(self, rollout: TensorDictBase, rows: Rows, restarted: Tensor) -> None:
+    def _remembers(self) -> bool:
+        return super()._remembers() or len(self.initial_memory()) > 0
+
+    def _advance_memory(self, rollout: TensorDictBase, rows: Rows, restarted: Tensor) -> None:
         self._forget(restarted)
         self._write_factor(rollout, rows, self._memory)
 
@@ -263,19 +263,19 @@ class EpisodicReward(IntrinsicReward):
     ) -> BonusStep:
         key = next_key(self.factor_key)
         if write and rows.steps.get(key, None) is None:
-            check_may_start_afresh(self, rows, key)
+            self._reader().check_may_start_afresh(rows, key)
             self._write_factor(batch, rows, self._fresh_memory(len(rows.done)))
         rows = self._with_samples(rows) if terms else rows
         if terms or not self.is_factor_alone:
             return super()._score_rows(batch, rows, first, burn_in, write=write, terms=terms)
         if self.update_stats and hasattr(self, "encoder"):
-            self.observe([read(self, rows, x) for x in self.read_keys], rows.valid)
-        raw = read(self, rows, key).squeeze(-1)
-        return BonusStep(raw, {}, write_rewards(self, batch, rows, raw, first))
+            self.observe([self._read(rows, x) for x in self.read_keys], rows.valid)
+        raw = self._read(rows, key).squeeze(-1)
+        return self._written(batch, rows, BonusStep(raw, {}, {}), first)
 
     # On an env.
 
-    def _step_keys(self) -> list[NestedKey]:
+    def _env_step_keys(self) -> list[NestedKey]:
         return [*self.read_keys, *self.state_keys]
 
     def score_step(self, *tensors: Tensor) -> dict[NestedKey, Tensor]:
@@ -332,17 +332,11 @@ class EpisodicReward(IntrinsicReward):
         destination.update({prefix + CARRIED + name: x for name, x in self.lasting.items()})
         super()._save_to_state_dict(destination, prefix, *rest)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        own = prefix + CARRIED
-        saved = {key.removeprefix(own): x for key, x in state.items() if key.startswith(own)}
+    def _load_carried(self, saved: State) -> None:
         self.store.adopt(saved)
         for name in saved.keys() & self.lasting.keys():
-            held, value = self.lasting[name], state.pop(own + name)
+            held, value = self.lasting[name], saved.pop(name)
             if held.shape != value.shape:
                 held = self.lasting[name] = held.new_empty(value.shape)
             held.copy_(value)
-        super()._load_from_state_dict(state, prefix, *rest)
-
-
-# The name to subclass for a bonus that counts visits.
-CountsVisits = EpisodicReward
+        super()._load_carried(saved)

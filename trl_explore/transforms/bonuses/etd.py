@@ -6,27 +6,15 @@ from typing import Any, ClassVar, Self
 import torch
 from tensordict import NestedKey
 from torch import Tensor, nn
-from torchrl.envs import EnvBase
 
 from trl_explore.functional.distances import quasimetric, temporal_distances
 from trl_explore.functional.nested import Observation, tensors_in, with_tensors
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.head import normalized_head
-from trl_explore.transforms.bonuses.embedding_memory import (
-    MEMORY_OPTIONS,
-    EmbeddingMemory,
-    embed_both,
-)
+from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.bonuses.episodic import EpisodicReward
-from trl_explore.transforms.bonuses.options import Option
-from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.bonuses.memories import MEMORY_OPTIONS, EmbeddingMemory, embed_both
 from trl_explore.transforms.keys import next_key
-from trl_explore.transforms.networks import (
-    embed,
-    embed_fixed,
-    over_std,
-    size_networks,
-)
+from trl_explore.transforms.networks import Sized, Sizes, embed, embed_fixed, over_std
 from trl_explore.transforms.normalizers import State
 
 _MOST_COMPARED = 128  # The loss compares all pairs within groups of this many steps.
@@ -70,6 +58,7 @@ class ETDReward(EpisodicReward):
         "discount": Option("etd's pairs lie k steps apart with chance discount^k", above=0, high=1)
     }
     loss_keys = ("loss_etd",)
+    default_sizes = Sizes()
     is_factor_alone = True
 
     def __init__(
@@ -95,22 +84,10 @@ class ETDReward(EpisodicReward):
         self._dims = example.ndim
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        width = embedding_size + embedding_size % 2
-        head, potential = (normalized_head(sized.width, hidden_size, x) for x in (width, 1))
-        example = sized.observation.zero()
-        return cls(sized.encoder, head, potential, width, example, **options).sized_for(env)
+    def from_sizes(cls, sized: Sized, **options: Any) -> Self:
+        width = sized.asked.embedding_size + sized.asked.embedding_size % 2
+        head, potential = (normalized_head(sized.width, sized.hidden_size, x) for x in (width, 1))
+        return cls(sized.encoder, head, potential, width, sized.observation.zero(), **options)
 
     def blank_samples(self) -> State:
         blanks = self.store.blank_observation(self.scale).values()

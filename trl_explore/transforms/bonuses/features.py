@@ -11,9 +11,9 @@ from torchrl.envs import EnvBase
 from trl_explore.functional.counts import HASHES, first_of_each, hash_keys
 from trl_explore.functional.nested import Observation, tensors_in
 from trl_explore.modules.specs import entries_of, most_values
-from trl_explore.transforms.bonuses.count_table import CountTable
+from trl_explore.transforms.bonuses.core import Option
 from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
-from trl_explore.transforms.bonuses.options import Option
+from trl_explore.transforms.bonuses.memories import CountTable
 from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.normalizers import State
 

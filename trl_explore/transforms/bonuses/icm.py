@@ -3,17 +3,11 @@
 from typing import Any, Self
 
 from torch import Tensor, nn
-from torchrl.envs import EnvBase
 
 from trl_explore.modules.dynamics import ForwardModel, InverseModel
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.bonuses.base import IntrinsicReward
-from trl_explore.transforms.bonuses.step import BonusStep
-from trl_explore.transforms.networks import (
-    embed_transition,
-    over_std,
-    size_networks,
-)
+from trl_explore.transforms.bonuses.core import BonusStep
+from trl_explore.transforms.networks import Sized, Sizes, embed_transition, over_std
 from trl_explore.transforms.normalizers import State
 
 
@@ -41,6 +35,7 @@ class ICMReward(IntrinsicReward):
     """
 
     loss_keys = ("loss_icm_forward", "loss_icm_inverse")
+    default_sizes = Sizes()
 
     def __init__(
         self,
@@ -57,21 +52,10 @@ class ICMReward(IntrinsicReward):
         self.forward_weight, self.inverse_weight = forward_weight, inverse_weight
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        inverse = InverseModel(sized.width, sized.actions, hidden_size)
-        forward = ForwardModel(sized.width, sized.actions.out_features, hidden_size)
-        return cls(sized.encoder, inverse, forward, **options).sized_for(env)
+    def from_sizes(cls, sized: Sized, **options: Any) -> Self:
+        inverse = InverseModel(sized.width, sized.actions, sized.hidden_size)
+        forward = ForwardModel(sized.width, sized.actions.out_features, sized.hidden_size)
+        return cls(sized.encoder, inverse, forward, **options)
 
     def encode(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> State:
         return embed_transition(

@@ -12,13 +12,11 @@ from torchrl.envs import EnvBase
 from trl_explore.functional.classification import balancing_weights, macro_f1
 from trl_explore.functional.masks import blank, delay
 from trl_explore.modules.action_heads import CategoricalHeads, Gates, heads_for
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.other_agent import OtherAgentModel
 from trl_explore.transforms.bonuses.base import IntrinsicReward
-from trl_explore.transforms.bonuses.options import Option
-from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.keys import gates_of, next_key, require, specs_of
-from trl_explore.transforms.networks import embed, size_networks
+from trl_explore.transforms.networks import Sized, Sizes, embed
 from trl_explore.transforms.normalizers import State
 
 _MOST_ACTIONS = 2**16
@@ -59,6 +57,7 @@ class SocialInfluenceReward(IntrinsicReward):
 
     options: ClassVar = {"balance_classes": Option("weight the peer's actions equally")}
     loss_keys = ("loss_influence", "influence_accuracy", "influence_f1")
+    default_sizes = Sizes(embedding_size=32, hidden_size=32)
     reads_policy = True
 
     distinct_actions: Tensor
@@ -85,19 +84,8 @@ class SocialInfluenceReward(IntrinsicReward):
         self.register_buffer("distinct_actions", heads.distinct_actions(), persistent=False)
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 32,
-        hidden_size: int = 32,
-        conv_layers: Layers = NATURE_LAYERS,
-        gates: Gates | None = None,
-        **options: Any,
-    ) -> Self:
+    def from_env(cls, env: EnvBase, *, gates: Gates | None = None, **options: Any) -> Self:
         """Size the networks from an env's specs. ``gates`` defaults to ``env.action_gates``."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
         keys = {"peer_action_key": "peer_action", "action_key": "action"} | options
         for key in (keys["peer_action_key"], options.get("visible_key", "peer_visible")):
             if key is not None:
@@ -110,8 +98,13 @@ class SocialInfluenceReward(IntrinsicReward):
                 f"Influence tries every action, so {keys['action_key']!r} and "
                 f"{keys['peer_action_key']!r} must be discrete."
             )
-        model = OtherAgentModel(sized.width, heads.in_features, peer_heads.sizes, hidden_size)
-        return cls(sized.encoder, model, heads, peer_heads, **options).sized_for(env)
+        return super().from_env(env, heads=heads, peer_heads=peer_heads, **options)
+
+    @classmethod
+    def from_sizes(cls, sized: Sized, **options: Any) -> Self:
+        heads, peer_heads = options["heads"], options["peer_heads"]
+        model = OtherAgentModel(sized.width, heads.in_features, peer_heads.sizes, sized.hidden_size)
+        return cls(sized.encoder, model, **options)
 
     @property
     def read_keys(self) -> list[NestedKey]:

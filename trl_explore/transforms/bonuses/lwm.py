@@ -10,10 +10,9 @@ from torchrl.envs import EnvBase
 from trl_explore.modules import ActionEncoder, FlatEncoder, LatentPredictor, default_encoder
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.bonuses.base import IntrinsicReward
-from trl_explore.transforms.bonuses.options import Option
-from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.keys import specs_named_in
-from trl_explore.transforms.networks import embed_fixed, size_networks
+from trl_explore.transforms.networks import Sizes, embed_fixed, size_networks
 from trl_explore.transforms.normalizers import MeanStdNormalizer, State
 
 
@@ -99,7 +98,7 @@ class LatentWorldModelReward(IntrinsicReward):
         if encoder is None:
             spec = specs_named_in(env, options)[0]
             encoder = default_encoder(spec, image_embedding_size, conv_layers)
-        _, actions, encoder, width = size_networks(env, encoder, 32, hidden_size, options)
+        _, actions, _, width, _ = size_networks(env, Sizes(encoder), options)
         predictor = LatentPredictor(
             width, actions.out_features, input_size=input_size, hidden_size=hidden_size
         )

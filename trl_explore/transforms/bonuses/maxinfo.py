@@ -9,13 +9,12 @@ from torchrl.envs import EnvBase
 
 from trl_explore.modules import ActionEncoder, default_encoder
 from trl_explore.modules.dynamics import MLPEnsemble
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.specs import entries_of, is_image_spec
 from trl_explore.transforms.bonuses.base import IntrinsicReward
+from trl_explore.transforms.bonuses.core import BonusStep
 from trl_explore.transforms.bonuses.disagreement import DisagreementReward
-from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.keys import next_key, specs_named_in
-from trl_explore.transforms.networks import embed_fixed, size_networks
+from trl_explore.transforms.networks import Sized, Sizes, embed_fixed
 from trl_explore.transforms.normalizers import MeanStdNormalizer, RunningMoments, State
 
 _VARIANCE_FLOOR = 1e-6
@@ -49,6 +48,7 @@ class MaxInfoReward(IntrinsicReward):
 
     options: ClassVar = DisagreementReward.options
     loss_keys = ("loss_maxinfo",)
+    default_sizes = Sizes()
 
     def __init__(
         self,
@@ -66,35 +66,24 @@ class MaxInfoReward(IntrinsicReward):
         self.target_moments = RunningMoments(shape=(ensemble.out_features,))
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        members: int = 5,
-        **options: Any,
-    ) -> Self:
+    def from_env(cls, env: EnvBase, **options: Any) -> Self:
         """Size the networks from an env's specs.
 
         Vectors are predicted as they are. Images, and over 256 values, pass a fixed random encoder.
         """
-        if is_ours := encoder is None:
-            spec = specs_named_in(env, options)[0]
-            if not any(map(is_image_spec, entries_of(spec).values())):
-                plain = default_encoder(spec, None)
-                encoder = plain if plain.out_features <= _WIDEST_UNPROJECTED else None
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        if is_ours:
-            sized.encoder.requires_grad_(False)
-        reward_key = options.setdefault("reward_key", _lone_reward(env))
-        widths = (sized.actions.out_features, reward_key is not None)
-        ensemble = MLPEnsemble(
-            sized.width + widths[0], [hidden_size] * 2, sized.width + widths[1], members
-        )
-        return cls(sized.encoder, ensemble, sized.actions, **options).sized_for(env)
+        spec = specs_named_in(env, options)[0]
+        has_images = any(map(is_image_spec, entries_of(spec).values()))
+        if options.get("encoder") is None and not has_images:
+            plain = default_encoder(spec, None)
+            options["encoder"] = plain if plain.out_features <= _WIDEST_UNPROJECTED else None
+        return super().from_env(env, **{"reward_key": _lone_reward(env), **options})
+
+    @classmethod
+    def from_sizes(cls, sized: Sized, *, members: int = 5, **options: Any) -> Self:
+        predicts_reward = options.get("reward_key", "reward") is not None
+        inputs, outputs = sized.width + sized.actions.out_features, sized.width + predicts_reward
+        ensemble = MLPEnsemble(inputs, [sized.hidden_size] * 2, outputs, members)
+        return cls(sized.fixed_encoder(), ensemble, sized.actions, **options)
 
     @property
     def read_keys(self) -> list[NestedKey]:
@@ -138,7 +127,7 @@ class MaxInfoReward(IntrinsicReward):
 
     def information(self, observation: Tensor, action: Tensor) -> Tensor:
         """Return the ``[N, 1]`` bonus of ``N`` actions. Its gradient reaches those alone."""
-        inputs = self.encode(self._as_seen(self.observation_key, observation), action)["input"]
+        inputs = self.encode(self.as_seen(self.observation_key, observation), action)["input"]
         raw = self._gain(self.ensemble(inputs, frozen=True)).float().unsqueeze(1)
         if self.normalizer.initial_state():
             raise ValueError("An action that was not taken has no return to normalise it by.")

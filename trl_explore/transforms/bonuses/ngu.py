@@ -4,28 +4,26 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
-from torchrl.envs import EnvBase
 
 from trl_explore.functional.masks import blank
 from trl_explore.functional.nested import Observation
 from trl_explore.modules.dynamics import InverseModel
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
-from trl_explore.transforms.bonuses.embedding_memory import (
+from trl_explore.transforms.bonuses.core import BonusStep, Option
+from trl_explore.transforms.bonuses.episodic import EpisodicReward
+from trl_explore.transforms.bonuses.memories import (
     MEMORY_OPTIONS,
     NEIGHBOURS,
     EmbeddingMemory,
     embed_both,
 )
-from trl_explore.transforms.bonuses.episodic import EpisodicReward
-from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.bonuses.rnd import Distillation
-from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.networks import (
+    Sized,
+    Sizes,
     embed_fixed,
     embed_transition,
     over_std,
     redrawn,
-    size_networks,
 )
 from trl_explore.transforms.normalizers import RunningMoments, State
 
@@ -67,6 +65,7 @@ class NGUReward(EpisodicReward):
         "max_modulation": Option("ngu's largest lifelong factor; 1: episodic alone", low=1),
     }
     loss_keys: tuple[str, ...] = ("loss_ngu_inverse", "loss_ngu_rnd")
+    default_sizes = Sizes()
     outlasts_episodes = False
 
     def __init__(
@@ -96,25 +95,14 @@ class NGUReward(EpisodicReward):
             self.is_factor_alone, self.loss_keys = True, self.loss_keys[:1]
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs. RND's are the encoder with new weights."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        inverse, distillation = InverseModel(sized.width, sized.actions, hidden_size), None
+    def from_sizes(cls, sized: Sized, **options: Any) -> Self:
+        """RND's networks are the encoder with new weights."""
+        inverse, distillation = InverseModel(sized.width, sized.actions, sized.hidden_size), None
         if options.get("max_modulation") != 1:
             is_trained = any(weight.requires_grad for weight in sized.encoder.parameters())
             own = sized._replace(encoder=redrawn(sized.encoder)) if is_trained else sized
             distillation = Distillation.sized(own, whiten=None)
-        example = sized.observation.zero()
-        return cls(sized.encoder, inverse, distillation, example, **options).sized_for(env)
+        return cls(sized.encoder, inverse, distillation, sized.observation.zero(), **options)
 
     def lasting_memory(self) -> State:
         # Only the clone that acts sees distances, but often another one moves the statistics. This

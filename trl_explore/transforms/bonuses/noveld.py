@@ -3,18 +3,12 @@
 from typing import Any, ClassVar, Self
 
 import torch
-from torch import Tensor, nn
-from torchrl.envs import EnvBase
+from torch import Tensor
 
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.transforms.bonuses.core import BonusStep
 from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
 from trl_explore.transforms.bonuses.rnd import Distillation, RNDReward
-from trl_explore.transforms.bonuses.step import BonusStep
-from trl_explore.transforms.networks import (
-    distance,
-    over_std,
-    size_networks,
-)
+from trl_explore.transforms.networks import Sized, Sizes, distance, over_std
 from trl_explore.transforms.normalizers import State
 
 
@@ -40,26 +34,16 @@ class NovelDReward(EpisodicReward):
 
     options: ClassVar = {"whiten": RNDReward.options["whiten"], **COUNT_OPTIONS}
     loss_keys = ("loss_noveld",)
+    default_sizes = Sizes()
 
     def __init__(self, distillation: Distillation, *, alpha: float = 0.5, **options: Any) -> None:
         super().__init__(**over_std(options))
         self.distillation, self.alpha = distillation, alpha
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        whiten: bool | None = None,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs. The target is ``encoder`` with new weights."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        return cls(Distillation.sized(sized, whiten=whiten), **options).sized_for(env)
+    def from_sizes(cls, sized: Sized, *, whiten: bool | None = None, **options: Any) -> Self:
+        """The target is the encoder with new weights."""
+        return cls(Distillation.sized(sized, whiten=whiten), **options)
 
     def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
         self.distillation.observe(values[-1], valid)

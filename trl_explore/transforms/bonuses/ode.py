@@ -13,9 +13,9 @@ from trl_explore.modules import ActionEncoder, Flow, TanhField, default_encoder
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.scan import scan
 from trl_explore.transforms.bonuses.base import IntrinsicReward
-from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.bonuses.core import BonusStep
 from trl_explore.transforms.keys import ELAPSED_KEY, next_key, specs_named_in
-from trl_explore.transforms.networks import embed_fixed, over_std, size_networks
+from trl_explore.transforms.networks import Sizes, embed_fixed, over_std, size_networks
 from trl_explore.transforms.normalizers import State
 
 
@@ -87,10 +87,10 @@ class LatentODEReward(IntrinsicReward):
         if encoder is None:
             spec = specs_named_in(env, options)[0]
             encoder = default_encoder(spec, embedding_size, conv_layers).requires_grad_(False)
-        _, actions, encoder, width = size_networks(env, encoder, 32, 32, options)
+        sized = size_networks(env, Sizes(encoder), options)
         if ELAPSED_KEY not in env.full_observation_spec.keys():  # noqa: SIM118
             options.setdefault("elapsed_key", None)
-        return cls(encoder, actions, width, **options).sized_for(env)
+        return cls(encoder, sized.actions, sized.width, **options).sized_for(env)
 
     @property
     def _gap_keys(self) -> list[NestedKey]:

@@ -6,22 +6,17 @@ import torch
 from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.data import TensorSpec
-from torchrl.envs import EnvBase
 
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
-from trl_explore.transforms.bonuses.embedding_memory import (
+from trl_explore.transforms.bonuses.core import Option
+from trl_explore.transforms.bonuses.episodic import EpisodicReward
+from trl_explore.transforms.bonuses.memories import (
     MEMORY_SIZE,
     NEIGHBOURS,
     EmbeddingMemory,
     embed_both,
 )
-from trl_explore.transforms.bonuses.episodic import EpisodicReward
-from trl_explore.transforms.bonuses.options import Option
 from trl_explore.transforms.keys import next_key
-from trl_explore.transforms.networks import (
-    over_std,
-    size_networks,
-)
+from trl_explore.transforms.networks import Sized, Sizes, over_std
 from trl_explore.transforms.normalizers import State
 
 _OUT_OF_REACH = 1e9
@@ -56,6 +51,7 @@ class RE3Reward(EpisodicReward):
         "across_episodes": Option("whether re3's memory outlasts an episode"),
     }
     loss_keys = ()
+    default_sizes = Sizes()
     is_factor_alone = True
 
     def __init__(
@@ -76,21 +72,9 @@ class RE3Reward(EpisodicReward):
         self.store.spans_episodes = across_episodes
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        **options: Any,
-    ) -> Self:
-        """Size a random encoder from an env's specs."""
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        if encoder is None:
-            sized.encoder.requires_grad_(False)
-        return cls(sized.encoder, sized.width, **options).sized_for(env)
+    def from_sizes(cls, sized: Sized, **options: Any) -> Self:
+        """The default encoder is random and fixed."""
+        return cls(sized.fixed_encoder(), sized.width, **options)
 
     @property
     def outlasts_episodes(self) -> bool:
@@ -100,8 +84,8 @@ class RE3Reward(EpisodicReward):
         return max(steps, 1024) if self.across_episodes else steps
 
     def clear_lasting_memory(self) -> None:
-        if self.across_episodes and "length" in self.carried:
-            self.carried["length"].zero_()
+        if self.across_episodes and "length" in self.carried.tensors:
+            self.carried.tensors["length"].zero_()
 
     def _forget(self, restarted: Tensor) -> None:
         super()._forget(torch.zeros_like(restarted) if self.across_episodes else restarted)

@@ -7,27 +7,24 @@ import torch
 from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.data import Composite
-from torchrl.envs import EnvBase
 
 from trl_explore.functional.nested import Observation, map_entries
 from trl_explore.modules import ConvEncoder, CustomEncoder
 from trl_explore.modules.custom_encoder import learning_norms, update_batch_norm
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.head import Head
 from trl_explore.modules.specs import Path, entries_of, is_image_spec
 from trl_explore.transforms.bonuses.base import IntrinsicReward
-from trl_explore.transforms.bonuses.options import Option
-from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.networks import (
     FixedTrunk,
     Sized,
+    Sizes,
     distance,
     embed,
     embed_fixed,
     over_std,
     redrawn,
-    size_networks,
 )
 from trl_explore.transforms.normalizers import RunningMoments, State
 
@@ -167,6 +164,7 @@ class RNDReward(IntrinsicReward):
         "whiten": Option("whiten the inputs; null: images and floats"),
     }
     loss_keys = ("loss_rnd",)
+    default_sizes = Sizes()
 
     def __init__(
         self,
@@ -181,23 +179,9 @@ class RNDReward(IntrinsicReward):
         self.distillation, self.error = distillation, error
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        whiten: bool | None = None,
-        **options: Any,
-    ) -> Self:
-        """Size the networks from an env's specs. The target is ``encoder`` with new weights.
-
-        A frozen ``encoder`` is a fixed trunk instead, and only a head on it is trained.
-        """
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        return cls(Distillation.sized(sized, whiten=whiten), **options).sized_for(env)
+    def from_sizes(cls, sized: Sized, *, whiten: bool | None = None, **options: Any) -> Self:
+        """The target is the encoder with new weights. A frozen encoder is a fixed trunk instead."""
+        return cls(Distillation.sized(sized, whiten=whiten), **options)
 
     def observe(self, values: list[Tensor], valid: Tensor | None) -> None:
         self.distillation.observe(values[-1], valid)

@@ -1,17 +1,34 @@
-"""What a recurrent agent carries from one step to the next."""
+"""Transforms that keep an agent's own entries up to date on an env."""
 
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torchrl.data import Binary, Composite, Unbounded
+from torchrl.envs import Transform
 
-from trl_explore.modules import ActionEncoder
+from trl_explore.modules import ActionEncoder, TimedModel
 from trl_explore.modules.encoders import action_encoder
-from trl_explore.transforms.keys import require
-from trl_explore.transforms.placement import (
-    ReadsTransitions,
-    check_nothing_later_rewrites,
-    policy_action,
-)
+from trl_explore.transforms.keys import ELAPSED_KEY, next_key, require
+from trl_explore.transforms.placement import ReadsTransitions, check_nothing_later_rewrites
+
+
+class EpisodeStarts(Transform):
+    """Write ``"is_init"``, as TorchRL's ``InitTracker`` does, at a fraction of its cost a step.
+
+    It is for envs with one flat done flag, as all of ours have.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(in_keys=[], out_keys=[])
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        return next_tensordict.set("is_init", torch.zeros_like(next_tensordict.get("done")))
+
+    def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
+        return reset.set("is_init", torch.ones_like(reset.get("done")))
+
+    def transform_observation_spec(self, spec: Composite) -> Composite:
+        spec["is_init"] = Binary(1, (*spec.shape, 1), spec.device, torch.bool)
+        return spec
 
 
 class AgentMemory(ReadsTransitions):
@@ -57,7 +74,7 @@ class AgentMemory(ReadsTransitions):
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         reward = require(next_tensordict, self.reward_key, self).float()
         next_tensordict.set("prev_reward", reward)
-        action, encoder = policy_action(self, tensordict), self._action_encoder()
+        action, encoder = self._policy_action(tensordict), self._action_encoder()
         if action.shape != (*tensordict.batch_size, *encoder.shape):
             raise ValueError(
                 f"The env takes {list(encoder.shape)} actions, but got {list(action.shape)} "
@@ -80,4 +97,38 @@ class AgentMemory(ReadsTransitions):
         for key, width in self._widths().items():
             spec[key] = Unbounded((*spec.shape, width), spec.device, torch.float32)
         spec["is_init"] = Binary(1, (*spec.shape, 1), spec.device, torch.bool)
+        return spec
+
+
+class LatentTracker(Transform):
+    """Keep a world model's ``"latent"`` up to date on a real env, with the real steps and gaps.
+
+    Each episode begins from the model's first latent. A policy or a planner can then read it.
+
+    Example:
+        >>> from trl_explore.envs import WindyGrid
+        >>> from trl_explore.modules import LatentODE
+        >>> env = WindyGrid(num_envs=2)
+        >>> env.append_transform(LatentTracker(LatentODE.from_env(env))).rollout(3)["latent"].shape
+        torch.Size([2, 3, 10])
+    """
+
+    def __init__(self, model: TimedModel) -> None:
+        super().__init__(in_keys=[], out_keys=[])
+        self.model = model
+
+    @torch.no_grad()
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        step = tensordict.select("observation", "action", "latent")
+        step.set(next_key(ELAPSED_KEY), require(next_tensordict, ELAPSED_KEY, self))
+        return next_tensordict.set("latent", self.model(step)["next", "latent"])
+
+    def _reset(self, tensordict: TensorDictBase, reset: TensorDictBase) -> TensorDictBase:
+        latent = self.model.first_latent(reset.batch_size.numel())
+        return reset.set("latent", latent.view(*reset.batch_size, -1))
+
+    def transform_observation_spec(self, spec: Composite) -> Composite:
+        spec["latent"] = Unbounded(
+            (*spec.shape, self.model.latent_size), spec.device, torch.float32
+        )
         return spec

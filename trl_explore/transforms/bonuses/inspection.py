@@ -1,5 +1,6 @@
-"""Taking one step of a new bonus, so that a mistake in it is named before anything is trained."""
+"""Learning a bonus's arguments and terms, and naming its mistakes, before anything is trained."""
 
+import inspect
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -10,10 +11,40 @@ from torchrl.envs import EnvBase
 
 from trl_explore.modules import CustomEncoder
 from trl_explore.transforms.bonuses.base import IntrinsicReward
-from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.bonuses.core import BonusStep
 from trl_explore.transforms.keys import require
+from trl_explore.transforms.networks import Sizes
 
 _ROWS, _STEPS = 5, 7
+
+
+def arguments_of(kind: type[IntrinsicReward]) -> dict[str, inspect.Parameter]:
+    """Return the named arguments of ``kind.from_env``, with those that it passes on."""
+    home = next(x for x in kind.__mro__ if "from_env" in vars(x))
+    signatures = [_parameters(kind.from_env)]
+    # A subclass's own `from_env` may make its networks in another way.
+    sizes = kind.default_sizes if home is IntrinsicReward else vars(home).get("default_sizes")
+    if sizes is not None:
+        fields = inspect.signature(Sizes).parameters.values()
+        defaults = [x.replace(default=getattr(sizes, x.name)) for x in fields]
+        signatures.append([*defaults, *_parameters(kind.from_sizes)])
+    signatures += [_parameters(vars(x)["__init__"]) for x in kind.__mro__ if "__init__" in vars(x)]
+    # Whatever builds the networks supplies the constructor's required arguments.
+    supplies = sizes is not None or home is not IntrinsicReward
+    found: dict[str, inspect.Parameter] = {}
+    for parameters in signatures:
+        for x in parameters:
+            is_supplied = supplies and x.default is x.empty and parameters is not signatures[0]
+            if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY) and not is_supplied:
+                found.setdefault(x.name, x)
+        if not any(x.kind is x.VAR_KEYWORD for x in parameters):
+            break
+    return found
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    """Leave out the first, which is the bonus, the env or its sizes."""
+    return list(inspect.signature(function).parameters.values())[1:]
 
 
 @torch.enable_grad()
