@@ -98,9 +98,9 @@ class ObservationRing:
         """Return what ``time`` steps and ``endings`` episodes have written, without a copy."""
         history = (self.stack - 1) * self.num_envs
         return {
-            "frames": _first_rows(self.frames, (time + 1) * self.num_envs),
+            "frames": first_rows(self.frames, (time + 1) * self.num_envs),
             "history": self.frames[len(self.frames) - history :].clone(),
-            "finals": _first_rows(self.finals, min(endings, self.finals_size)),
+            "finals": first_rows(self.finals, min(endings, self.finals_size)),
             "finals_size": self.finals_size,
         }
 
@@ -111,7 +111,7 @@ class ObservationRing:
         self.finals[: len(state["finals"])] = state["finals"]
 
 
-def _first_rows(tensor: Tensor, count: int) -> Tensor:
+def first_rows(tensor: Tensor, count: int) -> Tensor:
     """Return a view that ``torch.save`` writes alone. For a plain slice it writes all rows."""
     return torch.from_dlpack(tensor[:count]) if count else tensor[:0].clone()
 
@@ -337,7 +337,7 @@ class Streams:
             "time": self.time,
             "endings": (endings := int(self.endings)),
             "observations": [ring.written(self.time, endings) for ring in rings],
-            "columns": [_first_rows(column, self.time * self.num_envs) for column in columns],
+            "columns": [first_rows(column, self.time * self.num_envs) for column in columns],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
