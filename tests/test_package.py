@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import importlib
 import subprocess
 import sys
@@ -43,6 +44,20 @@ def test_imports_point_only_upwards_and_hydra_stays_in_the_recipes(layer):
         for package, *inside in (name.split(".") for name in imports_of(file)):
             assert package not in ("hydra", "omegaconf", "benchmarks", "tests"), file
             assert package != "trl_explore" or inside[0] in allowed, file
+
+
+def test_no_modules_import_one_another_in_a_circle():
+    """Imports inside functions and under `TYPE_CHECKING` count too."""
+    files = {}
+    for folder, package in (("trl_explore", "trl_explore"), ("recipes", "trl_explore.recipes")):
+        for file in (ROOT / folder).rglob("*.py"):
+            parts = file.relative_to(ROOT / folder).with_suffix("").parts
+            files[".".join([package, *parts]).removesuffix(".__init__")] = file
+    graph = {
+        module: {x if x in files else x.rpartition(".")[0] for x in imports_of(file)}
+        for module, file in files.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()  # Its error lists the circle.
 
 
 def test_the_layers_are_all_the_subpackages():

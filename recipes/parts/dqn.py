@@ -22,7 +22,7 @@ from trl_explore.recipes.parts.random_play import standardize_on_random_play
 from trl_explore.recipes.parts.replay import make_replay
 from trl_explore.recipes.parts.units import normalized, observed_spec, with_reward_scale
 from trl_explore.runs import Optimizer, Run
-from trl_explore.runs.pacing import ramp
+from trl_explore.runs.optimizer import ramp
 from trl_explore.transforms import IntrinsicReward
 from trl_explore.transforms.keys import action_mask_key
 

@@ -22,7 +22,7 @@ from trl_explore.recipes.parts.setup import seed_everything
 from trl_explore.recipes.parts.warm_start import has_checkpoint
 from trl_explore.runs import Accelerator, Fitting, Run, SettingError, say
 from trl_explore.runs.files import as_path, replacing
-from trl_explore.runs.fitting.step_log import StepLog
+from trl_explore.runs.fitting import StepLog
 from trl_explore.runs.plots import save_predictions
 
 _MODELS: dict[str, Any] = {

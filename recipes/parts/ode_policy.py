@@ -25,8 +25,7 @@ from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.replay import make_replay
 from trl_explore.recipes.parts.units import Units, reward_scales, with_reward_scale
 from trl_explore.runs import Accelerator, Optimizer, Pace, Run
-from trl_explore.runs.optimizer import Polyak
-from trl_explore.runs.pacing import ramp
+from trl_explore.runs.optimizer import Polyak, ramp
 from trl_explore.transforms import MixRewards
 
 _MOST_BATCHES_AT_ONCE = 64

@@ -25,7 +25,7 @@ from trl_explore.objectives import (
     EnsembleLoss,
     dreamer_open_loop,
 )
-from trl_explore.objectives.moments import as_moments
+from trl_explore.objectives.dreamer_model import as_moments
 from trl_explore.runs import Accelerator, Optimizer
 from trl_explore.transforms import AgentMemory
 

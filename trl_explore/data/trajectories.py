@@ -13,7 +13,7 @@ from torchrl.data import Categorical, TensorSpec
 
 from trl_explore.data.files import open_replacement
 from trl_explore.functional.masks import blank
-from trl_explore.modules.ode.logged import KNOWN_KEY, LABELS_KEY, labels_of, renumbered
+from trl_explore.modules.ode.base import KNOWN_KEY, LABELS_KEY, labels_of, renumbered
 from trl_explore.transforms.keys import (
     ELAPSED_KEY,
     MASK_KEY,

@@ -27,8 +27,7 @@ from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.joined import JoinedEncoder
 from trl_explore.modules.multitask import MultiTaskQNetwork
 from trl_explore.modules.ode.base import TimedModel
-from trl_explore.modules.ode.errors import SolverError
-from trl_explore.modules.ode.flow import Flow, TanhField
+from trl_explore.modules.ode.flow import Flow, SolverError, TanhField
 from trl_explore.modules.ode.models import (
     ODERNN,
     VAERNN,
@@ -37,9 +36,8 @@ from trl_explore.modules.ode.models import (
     LatentODE,
     TimeBlindRNN,
 )
-from trl_explore.modules.ode.outcomes import OutcomeModel
 from trl_explore.modules.ode.planning import GapChooser, ShootingPlanner, check_bounded
-from trl_explore.modules.ode.rules import Rules
+from trl_explore.modules.ode.rules import OutcomeModel, Rules
 from trl_explore.modules.ode.timers import EmpiricalTimer, LearnedTimer, UniformTimer
 from trl_explore.modules.other_agent import OtherAgentModel
 from trl_explore.modules.predictor import LatentPredictor

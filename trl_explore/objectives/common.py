@@ -2,11 +2,15 @@
 
 from typing import Any, Literal
 
-from tensordict import NestedKey
+import torch
+from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
-from torchrl.objectives import LossModule
+from torchrl.objectives import LossModule, ValueEstimators, default_value_kwargs
 
-from trl_explore.functional.masks import check_same_shape
+from trl_explore.functional.masks import blank, check_same_shape
+from trl_explore.functional.private_ops import assert_on_device
+from trl_explore.transforms.batches import check
+from trl_explore.transforms.keys import LEARNED_KEY
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -62,3 +66,25 @@ class ReducingLoss(LossModule):
         if self.reduction == "none":
             return loss
         return loss.mean() if self.reduction == "mean" else loss.sum()
+
+
+def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
+    """Return the mean of the ``valid`` values, or zero if there are none."""
+    return blank(values, valid).sum() / valid.sum().clamp(min=1)
+
+
+def discount_asked_for(value_type: Any, hyperparams: dict[str, Any]) -> float:
+    """Return the ``gamma`` of a call to ``make_value_estimator``, if that is all that it sets."""
+    if value_type not in (None, ValueEstimators.TD0) or set(hyperparams) - {"gamma"}:
+        raise NotImplementedError(
+            "This loss makes its own n-step targets, so make_value_estimator can only set gamma."
+        )
+    return float(hyperparams.get("gamma", default_value_kwargs(ValueEstimators.TD0)["gamma"]))
+
+
+def check_learns_from(batch: TensorDictBase, first: int, stop: int, advice: str) -> None:
+    """Refuse windows of our replay that are meant to be learned from at other steps than these."""
+    if (marked := batch.get(LEARNED_KEY, None)) is not None and batch.ndim == 2:
+        times = torch.arange(batch.shape[1], device=marked.device)
+        verify = check if marked.is_cpu else assert_on_device  # A loss never waits for a GPU.
+        verify((marked == ((times >= first) & (times < stop))).all(), advice)

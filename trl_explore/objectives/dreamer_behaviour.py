@@ -7,14 +7,13 @@ import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor, nn
 
-from trl_explore.functional.masks import blank
 from trl_explore.functional.private_ops import lerp_all_
 from trl_explore.functional.returns import lambda_returns
 from trl_explore.functional.two_hot import two_hot_loss
 from trl_explore.modules import DreamerBehaviour, DreamerWorldModel, LatentEnsemble
 from trl_explore.modules.scan import scan
 from trl_explore.modules.scan_operator import LoopOwner
-from trl_explore.objectives.common import ReducingLoss
+from trl_explore.objectives.common import ReducingLoss, masked_mean
 from trl_explore.transforms.keys import require
 
 
@@ -220,19 +219,9 @@ class EnsembleLoss(ReducingLoss):
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         posterior = require(batch, "posterior", self)
-        states, counted = (
-            posterior["state"],
-            (posterior["valid"] & ~posterior["starts"])[:, 1:].flatten(),
-        )
-        predictions = self.ensemble(
-            states[:, :-1].flatten(0, 1), posterior["action"][:, 1:].flatten(0, 1)
-        )
-        error = (
-            (predictions - states[:, 1:, -predictions.shape[-1] :].flatten(0, 1))
-            .square()
-            .sum((0, 2))
-        )
-        return TensorDict(
-            {"loss_ensemble": blank(error, counted).sum() / counted.sum().clamp(min=1)},
-            batch_size=[],
-        )
+        states, actions = posterior["state"], posterior["action"]
+        counted = (posterior["valid"] & ~posterior["starts"])[:, 1:].flatten()
+        predictions = self.ensemble(states[:, :-1].flatten(0, 1), actions[:, 1:].flatten(0, 1))
+        targets = states[:, 1:, -predictions.shape[-1] :].flatten(0, 1)
+        error = (predictions - targets).square().sum((0, 2))
+        return TensorDict({"loss_ensemble": masked_mean(error, counted)}, batch_size=[])

@@ -1,19 +1,93 @@
 """The loss of DreamerV3's world model, step by step."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor, nn
 
-from trl_explore.functional.masks import blank
+from trl_explore.functional.masks import blank, blank_input, episode_starts
 from trl_explore.functional.two_hot import two_hot_loss
 from trl_explore.modules import DreamerWorldModel
 from trl_explore.modules.dreamer.behaviour import StreamCritic
-from trl_explore.objectives.common import ReducingLoss
-from trl_explore.objectives.moments import Moments, as_moments
-from trl_explore.transforms.keys import next_key
+from trl_explore.objectives.common import ReducingLoss, masked_mean
+from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
+
+
+class Moments(NamedTuple):
+    """``[B, T]`` observations, each with the action, reward and flag that came with it.
+
+    They are a window of transitions, laid out as the moments that a recurrent state passes through.
+
+    Attributes:
+        starts: an episode's first observation, which no action or reward led to.
+        valid: false in padding.
+        step: the transition that led to the moment, or at a start the one that follows it.
+    """
+
+    observations: dict[str, Tensor]
+    action: Tensor
+    reward: Tensor
+    terminated: Tensor
+    starts: Tensor
+    valid: Tensor
+    step: Tensor
+
+    def per_step(self, values: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
+        """Give each transition the value of the moment that it led to, and say which have one."""
+        counted = counted & self.valid & ~self.starts
+        spread = torch.zeros_like(values).scatter_add(1, self.step, blank(values, counted))
+        return spread, torch.zeros_like(values).scatter_add(
+            1, self.step, counted.to(values.dtype)
+        ) > 0
+
+
+def as_moments(
+    batch: TensorDictBase, observation_keys: Iterable[str], keys: Any, reader: object
+) -> Moments:
+    """Return the last ``T`` moments of each window of ``T`` transitions.
+
+    Each transition gives its next observation. Where an episode begins inside the window, its first
+    observation is one more moment, and one falls off the front. So a window's last step is always
+    learned from, and an episode's true last observation is too.
+    """
+    if batch.ndim != 2 or batch.shape[1] < 2:
+        raise ValueError(
+            f"{type(reader).__name__} needs [B, T] windows with T >= 2, got {list(batch.shape)}."
+        )
+    mask = optional_flag(batch, MASK_KEY)
+    reward, done, terminated = (
+        blank(require(batch, next_key(key), reader).reshape(batch.shape), mask)
+        for key in (keys.reward, keys.done, keys.terminated)
+    )
+    valid = torch.ones_like(done) if mask is None else mask
+    begins = episode_starts(done | terminated, optional_flag(batch, "is_init"), mask) & valid
+    times = torch.arange(batch.shape[1], device=done.device)
+    # Where each transition's next observation falls.
+    places = times + begins.cumsum(1) - begins.sum(1, keepdim=True)
+    step = (places.unsqueeze(1) < times.view(1, -1, 1)).sum(2)
+    starts, rows = (
+        places.gather(1, step) != times,
+        torch.arange(len(batch), device=done.device).unsqueeze(1),
+    )
+    valid = valid.gather(1, step)
+    arrived = valid & ~starts
+
+    def observed(key: str) -> Tensor:
+        both = torch.cat([require(batch, side, reader) for side in (next_key(key), key)], dim=1)
+        return blank_input(both[rows, step + starts * len(times)], valid)
+
+    return Moments(
+        {key: observed(key) for key in observation_keys},
+        blank(require(batch, keys.action, reader)[rows, step], arrived),
+        blank(reward.gather(1, step).float(), arrived),
+        terminated.gather(1, step) & arrived,
+        starts,
+        valid,
+        step,
+    )
 
 
 class DreamerModelLoss(ReducingLoss):
@@ -94,7 +168,7 @@ class DreamerModelLoss(ReducingLoss):
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         world = self.world
         moments = as_moments(batch, world.observation_keys.values(), self.tensor_keys, self)
-        targets, action, states, posterior = filter_moments(world, moments)
+        targets, action, states, posterior = _filter_moments(world, moments)
         rows, valid = states.flatten(0, 1), moments.valid.flatten()
         posterior, prior = (
             posterior.flatten(0, 1),
@@ -117,11 +191,11 @@ class DreamerModelLoss(ReducingLoss):
         terms["loss_representation"] = self.representation_weight * self._kl(
             posterior, prior.detach()
         )
-        results = {name: _mean(term, valid) for name, term in terms.items()}
+        results = {name: masked_mean(term, valid) for name, term in terms.items()}
 
         with torch.no_grad():
             for name, probabilities in (("prior", prior), ("posterior", posterior)):
-                results[f"{name}_entropy"] = _mean(
+                results[f"{name}_entropy"] = masked_mean(
                     -(probabilities * probabilities.log()).sum((1, 2)), valid
                 )
             is_paid, seems_paid = (
@@ -155,7 +229,7 @@ class DreamerModelLoss(ReducingLoss):
         return error.abs(), (torch.arange(value.shape[1], device=value.device) > 0).expand_as(value)
 
 
-def filter_moments(
+def _filter_moments(
     world: DreamerWorldModel, moments: Moments
 ) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
     """Return the ``[B * T]`` targets, and the ``[B, T]`` actions, states and posteriors."""
@@ -166,10 +240,6 @@ def filter_moments(
     )
     states, posterior = world.observe_sequence(action, evidence, moments.starts)
     return targets, action, states, posterior
-
-
-def _mean(term: Tensor, valid: Tensor) -> Tensor:
-    return blank(term, valid).sum() / valid.sum().clamp(min=1)
 
 
 @torch.no_grad()
@@ -184,7 +254,7 @@ def dreamer_open_loop(
     moments = as_moments(
         batch, world.observation_keys.values(), DreamerModelLoss.default_keys(), world
     )
-    targets, action, filtered, _ = filter_moments(world, moments)
+    targets, action, filtered, _ = _filter_moments(world, moments)
     is_seen = moments.starts | ~moments.valid | (moments.valid.cumsum(1) <= max(1, context))
     states = [filtered[:, 0]]
     for t in range(1, batch.shape[1]):

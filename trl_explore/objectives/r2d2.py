@@ -1,11 +1,11 @@
 """R2D2's loss on windows of experience."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase, TensorDictParams
-from torch import Tensor
+from torch import Tensor, nn
 from torchrl.modules.functional import signed_hyperbolic, signed_parabolic
 
 from trl_explore.functional import n_step_returns, sequence_priority
@@ -15,10 +15,63 @@ from trl_explore.functional.private_ops import assert_on_device
 from trl_explore.modules import RecurrentQNetwork
 from trl_explore.modules.actors import MEMORY_KEYS
 from trl_explore.modules.dqn import with_mask_key
-from trl_explore.objectives.common import ReducingLoss, Reduction
-from trl_explore.objectives.q_unroll import QUnroll, Window
-from trl_explore.objectives.transitions import check_learns_from, discount_asked_for
+from trl_explore.objectives.common import (
+    ReducingLoss,
+    Reduction,
+    check_learns_from,
+    discount_asked_for,
+    masked_mean,
+)
 from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
+
+
+class _Window(NamedTuple):
+    """A batch as the network reads it. Padding is zeroed."""
+
+    inputs: tuple[Tensor, Tensor, Tensor]  # observation, previous action, previous reward
+    state: Tensor
+    starts: Tensor
+    # A "cut" is a step after the burn-in whose next state matters but is not the next in its row.
+    cut_steps: Tensor
+    cut_inputs: tuple[Tensor, Tensor, Tensor]
+
+
+class _QUnroll(nn.Module):
+    """Unroll a network with the weights of one's choice: the online ones or the target's."""
+
+    def __init__(self, network: RecurrentQNetwork, burn_in: int) -> None:
+        super().__init__()
+        self.network, self.burn_in = network, burn_in
+
+    def with_weights(self, weights: TensorDictBase, window: _Window) -> tuple[Tensor, Tensor]:
+        # Compiled, TensorDict's `to_module` turns a target's weights into trainable parameters.
+        # Buffers stay the online network's, since TorchRL's target updaters do not move them.
+        named = {
+            f"network.{name}": weights.get(tuple(name.split(".")))
+            for name, _ in self.network.named_parameters()
+        }
+        return torch.func.functional_call(self, named, (window,))
+
+    def forward(self, window: _Window) -> tuple[Tensor, Tensor]:
+        """Return the Q-values of each step after the burn-in, and of the state that it led to."""
+        network, burn_in, state = self.network, self.burn_in, window.state
+        # Where no gradient is wanted anyway, the burn-in needs no scan of its own.
+        split = burn_in if torch.is_grad_enabled() else 0
+        if split:
+            with torch.no_grad():
+                inputs = network.embed(*(value[:, :split] for value in window.inputs))
+                state = network.gru.scan(inputs, state, window.starts[:, :split])[:, -1]
+        inputs = network.embed(*(value[:, split:] for value in window.inputs))
+        states = network.gru.scan(inputs, state, window.starts[:, split:])[:, burn_in - split :]
+        q_values = network.q_values(states)
+
+        with torch.no_grad():
+            steps = window.cut_steps.unsqueeze(-1)
+            before = states.gather(1, steps.expand(-1, -1, states.shape[-1]))
+            at_cuts = network.q_values(network.gru(network.embed(*window.cut_inputs), before))
+            following = q_values.roll(-1, dims=1)
+            # Spare slots point at ordinary steps, where the extra pass gives the same values.
+            return q_values, following.scatter(1, steps.expand_as(at_cuts), at_cuts)
 
 
 class R2D2Loss(ReducingLoss):
@@ -79,7 +132,7 @@ class R2D2Loss(ReducingLoss):
         priority_weight: NestedKey = "priority_weight"
 
     default_keys = _AcceptedKeys
-    _unroll: QUnroll
+    _unroll: _QUnroll
     network: RecurrentQNetwork
     network_params: TensorDictParams
     target_network_params: TensorDictParams
@@ -105,7 +158,7 @@ class R2D2Loss(ReducingLoss):
         super().__init__(reduction)
         self.convert_to_functional(network, "network", create_target_params=True)
         # Kept out of the submodules, which already hold the weights as `network_params`.
-        self.__dict__["_unroll"] = QUnroll(network, burn_in)
+        self.__dict__["_unroll"] = _QUnroll(network, burn_in)
         self.gamma, self.n_step, self.burn_in = gamma, n_step, burn_in
         self.start_state, self.rescale, self.skip_excess = start_state, rescale, skip_excess
         self.priority_max_weight, self.max_truncations = priority_max_weight, max_truncations
@@ -179,7 +232,7 @@ class R2D2Loss(ReducingLoss):
         weight = optional_flag(batch, keys.priority_weight)
         if weight is not None:
             weight = blank(weight, mask).amax(1)
-        mean_q = blank(chosen.detach(), learned).sum() / learned.sum().clamp(min=1)
+        mean_q = masked_mean(chosen.detach(), learned)
         loss = self._reduce(td_error.square().sum(1), weight)
         return TensorDict({"loss_q": loss, "q_value": mean_q}, batch_size=[])
 
@@ -208,7 +261,7 @@ class R2D2Loss(ReducingLoss):
         reward: Tensor,
         starts: Tensor,
         cuts: Tensor,
-    ) -> Window:
+    ) -> _Window:
         key, reward = self.tensor_keys.observation, reward.unsqueeze(-1).float()
         state, first_action, first_reward = (
             reward.new_zeros(len(reward), self.network.gru.hidden_size)
@@ -234,4 +287,4 @@ class R2D2Loss(ReducingLoss):
         last_observation = require(batch, next_key(key), self)[at]
         last_observation = blank_input(last_observation, None if mask is None else mask[at])
         cut_inputs = (last_observation, action[at], reward[at])
-        return Window(inputs, state, starts, cut_steps, cut_inputs)
+        return _Window(inputs, state, starts, cut_steps, cut_inputs)

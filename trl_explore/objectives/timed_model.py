@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from trl_explore.functional.gaps import check_gaps
 from trl_explore.functional.masks import blank
 from trl_explore.modules import LearnedTimer, TimedModel
-from trl_explore.modules.ode.logged import KNOWN_KEY, renumbered
-from trl_explore.objectives.common import ReducingLoss, Reduction
+from trl_explore.modules.ode.base import KNOWN_KEY, renumbered
+from trl_explore.objectives.common import ReducingLoss, Reduction, masked_mean
 from trl_explore.transforms.keys import (
     ELAPSED_KEY,
     MASK_KEY,
@@ -127,12 +127,8 @@ class TimedModelLoss(ReducingLoss):
         return TensorDict(losses, batch_size=[])
 
     def _over(self, term: Tensor, valid: Tensor) -> Tensor:
-        term = blank(term, valid)
-        return (
-            term.sum() / valid.sum().clamp(min=1)
-            if self.reduction == "mean"
-            else self._reduce(term)
-        )
+        is_mean = self.reduction == "mean"
+        return masked_mean(term, valid) if is_mean else self._reduce(blank(term, valid))
 
 
 def timed_open_loop(model: TimedModel, batch: TensorDictBase) -> tuple[Tensor, Tensor]:

@@ -7,13 +7,11 @@ from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.deploy.export import export_agent
 from trl_explore.runs.episodes import Evaluation, evaluate
 from trl_explore.runs.errors import Interrupted, RunError, SettingError
-from trl_explore.runs.fitting.loop import Fitting
-from trl_explore.runs.fitting.model_file import load_model, save_model
+from trl_explore.runs.fitting import Fitting, load_model, save_model
 from trl_explore.runs.graph_collector import GraphCollector
 from trl_explore.runs.graph_replay import GraphReplay
-from trl_explore.runs.optimizer import Optimizer, Polyak
-from trl_explore.runs.pacing import Pace, ramp
-from trl_explore.runs.probe import ProbeResult, linear_probe, regression_probe
+from trl_explore.runs.optimizer import Optimizer, Pace, Polyak, ramp
+from trl_explore.runs.probe import linear_probe, regression_probe
 from trl_explore.runs.progress import say
 from trl_explore.runs.run import Run
 from trl_explore.runs.states import StateGroup
@@ -31,7 +29,6 @@ __all__ = [
     "Optimizer",
     "Pace",
     "Polyak",
-    "ProbeResult",
     "Run",
     "RunError",
     "SettingError",

@@ -8,8 +8,6 @@ import torch
 import torchode
 from torch import Tensor
 
-from trl_explore.modules.ode.errors import SolverError
-
 
 class _Notes(NamedTuple):
     """What one solve carries beside its states, so that the solver itself can be shared."""
@@ -77,8 +75,8 @@ def solve(
     max_steps: int,
     *,
     is_bounded: bool = False,
-) -> tuple[Tensor, Tensor]:
-    """Return the ``[N, D]`` states after the gaps, and the ``[steps, N]`` step sizes taken.
+) -> tuple[Tensor, Tensor, str | None]:
+    """Return the ``[N, D]`` states after the gaps, the ``[steps, N]`` step sizes, and any failure.
 
     A bounded field's first try is the whole gap, which is fastest. Another's could overflow.
     """
@@ -91,13 +89,11 @@ def solve(
     problem = torchode.InitialValueProblem(state, torch.zeros_like(gap), gap)
     notes, solver = _Notes(field, []), _solver(tolerance, max_steps, state.device)
     solution = solver.solve(problem, term=_Term(), dt0=first, args=notes)
-    step_sizes = torch.stack(notes.step_sizes)
+    failure = None
     if solution.status.any():
         # One failure stops every row, and the others then claim success with wrong values.
         row = int(solution.status.nonzero()[0])
         is_stiff = solution.status[row] == torchode.Status.REACHED_MAX_STEPS.value
         cause = f"it needs over {max_steps} steps" if is_stiff else "its values are not finite"
-        raise SolverError(
-            f"The ODE solver failed on row {row}, over a gap of {gap[row]:g}: {cause}."
-        )
-    return solution.ys[:, 0], step_sizes
+        failure = f"The ODE solver failed on row {row}, over a gap of {gap[row]:g}: {cause}."
+    return solution.ys[:, 0], torch.stack(notes.step_sizes), failure

@@ -1,4 +1,7 @@
-"""The interface of world models for decisions at irregular times (Du et al. 2020)."""
+"""The interface of world models for decisions at irregular times (Du et al. 2020).
+
+It includes what lets a model read logged steps alike, whichever table they came from.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,13 +18,17 @@ from trl_explore.functional.masks import delay
 from trl_explore.modules.encoders import ActionEncoder
 from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.head import mlp
-from trl_explore.modules.ode.logged import KNOWN_KEY, labels_of
-from trl_explore.modules.ode.outcomes import OutcomeModel
-from trl_explore.modules.ode.rules import Rules
+from trl_explore.modules.ode.rules import OutcomeModel, Rules
 from trl_explore.modules.ode.timers import LearnedTimer, UniformTimer
 from trl_explore.modules.scan import scan
 from trl_explore.modules.scan_operator import LoopOwner
 from trl_explore.modules.standardizer import Standardizer
+
+LABELS_KEY = "labels"
+"""A tuple, and not a tensor: the label that each action's number stands for."""
+
+KNOWN_KEY = "known"
+"""False for an entry of the observation until its episode has measured it once."""
 
 
 class Unrolled(NamedTuple):
@@ -294,3 +301,25 @@ class TimedModel(TensorDictModuleBase, LoopOwner):
         for key, value in zip(self.out_keys, outputs, strict=True):
             tensordict.set(key, value.reshape(*tensordict.batch_size, -1))
         return tensordict
+
+
+def labels_of(steps: TensorDictBase) -> tuple[Any, ...]:
+    return steps.get_non_tensor(LABELS_KEY) if LABELS_KEY in steps.keys() else ()  # noqa: SIM118
+
+
+def renumbered(steps: TensorDictBase, labels: tuple[Any, ...]) -> TensorDictBase:
+    """Number each action by its place in ``labels``. Without labels, a number stays as it is."""
+    if not (own := labels_of(steps)):
+        return steps
+    steps = steps.exclude(LABELS_KEY)
+    if not labels:
+        return steps
+    action = steps["action"]
+    places = torch.tensor([labels.index(x) if x in labels else -1 for x in own]).to(action)[action]
+    is_unknown = (places < 0) & steps.get(("collector", "mask"), True)
+    if is_unknown.any():
+        raise ValueError(
+            f"The action {own[action[is_unknown][0]]!r} is none of the model's, which are "
+            f"{list(labels)}. Correct the table, or fit a model to both tables joined with +."
+        )
+    return steps.set("action", places.clamp(min=0))

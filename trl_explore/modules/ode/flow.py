@@ -17,6 +17,10 @@ from trl_explore.modules._kernels.runge_kutta_torch import (
 )
 
 
+class SolverError(FloatingPointError):
+    """The adaptive solver failed on some row, so none of the batch's results can be trusted."""
+
+
 class TanhField(nn.Module):
     """``dz/dt`` as three linear layers with tanh between them.
 
@@ -109,13 +113,21 @@ class Flow(nn.Module):
                 if field is None:
                     return take_steps(self.field, state, step_sizes, method)
             else:
-                from trl_explore.modules.ode.adaptive import solve
-
                 if field is None:
-                    return solve(self.field, state, gap, self.tolerance, self.max_steps)[0]
+                    return self._solve(self.field, state, gap, is_bounded=False)[0]
                 with torch.no_grad():  # The fused operator goes back over the steps it chooses.
-                    end, step_sizes = solve(
-                        field.bound(), state, gap, self.tolerance, self.max_steps, is_bounded=True
-                    )
+                    end, step_sizes = self._solve(field.bound(), state, gap, is_bounded=True)
                 method = "dopri5"
             return TanhSteps.apply(state, step_sizes, field.weights, field.hidden_size, method, end)
+
+    def _solve(
+        self, field: Callable[[Tensor], Tensor], state: Tensor, gap: Tensor, *, is_bounded: bool
+    ) -> tuple[Tensor, Tensor]:
+        from trl_explore.modules.ode.adaptive import solve  # It loads torchode.
+
+        end, step_sizes, failure = solve(
+            field, state, gap, self.tolerance, self.max_steps, is_bounded=is_bounded
+        )
+        if failure is not None:
+            raise SolverError(failure)
+        return end, step_sizes

@@ -1,21 +1,36 @@
-"""Fitting a world model to stored episodes."""
+"""Fitting a world model: the loop, the log of steps that it learns from, and the model's file."""
 
+import json
 import math
 import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
-from torchrl.data import Unbounded
+from tensordict import TensorDict, TensorDictBase
+from torchrl.data import Bounded, Categorical, OneHot, Unbounded
 
 from trl_explore.data import Trajectories
-from trl_explore.modules.ode.logged import renumbered
+from trl_explore.modules import TimedModel
+from trl_explore.modules.ode.base import LABELS_KEY, renumbered
 from trl_explore.objectives import TimedModelLoss, timed_open_loop
 from trl_explore.runs.compile.accelerator import Accelerator
-from trl_explore.runs.optimizer import Optimizer
-from trl_explore.runs.pacing import ramp
+from trl_explore.runs.errors import RunError
+from trl_explore.runs.files import as_path, read_tensors, replacing
+from trl_explore.runs.optimizer import Optimizer, ramp
 
 _UNIT_MAY_BE_OFF_BY = 30
+_PROGRESS = ("done", "best_error", "stale", "best_weights")
+
+_LOGGED_KEYS = (
+    "observation",
+    "action",
+    "is_init",
+    *(("next", x) for x in ("observation", "elapsed", "done", "reward", "terminated")),
+)
+
+_MODEL_FORMAT = 1
+_SPECS = {"BoundedContinuous": Bounded, "Categorical": Categorical, "OneHot": OneHot}
 
 
 class Fitting:
@@ -154,4 +169,105 @@ class Fitting:
         self.loss.updates.copy_(state["taken"])
 
 
-_PROGRESS = ("done", "best_error", "stale", "best_weights")
+class StepLog:
+    """Keep a collector's rollouts in main memory, after any ``earlier`` episodes."""
+
+    def __init__(self, earlier: Trajectories | None = None) -> None:
+        # An env knows its actions only by number.
+        self.earlier = earlier and Trajectories(earlier.steps.exclude(LABELS_KEY), earlier.lengths)
+        self._rollouts: list[TensorDictBase] = []
+
+    def extend(self, rollout: TensorDictBase) -> None:
+        # Its rollouts are joined, so each keeps only the keys that the first has.
+        keys = [x for x in _LOGGED_KEYS if not self._rollouts or x in self._rollouts[0].keys(True)]
+        self._rollouts.append(rollout.select(*keys).cpu().clone().rename(None))
+
+    @property
+    def frames(self) -> int:
+        return sum(rollout.numel() for rollout in self._rollouts)
+
+    def _steps(self) -> TensorDictBase:
+        self._rollouts = [torch.cat(self._rollouts, dim=1)]
+        return self._rollouts[0]
+
+    def observations(self) -> torch.Tensor:
+        """Return ``[frames, D]``: where each of this run's own steps began."""
+        return self._steps()["observation"].flatten(0, 1)
+
+    def trajectories(self) -> Trajectories:
+        own = Trajectories.from_rollout(self._steps())
+        return own if self.earlier is None else self.earlier + own
+
+    def state_dict(self) -> dict[str, Any]:
+        earlier = self.earlier and (self.earlier.steps.to_dict(), self.earlier.lengths)
+        return {"steps": self._steps().to_dict(), "earlier": earlier}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rollouts = [
+            TensorDict(state["steps"], state["steps"]["is_init"].shape[:2], "cpu").clone()
+        ]
+        if state["earlier"]:
+            steps, lengths = state["earlier"]
+            self.earlier = Trajectories(
+                TensorDict(steps, [int(lengths.sum())]).clone(), lengths.clone()
+            )
+
+
+def save_model(model: TimedModel, path: str | Path) -> None:
+    """Write a model's class name, options, weights, labels, units and bounds to one file.
+
+    A timer that was passed as an object keeps its weights, and :func:`load_model` needs it again.
+    """
+    spec: Any = model.action_spec
+    if type(spec).__name__ not in _SPECS:
+        raise ValueError(f"The action spec must be one of {', '.join(_SPECS)}, but it is {spec}.")
+    bounds = (
+        (spec.space.low.cpu(), spec.space.high.cpu()) if isinstance(spec, Bounded) else (spec.n,)
+    )
+    options = {key: x for key, x in model.options.items() if not isinstance(x, torch.nn.Module)}
+    saved = {
+        "format_version": _MODEL_FORMAT,
+        "class": type(model).__name__,
+        "observation_size": int(model.observation_size),
+        "action_spec": (type(spec).__name__, *bounds, spec.shape),
+        "options": json.dumps(options, default=lambda number: number.tolist()),
+        "objects": [key for key in model.options if key not in options],
+        "labels": model.labels,
+        "rescales_actions": model.actions.rescale,
+        "weights": {name: x.cpu() for name, x in model.state_dict().items()},
+    }
+    with replacing(as_path(path)) as file:
+        torch.save(saved, file)
+
+
+def load_model(path: str | Path, **options: Any) -> TimedModel:
+    """Return the model that :func:`save_model` wrote, on the CPU. Nothing in the file is run.
+
+    Args:
+        path: the file. If its class is your own, import that class first.
+        **options: replace the saved ones, such as ``solver``.
+    """
+    saved = read_tensors(as_path(path))
+    if (
+        not isinstance(saved, dict)
+        or "class" not in saved
+        or saved["format_version"] != _MODEL_FORMAT
+    ):
+        raise RunError(f"{path} is not a file that this release's save_model wrote.")
+    if (kind := _subclasses(TimedModel).get(saved["class"])) is None:
+        raise RunError(f"{path} holds a {saved['class']}: import that class before loading it.")
+    if absent := [key for key in saved["objects"] if key not in options]:
+        raise RunError(f"{path} was built with its own {absent[0]}: pass {absent[0]}= again.")
+    name, *arguments = saved["action_spec"]
+    options = json.loads(saved["options"]) | options
+    model = kind(saved["observation_size"], _SPECS[name](*arguments), **options)
+    model.labels, model.actions.rescale = saved["labels"], saved["rescales_actions"]
+    model.load_state_dict(saved["weights"])
+    return model
+
+
+def _subclasses(kind: type[TimedModel]) -> dict[str, type[TimedModel]]:
+    found = {kind.__name__: kind}
+    for child in kind.__subclasses__():
+        found |= _subclasses(child)
+    return found

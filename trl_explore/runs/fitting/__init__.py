@@ -1,1 +1,0 @@
-"""Fitting a world model to a run's stored steps."""
