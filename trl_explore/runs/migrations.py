@@ -24,7 +24,7 @@ def gather_measures(states: dict[str, Any]) -> None:
         "watch": {"peaks": {}, "streaks": {}, "warnings": []},
         "unseen": [],
     }
-    never_scored = {"at": 0, "last": None, "best": None, "best_at": 0, "best_weights": {}}
+    never_scored: Any = {"at": 0, "last": None, "best": None, "best_at": 0, "best_weights": {}}
     parts = run.pop("observer", nothing_seen)
     parts["evaluations"] = run.pop("evaluations", never_scored)
     run["measures"] = {"parts": parts, "unseen": parts.pop("unseen")}

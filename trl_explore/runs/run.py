@@ -95,7 +95,7 @@ class Run:
         self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
         self._metrics, self._logger = Metrics(), Logger(config["logger"])
         self._divergence = Divergence()
-        env = collector.env if self._pool is None else self._pool.example_env
+        env = collector.example_env if isinstance(collector, ActorPool) else collector.env
         self._measures = Measures(_measures_of(config, env, networks, make_agent))
         keys = self._measures.note_keys
         self._notebook = (
