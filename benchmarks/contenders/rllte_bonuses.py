@@ -18,7 +18,8 @@ from torchrl.envs import EnvBase
 from benchmarks.micro import in_turns
 from trl_explore import transforms
 from trl_explore.envs import Atari, MiniGrid
-from trl_explore.modules import ConvEncoder, FlatEncoder, VectorEncoder
+from trl_explore.modules import ConvEncoder, FlatEncoder
+from trl_explore.modules.encoders import VectorEncoder
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.runs import Accelerator, Optimizer
 

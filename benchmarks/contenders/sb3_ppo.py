@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.envs.minigrid.cells import LARGEST_CODES
-from trl_explore.modules import GridEncoder
+from trl_explore.modules.encoders import GridEncoder
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs.resources import keep_freed_memory
 

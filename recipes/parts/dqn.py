@@ -10,12 +10,12 @@ from torchrl.envs import EnvBase
 
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.functional.nested import tensors_in
-from trl_explore.modules import QActor, QNetwork
+from trl_explore.modules import QActor, QNetwork, learned_encoder
 from trl_explore.objectives import NStepDQNLoss
 from trl_explore.recipes.configs.shared.network import optimizer_keys
 from trl_explore.recipes.configs.shared.q_learning import QLearningConfig as Config
 from trl_explore.recipes.parts.bonuses import bonuses_in
-from trl_explore.recipes.parts.encoders import convolutions_in, own_encoder, q_encoder
+from trl_explore.recipes.parts.encoders import convolutions_in, own_encoder
 from trl_explore.recipes.parts.envs import num_actions
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.random_play import standardize_on_random_play
@@ -41,7 +41,15 @@ def make_q_network(cfg: Config, env: EnvBase, *, standardize: bool) -> QNetwork:
     actions, sizes = num_actions(cfg, env, "DQN"), cfg.network
     own = own_encoder(sizes, "network", env)
     width = (sizes.hidden_sizes or [128])[0]
-    encoder = own or q_encoder(observed_spec(env), None, width, sizes.layers)
+    with as_setting_error("network.layers"):
+        encoder = own or learned_encoder(
+            observed_spec(env),
+            None,
+            hidden_size=width,
+            layers=sizes.layers,
+            lookup=True,
+            flatten="lone",
+        )
     for convolutions in convolutions_in(encoder) if sizes.max_pool else ():
         convolutions.end_in_max_pool()
     encoder = normalized(encoder, env)

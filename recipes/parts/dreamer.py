@@ -20,7 +20,7 @@ from trl_explore.modules import (
     DreamerWorldModel,
     LatentEnsemble,
 )
-from trl_explore.modules.dreamer.observations import VectorModel
+from trl_explore.modules.dreamer.world_model import VectorModel
 from trl_explore.objectives import DreamerBehaviourLoss, DreamerModelLoss, dreamer_open_loop
 from trl_explore.recipes.configs.curious_dreamer.schema import DreamerConfig as Config
 from trl_explore.recipes.parts.envs import make_env, refuse_action_masks

@@ -6,16 +6,15 @@ from typing import Any, cast
 
 from tensordict import TensorDictBase
 from torch import nn
-from torchrl.data import Composite, TensorSpec
 from torchrl.envs import EnvBase
 
 from trl_explore import objectives
 from trl_explore.data import SequenceReplayBuffer
-from trl_explore.modules import ClusterEncoder, CustomEncoder, default_encoder, learned_encoder
-from trl_explore.modules.embeddings import entry_encoder
-from trl_explore.modules.encoders import ConvEncoder, Layers, index_classes
+from trl_explore.functional.images import is_image
+from trl_explore.modules import ClusterEncoder, CustomEncoder, learned_encoder
+from trl_explore.modules.encoders import ConvEncoder
 from trl_explore.modules.head import init_orthogonal
-from trl_explore.modules.specs import entries_of, is_image
+from trl_explore.modules.specs import entries_of
 from trl_explore.objectives import EncoderLoss
 from trl_explore.objectives.curl import shift_and_brighten
 from trl_explore.recipes.configs.shared.classes import in_one_line
@@ -42,16 +41,6 @@ def own_encoder(cfg: EncoderChoice, section: str, env: EnvBase) -> CustomEncoder
     takes = list(inspect.signature(kind.__init__).parameters)[2:]
     with in_one_line(f"{section}.encoder={cfg.encoder}", takes):
         return CustomEncoder(kind, spec, **(cfg.encoder_kwargs or {})).to(env.device)
-
-
-def q_encoder(
-    spec: TensorSpec, image_features: int | None, width: int, layers: Layers
-) -> nn.Module:
-    """Return our encoder for a Q-network, whose own first layer reads a lone vector."""
-    with as_setting_error("network.layers"):
-        if isinstance(spec, Composite) or index_classes(spec):
-            return entry_encoder(spec, width, hidden_size=width, layers=layers)
-        return default_encoder(spec, image_features, layers)
 
 
 def convolutions_in(network: nn.Module | None) -> list[ConvEncoder]:

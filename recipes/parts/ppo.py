@@ -10,8 +10,7 @@ from torch import nn
 from torchrl.envs import Compose, EnvBase, InitTracker
 
 from trl_explore.envs import Labyrinth
-from trl_explore.modules import ActorCritic, PolicyActor, heads_for
-from trl_explore.modules.embeddings import entry_encoder
+from trl_explore.modules import ActorCritic, PolicyActor, heads_for, learned_encoder
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.objectives import RewardStream
 from trl_explore.recipes.configs.ppo_bonus.schema import PPOConfig
@@ -44,11 +43,12 @@ def make_networks(cfg: PPOConfig, env: EnvBase, *, standardize: bool) -> PPONetw
     encoder: nn.Module | None = own_encoder(sizes, "network", env)
     if encoder is None:
         with as_setting_error("network.layers"):
-            encoder = entry_encoder(
+            encoder = learned_encoder(
                 spec,
                 sizes.input_size,
                 hidden_size=sizes.input_size,
                 layers=sizes.layers,
+                lookup=True,
                 presence=sizes.presence,
                 layer_norm=sizes.layer_norm,
             )

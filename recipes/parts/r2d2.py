@@ -13,6 +13,7 @@ from trl_explore.modules import (
     RecurrentQNetwork,
     epsilon_ladder,
     is_image_spec,
+    learned_encoder,
 )
 from trl_explore.recipes.configs.r2d2_curiosity.schema import R2D2Config
 from trl_explore.recipes.parts.bonuses import (
@@ -21,8 +22,9 @@ from trl_explore.recipes.parts.bonuses import (
     make_mix,
     self_supervised_encoder,
 )
-from trl_explore.recipes.parts.encoders import convolutions_in, make_encoder, own_encoder, q_encoder
+from trl_explore.recipes.parts.encoders import convolutions_in, make_encoder, own_encoder
 from trl_explore.recipes.parts.envs import make_env, num_actions
+from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.random_play import standardize_on_random_play
 from trl_explore.recipes.parts.replay import make_replay
 from trl_explore.recipes.parts.units import (
@@ -65,10 +67,12 @@ def _scale_pixels(cfg: R2D2Config, encoder: nn.Module | None) -> None:
 def _make_q_network(cfg: R2D2Config, env: EnvBase, *, standardize: bool) -> RecurrentQNetwork:
     actions, sizes = num_actions(cfg, env, "R2D2"), cfg.network
     own = own_encoder(sizes, "network", env)
-    spec = observed_spec(env)
-    encoder = normalized(
-        own or q_encoder(spec, sizes.input_size, sizes.input_size, sizes.layers), env
-    )
+    spec, width = observed_spec(env), sizes.input_size
+    with as_setting_error("network.layers"):
+        encoder = own or learned_encoder(
+            spec, width, hidden_size=width, layers=sizes.layers, lookup=True, flatten="lone"
+        )
+    encoder = normalized(encoder, env)
     _scale_pixels(cfg, encoder)
     if standardize:
         standardize_on_random_play(encoder, env)

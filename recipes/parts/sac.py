@@ -6,18 +6,16 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModule
 from torch import nn
-from torchrl.data import Bounded, TensorSpec
+from torchrl.data import Bounded
 from torchrl.envs import EnvBase
 from torchrl.objectives import SACLoss
 
-from trl_explore.modules import SoftCritic, SquashedActor, SquashedPolicy, default_encoder
-from trl_explore.modules.encoders import grid_classes, index_classes
-from trl_explore.modules.specs import entries_of, is_image_spec
+from trl_explore.modules import SoftCritic, SquashedActor, SquashedPolicy, learned_encoder
 from trl_explore.objectives import MaxInfoSACLoss
 from trl_explore.objectives.common import list_in_keys
 from trl_explore.recipes.configs.sac_bonus.schema import SACConfig as Config
 from trl_explore.recipes.parts.bonuses import make_bonuses
-from trl_explore.recipes.parts.encoders import own_encoder, q_encoder
+from trl_explore.recipes.parts.encoders import own_encoder
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.units import normalized, observed_spec, with_reward_scale
@@ -47,7 +45,15 @@ def make_networks(cfg: Config, env: EnvBase) -> SACNetworks:
     def make(kind: Any) -> Any:
         width = (sizes.hidden_sizes or [128])[0]
         own = own_encoder(sizes, "network", env)
-        encoder = own or _encoder(observed_spec(env), width, sizes.layers)
+        with as_setting_error("network.layers"):
+            encoder = own or learned_encoder(
+                observed_spec(env),
+                width,
+                hidden_size=width,
+                layers=sizes.layers,
+                lookup=True,
+                flatten="all",
+            )
         with as_setting_error(f"{cfg.env.as_typed} network.hidden_sizes={sizes.hidden_sizes}"):
             return kind(encoder, actions, sizes.hidden_sizes).to(env.device)
 
@@ -62,14 +68,6 @@ def make_networks(cfg: Config, env: EnvBase) -> SACNetworks:
     with_reward_scale(cfg, networks["temperatures"])
     bonuses = make_bonuses(cfg.bonus, env, cfg.encoder.layers, cfg.encoder.size)
     return SACNetworks(networks | bonuses)
-
-
-def _encoder(spec: TensorSpec, width: int, layers: Any) -> nn.Module:
-    """Vectors are read side by side by the network's own first layer."""
-    entries = entries_of(spec).values()
-    if any(is_image_spec(x) or index_classes(x) or grid_classes(x) for x in entries):
-        return q_encoder(spec, width, width, layers)
-    return default_encoder(spec, None)
 
 
 def make_loss(cfg: Config, networks: SACNetworks) -> SACLoss:

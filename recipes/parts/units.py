@@ -13,13 +13,13 @@ from torchrl.envs import EnvBase, Transform, TransformedEnv
 from trl_explore.envs.user.observations import as_key
 from trl_explore.functional import running_returns
 from trl_explore.modules.specs import entries_of, named
+from trl_explore.modules.standardizer import entries_with_units
 from trl_explore.recipes.configs.shared.bonus import BonusConfig
 from trl_explore.recipes.configs.shared.envs import entry_names
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.random_play import random_play
 from trl_explore.transforms import NormalizedEncoder, ObservationView, RewardScale
-from trl_explore.transforms.units import entries_with_units
 
 # Observations.
 

@@ -14,6 +14,7 @@ from trl_explore import modules as M
 from trl_explore import objectives as O
 from trl_explore import transforms as T
 from trl_explore.envs import GymVectorEnv, Labyrinth, WindyGrid
+from trl_explore.modules.actions import CategoricalHeads
 
 SIZES = M.DreamerSizes(belief=16, units=8, layers=1, variables=2, classes=3, bins=7)
 
@@ -77,7 +78,7 @@ def r2d2():
 
 
 def actor_critic():
-    network = M.ActorCritic(M.FlatEncoder((4,)), M.CategoricalHeads(4), hidden_size=16)
+    network = M.ActorCritic(M.FlatEncoder((4,)), CategoricalHeads(4), hidden_size=16)
     actor = M.PolicyActor(network)
     return actor, play(maze().append_transform(T.AgentMemory(16)), actor)
 

@@ -13,7 +13,7 @@ from torchrl.objectives import SoftUpdate
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.envs import Labyrinth
 from trl_explore.modules import ConvEncoder, FlatEncoder, RecurrentQActor, RecurrentQNetwork
-from trl_explore.modules.actors import MEMORY_KEYS
+from trl_explore.modules.r2d2 import MEMORY_KEYS
 from trl_explore.objectives import IntrinsicLoss, R2D2Loss, WMSELoss
 from trl_explore.runs import Accelerator, Optimizer
 from trl_explore.transforms import AgentMemory, LatentWorldModelReward, MixRewards

@@ -7,12 +7,11 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from trl_explore.modules import scan_operator
-from trl_explore.modules.scan import scan
-from trl_explore.modules.scan_operator import steps_compiled_with
+from trl_explore.modules import scan as loops
+from trl_explore.modules.scan import scan, steps_compiled_with
 
 
-class Recurrence(scan_operator.LoopOwner):
+class Recurrence(loops.LoopOwner):
     def __init__(self):
         super().__init__()
         self.layer = nn.Linear(3, 3)
@@ -74,23 +73,23 @@ def test_it_reads_the_weights_of_a_functional_call():
 def test_no_tape_outlasts_its_output():
     _, twin, inputs = problem()
     gc.collect()
-    before, function = len(scan_operator._tapes), compiled(twin)
+    before, function = len(loops._tapes), compiled(twin)
     function(*inputs)
     output = function(*inputs)
     gc.collect()
-    assert len(scan_operator._tapes) == before + 1
+    assert len(loops._tapes) == before + 1
     del output
     with torch.no_grad():
         function(*inputs)
-    assert len(scan_operator._tapes) == before
+    assert len(loops._tapes) == before
 
 
 def test_a_step_that_the_default_back_end_cannot_compile_runs_as_it_is(monkeypatch):
     def no_compiler(*_):
         raise RuntimeError("no C++ compiler")
 
-    monkeypatch.setattr(scan_operator, "compile_apart", lambda step, **_: no_compiler)
-    scan_operator._step_options.set(None)
+    monkeypatch.setattr(loops, "compile_apart", lambda step, **_: no_compiler)
+    loops._step_options.set(None)
     eager, twin, inputs = problem()
     with pytest.warns(RuntimeWarning, match="runs uncompiled: no C"):
         assert_close(compiled(twin)(*inputs), eager(*inputs))

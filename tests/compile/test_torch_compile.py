@@ -13,7 +13,7 @@ from tests.compile import cases
 from tests.compile.cases import CASES
 from tests.transforms import test_contract as bonuses
 from trl_explore import modules, objectives, transforms
-from trl_explore.modules.scan_operator import steps_compiled_with
+from trl_explore.modules.scan import steps_compiled_with
 from trl_explore.objectives import IntrinsicLoss
 
 BASES = {"Augmentation", "EncoderLoss", "EpisodicReward", "IntrinsicReward"}

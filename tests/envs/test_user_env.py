@@ -21,8 +21,8 @@ from trl_explore.envs import (
     TorchRLSimulators,
     UserEnv,
 )
-from trl_explore.modules import FlatEncoder, ImageSpec, QNetwork, RecurrentQNetwork, learned_encoder
-from trl_explore.modules.specs import entries_of
+from trl_explore.modules import FlatEncoder, QNetwork, RecurrentQNetwork, learned_encoder
+from trl_explore.modules.specs import ImageSpec, entries_of
 from trl_explore.objectives import NStepDQNLoss, R2D2Loss
 from trl_explore.transforms import AgentMemory
 

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from trl_explore.functional.counts import HASHES, count_visits, hash_keys
-from trl_explore.functional.ellipses import elliptical_distances
+from trl_explore.functional.distances import elliptical_distances
 
 
 @pytest.mark.parametrize("seed", range(5))

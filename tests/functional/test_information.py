@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from trl_explore.functional import cluster_information, info_nce
+from trl_explore.functional.statistics import cluster_information, info_nce
 
 
 def test_info_nce_against_literal_numbers():

@@ -2,14 +2,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from trl_explore.functional import (
-    importance_weights,
-    n_step_returns,
-    random_shift,
-    running_returns,
-    sequence_priority,
-    whiten,
-)
+from trl_explore.functional import random_shift, running_returns
+from trl_explore.functional.returns import importance_weights, n_step_returns, sequence_priority
+from trl_explore.functional.statistics import whiten
 
 
 @pytest.mark.parametrize("compiled", [False, True])

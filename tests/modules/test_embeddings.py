@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-from trl_explore.modules import GridEncoder
-from trl_explore.modules.encoders import one_hot_columns
+from trl_explore.modules.encoders import GridEncoder, one_hot_columns
 
 
 @pytest.mark.parametrize("classes", [[5], [11, 6, 3], [40, 40, 3, 60]])

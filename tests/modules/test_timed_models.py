@@ -7,7 +7,7 @@ from torchrl.data import Bounded, Categorical
 
 from trl_explore import modules
 from trl_explore.envs import WindyGrid
-from trl_explore.functional.gaps import best_gap
+from trl_explore.functional.choices import best_gap
 from trl_explore.modules import (
     GapChooser,
     LatentODE,

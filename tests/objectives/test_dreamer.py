@@ -11,7 +11,7 @@ from torchrl.modules import PercentileValueNorm, SymExpTwoHot
 
 from tests.toy_envs import Counter
 from trl_explore.envs import GymVectorEnv
-from trl_explore.functional.two_hot import two_hot_loss
+from trl_explore.functional.returns import two_hot_loss
 from trl_explore.modules import (
     DreamerActor,
     DreamerBehaviour,

@@ -10,14 +10,8 @@ from torchrl.objectives import ClipPPOLoss
 
 from tests.toy_envs import Noise
 from trl_explore.envs import GymVectorEnv
-from trl_explore.modules import (
-    ActorCritic,
-    CategoricalHeads,
-    FlatEncoder,
-    PolicyActor,
-    heads_for,
-    learned_encoder,
-)
+from trl_explore.modules import ActorCritic, FlatEncoder, PolicyActor, heads_for, learned_encoder
+from trl_explore.modules.actions import CategoricalHeads
 from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.transforms import AgentMemory
 

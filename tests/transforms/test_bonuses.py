@@ -17,6 +17,7 @@ from trl_explore import transforms as T
 from trl_explore.envs import GymVectorEnv, Labyrinth, SocialRoom
 from trl_explore.modules import FlatEncoder, default_encoder
 from trl_explore.objectives import IntrinsicLoss
+from trl_explore.transforms.bonuses.rnd import Distillation
 
 RAW = ("next", "intrinsic_reward_raw")
 LINE = spaces.Box(-9, 9, (1,))
@@ -76,7 +77,7 @@ def absolute_error(**options):
     """A predictor of zero for an identity target."""
     predictor = nn.Linear(1, 1)
     nn.init.zeros_(predictor.weight), nn.init.zeros_(predictor.bias)
-    return T.Distillation(predictor, nn.Identity(), (1,), **{"whiten": False, **options})
+    return Distillation(predictor, nn.Identity(), (1,), **{"whiten": False, **options})
 
 
 def test_rnd_pays_the_error_on_the_next_observation():

@@ -8,12 +8,12 @@ from tensordict import TensorDict
 from torch.testing import assert_close
 
 from trl_explore.functional.distances import (
+    Ring,
     distance_ratios,
     quasimetric,
     squared_distances,
     temporal_distances,
 )
-from trl_explore.functional.rings import Ring
 from trl_explore.modules._kernels import nearest
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.testing.contract import NoiseEnv

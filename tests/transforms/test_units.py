@@ -3,7 +3,8 @@ import torch
 from tensordict import TensorDict
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 
-from trl_explore.modules import DiscreteEncoder, ImageSpec
+from trl_explore.modules.encoders import DiscreteEncoder
+from trl_explore.modules.specs import ImageSpec
 from trl_explore.transforms import MixRewards, ObservationView, RewardScale
 
 

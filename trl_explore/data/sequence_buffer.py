@@ -13,7 +13,7 @@ from trl_explore.data.curious_sampler import CuriousSampler
 from trl_explore.data.torchrl_hooks import SavedAsStateDict, TreelessPrioritizedBuffer, generator_of
 from trl_explore.data.window_sampler import CuriousWindowSampler, WindowSampler
 from trl_explore.data.window_storage import WindowLayout, WindowStorage
-from trl_explore.functional import sequence_priority
+from trl_explore.functional.returns import sequence_priority
 from trl_explore.transforms.keys import MASK_KEY, require
 
 _MOST_EXTRA_BYTES = 2**28

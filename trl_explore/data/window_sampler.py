@@ -12,7 +12,7 @@ from trl_explore.data.curious_sampler import CuriousSampler
 from trl_explore.data.priority_table import PriorityTable
 from trl_explore.data.torchrl_hooks import SavedAsStateDict, generator_of
 from trl_explore.data.window_storage import WindowStorage
-from trl_explore.functional import importance_weights
+from trl_explore.functional.returns import importance_weights
 
 
 class _OverLiveWindows(SavedAsStateDict, Sampler):

@@ -1,9 +1,52 @@
-"""Batched image augmentation. Each image gets its own random sample, which its channels share."""
+"""Batches of images: their layouts, and their augmentation.
+
+Each image gets its own random sample, which its channels share.
+"""
+
+import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from trl_explore.functional.nested import Observation, map_entries
+
 _PIXELS_IN_CACHE = 400_000
+_SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side.
+
+
+def is_image(shape: Sequence[int]) -> bool:
+    """Whether one observation of this shape is an image, rather than a vector or a small grid."""
+    return len(shape) in (2, 3) and sorted(shape)[-2] >= _SMALLEST_IMAGE
+
+
+def has_channels_last(images: Tensor, batch_dims: int = 1) -> bool:
+    """Whether each image of a batch is ``[H, W, C]``."""
+    return images.ndim == batch_dims + 3 and images.shape[-1] < images.shape[-3]
+
+
+def channels_first(images: Tensor) -> Tensor:
+    """View a batch of images in any layout as ``[N, C, H, W]``."""
+    if images.ndim == 3:
+        return images.unsqueeze(1)
+    return images.permute(0, 3, 1, 2) if has_channels_last(images) else images
+
+
+def map_images(function: Callable[[Tensor], Tensor], images: Tensor, batch_dims: int = 1) -> Tensor:
+    """Apply a function of ``[N, C, H, W]`` to images in any layout, and keep that layout.
+
+    Batch dimensions after the first join the channels.
+    """
+    is_last = has_channels_last(images, batch_dims)
+    planes = images.movedim(-1, -3) if is_last else images
+    mapped = function(planes.reshape(len(planes), -1, *planes.shape[-2:]))
+    mapped = mapped.reshape(*planes.shape[:-2], *mapped.shape[-2:])
+    return mapped.movedim(-3, -1) if is_last else mapped
+
+
+def map_large_images(function: Callable[[Tensor], Tensor], rows: Observation) -> Observation:
+    """As :func:`map_images`, on each entry of ``[N]`` observations that is 36 pixels a side."""
+    return map_entries(lambda x: map_images(function, x) if is_image(x.shape[1:]) else x, rows)
 
 
 def random_shift(images: Tensor, max_shift: int) -> Tensor:
@@ -174,3 +217,26 @@ def _scale_within_bytes(images: Tensor, gain: Tensor) -> Tensor:
 @_scale_within_bytes.register_fake
 def _(images: Tensor, gain: Tensor) -> Tensor:
     return images.new_empty(images.shape)
+
+
+@torch.library.custom_op("trl_explore::scale_bytes", mutates_args=())
+def scale_bytes(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -> Tensor:
+    """Return ``gain * images + offset`` as ``[N, C, H, W]``, laid out with channels last."""
+    pixels = _empty_pixels(images, image_dims, gain, offset)
+    images = images.reshape(-1, *images.shape[-image_dims:])
+    pixels.copy_(images if images.shape == pixels.shape else channels_first(images))
+    return torch.addcmul(offset, pixels, gain, out=pixels)
+
+
+def scaled_bytes(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -> Tensor:
+    """The same in torch's own operators, for an exported agent."""
+    images = images.reshape(-1, *images.shape[-image_dims:])
+    planes = images if images.shape[1:] == offset.shape else channels_first(images)
+    return (planes.to(offset.dtype) * gain + offset).contiguous(memory_format=torch.channels_last)
+
+
+@scale_bytes.register_fake
+def _empty_pixels(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -> Tensor:
+    channels, height, width = offset.shape
+    count = math.prod(images.shape[:-image_dims])
+    return offset.new_empty(count, height, width, channels).permute(0, 3, 1, 2)

@@ -1,4 +1,4 @@
-"""Discounted sums that stop at episode boundaries."""
+"""The maths of value learning: returns that stop with episodes, their loss, and priorities."""
 
 import torch
 from torch import Tensor
@@ -110,3 +110,50 @@ def lambda_returns(reward: Tensor, next_value: Tensor, discount: Tensor, *, lmbd
     for part, share in zip(reversed(fixed), reversed(carried), strict=True):
         returns.append(part + share * returns[-1])
     return torch.stack(returns[:0:-1], dim=1)
+
+
+def two_hot_loss(logits: Tensor, value: Tensor, bins: Tensor) -> Tensor:
+    """Equal to TorchRL's ``SymExpTwoHot.loss``, for ``[N, K]`` logits and ``[N]`` values.
+
+    Each bin's weight is a tent over its neighbours, so the whole loss is one fused pass. Given
+    ``[M, N]`` values, it is the sum of the losses to each of the ``M``.
+
+    Example:
+        >>> two_hot_loss(torch.tensor([[1.0, 3.0]]).log(), torch.ones(1), torch.tensor([0.0, 2.0]))
+        tensor([0.8370])
+    """
+    value, widths = value.clamp(bins[0], bins[-1]).unsqueeze(-1), bins.diff()
+    below, above = torch.cat([widths[:1], widths]), torch.cat([widths, widths[-1:]])
+    weight = (1 + ((value - bins) / below).minimum((bins - value) / above)).clamp(min=0)
+    weight = weight.sum(0) if weight.ndim > logits.ndim else weight
+    return -(weight * logits.log_softmax(-1)).sum(-1)
+
+
+def sequence_priority(td_error: Tensor, valid: Tensor, *, max_weight: float = 0.9) -> Tensor:
+    """Return ``w max_t |delta_t| + (1 - w) mean_t |delta_t|`` over the valid steps.
+
+    Args:
+        td_error: ``[B, T]``.
+        valid: ``[B, T]``, false in padding.
+        max_weight: ``w``.
+
+    Example:
+        >>> sequence_priority(torch.tensor([[1.0, -3.0, 9.0]]), torch.tensor([[True, True, False]]))
+        tensor([2.9000])
+    """
+    check_same_shape(td_error=td_error, valid=valid)
+    size = torch.where(valid, td_error.abs(), 0.0)
+    mean = size.sum(1) / valid.sum(1).clamp(min=1)
+    return max_weight * size.amax(1) + (1 - max_weight) * mean
+
+
+def importance_weights(probability: Tensor, *, beta: float | Tensor) -> Tensor:
+    """Return ``P_i^-beta``, divided by the largest in the batch.
+
+    ``probability`` (``[B]``) need only be proportional to the chance of each draw.
+
+    Example:
+        >>> importance_weights(torch.tensor([1.0, 4.0]), beta=0.5)
+        tensor([1.0000, 0.5000])
+    """
+    return (probability.min() / probability) ** beta

@@ -14,11 +14,11 @@ from trl_explore.envs.errors import NonFiniteError
 from trl_explore.functional.nested import Observation
 from trl_explore.integrations.learner import BonusLearner
 from trl_explore.integrations.spaces import SpaceReader
+from trl_explore.modules.standardizer import entries_with_units
 from trl_explore.transforms import IntrinsicReward, ObservationView
 from trl_explore.transforms.bonuses import BONUSES
 from trl_explore.transforms.bonuses.inspection import dry_run
 from trl_explore.transforms.keys import MASK_KEY, next_key
-from trl_explore.transforms.units import entries_with_units
 
 
 class OnlineBonus:

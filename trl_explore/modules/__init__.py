@@ -1,50 +1,32 @@
 """Networks and policies."""
 
-from trl_explore.modules.action_heads import CategoricalHeads, GaussianHead, heads_for
+from trl_explore.modules.actions import ActionEncoder, heads_for
 from trl_explore.modules.actor_critic import ActorCritic, PolicyActor
-from trl_explore.modules.actors import RecurrentQActor, epsilon_ladder
-from trl_explore.modules.clusters import ClusterEncoder
-from trl_explore.modules.cpc import CPCPredictor
 from trl_explore.modules.custom_encoder import CustomEncoder
 from trl_explore.modules.ddpg import ActionCritic, DeterministicPolicy, NoisyActor
-from trl_explore.modules.dqn import QActor, QNetwork
+from trl_explore.modules.dqn import MultiTaskQNetwork, QActor, QNetwork
 from trl_explore.modules.dreamer.behaviour import DreamerActor, DreamerBehaviour, LatentEnsemble
 from trl_explore.modules.dreamer.world_model import DreamerSizes, DreamerWorldModel
-from trl_explore.modules.dynamics import ForwardEnsemble, ForwardModel, InverseModel, MLPEnsemble
-from trl_explore.modules.embeddings import (
-    DiscreteEncoder,
-    GridEncoder,
-    VectorEncoder,
-    learned_encoder,
-)
+from trl_explore.modules.dynamics import CPCPredictor
 from trl_explore.modules.encoders import (
-    ActionEncoder,
     ConvEncoder,
     FlatEncoder,
+    JoinedEncoder,
     default_encoder,
+    learned_encoder,
 )
 from trl_explore.modules.gru import ResetGRU
-from trl_explore.modules.joined import JoinedEncoder
-from trl_explore.modules.multitask import MultiTaskQNetwork
+from trl_explore.modules.head import ClusterEncoder
 from trl_explore.modules.ode.base import TimedModel
 from trl_explore.modules.ode.flow import Flow, SolverError, TanhField
-from trl_explore.modules.ode.models import (
-    ODERNN,
-    VAERNN,
-    DecayRNN,
-    GapRNN,
-    LatentODE,
-    TimeBlindRNN,
-)
+from trl_explore.modules.ode.models import ODERNN, VAERNN, DecayRNN, GapRNN, LatentODE, TimeBlindRNN
 from trl_explore.modules.ode.planning import GapChooser, ShootingPlanner, check_bounded
 from trl_explore.modules.ode.rules import OutcomeModel, Rules
 from trl_explore.modules.ode.timers import EmpiricalTimer, LearnedTimer, UniformTimer
-from trl_explore.modules.other_agent import OtherAgentModel
-from trl_explore.modules.predictor import LatentPredictor
-from trl_explore.modules.q_network import RecurrentQNetwork
+from trl_explore.modules.r2d2 import RecurrentQActor, RecurrentQNetwork, epsilon_ladder
 from trl_explore.modules.sac import SoftCritic, SquashedActor, SquashedPolicy
-from trl_explore.modules.scan_operator import steps_compiled_with
-from trl_explore.modules.specs import ImageSpec, is_image, is_image_spec
+from trl_explore.modules.scan import steps_compiled_with
+from trl_explore.modules.specs import is_image_spec
 from trl_explore.modules.standardizer import StateEncoder
 
 __all__ = [
@@ -54,13 +36,11 @@ __all__ = [
     "ActionEncoder",
     "ActorCritic",
     "CPCPredictor",
-    "CategoricalHeads",
     "ClusterEncoder",
     "ConvEncoder",
     "CustomEncoder",
     "DecayRNN",
     "DeterministicPolicy",
-    "DiscreteEncoder",
     "DreamerActor",
     "DreamerBehaviour",
     "DreamerSizes",
@@ -68,23 +48,14 @@ __all__ = [
     "EmpiricalTimer",
     "FlatEncoder",
     "Flow",
-    "ForwardEnsemble",
-    "ForwardModel",
     "GapChooser",
     "GapRNN",
-    "GaussianHead",
-    "GridEncoder",
-    "ImageSpec",
-    "InverseModel",
     "JoinedEncoder",
     "LatentEnsemble",
     "LatentODE",
-    "LatentPredictor",
     "LearnedTimer",
-    "MLPEnsemble",
     "MultiTaskQNetwork",
     "NoisyActor",
-    "OtherAgentModel",
     "OutcomeModel",
     "PolicyActor",
     "QActor",
@@ -103,12 +74,10 @@ __all__ = [
     "TimeBlindRNN",
     "TimedModel",
     "UniformTimer",
-    "VectorEncoder",
     "check_bounded",
     "default_encoder",
     "epsilon_ladder",
     "heads_for",
-    "is_image",
     "is_image_spec",
     "learned_encoder",
     "steps_compiled_with",

@@ -7,10 +7,9 @@ from torch import Tensor, nn
 
 from trl_explore.functional.choices import only_legal
 from trl_explore.functional.masks import episode_starts
-from trl_explore.modules.action_heads import CategoricalHeads, GaussianHead
-from trl_explore.modules.dqn import with_mask_key
+from trl_explore.modules.actions import CategoricalHeads, GaussianHead, with_mask_key
 from trl_explore.modules.gru import ResetGRU
-from trl_explore.modules.head import Head, init_orthogonal
+from trl_explore.modules.head import Head, init_orthogonal, width_of
 
 _NEVER = -1e9  # Finite, so that an illegal action adds 0 to the entropy, and not NaN.
 
@@ -39,8 +38,6 @@ class ActorCritic(nn.Module):
         ['observation', 'prev_action', 'recurrent_state']
     """
 
-    action_mask_key: NestedKey | None = None
-
     def __init__(
         self,
         encoder: nn.Module,
@@ -53,9 +50,7 @@ class ActorCritic(nn.Module):
         action_mask_key: NestedKey | None = None,
     ) -> None:
         super().__init__()
-        features = getattr(encoder, "out_features", None)
-        if not isinstance(features, int):
-            raise ValueError("Set `encoder.out_features` to the width of the encoder's output.")
+        features = width_of(encoder)
         self.encoder, self.heads, self.action_mask_key = encoder, heads, action_mask_key
         self.gru = ResetGRU(features + heads.in_features, hidden_size) if hidden_size else None
         self.policy = Head(features + hidden_size, head_size, heads.in_features)
@@ -135,11 +130,8 @@ class PolicyActor(TensorDictModuleBase):
         self, network: ActorCritic, *, greedy: bool = False, action_key: NestedKey = "action"
     ) -> None:
         super().__init__()
-        self.network, self.greedy, self.in_keys = (
-            network,
-            greedy,
-            with_mask_key(network.in_keys, network),
-        )
+        self.network, self.greedy = network, greedy
+        self.in_keys = with_mask_key(network.in_keys, network)
         self.out_keys = [action_key, "action_log_prob", "logits", "state_value"]
         if network.gru is not None:
             self.out_keys.append(("next", "recurrent_state"))

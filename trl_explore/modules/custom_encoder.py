@@ -9,8 +9,9 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 from torchrl.data import Categorical, Composite, TensorSpec
 
+from trl_explore.functional.images import channels_first
 from trl_explore.functional.nested import map_entries
-from trl_explore.modules.encoders import FlatEncoder, channels_first, default_encoder
+from trl_explore.modules.encoders import FlatEncoder, default_encoder
 from trl_explore.modules.specs import ImageSpec, is_image_spec
 
 

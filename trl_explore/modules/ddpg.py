@@ -8,7 +8,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 from torchrl.data import Bounded
 
-from trl_explore.modules.head import mlp
+from trl_explore.modules.head import mlp, width_of
 from trl_explore.modules.ode.planning import check_bounded
 
 
@@ -32,10 +32,7 @@ class DeterministicPolicy(nn.Module):
         low, high = action_spec.space.low.float(), action_spec.space.high.float()
         self.register_buffer("middle", (high + low) / 2)
         self.register_buffer("reach", (high - low) / 2)
-        self.encoder, self.head = (
-            encoder,
-            mlp(getattr(encoder, "out_features", 0), hidden_sizes, len(low)),
-        )
+        self.encoder, self.head = encoder, mlp(width_of(encoder), hidden_sizes, len(low))
 
     def forward(self, *state: Tensor) -> Tensor:
         return self.middle + self.reach * self.head(self.encoder(*state)).float().tanh()
@@ -72,10 +69,7 @@ class ActionCritic(nn.Module):
         layer_norm: bool = False,
     ) -> None:
         super().__init__()
-        self.encoder, self.first = (
-            encoder,
-            nn.Linear(getattr(encoder, "out_features", 0), hidden_sizes[0]),
-        )
+        self.encoder, self.first = encoder, nn.Linear(width_of(encoder), hidden_sizes[0])
         activation = _NormalizedReLU if layer_norm else nn.ReLU
         self.activation = activation()
         self.head = mlp(hidden_sizes[0] + action_size, hidden_sizes[1:], 1, activation)

@@ -1,33 +1,36 @@
-"""Networks that turn observations and actions into float vectors.
+"""Networks that turn observations into float vectors, and the factory that chooses one for a spec.
 
 Each accepts any leading dimensions, and gives its width as ``out_features``.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Self, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, cast
 
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor, nn
-from torchrl.data import (
-    Binary,
-    Bounded,
-    Categorical,
-    Composite,
-    MultiCategorical,
-    OneHot,
-    TensorSpec,
-)
+from torchrl.data import Composite, TensorSpec
 
-from trl_explore.functional.nested import Observation, map_entries
-from trl_explore.modules.joined import JoinedEncoder
-from trl_explore.modules.specs import ImageSpec, entries_of, is_image, is_image_spec
+from trl_explore.functional.images import channels_first, is_image, scale_bytes
+from trl_explore.functional.nested import entry_at
+from trl_explore.functional.ops import at_least_float32, look_up
+from trl_explore.modules.head import Head
+from trl_explore.modules.specs import (
+    ImageSpec,
+    Path,
+    entries_of,
+    grid_classes,
+    index_classes,
+    is_image_spec,
+    is_vector,
+)
 
 # Each convolution's channels, kernel size and stride.
 Layers = Sequence[Sequence[int]]
 NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_LARGEST_GRID, _MOST_CODES = 15, 64
-_NO_BOUND = 2e9
+_LARGEST_GRID = 15
+_LARGEST_TABLE = 1024
 
 
 class FlatEncoder(nn.Module):
@@ -83,103 +86,6 @@ def one_hot_columns(codes: Tensor, classes: Sequence[int]) -> Tensor:
     return (1 - torch.cat(columns, dim=-1)).clamp(min=0)
 
 
-class ActionEncoder(FlatEncoder):
-    """Give index actions as one-hot vectors, and one-hot ones as they are.
-
-    Continuous ones are clipped to their bounds, as the env clips them. Otherwise a bonus would
-    reward a size that has no effect.
-
-    Args:
-        spec: the action spec of one env, without batch dimensions.
-        rescale: whether continuous actions with finite bounds are mapped to [-1, 1].
-    """
-
-    rescale = False
-
-    def __init__(self, spec: TensorSpec, *, rescale: bool = False) -> None:
-        classes = index_classes(spec)
-        super().__init__(spec.shape, classes=classes)
-        # The widths of the one-hot groups in the output. Empty for continuous actions.
-        self.sizes: list[int] = []
-        if isinstance(spec, OneHot):
-            self.sizes = one_hot_sizes(spec)
-        elif classes is not None:
-            self.sizes = [classes] if isinstance(classes, int) else list(classes)
-        self.sizes *= self.out_features // max(1, sum(self.sizes))
-        self.bounds: Tensor | None
-        bounds = None
-        if isinstance(spec, Bounded) and spec.dtype.is_floating_point:
-            bounds = torch.stack([spec.space.low, spec.space.high]).reshape(2, -1).float()
-        self.register_buffer("bounds", bounds, persistent=False)
-        self.rescale = rescale
-
-    def forward(self, value: Tensor) -> Tensor:
-        flat = super().forward(value)
-        if self.bounds is None:
-            return flat
-        low, high = self.bounds[0], self.bounds[1]
-        flat = flat.clamp(low, high)
-        if self.rescale:
-            middle, reach = middle_and_reach(low, high)
-            flat = (flat - middle) / reach
-        return flat
-
-    def error(self, prediction: Tensor, encoded: Tensor) -> Tensor:
-        """Return the cross-entropy of logits, summed over heads, or else the mean squared error."""
-        if not self.sizes:
-            return (prediction - encoded).square().mean(-1)
-        logs = [head.log_softmax(-1) for head in prediction.split(self.sizes, -1)]
-        return -(torch.cat(logs, dim=-1) * encoded).sum(-1)
-
-
-class CompositeActionEncoder(ActionEncoder):
-    """Encode each entry of a TensorDict of actions, and concatenate them. Their errors add up."""
-
-    def __init__(self, spec: Composite) -> None:
-        nn.Module.__init__(self)
-        entries = entries_of(spec)
-        self.paths, self.parts = list(entries), nn.ModuleList(map(ActionEncoder, entries.values()))
-        self.widths = [cast(int, part.out_features) for part in self.parts]
-        self.shape, self.classes, self.sizes, self.bounds = (), None, [], None
-        self.out_features = sum(self.widths)
-
-    def forward(self, value: Any) -> Tensor:
-        return torch.cat(
-            [x(value[path]) for path, x in zip(self.paths, self.parts, strict=True)], -1
-        )
-
-    def error(self, prediction: Tensor, encoded: Tensor) -> Tensor:
-        pieces = (x.split(self.widths, -1) for x in (prediction, encoded))
-        parts: Any = self.parts
-        return torch.stack([x.error(*own) for x, *own in zip(parts, *pieces, strict=True)]).sum(0)
-
-
-def action_encoder(spec: TensorSpec) -> ActionEncoder:
-    """Return the encoder for one env's action, which may be composite."""
-    return CompositeActionEncoder(spec) if isinstance(spec, Composite) else ActionEncoder(spec)
-
-
-def one_hot_sizes(spec: OneHot) -> list[int]:
-    """Return the number of values of each choice along a one-hot spec's last dimension."""
-    sizes = getattr(spec, "nvec", None)
-    return [int(spec.n)] if sizes is None else [int(size) for size in sizes]
-
-
-def middle_and_reach(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the middle of each range and half its width, or 0 and 1 where it is unbounded."""
-    is_bounded = has_bounds(low, high)
-    return (high / 2 + low / 2).where(is_bounded, 0.0), (high / 2 - low / 2).where(is_bounded, 1.0)
-
-
-def has_bounds(low: Tensor, high: Tensor) -> Tensor:
-    return (low < high) & is_a_bound(low) & is_a_bound(high)
-
-
-def is_a_bound(limit: Tensor) -> Tensor:
-    """Envs write "no bound" as infinity, or as the largest number of their dtype."""
-    return limit.abs() < _NO_BOUND
-
-
 class ConvEncoder(nn.Module):
     """Convolutions with ReLU, then a linear layer. The default is DQN's Nature CNN.
 
@@ -198,13 +104,12 @@ class ConvEncoder(nn.Module):
 
     pixel_mean: Tensor
     pixel_gain: Tensor
-    is_planar = False
 
     def __init__(
         self,
         shape: Sequence[int],
         out_features: int | None,
-        layers: Sequence[Sequence[int]] = NATURE_LAYERS,
+        layers: Layers = NATURE_LAYERS,
         *,
         is_planar: bool = False,
     ) -> None:
@@ -259,7 +164,7 @@ class ConvEncoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
             gain, offset = self.pixel_gain / 255, -self.pixel_gain * self.pixel_mean
-            pixels = _scale_bytes(images, len(self.shape), gain, offset)
+            pixels = scale_bytes(images, len(self.shape), gain, offset)
         else:
             pixels = self._planes(images).to(self.pixel_mean.dtype)
             pixels = (pixels - self.pixel_mean) * self.pixel_gain
@@ -267,63 +172,223 @@ class ConvEncoder(nn.Module):
         return self.linear(features).view(*images.shape[: -len(self.shape)], self.out_features)
 
 
-@torch.library.custom_op("trl_explore::scale_bytes", mutates_args=())
-def _scale_bytes(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -> Tensor:
-    """Return ``gain * images + offset`` as ``[N, C, H, W]``, laid out with channels last.
+class GridEncoder(nn.Module):
+    """Embed each cell of a symbolic grid with shared weights, and then the whole grid with an MLP.
 
-    It is an operator to keep it from Inductor, whose CPU code for bytes is several times slower.
+    Args:
+        shape: ``[H, W, C]``.
+        classes: the number of codes in each channel.
+        out_features: the width of the embedding.
+        hidden_size: the width of the MLP.
+        cell_size: the width of one cell's embedding.
+        presence: whether the MLP is also told which kinds of cell are in view, wherever they are.
+            What it learns about a rare kind in one place then holds in the others.
+        layer_norm: whether both of the MLP's layers are normalised.
+
+    Example:
+        >>> GridEncoder((7, 7, 3), (11, 6, 3), 32)(torch.zeros(5, 7, 7, 3).byte()).shape
+        torch.Size([5, 32])
     """
-    pixels = _empty_pixels(images, image_dims, gain, offset)
-    images = images.reshape(-1, *images.shape[-image_dims:])
-    pixels.copy_(images if images.shape == pixels.shape else channels_first(images))
-    return torch.addcmul(offset, pixels, gain, out=pixels)
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        classes: Sequence[int],
+        out_features: int,
+        *,
+        hidden_size: int = 128,
+        cell_size: int = 8,
+        presence: bool = False,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.classes, self.out_features = list(classes), out_features
+        self.codes = nn.Parameter(torch.empty(sum(classes), cell_size))
+        self.mlp = Head(
+            math.prod(shape[:2]) * cell_size, hidden_size, out_features, layer_norm=layer_norm
+        )
+        kinds = min(math.prod(classes), _LARGEST_TABLE)
+        self.present = nn.Parameter(torch.empty(kinds, hidden_size)) if presence else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        # A cell has one code a channel, so this gives its embedding unit variance.
+        nn.init.normal_(self.codes, std=len(self.classes) ** -0.5)
+        if self.present is not None:
+            nn.init.normal_(self.present, std=0.5)
+
+    def forward(self, grids: Tensor) -> Tensor:
+        cells, tables = grids.reshape(-1, len(self.classes)).long(), self.codes.split(self.classes)
+        # A cell's embedding is the sum of its codes'. One table of such sums takes one lookup.
+        table, rows, parts = tables[0], cells[:, 0], []
+        for channel, other in enumerate(tables[1:], 1):
+            if len(table) * len(other) > _LARGEST_TABLE:
+                parts.append(look_up(table, rows))
+                table, rows = other, cells[:, channel]
+            else:
+                table = (table.unsqueeze(1) + other).flatten(0, 1)
+                rows = rows * len(other) + cells[:, channel]
+        embedded = sum(parts, look_up(table, rows)).view(*grids.shape[:-3], -1)
+        if self.present is None:
+            return self.mlp(embedded)
+        # With more kinds than fit one table, those of the last channels stand for them.
+        kinds = rows.view(math.prod(grids.shape[:-3]), -1)
+        in_view = embedded.new_zeros(len(kinds), len(self.present)).scatter(1, kinds, 1.0)
+        return self.mlp(embedded, in_view @ self.present)
 
 
-def scaled_bytes(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -> Tensor:
-    """The same in torch's own operators, for an exported agent."""
-    images = images.reshape(-1, *images.shape[-image_dims:])
-    planes = images if images.shape[1:] == offset.shape else channels_first(images)
-    return (planes.to(offset.dtype) * gain + offset).contiguous(memory_format=torch.channels_last)
+class VectorEncoder(nn.Sequential):
+    """An MLP with one hidden layer, on a :class:`FlatEncoder`."""
+
+    def __init__(
+        self,
+        flat: nn.Module,
+        features: int,
+        hidden_size: int,
+        out_features: int,
+        *,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__(flat, Head(features, hidden_size, out_features, layer_norm=layer_norm))
+        self.out_features = out_features
 
 
-@_scale_bytes.register_fake
-def _empty_pixels(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -> Tensor:
-    channels, height, width = offset.shape
-    count = math.prod(images.shape[:-image_dims])
-    return offset.new_empty(count, height, width, channels).permute(0, 3, 1, 2)
+class DiscreteEncoder(nn.Module):
+    """Embed each integer of an observation with a table of its own, and sum the embeddings.
 
+    Args:
+        shape: the observation's.
+        classes: the number of values of each integer, or of each along the last dimension.
+        out_features: the width of the embedding.
 
-def has_channels_last(images: Tensor, batch_dims: int = 1) -> bool:
-    """Whether each image of a batch is ``[H, W, C]``."""
-    return images.ndim == batch_dims + 3 and images.shape[-1] < images.shape[-3]
-
-
-def channels_first(images: Tensor) -> Tensor:
-    """View a batch of images in any layout as ``[N, C, H, W]``."""
-    if images.ndim == 3:
-        return images.unsqueeze(1)
-    return images.permute(0, 3, 1, 2) if has_channels_last(images) else images
-
-
-def map_images(function: Callable[[Tensor], Tensor], images: Tensor, batch_dims: int = 1) -> Tensor:
-    """Apply a function of ``[N, C, H, W]`` to images in any layout, and keep that layout.
-
-    Batch dimensions after the first join the channels.
+    Example:
+        >>> DiscreteEncoder((2,), [500, 3], 16)(torch.tensor([[499, 0]])).shape
+        torch.Size([1, 16])
     """
-    is_last = has_channels_last(images, batch_dims)
-    planes = images.movedim(-1, -3) if is_last else images
-    mapped = function(planes.reshape(len(planes), -1, *planes.shape[-2:]))
-    mapped = mapped.reshape(*planes.shape[:-2], *mapped.shape[-2:])
-    return mapped.movedim(-3, -1) if is_last else mapped
+
+    offsets: Tensor
+
+    def __init__(
+        self, shape: Sequence[int], classes: int | Sequence[int], out_features: int
+    ) -> None:
+        super().__init__()
+        self.shape, self.out_features = tuple(shape), out_features
+        counts = torch.tensor(classes).expand(self.shape).flatten()
+        self.register_buffer("offsets", counts.cumsum(0) - counts, persistent=False)
+        self.table = nn.Parameter(torch.empty(int(counts.sum()), out_features))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.table, std=len(self.offsets) ** -0.5)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        leading = codes.shape[: codes.ndim - len(self.shape)]
+        rows = codes.reshape(-1, len(self.offsets)).long() + self.offsets
+        embeddings = look_up(self.table, rows.flatten())
+        return embeddings.view(*leading, len(self.offsets), self.out_features).sum(-2)
 
 
-def map_large_images(function: Callable[[Tensor], Tensor], rows: Observation) -> Observation:
-    """As :func:`map_images`, on each entry of ``[N]`` observations that is 36 pixels a side."""
-    return map_entries(lambda x: map_images(function, x) if is_image(x.shape[1:]) else x, rows)
+class JoinedEncoder(nn.Module):
+    """Encode each entry of a TensorDict with its own network, and concatenate the results.
+
+    Args:
+        encoders: each entry's encoder, with ``out_features``, by the entry's nested key. One
+            under ``()`` gets the whole observation.
+        out_features: if given, a ReLU and a linear layer of this width follow.
+
+    Example:
+        >>> from tensordict import TensorDict
+        >>> encoders = {("goal",): FlatEncoder((2,)), ("room",): FlatEncoder((), classes=3)}
+        >>> JoinedEncoder(encoders)(TensorDict(goal=torch.zeros(2), room=torch.tensor(1)))
+        tensor([0., 0., 0., 1., 0.])
+    """
+
+    def __init__(self, encoders: Mapping[Path, nn.Module], out_features: int | None = None) -> None:
+        super().__init__()
+        # A list, since an entry's name may be one that a module cannot have.
+        self.paths, self.entries = list(encoders), nn.ModuleList(encoders.values())
+        width = sum(cast(int, encoder.out_features) for encoder in self.entries)
+        self.out_features = out_features or width
+        self.mix = nn.Sequential(
+            *([nn.ReLU(), nn.Linear(width, out_features)] if out_features else [])
+        )
+
+    def forward(self, observation: TensorDictBase) -> Tensor:
+        pairs = zip(self.paths, self.entries, strict=True)
+        return self.mix(
+            torch.cat(
+                [at_least_float32(encoder(entry_at(observation, x))) for x, encoder in pairs], -1
+            )
+        )
+
+
+def learned_encoder(
+    spec: TensorSpec,
+    out_features: int | None,
+    *,
+    hidden_size: int = 128,
+    layers: Layers = NATURE_LAYERS,
+    lookup: bool = False,
+    flatten: Literal["none", "lone", "all"] = "none",
+    presence: bool = False,
+    layer_norm: bool = False,
+) -> nn.Module:
+    """Return a network that suits an image, a symbolic grid, integers or a vector.
+
+    In a composite observation each image and grid gets such a network, each discrete entry an
+    embedding table, and all the vectors one MLP. One more layer mixes their outputs.
+
+    Args:
+        spec: the observation spec of one env, without batch dimensions.
+        out_features: the width of the embedding. With None, a lone image's embedding ends at its
+            convolutions, and any other has ``hidden_size``.
+        hidden_size: the width of the MLP, for a grid or a vector.
+        layers: the convolutions, for an image.
+        lookup: whether a lone discrete observation gets a table too. Otherwise it is one-hot.
+        flatten: what gets no MLP, since the caller's own first layer reads it. ``"lone"`` is an
+            observation that is one vector or grid, and ``"all"`` is also a composite of vectors.
+        presence: whether a grid's MLP is also told which kinds of cell are in view.
+        layer_norm: whether the MLP of a grid or a vector is normalised.
+
+    Example:
+        >>> from torchrl.data import Unbounded
+        >>> [learned_encoder(Unbounded(4), 32, flatten=x).out_features for x in ("none", "lone")]
+        [32, 4]
+    """
+    width = out_features or hidden_size
+
+    def mlp_on(flat: FlatEncoder | JoinedEncoder) -> nn.Module:
+        return VectorEncoder(flat, flat.out_features, hidden_size, width, layer_norm=layer_norm)
+
+    def grid(entry: TensorSpec, classes: list[int]) -> nn.Module:
+        options = {"presence": presence, "layer_norm": layer_norm}
+        return GridEncoder(entry.shape, classes, width, hidden_size=hidden_size, **options)
+
+    if not isinstance(spec, Composite):
+        if lookup and (counts := index_classes(spec)):
+            return DiscreteEncoder(spec.shape, counts, width)
+        if flatten == "none" and (classes := grid_classes(spec)):
+            return grid(spec, classes)
+        plain = default_encoder(spec, out_features, layers)
+        return plain if flatten != "none" or isinstance(plain, ConvEncoder) else mlp_on(plain)
+    if flatten == "all" and all(map(is_vector, entries_of(spec).values())):
+        return default_encoder(spec, None)
+    encoders: dict[Path, nn.Module] = {}
+    vectors: dict[Path, nn.Module] = {}
+    for path, entry in entries_of(spec).items():
+        if classes := grid_classes(entry):
+            encoders[path] = grid(entry, classes)
+        elif is_vector(entry):
+            vectors[path] = default_encoder(entry, None)
+        else:
+            encoders[path] = learned_encoder(entry, width, layers=layers, lookup=True)
+    if vectors:
+        encoders[()] = mlp_on(JoinedEncoder(vectors))
+    return JoinedEncoder(encoders, width if len(encoders) > 1 else None)
 
 
 def default_encoder(
-    spec: TensorSpec, image_features: int | None, layers: Sequence[Sequence[int]] = NATURE_LAYERS
+    spec: TensorSpec, image_features: int | None, layers: Layers = NATURE_LAYERS
 ) -> ConvEncoder | FlatEncoder | JoinedEncoder:
     """Return a :class:`ConvEncoder` for images, and a :class:`FlatEncoder` for anything else.
 
@@ -336,6 +401,7 @@ def default_encoder(
             gets their channels, with kernels of 3.
 
     Example:
+        >>> from torchrl.data import Categorical
         >>> default_encoder(Categorical(5), 32).out_features
         5
     """
@@ -370,23 +436,3 @@ def _fitted(layers: Layers, side: int) -> Layers:
         small.append((channels, min(3, side), 2 if side > 12 else 1))
         side = (side - small[-1][1]) // small[-1][2] + 1
     return small
-
-
-def grid_classes(spec: TensorSpec) -> list[int] | None:
-    """The number of codes in each channel of a symbolic ``[H, W, C]`` grid, or else None."""
-    if len(spec.shape) != 3 or not isinstance(spec, Bounded):
-        return None
-    if spec.dtype == torch.bool or spec.dtype.is_floating_point:
-        return None
-    high = spec.space.high.flatten(0, 1).amax(0)
-    is_codes = spec.space.low.min() >= 0 and 1 < high.max() < _MOST_CODES
-    return [int(code) + 1 for code in high] if is_codes and not is_image_spec(spec) else None
-
-
-def index_classes(spec: TensorSpec) -> int | list[int] | None:
-    """The number of values that an index spec's entries take, or None for any other spec."""
-    if isinstance(spec, OneHot | Binary) or not isinstance(spec, Categorical):
-        return None
-    if isinstance(spec, MultiCategorical) and spec.shape:
-        return spec.nvec.expand(spec.shape).reshape(-1, spec.shape[-1]).amax(0).tolist()
-    return int(spec.nvec.max() if isinstance(spec, MultiCategorical) else spec.n)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from trl_explore.functional.masks import delay
-from trl_explore.functional.precision import full_precision
+from trl_explore.functional.ops import full_precision
 from trl_explore.modules._kernels import gru_cpp, gru_torch, on_gpu
 
 _WIDEST_ON_A_GPU = 128  # The kernel holds the recurrent weights in registers.

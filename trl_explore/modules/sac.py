@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torchrl.data import Bounded
 from torchrl.modules import ProbabilisticActor, TanhNormal
 
-from trl_explore.modules.encoders import ActionEncoder
-from trl_explore.modules.head import mlp
+from trl_explore.modules.actions import ActionEncoder
+from trl_explore.modules.head import mlp, width_of
 from trl_explore.modules.ode.planning import check_bounded
 
 _LOG_STD_RANGE = (-5.0, 2.0)
@@ -41,7 +41,7 @@ class SquashedPolicy(nn.Module):
         self.register_buffer("low", action_spec.space.low.float().clone())
         self.register_buffer("high", action_spec.space.high.float().clone())
         self.encoder = encoder
-        self.head = mlp(getattr(encoder, "out_features", 0), hidden_sizes, 2 * len(self.low))
+        self.head = mlp(width_of(encoder), hidden_sizes, 2 * len(self.low))
 
     def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         mean, spread = self.head(self.encoder(observation)).float().chunk(2, dim=-1)
@@ -73,7 +73,7 @@ class SoftCritic(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder, self.actions = encoder, ActionEncoder(action_spec, rescale=True)
-        width = getattr(encoder, "out_features", 0) + self.actions.out_features
+        width = width_of(encoder) + self.actions.out_features
         self.head = mlp(width, hidden_sizes, 1)
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:

@@ -1,15 +1,28 @@
-"""What an observation's spec says about how to read it."""
+"""What a spec says about how to read an observation or an action."""
 
 import abc
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from torchrl.data import Bounded, Composite, TensorSpec
+import torch
+from torch import Tensor
+from torchrl.data import (
+    Binary,
+    Bounded,
+    Categorical,
+    Composite,
+    MultiCategorical,
+    OneHot,
+    TensorSpec,
+)
+
+from trl_explore.functional.images import is_image
 
 Path = tuple[str, ...]
 
-_SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side.
+_MOST_CODES = 64
+_NO_BOUND = 2e9
 
 
 class _KeepsItsClass(type(Bounded)):  # type: ignore[misc]
@@ -34,11 +47,6 @@ class ImageSpec(Bounded, metaclass=_KeepsItsClass):
         moved = super().to(dest)  # TorchRL makes a plain `Bounded` here.
         moved.__class__ = ImageSpec
         return moved
-
-
-def is_image(shape: Sequence[int]) -> bool:
-    """Whether one observation of this shape is an image, rather than a vector or a small grid."""
-    return len(shape) in (2, 3) and sorted(shape)[-2] >= _SMALLEST_IMAGE
 
 
 def is_image_spec(spec: TensorSpec) -> bool:
@@ -91,3 +99,49 @@ def most_values(spec: TensorSpec, together: int = 1) -> int:
         ranges = spec.space.high.double() - spec.space.low.double() + 1
         each = [int(x) for x in ranges.reshape(-1, together).amax(0).tolist()]
     return math.prod(each)
+
+
+def grid_classes(spec: TensorSpec) -> list[int] | None:
+    """The number of codes in each channel of a symbolic ``[H, W, C]`` grid, or else None."""
+    if len(spec.shape) != 3 or not isinstance(spec, Bounded):
+        return None
+    if spec.dtype == torch.bool or spec.dtype.is_floating_point:
+        return None
+    high = spec.space.high.flatten(0, 1).amax(0)
+    is_codes = spec.space.low.min() >= 0 and 1 < high.max() < _MOST_CODES
+    return [int(code) + 1 for code in high] if is_codes and not is_image_spec(spec) else None
+
+
+def index_classes(spec: TensorSpec) -> int | list[int] | None:
+    """The number of values that an index spec's entries take, or None for any other spec."""
+    if isinstance(spec, OneHot | Binary) or not isinstance(spec, Categorical):
+        return None
+    if isinstance(spec, MultiCategorical) and spec.shape:
+        return spec.nvec.expand(spec.shape).reshape(-1, spec.shape[-1]).amax(0).tolist()
+    return int(spec.nvec.max() if isinstance(spec, MultiCategorical) else spec.n)
+
+
+def is_vector(spec: TensorSpec) -> bool:
+    """Whether an entry holds plain numbers: it is no image, symbolic grid or index."""
+    return not (is_image_spec(spec) or grid_classes(spec) or index_classes(spec))
+
+
+def one_hot_sizes(spec: OneHot) -> list[int]:
+    """Return the number of values of each choice along a one-hot spec's last dimension."""
+    sizes = getattr(spec, "nvec", None)
+    return [int(spec.n)] if sizes is None else [int(size) for size in sizes]
+
+
+def middle_and_reach(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the middle of each range and half its width, or 0 and 1 where it is unbounded."""
+    is_bounded = has_bounds(low, high)
+    return (high / 2 + low / 2).where(is_bounded, 0.0), (high / 2 - low / 2).where(is_bounded, 1.0)
+
+
+def has_bounds(low: Tensor, high: Tensor) -> Tensor:
+    return (low < high) & is_a_bound(low) & is_a_bound(high)
+
+
+def is_a_bound(limit: Tensor) -> Tensor:
+    """Envs write "no bound" as infinity, or as the largest number of their dtype."""
+    return limit.abs() < _NO_BOUND

@@ -6,7 +6,7 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import nn
 
-from trl_explore.functional import info_nce
+from trl_explore.functional.statistics import info_nce
 from trl_explore.modules import CPCPredictor
 from trl_explore.objectives.common import Reduction
 from trl_explore.objectives.encoder import EncoderLoss

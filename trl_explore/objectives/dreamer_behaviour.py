@@ -8,11 +8,9 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor, nn
 
 from trl_explore.functional.private_ops import lerp_all_
-from trl_explore.functional.returns import lambda_returns
-from trl_explore.functional.two_hot import two_hot_loss
+from trl_explore.functional.returns import lambda_returns, two_hot_loss
 from trl_explore.modules import DreamerBehaviour, DreamerWorldModel, LatentEnsemble
-from trl_explore.modules.scan import scan
-from trl_explore.modules.scan_operator import LoopOwner
+from trl_explore.modules.scan import LoopOwner, scan
 from trl_explore.objectives.common import ReducingLoss, masked_mean
 from trl_explore.transforms.keys import require
 

@@ -9,7 +9,7 @@ from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor, nn
 
 from trl_explore.functional.masks import blank, blank_input, episode_starts
-from trl_explore.functional.two_hot import two_hot_loss
+from trl_explore.functional.returns import two_hot_loss
 from trl_explore.modules import DreamerWorldModel
 from trl_explore.modules.dreamer.behaviour import StreamCritic
 from trl_explore.objectives.common import ReducingLoss, masked_mean

@@ -6,8 +6,8 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
-from trl_explore.functional import cluster_information
 from trl_explore.functional.masks import blank
+from trl_explore.functional.statistics import cluster_information
 from trl_explore.modules import ClusterEncoder
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.transforms.networks import Sized

@@ -6,7 +6,7 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import nn
 
-from trl_explore.modules import InverseModel
+from trl_explore.modules.dynamics import InverseModel
 from trl_explore.objectives.common import Reduction
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.transforms.keys import optional_flag

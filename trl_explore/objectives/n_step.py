@@ -12,7 +12,7 @@ from torchrl.objectives import DDPGLoss, DQNLoss
 
 from trl_explore.functional.masks import blank_input
 from trl_explore.functional.returns import first_step_return
-from trl_explore.modules.dqn import with_mask_key
+from trl_explore.modules.actions import with_mask_key
 from trl_explore.objectives.common import (
     ReducingLoss,
     Reduction,
@@ -20,13 +20,7 @@ from trl_explore.objectives.common import (
     discount_asked_for,
     list_in_keys,
 )
-from trl_explore.transforms.keys import (
-    ELAPSED_KEY,
-    MASK_KEY,
-    next_key,
-    optional_flag,
-    require,
-)
+from trl_explore.transforms.keys import ELAPSED_KEY, MASK_KEY, next_key, optional_flag, require
 
 # TorchRL discounts by one gamma to the power of "steps_to_next_obs". With this gamma, that power
 # can stand for any discount of a transition's own.

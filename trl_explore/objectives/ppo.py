@@ -13,7 +13,7 @@ from torchrl.objectives import ClipPPOLoss
 from trl_explore.functional.masks import select
 from trl_explore.functional.returns import running_returns
 from trl_explore.modules import ActorCritic
-from trl_explore.modules.dqn import with_mask_key
+from trl_explore.modules.actions import with_mask_key
 from trl_explore.objectives.common import Reduction
 from trl_explore.transforms.keys import MASK_KEY, next_key, require
 
@@ -44,7 +44,8 @@ class StreamGAE(nn.Module):
 
     Example:
         >>> from trl_explore.envs import Labyrinth
-        >>> from trl_explore.modules import CategoricalHeads, FlatEncoder, PolicyActor
+        >>> from trl_explore.modules.actions import CategoricalHeads
+        >>> from trl_explore.modules import FlatEncoder, PolicyActor
         >>> network = ActorCritic(FlatEncoder((4,)), CategoricalHeads(4), hidden_size=0)
         >>> rollout = Labyrinth(num_envs=2).rollout(5, PolicyActor(network))
         >>> StreamGAE(network, [RewardStream()])(rollout)["advantage"].shape
@@ -137,7 +138,8 @@ class MultiHeadPPOLoss(ClipPPOLoss):
 
     Example:
         >>> from trl_explore.envs import Labyrinth
-        >>> from trl_explore.modules import CategoricalHeads, FlatEncoder, PolicyActor
+        >>> from trl_explore.modules.actions import CategoricalHeads
+        >>> from trl_explore.modules import FlatEncoder, PolicyActor
         >>> from trl_explore.objectives import RewardStream, StreamGAE
         >>> network = ActorCritic(FlatEncoder((4,)), CategoricalHeads(4), hidden_size=0)
         >>> rollout = Labyrinth(num_envs=2).rollout(5, PolicyActor(network))

@@ -8,13 +8,13 @@ from tensordict import NestedKey, TensorDict, TensorDictBase, TensorDictParams
 from torch import Tensor, nn
 from torchrl.modules.functional import signed_hyperbolic, signed_parabolic
 
-from trl_explore.functional import n_step_returns, sequence_priority
 from trl_explore.functional.choices import only_legal
 from trl_explore.functional.masks import blank, blank_input, delay, episode_starts
 from trl_explore.functional.private_ops import assert_on_device
+from trl_explore.functional.returns import n_step_returns, sequence_priority
 from trl_explore.modules import RecurrentQNetwork
-from trl_explore.modules.actors import MEMORY_KEYS
-from trl_explore.modules.dqn import with_mask_key
+from trl_explore.modules.actions import with_mask_key
+from trl_explore.modules.r2d2 import MEMORY_KEYS
 from trl_explore.objectives.common import (
     ReducingLoss,
     Reduction,

@@ -5,7 +5,7 @@ from typing import Any, Self
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
-from trl_explore.functional import info_nce
+from trl_explore.functional.statistics import info_nce
 from trl_explore.objectives.common import Reduction
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.transforms.keys import next_key

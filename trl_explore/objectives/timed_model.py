@@ -6,7 +6,7 @@ import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 from torch import Tensor, nn
 
-from trl_explore.functional.gaps import check_gaps
+from trl_explore.functional.choices import check_gaps
 from trl_explore.functional.masks import blank
 from trl_explore.modules import LearnedTimer, TimedModel
 from trl_explore.modules.ode.base import KNOWN_KEY, renumbered

@@ -5,10 +5,10 @@ from typing import Any, Self
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
-from trl_explore.functional import random_shift, whiten
-from trl_explore.functional.images import random_colours
+from trl_explore.functional import random_shift
+from trl_explore.functional.images import map_images, map_large_images, random_colours
 from trl_explore.functional.nested import map_entries
-from trl_explore.modules.encoders import map_images, map_large_images
+from trl_explore.functional.statistics import whiten
 from trl_explore.objectives.common import Reduction
 from trl_explore.objectives.encoder import EncoderLoss
 from trl_explore.transforms.networks import Sized
@@ -31,7 +31,7 @@ class WMSELoss(EncoderLoss):
             Anything under 36 pixels a side is left as it is.
         colour_jitter: how much each image's colours are changed at random. Colours that last an
             episode change more slowly than anything else, and would otherwise fill the embedding.
-        ridge: as in :func:`~trl_explore.functional.whiten`.
+        ridge: as in :func:`~trl_explore.functional.statistics.whiten`.
         reduction: ``"mean"``, ``"sum"``, or ``"none"`` for one loss a pair.
 
     Example:

@@ -11,8 +11,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from trl_explore.modules.encoders import channels_first
-from trl_explore.modules.specs import is_image
+from trl_explore.functional.images import channels_first, is_image
 from trl_explore.runs.episodes import Evaluation
 from trl_explore.runs.files import replacing
 from trl_explore.runs.metrics import COUNTERS, Row

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trl_explore.functional.classification import class_totals, weighted_f1
+from trl_explore.functional.statistics import class_totals, weighted_f1
 
 _BATCH, _PATIENCE, _RATE_CUTS = 256, 2, 2
 # In 30 epochs, Adam can move a weight as far as in the paper's 100, with batches of 64 at 3e-4.

@@ -16,7 +16,7 @@ from torchrl.envs import EnvBase, SerialEnv, StepCounter
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.envs.tasks.tensor_env import TensorEnv
 from trl_explore.modules import steps_compiled_with
-from trl_explore.modules.scan_operator import compile_apart
+from trl_explore.modules.scan import compile_apart
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.runs.compile.user_parts import UserParts
 from trl_explore.runs.states import randomness_set_aside

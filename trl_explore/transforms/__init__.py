@@ -1,5 +1,6 @@
 """Bonuses, embeddings, augmentations, and the normalising and mixing of rewards."""
 
+from trl_explore.modules.standardizer import NormalizedEncoder, ObservationView, RunningMoments
 from trl_explore.transforms.augmentations import (
     Augmentation,
     RandomCrop,
@@ -26,17 +27,16 @@ from trl_explore.transforms.bonuses.noveld import NovelDReward
 from trl_explore.transforms.bonuses.ode import LatentODEReward
 from trl_explore.transforms.bonuses.re3 import RE3Reward
 from trl_explore.transforms.bonuses.ride import RIDEReward
-from trl_explore.transforms.bonuses.rnd import Distillation, RNDReward
+from trl_explore.transforms.bonuses.rnd import RNDReward
 from trl_explore.transforms.embedding import CPCTransform, EmbeddingTransform
 from trl_explore.transforms.normalizers import (
     MeanStdNormalizer,
     ReturnNormalizer,
     RewardNormalizer,
-    RunningMoments,
+    RewardScale,
 )
 from trl_explore.transforms.rewards import MixRewards, NStepReturns
 from trl_explore.transforms.trackers import AgentMemory, EpisodeStarts, LatentTracker
-from trl_explore.transforms.units import NormalizedEncoder, ObservationView, RewardScale
 
 __all__ = [
     "AgentMemory",
@@ -47,7 +47,6 @@ __all__ = [
     "CPCTransform",
     "DEIRReward",
     "DisagreementReward",
-    "Distillation",
     "E3BReward",
     "ETDReward",
     "EmbeddingTransform",

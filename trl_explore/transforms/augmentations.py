@@ -9,9 +9,8 @@ from torch import Tensor
 from torchrl.envs import Transform
 
 from trl_explore.functional import random_crop, random_intensity, random_overlay, random_shift
+from trl_explore.functional.images import is_image, map_images
 from trl_explore.functional.nested import leaves, map_entries
-from trl_explore.modules.encoders import map_images
-from trl_explore.modules.specs import is_image
 from trl_explore.transforms.keys import key_parts, require
 
 

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 
-from trl_explore.functional.precision import at_least_float32
+from trl_explore.functional.ops import at_least_float32
 from trl_explore.modules import ActionEncoder, CustomEncoder, learned_encoder
+from trl_explore.modules.actions import action_encoder
 from trl_explore.modules.custom_encoder import in_eval_mode
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers, action_encoder
+from trl_explore.modules.encoders import NATURE_LAYERS, Layers
+from trl_explore.modules.standardizer import ObservationView
 from trl_explore.transforms.keys import specs_named_in
 from trl_explore.transforms.normalizers import MeanStdNormalizer
-from trl_explore.transforms.units import ObservationView
 
 
 class Sizes(NamedTuple):

@@ -1,79 +1,12 @@
-"""Ways to bring a bonus to a steady scale."""
-
-from collections.abc import Sequence
-from typing import Any, Self
+"""Ways to bring a bonus, or a task's reward, to a steady scale."""
 
 import torch
 from torch import Tensor, nn
 
-from trl_explore.functional.masks import blank
 from trl_explore.functional.returns import running_returns
+from trl_explore.modules.standardizer import RunningMoments
 
 State = dict[str, Tensor]
-
-
-class RunningMoments(nn.Module):
-    """The mean and standard deviation of a stream of numbers, kept in float64.
-
-    Args:
-        momentum: the weight that earlier batches keep at each update. With 1, every number ever
-            seen counts equally. The first batch is not biased towards the start values, 0 and 1.
-        shape: the shape of one sample, whose entries each get their own moments.
-
-    Example:
-        >>> moments = RunningMoments()
-        >>> moments.update(torch.tensor([1.0, 5.0]))
-        >>> moments.mean.item(), moments.std.item()
-        (3.0, 2.0)
-    """
-
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-
-    def __init__(self, momentum: float = 1.0, shape: Sequence[int] = ()) -> None:
-        super().__init__()
-        if not 0 <= momentum <= 1:
-            raise ValueError(f"momentum must lie between 0 and 1, got {momentum}.")
-        self.momentum, self.shape = momentum, tuple(shape)
-        # Not 0-dimensional: `torch.compile` takes such a float64 for a plain number, and silently
-        # drops in-place changes to it.
-        for name, size in (("count", ()), ("mean", shape), ("variance", shape)):
-            self.register_buffer(name, torch.empty(tuple(size) or 1, dtype=torch.float64))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        self.count.zero_()
-        self.mean.zero_()
-        self.variance.fill_(1)
-
-    def _apply(self, function: Any, recurse: bool = True) -> Self:
-        """Follow a move or ``share_memory()``, but stay in float64."""
-
-        def keep_dtype(value: Tensor) -> Tensor:
-            moved = function(value)
-            return moved if moved.dtype == value.dtype else value.to(moved.device)
-
-        return super()._apply(keep_dtype, recurse)
-
-    @property
-    def std(self) -> Tensor:
-        return self.variance.sqrt()
-
-    def update(self, values: Tensor, valid: Tensor | None = None) -> None:
-        """Take in ``values``, or those of them that are ``valid``."""
-        values = values.detach().reshape(-1, *self.shape)
-        # A batch of images is too large to double. Its own moments need no more than float32.
-        values = values.float() if values.dtype == torch.uint8 else values.double()
-        valid = None if valid is None else valid.flatten()
-        added = (self.count.new_ones(len(values)) if valid is None else valid.double()).sum()
-        mean = blank(values, valid).sum(0) / added.clamp(min=1)
-        variance = blank(values - mean, valid).square().sum(0) / added.clamp(min=1)
-        count = torch.where(added > 0, self.momentum * self.count + added, self.count)
-        share, shift = added / count.clamp(min=1), mean - self.mean
-        self.variance.copy_((1 - share) * (self.variance + share * shift**2) + share * variance)
-        self.mean.add_(share * shift)
-        self.count.copy_(count)
 
 
 class RewardNormalizer(nn.Module):
@@ -163,3 +96,46 @@ class ReturnNormalizer(RewardNormalizer):
 def _divide(reward: Tensor, std: Tensor, min_std: float) -> Tensor:
     """Divide only by a real spread: a floor would turn a constant reward into a huge one."""
     return reward / torch.where(std > min_std, std, 1.0).to(reward.dtype)
+
+
+class RewardScale(nn.Module):
+    """Divide rewards by the standard deviation of their discounted sums so far.
+
+    The divisor is at least the largest reward over ``most``. So a rare reward is never blown up,
+    and none has to be clipped, which would change the task. Until :meth:`update` sees a reward
+    that is not zero, nothing changes.
+
+    Args:
+        most: the largest size that a reward can have afterwards.
+        tasks: with several, row ``i`` of a batch is of task ``i % tasks``, and each has its scale.
+
+    Example:
+        >>> scale, rewards = RewardScale(), torch.tensor([[1e4, 3e4]])
+        >>> scale.update(rewards, returns=rewards)
+        >>> scale(rewards)
+        tensor([[1., 3.]])
+    """
+
+    largest: Tensor
+    factor: Tensor
+
+    def __init__(self, most: float = 10.0, tasks: int = 1) -> None:
+        super().__init__()
+        self.most, self.moments = most, RunningMoments(shape=(tasks,))
+        self.register_buffer("largest", torch.zeros(tasks))
+        self.register_buffer("factor", torch.ones(tasks))
+
+    @torch.no_grad()
+    def update(self, rewards: Tensor, returns: Tensor) -> None:
+        """Take ``[num_envs, T]`` rewards, and their discounted sums since each episode began."""
+        tasks = len(self.factor)
+        self.moments.update(returns.T.reshape(-1, tasks))
+        self.largest.copy_(self.largest.maximum(rewards.T.reshape(-1, tasks).abs().amax(0)))
+        divisor = self.moments.std.float().maximum(self.largest / self.most)
+        self.factor.copy_(divisor.reciprocal().where(self.largest > 0, 1.0))
+
+    def forward(self, rewards: Tensor) -> Tensor:
+        if len(self.factor) == 1:
+            return rewards * self.factor
+        factors = self.factor.repeat(len(rewards) // len(self.factor))
+        return rewards * factors.view(-1, *[1] * (rewards.ndim - 1))

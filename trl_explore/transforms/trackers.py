@@ -6,7 +6,7 @@ from torchrl.data import Binary, Composite, Unbounded
 from torchrl.envs import Transform
 
 from trl_explore.modules import ActionEncoder, TimedModel
-from trl_explore.modules.encoders import action_encoder
+from trl_explore.modules.actions import action_encoder
 from trl_explore.transforms.keys import ELAPSED_KEY, next_key, require
 from trl_explore.transforms.placement import ReadsTransitions, check_nothing_later_rewrites
 

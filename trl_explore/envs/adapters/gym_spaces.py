@@ -14,7 +14,7 @@ from gymnasium import spaces
 from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, TensorSpec
 
 from trl_explore.envs.minigrid.cells import LARGEST_CODES
-from trl_explore.modules import is_image
+from trl_explore.functional.images import is_image
 
 _MOST_JOINT_ACTIONS = 4096
 

@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from torchrl.data import Bounded, Composite, Unbounded
 from torchrl.envs import Transform
 
-from trl_explore.modules.specs import is_image
+from trl_explore.functional.images import is_image
 
 
 class SplitImages(Transform):

@@ -17,8 +17,8 @@ from trl_explore.envs.errors import EnvError
 from trl_explore.envs.notes import Notes
 from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_entries
 from trl_explore.modules import Rules
-from trl_explore.modules.encoders import one_hot_columns, one_hot_sizes
-from trl_explore.modules.specs import name_of
+from trl_explore.modules.encoders import one_hot_columns
+from trl_explore.modules.specs import name_of, one_hot_sizes
 from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY, key_parts, time_limit
 
 # TorchRL lists these beside the observations, but they are not the task's state.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec
 
-from trl_explore.modules.encoders import has_bounds, is_a_bound, middle_and_reach
+from trl_explore.modules.specs import has_bounds, is_a_bound, middle_and_reach
 
 _MOST_JOINT_ACTIONS = 4096
 

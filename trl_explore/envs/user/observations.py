@@ -9,9 +9,18 @@ from tensordict import TensorDict
 from torch import Tensor
 from torchrl.data import Binary, Bounded, Composite, TensorSpec, Unbounded
 
+from trl_explore.functional.images import is_image
 from trl_explore.functional.nested import Observation
-from trl_explore.modules.encoders import FlatEncoder, grid_classes, has_bounds, index_classes
-from trl_explore.modules.specs import ImageSpec, Path, is_image, name_of, named
+from trl_explore.modules.encoders import FlatEncoder
+from trl_explore.modules.specs import (
+    ImageSpec,
+    Path,
+    grid_classes,
+    has_bounds,
+    index_classes,
+    name_of,
+    named,
+)
 
 KINDS = ("image", "vector")
 

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from trl_explore.functional.distances import (
     Metric,
+    Ring,
     distance_ratios,
     squared_distances,
     temporal_distances,
 )
-from trl_explore.functional.rings import Ring
 from trl_explore.modules._kernels import cpp
 from trl_explore.modules._kernels.cpp import Array
 

@@ -1,4 +1,4 @@
-"""DreamerV3's world model, on TorchRL's modules."""
+"""DreamerV3's world model, with its encoders and decoders, on TorchRL's modules."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,14 +10,93 @@ from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
-from torchrl.modules import DreamerV3MLP, RSSMPosteriorV3, RSSMPriorV3, SymExpTwoHot
+from torchrl.modules import (
+    DreamerV3ImageDecoder,
+    DreamerV3ImageEncoder,
+    DreamerV3MLP,
+    RSSMPosteriorV3,
+    RSSMPriorV3,
+    SymExpTwoHot,
+    symlog,
+)
 
-from trl_explore.modules.dreamer.observations import ImageModel, VectorModel
-from trl_explore.modules.encoders import ActionEncoder
+from trl_explore.functional.images import channels_first, is_image
+from trl_explore.modules.actions import ActionEncoder
+from trl_explore.modules.encoders import default_encoder
 from trl_explore.modules.ode.planning import check_bounded
-from trl_explore.modules.scan import scan
-from trl_explore.modules.scan_operator import LoopOwner
-from trl_explore.modules.specs import entries_of, is_image_spec
+from trl_explore.modules.scan import LoopOwner, scan
+from trl_explore.modules.specs import ImageSpec, entries_of, is_image_spec
+from trl_explore.modules.standardizer import Standardizer
+
+_STAGES = (1, 2, 4, 8)  # Each halves the image, and has this many times `depth` channels.
+_SIDE = 64
+
+
+class ObservationModel(nn.Module):
+    """One observation's encoder and decoder. ``target`` is what both work on.
+
+    Attributes:
+        out_features: the width of the embedding.
+    """
+
+    encoder: Any
+    decoder: Any
+    out_features: int
+
+    def target(self, observation: Tensor) -> Tensor:
+        """Take ``[N, ...]`` raw observations."""
+        raise NotImplementedError
+
+
+class ImageModel(ObservationModel):
+    """Convolutions on ``[C, H, W]`` values in [0, 1].
+
+    Sides that 16 does not divide become 64, or in a small image the next multiple of 16.
+    """
+
+    def __init__(self, spec: TensorSpec, features: int, depth: int) -> None:
+        super().__init__()
+        self.is_planar = isinstance(spec, ImageSpec)
+        self.is_unbounded = self.is_planar and bool(spec.space.high.isinf().any())
+        channels, *sides = self._planes(torch.empty(1, *spec.shape, device="meta")).shape[1:]
+        if is_image(spec.shape):
+            self.shape = (channels, *(_SIDE if side % 16 else side for side in sides))
+        else:
+            self.shape = (channels, *(side + -side % 16 for side in sides))
+        self.encoder = DreamerV3ImageEncoder(channels, depth, _STAGES)
+        self.decoder = DreamerV3ImageDecoder(features, self.shape, depth, _STAGES, num_blocks=1)
+        self.out_features = self.encoder.output_features(self.shape)
+        # On a CPU the backward pass is far faster in this layout, which the norms want too.
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _planes(self, images: Tensor) -> Tensor:
+        return images if self.is_planar else channels_first(images)
+
+    def target(self, observation: Tensor) -> Tensor:
+        pixels = self._planes(observation).float()
+        pixels = symlog(pixels) if self.is_unbounded else pixels
+        pixels = pixels / 255 if observation.dtype == torch.uint8 else pixels
+        if pixels.shape[1:] != self.shape:
+            pixels = nn.functional.interpolate(pixels, self.shape[1:], mode="bilinear")
+        return pixels
+
+
+class VectorModel(ObservationModel):
+    """MLPs on the symlog of the flattened observation. Indices become one-hot first."""
+
+    def __init__(self, spec: TensorSpec, features: int, units: int, layers: int) -> None:
+        super().__init__()
+        self.flatten, self.out_features = default_encoder(spec, None), units
+        self.scale = Standardizer(self.flatten.out_features)
+        self.encoder = DreamerV3MLP(self.flatten.out_features, None, layers, units)
+        self.decoder = DreamerV3MLP(features, self.flatten.out_features, layers, units)
+
+    def target(self, observation: Tensor) -> Tensor:
+        return symlog(self.scale(self.flatten(observation)))
+
+    def standardize_on(self, observation: Tensor) -> None:
+        """From now on, give each entry zero mean and unit spread on these, before the symlog."""
+        self.scale.standardize_on(self.flatten(observation).flatten(0, -2))
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,12 @@ from torchrl.data import Bounded, Categorical, TensorSpec
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.masks import delay
-from trl_explore.modules.encoders import ActionEncoder
+from trl_explore.modules.actions import ActionEncoder
 from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.head import mlp
 from trl_explore.modules.ode.rules import OutcomeModel, Rules
 from trl_explore.modules.ode.timers import LearnedTimer, UniformTimer
-from trl_explore.modules.scan import scan
-from trl_explore.modules.scan_operator import LoopOwner
+from trl_explore.modules.scan import LoopOwner, scan
 from trl_explore.modules.standardizer import Standardizer
 
 LABELS_KEY = "labels"

@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from trl_explore.functional.gaps import check_gaps
-from trl_explore.functional.precision import full_precision
+from trl_explore.functional.choices import check_gaps
+from trl_explore.functional.ops import full_precision
 from trl_explore.modules._kernels.runge_kutta import TanhSteps
 from trl_explore.modules._kernels.runge_kutta_torch import (
     activations,

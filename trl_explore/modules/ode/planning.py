@@ -8,15 +8,14 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.data import Bounded
 
-from trl_explore.functional.gaps import best_gap
+from trl_explore.functional.choices import best_gap
 from trl_explore.functional.masks import delay
 from trl_explore.functional.private_ops import assert_on_device
-from trl_explore.modules.encoders import is_a_bound
 from trl_explore.modules.ode.base import TimedModel
 from trl_explore.modules.ode.models import LatentODE
 from trl_explore.modules.ode.rules import Rules
-from trl_explore.modules.scan import scan
-from trl_explore.modules.scan_operator import LoopOwner
+from trl_explore.modules.scan import LoopOwner, scan
+from trl_explore.modules.specs import is_a_bound
 
 # A function of a batch of observations and their latents.
 OfState = Callable[[Tensor, Tensor], Tensor]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from trl_explore.modules.encoders import ActionEncoder
+from trl_explore.modules.actions import ActionEncoder
 from trl_explore.modules.head import mlp
 from trl_explore.modules.standardizer import Standardizer
 

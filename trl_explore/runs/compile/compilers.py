@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from trl_explore.functional import private_ops
-from trl_explore.modules.scan_operator import compile_apart, steps_compiled_with
+from trl_explore.modules.scan import compile_apart, steps_compiled_with
 from trl_explore.runs.compile.user_parts import Snapshot, UserParts
 from trl_explore.runs.errors import RunError, SettingError
 from trl_explore.runs.progress import say

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 
 from trl_explore.envs import GymSimulators, UserEnv
 from trl_explore.envs.user.simulators import Seen
-from trl_explore.modules.encoders import scaled_bytes
+from trl_explore.functional.images import scaled_bytes
 from trl_explore.modules.specs import Path
 from trl_explore.runs.deploy.stepper import Stepper
 from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY, key_parts

@@ -16,9 +16,8 @@ from trl_explore.envs import UserEnv
 from trl_explore.envs.notes import POSITION, Grid, Notes
 from trl_explore.envs.user.observations import as_key
 from trl_explore.functional.nested import entry_at
-from trl_explore.modules.encoders import has_bounds, index_classes
 from trl_explore.modules.specs import Path as Entry
-from trl_explore.modules.specs import entries_of, name_of
+from trl_explore.modules.specs import entries_of, has_bounds, index_classes, name_of
 from trl_explore.runs.errors import SettingError
 from trl_explore.runs.measures.base import Measure, Report
 from trl_explore.runs.metrics import Row, reward_and_end

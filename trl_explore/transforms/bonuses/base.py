@@ -11,6 +11,7 @@ from torchrl.data import Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase, Transform
 
 from trl_explore.functional.masks import blank, blank_input, delay, select
+from trl_explore.modules.standardizer import ObservationView
 from trl_explore.transforms import batches, placement
 from trl_explore.transforms.batches import RowReader, Rows
 from trl_explore.transforms.bonuses.carried import CARRIED, Carried
@@ -31,7 +32,6 @@ from trl_explore.transforms.keys import (
 from trl_explore.transforms.networks import Sized, Sizes, size_networks
 from trl_explore.transforms.normalizers import State
 from trl_explore.transforms.rewards import Dependents
-from trl_explore.transforms.units import ObservationView
 
 # Finding a transform's parent attaches clones of the earlier ones, which need no second look.
 _checking = ContextVar("checking", default=False)

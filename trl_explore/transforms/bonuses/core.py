@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trl_explore.functional.masks import select
 from trl_explore.modules.custom_encoder import update_batch_norm
-from trl_explore.modules.scan_operator import LoopOwner, scan_as_one_node
+from trl_explore.modules.scan import LoopOwner, scan_as_one_node
 from trl_explore.transforms.batches import is_in_a_graph
 from trl_explore.transforms.networks import redraw
 from trl_explore.transforms.normalizers import RewardNormalizer, State

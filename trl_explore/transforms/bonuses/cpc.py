@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
-from trl_explore.functional import info_nce
+from trl_explore.functional.statistics import info_nce
 from trl_explore.modules import CPCPredictor
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.core import BonusStep

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from trl_explore.functional.ellipses import elliptical_distances
+from trl_explore.functional.distances import elliptical_distances
 from trl_explore.modules.dynamics import InverseModel
 from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.bonuses.episodic import EpisodicReward

@@ -12,6 +12,7 @@ from torchrl.envs import EnvBase
 from trl_explore.functional.counts import count_visits, hash_keys
 from trl_explore.functional.masks import blank, blank_input, select
 from trl_explore.functional.nested import Observation, tensors_in
+from trl_explore.modules.standardizer import ObservationView
 from trl_explore.transforms.batches import Rows, is_in_a_graph
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.carried import CARRIED
@@ -19,7 +20,6 @@ from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.bonuses.memories import ORDINARY_EPISODE, CountTable, Store
 from trl_explore.transforms.keys import next_key, require, sibling_key, time_limit
 from trl_explore.transforms.normalizers import State
-from trl_explore.transforms.units import ObservationView
 
 COUNT_OPTIONS = {
     "capacity": Option("slots in a count table; null: enough for a whole episode", low=1),

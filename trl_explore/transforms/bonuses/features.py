@@ -156,13 +156,8 @@ class FeatureCountReward(EpisodicReward):
         memory["episodes"].copy_(episodes[-1])
 
         # With this many keys in a step, a loop over time is several times faster than a sort.
-        filled_in, episodes_with, new, earlier = (
-            memory["filled_in"],
-            memory["episodes_with"],
-            [],
-            [],
-        )
-        counts = weights > 0
+        filled_in, episodes_with = memory["filled_in"], memory["episodes_with"]
+        counts, new, earlier = weights > 0, [], []
         for t in range(hashes.shape[1]):
             now = episode[:, t, None]
             last = filled_in.gather(1, own[:, t])

@@ -9,10 +9,10 @@ from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
-from trl_explore.functional.classification import balancing_weights, macro_f1
 from trl_explore.functional.masks import blank, delay
-from trl_explore.modules.action_heads import CategoricalHeads, Gates, heads_for
-from trl_explore.modules.other_agent import OtherAgentModel
+from trl_explore.functional.statistics import balancing_weights, macro_f1
+from trl_explore.modules.actions import CategoricalHeads, Gates, heads_for
+from trl_explore.modules.dynamics import OtherAgentModel
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.keys import gates_of, next_key, require, specs_of

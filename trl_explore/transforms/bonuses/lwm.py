@@ -7,7 +7,8 @@ from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
-from trl_explore.modules import ActionEncoder, FlatEncoder, LatentPredictor, default_encoder
+from trl_explore.modules import ActionEncoder, FlatEncoder, default_encoder
+from trl_explore.modules.dynamics import LatentPredictor
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.core import BonusStep, Option

@@ -10,12 +10,13 @@ from torchrl.envs import EnvBase
 from trl_explore.modules import ActionEncoder, default_encoder
 from trl_explore.modules.dynamics import MLPEnsemble
 from trl_explore.modules.specs import entries_of, is_image_spec
+from trl_explore.modules.standardizer import RunningMoments
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.core import BonusStep
 from trl_explore.transforms.bonuses.disagreement import DisagreementReward
 from trl_explore.transforms.keys import next_key, specs_named_in
 from trl_explore.transforms.networks import Sized, Sizes, embed_fixed
-from trl_explore.transforms.normalizers import MeanStdNormalizer, RunningMoments, State
+from trl_explore.transforms.normalizers import MeanStdNormalizer, State
 
 _VARIANCE_FLOOR = 1e-6
 _WIDEST_UNPROJECTED = 256
@@ -109,10 +110,10 @@ class MaxInfoReward(IntrinsicReward):
         self.target_moments.update(self._outcome(values), valid)
 
     def encode(self, observation: Tensor, action: Tensor, *_: Tensor) -> State:
-        return {"input": _standardized(self._joined(observation, action), self.input_moments)}
+        return {"input": self.input_moments.standardize(self._joined(observation, action))}
 
     def training_inputs(self, values: list[Tensor], valid: Tensor) -> State:
-        return {"target": _standardized(self._outcome(values), self.target_moments)}
+        return {"target": self.target_moments.standardize(self._outcome(values))}
 
     def step(self, inputs: State, state: State) -> BonusStep:
         predictions, losses = self.ensemble(inputs["input"]), {}
@@ -138,9 +139,3 @@ def _lone_reward(env: EnvBase) -> NestedKey | None:
     """With a reward for each of several agents, or several kinds, none is predicted by default."""
     rewards = dict(env.full_reward_spec_unbatched.items(True, True))
     return next(iter(rewards)) if [x.shape for x in rewards.values()] == [(1,)] else None
-
-
-def _standardized(values: Tensor, moments: RunningMoments) -> Tensor:
-    # An entry that has never varied, as a sparse reward may not have, is left in its own units.
-    std = torch.where(moments.std > 1e-6, moments.std, 1.0)
-    return (values - moments.mean.to(values.dtype)) / std.to(values.dtype)

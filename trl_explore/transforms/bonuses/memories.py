@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from trl_explore.functional.counts import HASHES
-from trl_explore.functional.distances import Metric, squared_distances
+from trl_explore.functional.distances import Metric, Ring, squared_distances
 from trl_explore.functional.masks import blank
 from trl_explore.functional.nested import Observation, tensors_in, with_tensors
-from trl_explore.functional.rings import Ring
 from trl_explore.modules._kernels import nearest
 from trl_explore.transforms.batches import is_in_a_graph
 from trl_explore.transforms.bonuses.core import Option

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from trl_explore.functional.masks import blank
 from trl_explore.functional.nested import Observation
 from trl_explore.modules.dynamics import InverseModel
+from trl_explore.modules.standardizer import RunningMoments
 from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.bonuses.episodic import EpisodicReward
 from trl_explore.transforms.bonuses.memories import (
@@ -25,7 +26,7 @@ from trl_explore.transforms.networks import (
     over_std,
     redrawn,
 )
-from trl_explore.transforms.normalizers import RunningMoments, State
+from trl_explore.transforms.normalizers import State
 
 # The paper's: the kernel's width, what counts as the same point, and the similarity that gives 0.
 _KERNEL_EPSILON, _CLUSTER_DISTANCE, _PSEUDO_COUNT, _MOST_SIMILAR = 1e-4, 0.008, 1e-3, 8.0

@@ -13,6 +13,7 @@ from trl_explore.modules import ConvEncoder, CustomEncoder
 from trl_explore.modules.custom_encoder import learning_norms, update_batch_norm
 from trl_explore.modules.head import Head
 from trl_explore.modules.specs import Path, entries_of, is_image_spec
+from trl_explore.modules.standardizer import RunningMoments
 from trl_explore.transforms.bonuses.base import IntrinsicReward
 from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.keys import next_key
@@ -26,7 +27,7 @@ from trl_explore.transforms.networks import (
     over_std,
     redrawn,
 )
-from trl_explore.transforms.normalizers import RunningMoments, State
+from trl_explore.transforms.normalizers import State
 
 
 class Distillation(nn.Module):
@@ -67,14 +68,9 @@ class Distillation(nn.Module):
         """
         encoder, spec = sized.encoder, sized.observation
         if not any(weight.requires_grad for weight in encoder.parameters()):
-            heads = [Head(sized.width, max(128, sized.width), 64) for _ in range(2)]
-            on_trunk = cls(
-                heads[0],
-                heads[1],
-                (sized.width,),
-                whiten=whiten is not False,
-                trunk=FixedTrunk(encoder),
-            )
+            predictor, target = (Head(sized.width, max(128, sized.width), 64) for _ in range(2))
+            whiten, trunk = whiten is not False, FixedTrunk(encoder)
+            on_trunk = cls(predictor, target, (sized.width,), whiten=whiten, trunk=trunk)
             on_trunk.observation_dims = len(spec.shape)
             return on_trunk
         if isinstance(spec, Composite):
@@ -116,11 +112,15 @@ class Distillation(nn.Module):
 
     def _whitened(self, observations: Observation) -> Observation:
         dtype = next((weight.dtype for weight in self.target.parameters()), torch.float32)
+
+        def whiten(values: Tensor, moments: RunningMoments) -> Tensor:
+            return moments.standardize(values.to(dtype)).clamp(-5, 5)
+
         if self.paths:
             observations = map_entries(lambda x: x, observations)  # The batch keeps its own.
         for path, moments in zip(self.paths, self.entry_moments, strict=True):
-            observations.set(path, _whiten(observations[path], moments, dtype))
-        return observations if self.moments is None else _whiten(observations, self.moments, dtype)
+            observations.set(path, whiten(observations[path], moments))
+        return observations if self.moments is None else whiten(observations, self.moments)
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Return the prediction and its target, for any leading dimensions."""
@@ -128,12 +128,6 @@ class Distillation(nn.Module):
         observations = self._whitened(self._features(observations))
         target = embed_fixed(self.target, observations, leading)
         return embed(self.predictor, observations, leading), target
-
-
-def _whiten(values: Tensor, moments: RunningMoments, dtype: torch.dtype) -> Tensor:
-    # An entry that has never varied is left in its own units.
-    std = torch.where(moments.std > 1e-6, moments.std, 1.0).to(dtype)
-    return ((values.to(dtype) - moments.mean.to(dtype)) / std).clamp(-5, 5)
 
 
 def _reads_codes(encoder: nn.Module) -> bool:

@@ -1,16 +1,101 @@
-"""From a policy's outputs to each head's action, log-probability and entropy."""
+"""Actions: as a network's inputs, and from a policy's outputs."""
 
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import torch
+from tensordict import NestedKey
 from torch import Tensor, nn
-from torchrl.data import Binary, Categorical, MultiCategorical, OneHot, TensorSpec
+from torchrl.data import (
+    Binary,
+    Bounded,
+    Categorical,
+    Composite,
+    MultiCategorical,
+    OneHot,
+    TensorSpec,
+)
 
-from trl_explore.modules.encoders import one_hot_columns, one_hot_sizes
+from trl_explore.modules.encoders import FlatEncoder, one_hot_columns
+from trl_explore.modules.specs import entries_of, index_classes, middle_and_reach, one_hot_sizes
 
 Gates = Mapping[int, tuple[int, int]]
+
+
+class ActionEncoder(FlatEncoder):
+    """Give index actions as one-hot vectors, and one-hot ones as they are.
+
+    Continuous ones are clipped to their bounds, as the env clips them. Otherwise a bonus would
+    reward a size that has no effect.
+
+    Args:
+        spec: the action spec of one env, without batch dimensions.
+        rescale: whether continuous actions with finite bounds are mapped to [-1, 1].
+    """
+
+    def __init__(self, spec: TensorSpec, *, rescale: bool = False) -> None:
+        classes = index_classes(spec)
+        super().__init__(spec.shape, classes=classes)
+        # The widths of the one-hot groups in the output. Empty for continuous actions.
+        self.sizes: list[int] = []
+        if isinstance(spec, OneHot):
+            self.sizes = one_hot_sizes(spec)
+        elif classes is not None:
+            self.sizes = [classes] if isinstance(classes, int) else list(classes)
+        self.sizes *= self.out_features // max(1, sum(self.sizes))
+        self.bounds: Tensor | None
+        bounds = None
+        if isinstance(spec, Bounded) and spec.dtype.is_floating_point:
+            bounds = torch.stack([spec.space.low, spec.space.high]).reshape(2, -1).float()
+        self.register_buffer("bounds", bounds, persistent=False)
+        self.rescale = rescale
+
+    def forward(self, value: Tensor) -> Tensor:
+        flat = super().forward(value)
+        if self.bounds is None:
+            return flat
+        low, high = self.bounds[0], self.bounds[1]
+        flat = flat.clamp(low, high)
+        if self.rescale:
+            middle, reach = middle_and_reach(low, high)
+            flat = (flat - middle) / reach
+        return flat
+
+    def error(self, prediction: Tensor, encoded: Tensor) -> Tensor:
+        """Return the cross-entropy of logits, summed over heads, or else the mean squared error."""
+        if not self.sizes:
+            return (prediction - encoded).square().mean(-1)
+        logs = [head.log_softmax(-1) for head in prediction.split(self.sizes, -1)]
+        return -(torch.cat(logs, dim=-1) * encoded).sum(-1)
+
+
+class CompositeActionEncoder(ActionEncoder):
+    """Encode each entry of a TensorDict of actions, and concatenate them. Their errors add up."""
+
+    def __init__(self, spec: Composite) -> None:
+        nn.Module.__init__(self)
+        entries = entries_of(spec)
+        self.paths, self.parts = list(entries), nn.ModuleList(map(ActionEncoder, entries.values()))
+        self.widths = [cast(int, part.out_features) for part in self.parts]
+        self.shape, self.classes, self.sizes, self.bounds = (), None, [], None
+        self.out_features = sum(self.widths)
+
+    def forward(self, value: Any) -> Tensor:
+        return torch.cat(
+            [x(value[path]) for path, x in zip(self.paths, self.parts, strict=True)], -1
+        )
+
+    def error(self, prediction: Tensor, encoded: Tensor) -> Tensor:
+        pieces = (x.split(self.widths, -1) for x in (prediction, encoded))
+        parts: Any = self.parts
+        return torch.stack([x.error(*own) for x, *own in zip(parts, *pieces, strict=True)]).sum(0)
+
+
+def action_encoder(spec: TensorSpec) -> ActionEncoder:
+    """Return the encoder for one env's action, which may be composite."""
+    return CompositeActionEncoder(spec) if isinstance(spec, Composite) else ActionEncoder(spec)
 
 
 class CategoricalHeads(nn.Module):
@@ -140,3 +225,9 @@ def heads_for(spec: TensorSpec, gates: Gates | None = None) -> CategoricalHeads 
         choices = 2 if isinstance(spec, Binary) else int(spec.n)
         return CategoricalHeads([choices] * spec.shape[0] if spec.shape else choices, gates=gates)
     raise ValueError(f"Actions in {spec} are not supported: use indices, one-hots or floats.")
+
+
+def with_mask_key(in_keys: Sequence[NestedKey], network: nn.Module) -> list[NestedKey]:
+    """Return ``in_keys``, followed by the network's ``action_mask_key`` if it has one."""
+    key = getattr(network, "action_mask_key", None)
+    return [*in_keys, *([] if key is None or key in in_keys else [key])]

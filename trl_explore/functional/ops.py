@@ -1,9 +1,20 @@
-"""Looking up many rows of a small table."""
+"""Small operations that keep a result's precision, or a gradient's order of summation."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+
+
+def full_precision(device: torch.device) -> AbstractContextManager:
+    """Switch autocast off. Meta tensors have none, and torch refuses to be asked about it."""
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
+def at_least_float32(value: torch.Tensor) -> torch.Tensor:
+    """Undo autocast's halving, and leave float64 as it is."""
+    return value if value.dtype == torch.float64 else value.float()
 
 
 @torch.library.custom_op("trl_explore::look_up", mutates_args=())
