@@ -17,6 +17,8 @@ from trl_explore import transforms as T
 from trl_explore.envs import GymVectorEnv, Labyrinth, SocialRoom
 from trl_explore.modules import FlatEncoder, default_encoder
 from trl_explore.objectives import IntrinsicLoss
+from trl_explore.testing.contract import NoiseEnv
+from trl_explore.transforms.bonuses.inspection import arguments_of
 from trl_explore.transforms.bonuses.rnd import Distillation
 
 RAW = ("next", "intrinsic_reward_raw")
@@ -216,3 +218,33 @@ def test_cpc_pays_the_cosine_distance_of_its_prediction_whatever_else_is_in_the_
     assert_close(raw(bonus, batch), torch.tensor([[0.0, 1.0, 2.0]]))
     losses = IntrinsicLoss(bonus, reduction="none")(batch)["loss_cpc"]
     assert_close(losses, -torch.tensor([[10.0, 0.0, -10.0]]).log_softmax(-1))
+
+
+class Spread(T.IntrinsicReward):
+    default_sizes = T.Sizes(embedding_size=6)
+
+    def __init__(self, encoder, head, *, power=2, **options):
+        super().__init__(**options)
+        self.encoder, self.head, self.power = encoder, head, power
+
+    @classmethod
+    def from_sizes(cls, sized, *, outputs=3, **options):
+        return cls(sized.encoder, nn.Linear(sized.width, outputs), **options)
+
+
+def test_default_sizes_give_a_bonus_an_encoder_and_its_arguments():
+    assert Spread.from_env(NoiseEnv()).head.in_features == 6
+    bonus = Spread.from_env(NoiseEnv(), encoder=nn.Linear(4, 5), outputs=2, power=1)
+    assert (bonus.head.weight.shape, bonus.power) == ((2, 5), 1)
+    defaults = {name: x.default for name, x in arguments_of(Spread).items()}
+    assert {"embedding_size": 6, "outputs": 3, "power": 2, "scale": 1}.items() <= defaults.items()
+    assert "head" not in defaults
+
+
+def test_a_subclass_with_its_own_from_env_is_not_offered_its_parents_sizes():
+    class Own(Spread):
+        @classmethod
+        def from_env(cls, env, **options):
+            return cls(nn.Identity(), nn.Identity(), **options)
+
+    assert "power" in arguments_of(Own) and "hidden_size" not in arguments_of(Own)

@@ -188,10 +188,10 @@ class GaussianHead(nn.Module):
     Actions are not squashed, so the env must clip them to its bounds, as ours do.
     """
 
-    def __init__(self, shape: Sequence[int], *, log_std: float = 0.0) -> None:
+    def __init__(self, shape: Sequence[int]) -> None:
         super().__init__()
         self.shape, self.in_features = tuple(shape), math.prod(shape)
-        self.log_std = nn.Parameter(torch.full((self.in_features,), float(log_std)))
+        self.log_std = nn.Parameter(torch.zeros(self.in_features))
 
     def sample(self, mean: Tensor) -> Tensor:
         return self.mode(mean + self.log_std.exp() * torch.randn_like(mean))

@@ -141,7 +141,8 @@ def update_batch_norm(
     if not (norms := learning_norms(encoder)):
         return
     if isinstance(encoder, CustomEncoder):
-        encoder, inputs = encoder.network, encoder.prepare(observations)
+        inputs = encoder.prepare(observations)
+        encoder = encoder.network
     else:
         inputs = observations.reshape(
             -1, *observations.shape[observations.ndim - observation_dims :]

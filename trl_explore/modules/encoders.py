@@ -31,6 +31,7 @@ Layers = Sequence[Sequence[int]]
 NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _LARGEST_GRID = 15
 _LARGEST_TABLE = 1024
+_CELL_SIZE = 8  # The width of one grid cell's embedding.
 
 
 class FlatEncoder(nn.Module):
@@ -180,7 +181,6 @@ class GridEncoder(nn.Module):
         classes: the number of codes in each channel.
         out_features: the width of the embedding.
         hidden_size: the width of the MLP.
-        cell_size: the width of one cell's embedding.
         presence: whether the MLP is also told which kinds of cell are in view, wherever they are.
             What it learns about a rare kind in one place then holds in the others.
         layer_norm: whether both of the MLP's layers are normalised.
@@ -197,15 +197,14 @@ class GridEncoder(nn.Module):
         out_features: int,
         *,
         hidden_size: int = 128,
-        cell_size: int = 8,
         presence: bool = False,
         layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.classes, self.out_features = list(classes), out_features
-        self.codes = nn.Parameter(torch.empty(sum(classes), cell_size))
+        self.codes = nn.Parameter(torch.empty(sum(classes), _CELL_SIZE))
         self.mlp = Head(
-            math.prod(shape[:2]) * cell_size, hidden_size, out_features, layer_norm=layer_norm
+            math.prod(shape[:2]) * _CELL_SIZE, hidden_size, out_features, layer_norm=layer_norm
         )
         kinds = min(math.prod(classes), _LARGEST_TABLE)
         self.present = nn.Parameter(torch.empty(kinds, hidden_size)) if presence else None

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase
 
 from trl_explore.objectives.common import ReducingLoss, Reduction
@@ -66,10 +65,10 @@ class IntrinsicLoss(ReducingLoss):
         return [name + self.bonus.term_suffix for name in self.bonus.loss_keys or ()]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        # Passed only where it matters, since a subclass's own `score` may not take it.
-        may_differ = torch.compiler.is_compiling() and batch.ndim == 1
-        options = {"any_shape": True} if may_differ and self.reduction != "none" else {}
-        terms = self.bonus.score(batch, burn_in=self.burn_in, write=self.rescore, **options)
+        any_shape = self.reduction != "none"
+        terms = self.bonus.score(
+            batch, burn_in=self.burn_in, write=self.rescore, any_shape=any_shape
+        )
         shape = self.bonus.sequence_shape(batch)
         batch = self.bonus.per_agent(batch, self.tensor_keys.priority_weight)
         weight, valid = (

@@ -29,6 +29,7 @@ from trl_explore.transforms.bonuses.re3 import RE3Reward
 from trl_explore.transforms.bonuses.ride import RIDEReward
 from trl_explore.transforms.bonuses.rnd import RNDReward
 from trl_explore.transforms.embedding import CPCTransform, EmbeddingTransform
+from trl_explore.transforms.networks import Sizes
 from trl_explore.transforms.normalizers import (
     MeanStdNormalizer,
     ReturnNormalizer,
@@ -79,5 +80,6 @@ __all__ = [
     "RewardNormalizer",
     "RewardScale",
     "RunningMoments",
+    "Sizes",
     "SocialInfluenceReward",
 ]

@@ -88,9 +88,8 @@ class DreamerBehaviour(nn.Module):
             return (action * logs).sum(-1), -(probabilities * logs).sum(-1)
         mean, spread = self._normal(state)
         log_scale = spread.log() + math.log(2 * math.pi) / 2
-        return -(((action - mean) / spread).square() / 2 + log_scale).sum(-1), (
-            log_scale + 0.5
-        ).sum(-1)
+        log_probability = -(((action - mean) / spread).square() / 2 + log_scale).sum(-1)
+        return log_probability, (log_scale + 0.5).sum(-1)
 
 
 class LatentEnsemble(nn.Module):
@@ -151,9 +150,8 @@ class DreamerActor(TensorDictModuleBase):
         world, steps = self.world, tensordict if tensordict.ndim == 1 else tensordict.reshape(-1)
         action = world.scale_action(steps["prev_action"]) * ~steps["is_init"]
         evidence = world.evidence(world.targets(steps))
-        state = world.observe(steps["recurrent_state"], action, evidence, world.noise(len(steps)))[
-            0
-        ]
+        noise = world.noise(len(steps))
+        state, _ = world.observe(steps["recurrent_state"], action, evidence, noise)
         action = world.decode_action(self.behaviour.draw(state, self.behaviour.noise(len(steps))))
         for key, value in zip(self.out_keys, (action, state), strict=True):
             tensordict.set(key, value.view(*tensordict.batch_size, *value.shape[1:]))

@@ -196,7 +196,9 @@ class IntrinsicReward(BonusCore, placement.ReadsTransitions):
     @property
     def step_keys(self) -> list[NestedKey]:
         """The keys that replay must keep with each step, besides observations and actions."""
-        return [*self.reward_inputs.values(), *map(next_key, self.training_keys)]
+        usual = (self.observation_key, self.action_key, next_key(self.observation_key))
+        others = [key for key in self.read_keys if key not in usual]
+        return [*others, *self.reward_inputs.values(), *map(next_key, self.training_keys)]
 
     def as_seen(self, key: NestedKey, value: Any) -> Any:
         """Return an entry as ``encode`` gets it."""
@@ -478,7 +480,7 @@ class IntrinsicReward(BonusCore, placement.ReadsTransitions):
                 self._check_env(self.parent)
             finally:
                 _checking.reset(token)
-                self.empty_cache()
+                Transform.empty_cache(self)
 
     def transform_input_spec(self, input_spec: Composite) -> Composite:
         self._note_neighbours()

@@ -115,10 +115,6 @@ class SocialInfluenceReward(IntrinsicReward):
     def reward_inputs(self) -> dict[str, NestedKey]:
         return {} if self.logits_key is None else {"logits": self.logits_key}
 
-    @property
-    def step_keys(self) -> list[NestedKey]:
-        return [*self.read_keys[2:], *super().step_keys]
-
     def initial_state(self) -> State:
         actions = self.heads.in_features + self.peer_heads.in_features
         zeros = self.scale.new_zeros

@@ -3,7 +3,6 @@
 from typing import Any, ClassVar, Literal, Self
 
 import torch
-from tensordict import NestedKey
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
@@ -86,8 +85,6 @@ class LatentWorldModelReward(IntrinsicReward):
         hidden_size: int = 128,
         image_embedding_size: int = 32,
         conv_layers: Layers = NATURE_LAYERS,
-        observation_key: NestedKey = "observation",
-        action_key: NestedKey = "action",
         **options: Any,
     ) -> Self:
         """Size the networks from an env's specs.
@@ -95,15 +92,14 @@ class LatentWorldModelReward(IntrinsicReward):
         The default encoder is ``conv_layers`` with ``image_embedding_size`` outputs for images, and
         otherwise the flattened observation. ``input_size`` and ``hidden_size`` are the predictor's.
         """
-        options |= {"observation_key": observation_key, "action_key": action_key}
         if encoder is None:
             spec = specs_named_in(env, options)[0]
             encoder = default_encoder(spec, image_embedding_size, conv_layers)
-        _, actions, _, width, _ = size_networks(env, Sizes(encoder), options)
+        sized = size_networks(env, Sizes(encoder), options)
         predictor = LatentPredictor(
-            width, actions.out_features, input_size=input_size, hidden_size=hidden_size
+            sized.width, sized.actions.out_features, input_size=input_size, hidden_size=hidden_size
         )
-        return cls(encoder, predictor, actions, **options).sized_for(env)
+        return cls(encoder, predictor, sized.actions, **options).sized_for(env)
 
     def trained_part(self) -> nn.Module:
         return self.predictor

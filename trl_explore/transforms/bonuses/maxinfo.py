@@ -91,10 +91,6 @@ class MaxInfoReward(IntrinsicReward):
         reward = [next_key(self.reward_key)] if self.reward_key else []
         return [self.observation_key, self.action_key, next_key(self.observation_key), *reward]
 
-    @property
-    def step_keys(self) -> list[NestedKey]:
-        return self.read_keys[3:]
-
     def _joined(self, observation: Tensor, action: Tensor) -> Tensor:
         action = self.action_encoder(action)
         return torch.cat([embed_fixed(self.encoder, observation, action.shape[:-1]), action], -1)

@@ -93,18 +93,10 @@ class LatentODEReward(IntrinsicReward):
         return cls(encoder, sized.actions, sized.width, **options).sized_for(env)
 
     @property
-    def _gap_keys(self) -> list[NestedKey]:
-        return [] if self.elapsed_key is None else [next_key(self.elapsed_key)]
-
-    @property
     def read_keys(self) -> list[NestedKey]:
         # Dynamo cannot follow `super()` to a property.
-        seen = self.observation_key
-        return [seen, self.action_key, next_key(seen), *self._gap_keys]
-
-    @property
-    def step_keys(self) -> list[NestedKey]:
-        return self._gap_keys
+        keys = [self.observation_key, self.action_key, next_key(self.observation_key)]
+        return keys if self.elapsed_key is None else [*keys, next_key(self.elapsed_key)]
 
     def initial_state(self) -> State:
         return {"latent": self.scale.new_zeros(self.decoder.in_features)}
