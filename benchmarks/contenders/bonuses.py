@@ -26,7 +26,7 @@ def prepare(name: str, device: torch.device) -> tuple[dict[str, Callable], float
         env = make_env(cfg, device, joint_actions=False)
         (bonus,) = make_bonuses(cfg.bonus, env, cfg.encoder.layers, 32).values()
         rollout = env.append_transform(EpisodeStarts()).rollout(32, break_when_any_done=False)
-        if name == "influence":  # It reads the policy's logits, and this policy is uniform.
+        if isinstance(bonus, SocialInfluenceReward):  # It reads logits. This policy is uniform.
             rollout["logits"] = torch.zeros(*rollout.shape, bonus.heads.in_features, device=device)
         calls: dict[str, Callable] = {"score": functools.partial(bonus.clone().follow, rollout)}
         batch, (losses, rates) = calls["score"]()[:8], bonus_losses_and_rates([bonus], 1e-4)

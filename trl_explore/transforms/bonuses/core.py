@@ -73,6 +73,7 @@ class BonusCore(LoopOwner):
 
     Attributes:
         options: the arguments that a recipe offers as ``bonus.*`` keys, with their meanings.
+        encoder: the network that embeds observations, in a bonus that has one.
         loss_keys: the names of the terms that its steps yield, which ``IntrinsicLoss`` declares.
         term_suffix: ``IntrinsicLoss`` appends it to those names, to tell them from another's.
         needs_encoder_loss: whether its losses leave its ``encoder`` untrained, so that a recipe
@@ -87,6 +88,7 @@ class BonusCore(LoopOwner):
     term_suffix = ""
     needs_encoder_loss = is_model_error = reads_elapsed = reads_policy = False
 
+    encoder: nn.Module
     scale: Tensor
     annealed: Tensor | None
     _observation_dims = 0
