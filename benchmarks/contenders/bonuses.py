@@ -16,6 +16,7 @@ from trl_explore.recipes.parts.bonuses import bonus_losses_and_rates, make_bonus
 from trl_explore.recipes.parts.envs import make_env
 from trl_explore.runs import Accelerator, Optimizer
 from trl_explore.runs.resources import keep_freed_memory, one_thread
+from trl_explore.transforms import SocialInfluenceReward
 from trl_explore.transforms.trackers import EpisodeStarts
 
 
