@@ -34,7 +34,7 @@ from tests import own_envs
 from tests.transforms.neighbours import BONUS, TOTAL, with_bonus
 from trl_explore.envs import EnvError
 from trl_explore.integrations import BonusHook, VecBonus, VectorBonus
-from trl_explore.integrations.sb3_replay import layers_of
+from trl_explore.integrations.sb3 import layers_of
 from trl_explore.transforms import LatentWorldModelReward, RIDEReward, RNDReward
 from trl_explore.transforms.bonuses import BONUSES
 

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
 
 from benchmarks.contenders.meter import Meter
-from trl_explore.envs.minigrid.cells import LARGEST_CODES
+from trl_explore.envs.adapters.gym_families import minigrid_codes
 from trl_explore.modules.encoders import GridEncoder
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs.resources import keep_freed_memory
@@ -59,7 +59,7 @@ class Grids(VecEnv):
 class Features(BaseFeaturesExtractor):
     def __init__(self, space: Any, size: int, **options: bool) -> None:
         super().__init__(space, size)
-        classes = [code + 1 for code in LARGEST_CODES]
+        classes = [code + 1 for code in minigrid_codes()]
         self.encoder = GridEncoder(space.shape, classes, size, hidden_size=size, **options)
 
     def forward(self, views: Tensor) -> Tensor:

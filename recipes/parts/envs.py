@@ -7,8 +7,7 @@ from torchrl.data import Categorical
 from torchrl.envs import CatFrames, EnvBase
 
 from trl_explore import envs
-from trl_explore.envs.adapters.atari import rom_name
-from trl_explore.envs.adapters.ram_labels import ram_addresses
+from trl_explore.envs.adapters.atari import ram_addresses, rom_name
 from trl_explore.recipes.configs.shared.run import RunConfig
 from trl_explore.recipes.parts.errors import as_setting_error
 from trl_explore.recipes.parts.own_envs import (

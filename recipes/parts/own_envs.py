@@ -59,9 +59,8 @@ def make_own_env(
     options = {"rescale_actions": keys.rescale_actions} | options
     options["join"] = options.get("join", False) and not is_flat
     try:
-        return UserEnv(
-            simulators, read_as=keys.read_as, convert=not is_flat, device=device, **options
-        )
+        read_as = "array" if is_flat else keys.read_as
+        return UserEnv(simulators, read_as=read_as, device=device, **options)
     except BaseException:
         simulators.close()
         raise

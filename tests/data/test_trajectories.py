@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from trl_explore.data import Trajectories
-from trl_explore.envs import GymVectorEnv, TimedGymEnv
+from trl_explore.envs import GymVectorEnv
 
 
 def episode(steps=3, **changes):
@@ -63,7 +63,9 @@ def test_a_split_by_time_holds_out_the_end_of_each_series():
 
 
 def test_a_rollout_is_cut_at_episode_ends_and_its_episodes_keep_their_numbers_as_it_grows():
-    rollout = TimedGymEnv.from_id("CartPole-v1", 3).rollout(90, break_when_any_done=False)
+    rollout = GymVectorEnv.from_id("CartPole-v1", 3, timed=True).rollout(
+        90, break_when_any_done=False
+    )
     early, late = (Trajectories.from_rollout(rollout[:, :n]) for n in (50, 90))
     assert late.first_observations()[: len(early)].equal(early.first_observations())
     assert late.lengths.sum() == 270 and len(late) == 3 + rollout["next", "done"][:, :-1].sum()

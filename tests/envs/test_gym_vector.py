@@ -59,7 +59,7 @@ def test_discrete_actions_of_every_kind_are_indices(space, count, last):
     env = pickle.loads(pickle.dumps(env))
     assert env.action_spec.n == count
     env.step(env.reset().set("action", torch.tensor([count - 1])))
-    assert np.array_equal(env.vector_env.envs[0].last_action, last)
+    assert np.array_equal(env.simulators.vector_env.envs[0].last_action, last)
 
 
 def test_a_seed_repeats_and_neighbouring_seeds_share_no_env():

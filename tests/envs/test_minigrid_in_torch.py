@@ -12,8 +12,7 @@ from minigrid.envs import EmptyEnv
 from torchrl.envs import check_env_specs
 
 from trl_explore.envs import MiniGrid
-from trl_explore.envs.minigrid.backends import InThePackage, make_task
-from trl_explore.envs.minigrid.in_envpool import InEnvPool, envpool_tasks
+from trl_explore.envs.minigrid.backends import InEnvPool, InThePackage, envpool_tasks, make_task
 from trl_explore.envs.minigrid.in_torch import InTorch, steps_in_torch
 from trl_explore.envs.minigrid.rules import DROP, FORWARD, LEFT, PICK_UP, RIGHT, TOGGLE
 

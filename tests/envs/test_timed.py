@@ -4,7 +4,14 @@ import torch
 from torch.testing import assert_close
 from torchrl.envs import ModelBasedEnvBase, check_env_specs
 
-from trl_explore.envs import HIVTreatment, ImaginedEnv, TimedAcrobot, TimedGymEnv, WindyGrid
+from trl_explore.envs import (
+    GymSimulators,
+    HIVTreatment,
+    ImaginedEnv,
+    TimedAcrobot,
+    UserEnv,
+    WindyGrid,
+)
 from trl_explore.envs.adapters.mujoco import VariableGaps
 from trl_explore.modules import GapRNN
 from trl_explore.runs import evaluate
@@ -120,7 +127,11 @@ class Replay(GapRNN):
 @pytest.mark.parametrize("name", ["windy", "Hopper", "Swimmer", "HalfCheetah"])
 def test_imagined_steps_have_the_real_reward_and_termination(name):
     make = f"trl_explore.envs.adapters.mujoco:Timed{name}-v0"
-    env = WindyGrid(4) if name == "windy" else TimedGymEnv.from_id(make, 4)
+    env = (
+        WindyGrid(4)
+        if name == "windy"
+        else UserEnv(GymSimulators(make, 4), timed=True, rescale_actions=False)
+    )
     real, model = env.rollout(200), Replay.from_env(env)
     model.real = list(real["next"].unbind(1))
     dream = ImaginedEnv(
@@ -171,11 +182,11 @@ def test_the_hoppers_gap_follows_its_speed_and_its_reward_is_metres_a_second():
 
 
 def test_a_gymnasium_envs_bad_gap_is_refused_with_its_episode_and_step():
-    env = TimedGymEnv.from_id("tests.toy_envs:Drift-v0", 2, max_steps=3)
+    env = UserEnv(GymSimulators("tests.toy_envs:Drift-v0", 2, max_steps=3), timed=True)
     step = env.rollout(4, break_when_any_done=False)[:, -1]
-    env.vector_env.envs[1].unwrapped.longest = -5
+    env.simulators.copies[1].unwrapped.longest = -5
     with pytest.raises(
-        FloatingPointError, match=r"Env 1, episode 1, step 1: info\['elapsed'\] is -"
+        FloatingPointError, match=r"Env 1, episode 1, step 2: info\['elapsed'\] is -"
     ):
         env.step(step)
 
@@ -186,7 +197,5 @@ def test_one_envs_whole_gap_does_not_round_the_others():
             return *self.env.step(action)[:4], {"elapsed": gaps.pop(0)}
 
     gaps = [3, 0.85, [1.5]]
-    env = TimedGymEnv(
-        gymnasium.vector.SyncVectorEnv([lambda: Paced(gymnasium.make("CartPole-v1"))] * 3)
-    )
+    env = UserEnv(GymSimulators("CartPole-v1", 3, wrappers=[Paced]), timed=True)
     assert_close(env.rollout(1)["next", "elapsed"].flatten(), torch.tensor([3, 0.85, 1.5]))

@@ -5,8 +5,8 @@ import io
 import torch
 from torch.testing import assert_close
 
+from trl_explore.envs.batched import HostCopy, in_one_transfer
 from trl_explore.envs.supply import Supply
-from trl_explore.envs.transfers import HostCopy, in_one_transfer
 
 CPU = torch.device("cpu")
 

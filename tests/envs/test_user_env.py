@@ -1,5 +1,7 @@
 """The door: what each space becomes, and what is refused there."""
 
+import os
+
 import gymnasium
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from tests import own_envs
 from trl_explore.envs import (
     EnvError,
     GymSimulators,
+    GymVectorEnv,
     Labyrinth,
     TaskBatch,
     TorchRLSimulators,
@@ -25,6 +28,7 @@ from trl_explore.modules import FlatEncoder, QNetwork, RecurrentQNetwork, learne
 from trl_explore.modules.specs import ImageSpec, entries_of
 from trl_explore.objectives import NStepDQNLoss, R2D2Loss
 from trl_explore.transforms import AgentMemory
+from trl_explore.transforms.keys import time_limit
 
 
 def sampled(observations=None, actions=None, spoil=None, keys=None, **options):
@@ -43,7 +47,7 @@ def play(env, steps=20):
 
 
 def first_copy(env):
-    return env.simulators.vector_env.envs[0].unwrapped
+    return env.simulators.copies[0].unwrapped
 
 
 def spec_of(env):
@@ -100,6 +104,40 @@ def test_it_says_what_it_took_an_observation_for(space, line):
     assert env.describe()[0] == f"observation: {line}"
     check_env_specs(env)
     assert spec_of(env).is_in(play(env)["observation"][0, 9])
+
+
+@pytest.mark.parametrize(
+    ("high", "given", "dtype"),
+    [
+        (2**24, np.int64, torch.float32),
+        (2**24 + 1, np.int32, torch.int64),
+        (2**62 + 1, np.int64, torch.int64),
+        (2**60 + 1, np.uint64, torch.int64),
+    ],
+)
+def test_integers_that_float32_would_merge_stay_integers(high, given, dtype):
+    value = np.array([high, high - 1], given)
+    env = sampled(Box(0, high, (2,), given), spoil=lambda _, *rest: (value, *rest))
+    seen = play(env, 3)["next", "observation"][0, 2]
+    assert seen.tolist() == [high, high - 1] and seen.dtype == spec_of(env).dtype == dtype
+    assert spec_of(env).is_in(seen)
+
+
+def test_an_array_keeps_its_dtype_and_layout():
+    space = spaces.Dict(camera=Box(0, 255, (5, 5, 3), np.uint8), arm=Box(-1, 1, (2,), np.float64))
+    seen = (env := sampled(space, read_as="array")).reset()["observation"][0]
+    for name, given in first_copy(env).last.items():
+        np.testing.assert_array_equal(seen[name].numpy(), given, strict=True)
+
+
+def test_a_bonus_finds_the_time_limit_of_any_source():
+    envs = [
+        UserEnv(GymSimulators("CartPole-v1")).append_transform(AgentMemory(4)),
+        UserEnv(GymSimulators("CartPole-v1", max_steps=7)),
+        UserEnv(TorchRLSimulators(PendulumEnv, max_steps=9)),
+        GymVectorEnv(gymnasium.make_vec("Pendulum-v1", 2, "sync")),
+    ]
+    assert list(map(time_limit, envs)) == [500, 7, 9, 200]
 
 
 def test_a_guess_can_be_overruled():
@@ -297,7 +335,22 @@ def test_copies_in_processes_give_the_same_steps():
         rollouts.append(play(env := room(camera=True, mask="info", asynchronous=asynchronous), 30))
         env.close()
     assert (rollouts[0] == rollouts[1]).all()
-    assert not any(process.is_alive() for process in env.simulators.vector_env.processes)
+    assert not any(copy.process.is_alive() for copy in env.simulators.copies)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "error", "message"),
+    [
+        (lambda *_: 1 / 0, ZeroDivisionError, "(?s)division by zero.*Traceback"),
+        (lambda *x: (*x[:4], None), EnvError, "gave None as info, but it must be a dict.$"),
+        (lambda *_: os._exit(1), EnvError, "A copy of the env ended the process"),
+    ],
+)
+def test_a_copy_in_a_process_passes_its_failure_on(spoil, error, message):
+    env = UserEnv(GymSimulators("Sampled-v0", 2, kwargs={"spoil": spoil}, asynchronous=True))
+    with pytest.raises(error, match=message):
+        play(env)
+    env.close()
 
 
 def test_a_torchrl_env_is_played_as_it_is():

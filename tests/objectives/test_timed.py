@@ -6,7 +6,7 @@ from torchrl.data import Bounded
 
 from tests.modules.test_timed_models import MODELS
 from trl_explore.data import Trajectories
-from trl_explore.envs import TimedGymEnv, WindyGrid
+from trl_explore.envs import GymVectorEnv, WindyGrid
 from trl_explore.modules import ActionCritic, DeterministicPolicy, GapRNN, LatentODE, StateEncoder
 from trl_explore.objectives import NStepDDPGLoss, TimedModelLoss, timed_open_loop
 from trl_explore.runs import Fitting
@@ -121,7 +121,7 @@ def test_ddpg_discounts_by_elapsed_time_bootstraps_a_time_limit_and_trains_each_
     spec, keys = Bounded(-2.0, 2.0, (1,)), ["observation", "latent"][: 1 + bool(latent_size)]
     policy = DeterministicPolicy(StateEncoder(3, latent_size), spec)
     critic = ActionCritic(StateEncoder(3, latent_size), 1)
-    batch = TimedGymEnv.from_id("Pendulum-v1", 3).rollout(1)[:, 0]
+    batch = GymVectorEnv.from_id("Pendulum-v1", 3, timed=True).rollout(1)[:, 0]
     batch["latent"], batch["next", "latent"] = torch.randn(2, 3, 2)
     batch["next", "elapsed"] = torch.tensor([[0.0], [2.5], [1.0]])
     batch["next", "done"][1:], batch["next", "terminated"][2] = True, True

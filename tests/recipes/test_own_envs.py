@@ -204,7 +204,7 @@ def test_arguments_and_wrappers_reach_the_env_in_training_and_afterwards(tmp_pat
     run(tmp_path, *lake, f"env.wrappers={wrappers}", recipe=DQN)
     env = load_agent(tmp_path).env
     assert env.reset()["observation"].shape[1:] == (3, 64)
-    assert len(env.simulators.vector_env.envs[0].unwrapped.P[0][0]) == 1
+    assert len(env.simulators.copies[0].unwrapped.P[0][0]) == 1
 
 
 def test_arguments_can_be_swept(cli, tmp_path):

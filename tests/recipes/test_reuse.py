@@ -59,7 +59,7 @@ def test_an_agent_behind_normalize_observation_keeps_the_statistics_in_its_weigh
     assert any(".view." in name for name in weights(tmp_path))
     agent = load_agent(tmp_path, "eval.epsilon=0", "eval.episodes=1")
     steps = agent.env.rollout(1, agent.policy)[0]
-    state = agent.env.simulators.vector_env.envs[0].unwrapped.state
+    state = agent.env.simulators.copies[0].unwrapped.state
     assert np.allclose(steps["next", "observation"][0], state)
     agent.reset()
     assert agent.act(steps["observation"][0].numpy()) == steps["action"][0]

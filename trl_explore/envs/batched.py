@@ -1,4 +1,4 @@
-"""What our environments share."""
+"""The base of all our envs: copies of a task that step together, and restart one by one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,19 +9,19 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Binary, Composite, TensorSpec, Unbounded
-from torchrl.envs import EnvBase, Transform
+from torchrl.envs import EnvBase, Transform, TransformedEnv
 
-from trl_explore.envs.fast_transformed import FastTransformedEnv
 from trl_explore.envs.notes import Grid, Notebook, Notes
 from trl_explore.envs.supply import Supply
-from trl_explore.envs.transfers import HostCopy, in_one_transfer
+from trl_explore.functional.masks import select
 from trl_explore.functional.nested import leaves
 
 
 class BatchedEnv(EnvBase):
     """``num_envs`` copies of a task that step together and restart one by one.
 
-    A subclass writes ``_step``, ``_set_seed`` and :meth:`_restart`.
+    A subclass writes ``_step`` and :meth:`_restart`, and ``_set_seed`` if it has random numbers
+    other than its ``supplies``.
 
     Attributes:
         max_steps: the time limit, if there is one and nothing else truncates an episode.
@@ -79,13 +79,11 @@ class BatchedEnv(EnvBase):
     ) -> None:
         self.supplies[name] = Supply(make, chunk, self.device)
 
-    def _seed_supplies(self, seed: int | None) -> int:
-        """Return the seed, which by default comes from torch's generator."""
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
+    def _set_seed(self, seed: int | None) -> None:
+        seed = seed_or_random(seed)
         for place, supply in enumerate(self.supplies.values()):
             other = np.random.SeedSequence([seed % 2**64, place]).generate_state(1)[0]
             supply.seed(int(other) if place else seed)
-        return seed
 
     def _snapshot_supplies(self) -> dict[str, Any]:
         """The first one's state lies at the top, where format 1 has the env's only generator."""
@@ -144,6 +142,12 @@ class BatchedEnv(EnvBase):
         flags = dict(zip(("done", "terminated", "truncated"), never, strict=True))
         return TensorDict(self._restart(rows.flatten()) | flags, self.batch_size, self.device)
 
+    def _action_of_all(self, tensordict: TensorDictBase) -> Tensor:
+        """Return the action, in an env that cannot pause some of its copies."""
+        if (active := tensordict.get("_step", None)) is not None and not active.all():
+            raise NotImplementedError("All copies step together: use break_when_any_done=False.")
+        return tensordict.get("action").detach()
+
     def _transition(
         self,
         observation: Tensor,
@@ -178,11 +182,95 @@ class BatchedEnv(EnvBase):
 class SpecsOnly(BatchedEnv):
     """An env that is never stepped, from whose specs networks and transforms take their sizes."""
 
-    def _set_seed(self, seed: int | None) -> None:
-        """It has nothing to seed."""
-
     def _step(self, tensordict: Any) -> Any:
         raise RuntimeError("This env only describes another's spaces, so it cannot be stepped.")
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
         return self._step(rows)
+
+
+class FastTransformedEnv(TransformedEnv):
+    """A ``TransformedEnv`` for one of our batched envs, with the same results at less cost.
+
+    At every step and reset, TorchRL allows for missing, misshapen and nested rewards and done
+    flags. Our envs always give one flat, complete set.
+    """
+
+    def step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if tensordict.get("_step", None) is not None or tensordict.batch_size != self.batch_size:
+            return super().step(tensordict)
+        given = self.transform.inv(tensordict)
+        after = (base := self.base_env)._step(given)
+        if base.notebook is not None:
+            base.notebook.add()
+        # A recurrent policy has already written its next state.
+        if (preset := given.get("next", None)) is not None:
+            after = preset.copy().update(after)
+        return tensordict.set("next", self.transform._step(given, after))
+
+    def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
+        done = tensordict.get("done")
+        if len(self.reset_keys) > 1 or self.state_keys:
+            return super().maybe_reset(tensordict)
+        if not self.base_env.on_the_host(done).any():
+            return tensordict
+        return _merged(tensordict, self._reset(tensordict.empty().set("_reset", done)))
+
+    def masked_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Do as :meth:`maybe_reset` does, in fixed shapes, if the base ``steps_in_a_graph``."""
+        asked = tensordict.empty().set("_reset", tensordict.get("done"))
+        return _merged(tensordict, self.transform._reset(asked, self.base_env._reset(asked)))
+
+
+def _merged(ended: TensorDictBase, fresh: TensorDictBase) -> TensorDictBase:
+    rows, merged = ended.get("done").flatten(), ended.copy()
+    for key, value in fresh.items(True, True):
+        old = ended.get(key, None)
+        merged.set(key, value if old is None else select(rows, value, old))
+    return merged
+
+
+def seed_or_random(seed: int | None) -> int:
+    """Return ``seed``, which by default comes from torch's generator."""
+    return int(torch.randint(2**62, ())) if seed is None else seed
+
+
+def spread_seeds(seed: int | None, count: int) -> np.ndarray:
+    """Return unrelated 32-bit seeds. With ``seed + i``, seeds 0 and 1 would share most copies."""
+    return np.random.SeedSequence(seed_or_random(seed)).generate_state(count)
+
+
+def in_one_transfer(tensors: list[Tensor], device: torch.device) -> list[Tensor]:
+    """Return ``tensors`` on ``device``. The host waits for each transfer, so they travel as one."""
+    # The widest types go first, so that each tensor begins on a multiple of its item size.
+    places = [i for i, x in enumerate(tensors) if x.is_cpu and x.numel()]
+    places.sort(key=lambda i: -tensors[i].itemsize)
+    moved = list(tensors)
+    if len(places) > 1:
+        parts = [tensors[i].contiguous().view(-1) for i in places]
+        parts = [x.as_strided(x.shape, (1,)).view(torch.uint8) for x in parts]
+        arrived = torch.cat(parts).to(device).split([len(x) for x in parts])
+        for i, part in zip(places, arrived, strict=True):
+            # A copy, since `torch.save` refuses views of one buffer as several types.
+            moved[i] = part.view(tensors[i].dtype).view(tensors[i].shape).clone()
+    return [x.to(device) for x in moved]
+
+
+class HostCopy:
+    """The host's copy of flags that were sent to a GPU, which spares reading them back."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[Tensor, int, Tensor] | None = None
+
+    def keep(self, sent: Tensor, own: Tensor) -> None:
+        # An inference tensor does not count its changes.
+        self._kept = None if sent.is_inference() else (sent, sent._version, own)
+
+    def of(self, flags: Tensor) -> Tensor:
+        """Return ``flags`` on the host. They are read unless they are the ones sent, unchanged."""
+        if self._kept is not None:
+            sent, version, own = self._kept
+            is_the_same = (flags.data_ptr(), flags.numel()) == (sent.data_ptr(), sent.numel())
+            if is_the_same and sent._version == version:
+                return own.view(flags.shape)
+        return flags.cpu()

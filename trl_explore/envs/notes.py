@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trl_explore.envs.errors import EnvError
+from trl_explore.envs.checks import EnvError
 
 # Among the notes. It cannot be a key of `info`, as users type those.
 POSITION = ""

@@ -107,9 +107,7 @@ class TaskBatch(BatchedEnv):
         return self._merged([env._restart(own) for env, own in self._by_task(rows)], self._extras)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        if (active := tensordict.get("_step", None)) is not None and not active.all():
-            raise NotImplementedError("All tasks step together: use break_when_any_done=False.")
-        action = tensordict.get("action")
+        action = self._action_of_all(tensordict)
         if (lacking := action >= self._limits).any():
             row = int(lacking.nonzero()[0])
             name = list(self.tasks)[row % len(self.tasks)]

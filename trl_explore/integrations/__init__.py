@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from trl_explore.integrations.learner import BonusLearner
 
 if TYPE_CHECKING:
-    from trl_explore.integrations.gym_vector import VectorBonus
+    from trl_explore.integrations.online import VectorBonus
     from trl_explore.integrations.sb3 import VecBonus
     from trl_explore.integrations.trainer import BonusHook
 
 __all__ = ["BonusHook", "BonusLearner", "VecBonus", "VectorBonus"]
 
-_MODULES = {"BonusHook": "trainer", "VecBonus": "sb3", "VectorBonus": "gym_vector"}
+_MODULES = {"BonusHook": "trainer", "VecBonus": "sb3", "VectorBonus": "online"}
 
 
 def __getattr__(name: str) -> Any:

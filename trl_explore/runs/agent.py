@@ -9,9 +9,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
-from trl_explore.runs.deploy.attaching import attach_to_any
-from trl_explore.runs.deploy.player import Player
-from trl_explore.runs.deploy.stepper import Stepper
+from trl_explore.runs.deploy.player import Player, Stepper, attach_to_any
 from trl_explore.runs.errors import RunError
 
 

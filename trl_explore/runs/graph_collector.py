@@ -11,7 +11,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.envs import Compose, EnvBase, InitTracker
 
-from trl_explore.envs.fast_transformed import FastTransformedEnv
+from trl_explore.envs.batched import FastTransformedEnv
 from trl_explore.functional.nested import leaves
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.compile.accelerator import Accelerator, Step

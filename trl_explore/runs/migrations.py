@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# The modules that pickles of simulators name, and where their contents are now.
+# The modules and classes that pickles of simulators name, and what they are called now.
 _MOVED_MODULES = {
+    "ElapsedAsFloat": "gymnasium.Wrapper",  # As its module reaches it. It has no work left.
+    "trl_explore.envs.adapters.gym_positions": "trl_explore.envs.adapters.gym_families",
     "trl_explore.envs.gym_spaces": "trl_explore.envs.adapters.gym_spaces",
     "trl_explore.envs.mujoco": "trl_explore.envs.adapters.mujoco",
 }

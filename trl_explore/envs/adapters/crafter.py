@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Binary, Bounded, Categorical
 
-from trl_explore.envs.batched import BatchedEnv
+from trl_explore.envs.batched import BatchedEnv, spread_seeds
 
 
 class Crafter(BatchedEnv):
@@ -50,8 +50,7 @@ class Crafter(BatchedEnv):
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
-        seeds = np.random.SeedSequence(seed).generate_state(self.num_envs).tolist()
+        seeds = spread_seeds(seed, self.num_envs).tolist()
         self._worlds: list[Any] = [_world(self.max_steps, own) for own in seeds]
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
@@ -61,10 +60,8 @@ class Crafter(BatchedEnv):
         return dict(self._on_the_device({k: torch.tensor(x) for k, x in arrays.items()}).items())
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        if (active := tensordict.get("_step", None)) is not None and not active.all():
-            raise NotImplementedError("All worlds step together: use break_when_any_done=False.")
         outcomes = []
-        for row, action in enumerate(tensordict.get("action").tolist()):
+        for row, action in enumerate(self._action_of_all(tensordict).tolist()):
             self._pictures[row], reward, done, info = self._worlds[row].step(action)
             self._unlocked[row] = [info["achievements"][x] > 0 for x in self.achievement_names]
             is_dead = info["discount"] == 0
@@ -101,11 +98,8 @@ class CrafterScore:
     """
 
     def __init__(self, names: list[str]) -> None:
-        self.names, self.episodes, self.unlocked = (
-            names,
-            0,
-            torch.zeros(len(names), dtype=torch.long),
-        )
+        self.names, self.episodes = names, 0
+        self.unlocked = torch.zeros(len(names), dtype=torch.long)
 
     def add(self, rollout: TensorDictBase) -> None:
         ended = rollout["next", "achievements"][rollout["next", "done"].squeeze(-1)].cpu()

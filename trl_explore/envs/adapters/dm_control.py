@@ -8,8 +8,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Bounded, Unbounded
 
-from trl_explore.envs.adapters.env_pool import make_pool
-from trl_explore.envs.batched import BatchedEnv
+from trl_explore.envs.batched import BatchedEnv, spread_seeds
 
 
 class DMControl(BatchedEnv):
@@ -68,10 +67,12 @@ class DMControl(BatchedEnv):
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
-        self._pool = make_pool(
+        import envpool
+
+        self._pool = envpool.make_gymnasium(
             self.task,
-            self.num_envs,
-            seed,
+            num_envs=self.num_envs,
+            seed=(spread_seeds(seed, self.num_envs) >> 1).tolist(),
             num_threads=min(self.num_envs, torch.get_num_threads()),
             max_episode_steps=(self.max_steps or 0) * self.frames_per_step,
         )
@@ -86,9 +87,7 @@ class DMControl(BatchedEnv):
         return {"observation": torch.tensor(self._seen, device=self.device)}
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        if (active := tensordict.get("_step", None)) is not None and not active.all():
-            raise NotImplementedError("All copies step together: use break_when_any_done=False.")
-        actions = tensordict.get("action").detach().cpu().double().numpy()
+        actions = self._action_of_all(tensordict).cpu().double().numpy()
         total, flags = np.zeros(self.num_envs, np.float32), np.zeros((2, self.num_envs), bool)
         for _ in range(self.frames_per_step):
             # One that has ended must wait, or EnvPool would reset it.

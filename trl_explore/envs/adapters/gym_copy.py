@@ -1,62 +1,29 @@
-"""One Gymnasium env, with its observation as a tuple of arrays that a vector env can stack."""
+"""One copy of a Gymnasium env, which gives checked arrays, in this process or in its own."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import multiprocessing
+import multiprocessing.util
+import os
+import pickle
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import CloudpickleWrapper
 
-from trl_explore.envs.adapters.gym_positions import position_reader
-from trl_explore.envs.adapters.gym_spaces import true_space
-from trl_explore.envs.errors import EnvError
-from trl_explore.modules.specs import Path, name_of
+from trl_explore.envs.adapters.gym_families import positions_of
+from trl_explore.envs.adapters.gym_spaces import Leaf, stored_space
+from trl_explore.envs.checks import EnvError
+from trl_explore.envs.processes import START_METHOD, become_a_worker
+from trl_explore.envs.user.simulators import label_of
+from trl_explore.modules.specs import name_of
 
-READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _SEQUENCES = (tuple, list)
-# torch has next to no operations on these.
-_WIDER = {"uint16": np.int32, "uint32": np.int64, "uint64": np.float64, "float128": np.float64}
-
-
-class Leaf(NamedTuple):
-    """A part of an observation space, with the keys and positions that lead to it."""
-
-    keys: tuple[Any, ...]
-    space: Any
-
-    @property
-    def path(self) -> Path:
-        return tuple(str(key) or "_" for key in self.keys)
-
-    def value_in(self, observation: Any) -> Any:
-        for key in self.keys:
-            observation = observation[key]
-        return observation
-
-
-def leaves_of(env: gymnasium.Env, *, as_declared: bool) -> list[Leaf]:
-    found = _walk(env.observation_space, ())
-    return [Leaf(keys, x if as_declared else true_space(env, x)) for keys, x in found]
-
-
-def _walk(space: spaces.Space, keys: tuple) -> Iterator[tuple[tuple, spaces.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _walk(part, (*keys, key))
-    else:
-        yield keys, space
-
-
-def stored_space(space: Any) -> spaces.Box:
-    """Return the ``Box`` that a readable space's values are put in. Indices count from 0."""
-    if isinstance(space, spaces.Box):
-        dtype: Any = _WIDER.get(str(space.dtype), space.dtype)
-        return spaces.Box(space.low.astype(dtype), space.high.astype(dtype), dtype=dtype)
-    if isinstance(space, spaces.MultiBinary):
-        return spaces.Box(0, 1, space.shape, np.int8)
-    counts = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64)
-    return spaces.Box(np.zeros_like(counts), np.asarray(counts - 1), counts.shape, np.int64)
+_RENDERER_PATIENCE_SECONDS = 60
 
 
 class MaskSource(NamedTuple):
@@ -72,16 +39,10 @@ class MaskSource(NamedTuple):
         return "action_masks()" if self.info_key is None else f"info[{self.info_key!r}]"
 
 
-@dataclass
-class Info:
-    """A copy's own ``info``. Gymnasium would cast all copies' values to the type of the first."""
-
-    values: Mapping[str, Any]
-    position: tuple[float, float] | None = None
-
-
 class PlainCopy(gymnasium.Wrapper):
     """Give ``leaves`` and then any mask as a tuple of arrays, each checked against its space.
+
+    A step's last result is the env's ``info`` together with its agent's position, if it has one.
 
     Args:
         env: the env, with the user's wrappers.
@@ -101,16 +62,14 @@ class PlainCopy(gymnasium.Wrapper):
     ) -> None:
         super().__init__(env)
         self._row, self._leaves, self._mask, self._unexpected = row, leaves, mask, unexpected
-        self._position_of = position_reader(env)
+        self._position_of = positions_of(env.unwrapped)[1]
         self._boxes = [stored_space(leaf.space) for leaf in leaves]
-        masks = [] if mask is None else [spaces.Box(0, 1, (mask.size,), np.int8)]
-        self.observation_space = spaces.Tuple([*self._boxes, *masks])
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        result = self.env.reset(seed=seed, options=options or None)
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        result = self.env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise self._fault("reset() must return (observation, info), as Gymnasium's envs do")
-        return self.read(*result), {"own": Info(result[1])}
+        return self.read(*result), result[1]
 
     def step(self, action: Any) -> tuple[Any, ...]:
         result = self.env.step(action)
@@ -129,9 +88,13 @@ class PlainCopy(gymnasium.Wrapper):
         if not (type(reward) is float and type(terminated) is type(truncated) is bool):
             reward = self._number("the reward", reward)
             terminated, truncated = (bool(self._number("an end flag", x)) for x in result[2:4])
-        own = Info(info, self._position_of and self._position_of(self.unwrapped))
+        position = self._position_of and self._position_of(self.unwrapped)
         arrays = self.read(observation, info, has_ended=terminated or truncated)
-        return arrays, reward, terminated, truncated, {"own": own}
+        return arrays, reward, terminated, truncated, (info, position)
+
+    def draw(self) -> Any:
+        self.unwrapped.render_mode = "rgb_array"  # It may have been built without a renderer.
+        return self.render()
 
     def read(self, observation: Any, info: Mapping[str, Any], *, has_ended: bool = False) -> tuple:
         arrays = [
@@ -193,10 +156,83 @@ class PlainCopy(gymnasium.Wrapper):
         return flat.astype(np.int8)
 
     def _misfit(self, leaf: Leaf, fault: str) -> EnvError:
-        name = f"the observation's {name_of(leaf.path)!r}" if leaf.keys else "the observation"
-        return self._fault(
-            f"{name} {fault}, but its space is {' '.join(str(leaf.space).split())[:120]}"
-        )
+        space = " ".join(str(leaf.space).split())[:120]
+        return self._fault(f"{label_of(leaf.path)} {fault}, but its space is {space}")
 
     def _fault(self, message: str) -> EnvError:
         return EnvError(f"Env {self._row}: {message}.")
+
+
+class RemoteCopy:
+    """The copy that ``make`` builds in a child process. :func:`call_each` calls its methods.
+
+    Args:
+        make: builds it.
+        is_renderer: whether it is there to render. It is then kept quiet, and is not waited for
+            without end.
+    """
+
+    def __init__(self, make: Callable[[], PlainCopy], *, is_renderer: bool = False) -> None:
+        context: Any = multiprocessing.get_context(START_METHOD)
+        (self._pipe, theirs), self._is_renderer = context.Pipe(), is_renderer
+        arguments = (CloudpickleWrapper(make), theirs, is_renderer)
+        self.process = context.Process(target=_serve, args=arguments)
+        self.process.start()
+        theirs.close()
+        # It ignores the SIGTERM with which multiprocessing would end it at exit.
+        multiprocessing.util.Finalize(self, self.process.kill, exitpriority=0)
+
+    def send(self, method: str, *arguments: Any) -> None:
+        with suppress(OSError):  # If it has ended, it may have left its reason behind.
+            self._pipe.send((method, arguments))
+
+    def receive(self) -> Any:
+        try:
+            if self._is_renderer and not self._pipe.poll(seconds := _RENDERER_PATIENCE_SECONDS):
+                raise EnvError(f"its renderer gave no answer in {seconds} seconds")
+            error, result = self._pipe.recv()
+        except (EOFError, OSError):
+            culprit = "its renderer" if self._is_renderer else "A copy of the env"
+            raise EnvError(f"{culprit} ended the process that it ran in") from None
+        if error is not None:
+            raise error
+        return result
+
+    def close(self) -> None:
+        self.send("close")
+        self.process.join(2)
+        self.process.kill()
+        self.process.join()
+        self._pipe.close()
+
+
+def _serve(make: Callable[[], PlainCopy], pipe: Any, is_renderer: bool) -> None:
+    become_a_worker()
+    if is_renderer:  # A failing display library writes pages of warnings.
+        warnings.simplefilter("ignore")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    try:
+        env, method = make(), ""
+        while method != "close":
+            method, arguments = pipe.recv()
+            pipe.send((None, getattr(env, method)(*arguments)))
+    except Exception as error:
+        sent: Exception = EnvError(f"{type(error).__name__}: {error}")
+        if not is_renderer:
+            with suppress(Exception):  # Not every error survives a pickle.
+                sent = pickle.loads(pickle.dumps(error))
+            if not isinstance(error, EnvError):  # A refusal of ours needs no traceback.
+                sent.add_note(traceback.format_exc())
+        pipe.send((sent, None))
+
+
+def call_each(copies: Sequence[Any], method: str, *columns: Iterable[Any]) -> list[Any]:
+    """Call a method of each copy, with arguments as ``map`` takes them. Remote ones overlap."""
+    calls = list(zip(copies, *columns, strict=True))
+    for copy, *arguments in calls:
+        if isinstance(copy, RemoteCopy):
+            copy.send(method, *arguments)
+    return [
+        copy.receive() if isinstance(copy, RemoteCopy) else getattr(copy, method)(*arguments)
+        for copy, *arguments in calls
+    ]

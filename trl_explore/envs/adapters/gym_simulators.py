@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -11,20 +12,18 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import FlattenObservation, TimeLimit
 from torch import Tensor
 
-from trl_explore.envs.adapters import gym_copy, gym_normalizers, gym_pickling, gym_spaces
-from trl_explore.envs.adapters.gym_copy import Leaf, MaskSource, PlainCopy
-from trl_explore.envs.adapters.gym_entries import action_entry, entry_spec, why_unreadable
-from trl_explore.envs.adapters.gym_positions import grid_of
-from trl_explore.envs.adapters.gym_processes import in_processes
-from trl_explore.envs.adapters.gym_renderer import RenderingCopy
-from trl_explore.envs.adapters.gym_stepping import reset_some, step_all
-from trl_explore.envs.errors import EnvError
-from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_entries
+from trl_explore.envs.adapters import gym_spaces, gym_wrappers
+from trl_explore.envs.adapters.gym_copy import MaskSource, PlainCopy, RemoteCopy, call_each
+from trl_explore.envs.adapters.gym_families import positions_of
+from trl_explore.envs.adapters.gym_pickling import Trial, pickled, unpickled
+from trl_explore.envs.adapters.gym_spaces import SpaceEntries, own_actions
+from trl_explore.envs.checks import EnvError
+from trl_explore.envs.user.actions import choice_sizes
+from trl_explore.envs.user.simulators import Outcome, Seen, Simulators
 from trl_explore.modules import Rules
-from trl_explore.modules.specs import name_of
 from trl_explore.transforms.keys import ACTION_MASK_KEY
 
 Wrappers = Sequence[Callable[[gymnasium.Env], gymnasium.Env]]
@@ -32,7 +31,7 @@ Wrappers = Sequence[Callable[[gymnasium.Env], gymnasium.Env]]
 
 @dataclasses.dataclass(frozen=True)
 class _Maker:
-    """How to build one copy, with the user's wrappers."""
+    """How to build one env, with the user's wrappers."""
 
     env_id: str
     kwargs: Mapping[str, Any]
@@ -42,20 +41,26 @@ class _Maker:
     freeze_normalizers: bool
 
     def __call__(self, **kwargs: Any) -> gymnasium.Env:
-        gym_spaces.register_family(self.env_id)
+        _register_family(self.env_id)
         # `PlainCopy` makes the same checks, with errors in place of warnings.
         env = gymnasium.make(self.env_id, **{"disable_env_checker": True, **self.kwargs, **kwargs})
         for wrapper in self.wrappers:
             env = wrapper(env)
         if self.freeze_normalizers:
-            gym_normalizers.freeze(env)
-        if self.fallback_max_steps and not _is_wrapped_in_a_limit(env):
-            env = gymnasium.wrappers.TimeLimit(env, self.fallback_max_steps)
+            gym_wrappers.freeze_normalizers(env)
+        if self.fallback_max_steps and not gym_wrappers.is_wrapped_in(env, TimeLimit):
+            env = TimeLimit(env, self.fallback_max_steps)
         return gym_spaces.flattened(env) if self.flatten else env
 
 
-def _is_wrapped_in_a_limit(env: gymnasium.Env) -> bool:
-    return any(isinstance(x, gymnasium.wrappers.TimeLimit) for x in gym_spaces.layers_of(env))
+def _register_family(env_id: str) -> None:
+    """Import the package whose id this is, where Gymnasium would not."""
+    if env_id.startswith((".", ":")) or env_id.count(":") > 1:
+        raise ValueError("An id is Name-v0, or module:Name-v0 with a module's full name.")
+    if env_id.startswith("ALE/") or "NoFrameskip" in env_id:
+        gymnasium.register_envs(importlib.import_module("ale_py"))
+    if env_id.startswith(("MiniGrid-", "BabyAI-")) and env_id not in gymnasium.registry:
+        importlib.import_module("minigrid")
 
 
 class GymSimulators(Simulators):
@@ -78,7 +83,7 @@ class GymSimulators(Simulators):
             learning, so that they pass values on unchanged, to an agent that normalises them.
 
     Attributes:
-        vector_env: Gymnasium's.
+        copies: the envs, or their stand-ins if they step in other processes.
         flattened_space: the observation space that was flattened, if one was.
     """
 
@@ -104,227 +109,195 @@ class GymSimulators(Simulators):
         self._make = _Maker(
             env_id, kwargs, wrappers, fallback_max_steps, flatten, freeze_normalizers
         )
-        self.num_envs, first = num_envs, self._make()
+        self.num_envs, self._can_be_saved, first = num_envs, not asynchronous, self._make()
         self._note_what_it_offers(first)
-        self._wrap = self._plan_reading(first, observation_keys, action_mask)
+        self._plan_reading(first, observation_keys, action_mask)
         makers = [self._maker_of(row) for row in range(num_envs)]
-        self.vector_env: Any
+        self._trial = Trial(makers[0], None if self._mask is None else self._legal_action)
+        self.copies: list[Any]
         if asynchronous:
             first.close()
-            self.vector_env = in_processes(makers)
+            self.copies = [RemoteCopy(make) for make in makers]
         else:
-            own = self._wrap(first, 0)
-            self.vector_env = SyncVectorEnv([lambda: own, *makers[1:]], autoreset_mode="Disabled")
-            self.vector_env.env_fns = makers  # A spare copy is made from the first.
+            self.copies = [self._as_copy(first, 0), *(make() for make in makers[1:])]
         self._pending_seed: int | None = None
-        self._info: Any = {}
+        self._arrays: tuple[np.ndarray, ...] = ()  # What the copies show, and last any mask.
+        self._said: Sequence[tuple[Mapping[str, Any], Any]] = ()  # Each info, with a position.
         self._ended: Any = np.False_  # The copies that need a reset.
 
     def _note_what_it_offers(self, env: Any) -> None:
-        is_flattened = self._make.flatten and isinstance(env, gymnasium.wrappers.FlattenObservation)
+        is_flattened = self._make.flatten and isinstance(env, FlattenObservation)
         self.flattened_space = env.env.observation_space if is_flattened else None
-        self.action_spec, self._decode = action_entry(env.action_space)
-        self.grid, self.spaces = grid_of(env), (env.observation_space, env.action_space)
-        self.normalizers = gym_normalizers.kinds_in(env)
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.action_spec = gym_spaces.action_spec_of(env.action_space)
+        self.grid = positions_of(env.unwrapped)[0]
+        self.normalizers = gym_wrappers.normalized_by(env)
         self.can_draw = "rgb_array" in env.metadata.get("render_modes", ())
-        self.time_limit = gym_spaces.time_limit_of(env)
+        self.time_limit = gym_wrappers.time_limit_of(env)
         keeps_its_own = hasattr(env.unwrapped, "max_steps") or hasattr(env.unwrapped, "ale")
-        self.has_time_limit = _is_wrapped_in_a_limit(env) or keeps_its_own
+        self.has_time_limit = gym_wrappers.is_wrapped_in(env, TimeLimit) or keeps_its_own
         rules = env.get_wrapper_attr("rules") if env.has_wrapper_attr("rules") else None
         self.rules = rules if isinstance(rules, Rules) else None
 
     def _plan_reading(
         self, env: gymnasium.Env, names: Sequence[str] | None, mask_name: str | None
-    ) -> Callable[..., PlainCopy]:
-        leaves = {
-            leaf.path: leaf for leaf in gym_copy.leaves_of(env, as_declared=self._make.flatten)
-        }
-        self.left_out = {
-            path: kind for path, x in leaves.items() if (kind := why_unreadable(x.space))
-        }
-        readable = [path for path in leaves if path not in self.left_out]
-        mask = None if mask_name is None else self._find_mask(env, leaves, mask_name)
-        self._mask, self.mask_source = mask, None if mask is None else str(mask)
-        mask_path = mask.leaf.path if mask is not None and mask.leaf is not None else None
-        chosen = chosen_entries(readable, self.left_out, names, mask_path)
-        self.entries = {path: entry_spec(leaves[path].space) for path in chosen}
-        self.declared_dtypes = {path: str(leaves[path].space.dtype) for path in chosen}
-        self.starts = {path: getattr(leaves[path].space, "start", 0) for path in chosen}
-        read, unexpected = [leaves[path] for path in chosen], None if mask else mask_name
-        return functools.partial(PlainCopy, leaves=read, mask=mask, unexpected=unexpected)
+    ) -> None:
+        # A flattened observation is read as its space declares it, whatever the env.
+        known = None if self._make.flatten else env
+        read = SpaceEntries(env.observation_space, known, names, mask_name)
+        self.entries, self.left_out = read.specs, read.left_out
+        self.declared_dtypes = {leaf.path: str(leaf.space.dtype) for leaf in read.leaves}
+        self.starts = {leaf.path: gym_spaces.start_of(leaf.space) for leaf in read.leaves}
+        self._mask = None if mask_name is None else self._find_mask(env, read, mask_name)
+        self.mask_source = None if self._mask is None else str(self._mask)
+        self._as_copy = functools.partial(
+            PlainCopy,
+            leaves=read.leaves,
+            mask=self._mask,
+            unexpected=None if self._mask else mask_name,
+        )
 
-    def _find_mask(
-        self, env: gymnasium.Env, leaves: Mapping[Any, Leaf], name: str
-    ) -> MaskSource | None:
-        size = sum(_choice_sizes(self.action_spec))
-        for path, leaf in leaves.items():
-            if path and name in (name_of(path), path[-1]):
-                return MaskSource(size, leaf=leaf)
+    def _find_mask(self, env: gymnasium.Env, read: SpaceEntries, name: str) -> MaskSource | None:
+        size = sum(choice_sizes(self.action_spec))
+        if read.mask is not None:
+            return MaskSource(size, leaf=read.mask)
         if name == ACTION_MASK_KEY and env.has_wrapper_attr("action_masks"):
             return MaskSource(size)
-        if name in PlainCopy(env, 0, [], None, None).reset(seed=0)[1]["own"].values:
+        if name in PlainCopy(env, 0, [], None, None).reset(seed=0)[1]:
             return MaskSource(size, info_key=name)
         if name != ACTION_MASK_KEY:
             raise ValueError(f"The action mask {name!r} is neither in the observation nor in info.")
         return None
 
     def _maker_of(self, row: int, **kwargs: Any) -> Callable[[], PlainCopy]:
-        return functools.partial(_wrapped, self._make, self._wrap, row, kwargs)
+        make, as_copy = self._make, self._as_copy  # Not `self`, which may not reach a new process.
+        return lambda: as_copy(make(**kwargs), row)
+
+    def _legal_action(self, arrays: tuple[np.ndarray, ...], generator: np.random.Generator) -> Any:
+        masks = np.split(arrays[-1], np.cumsum(choice_sizes(self.action_spec))[:-1])
+        choices = torch.tensor([[generator.choice(x.nonzero()[0]) for x in masks]], device="cpu")
+        return own_actions(self.action_space, choices)[0]
 
     def seed(self, seed: int) -> None:
         self._pending_seed = seed
 
-    def _seen(self, arrays: tuple[np.ndarray, ...]) -> Seen:
+    def _seen(self, arrays: Sequence[np.ndarray]) -> Seen:
         tensors = [torch.from_numpy(array) for array in arrays]
         mask = tensors.pop().bool() if self.mask_source else None
         return Seen(dict(zip(self.entries, tensors, strict=True)), mask)
 
     def reset(self, rows: Tensor) -> Seen:
-        if (wanted := rows.cpu().numpy().copy()).all():
+        if (wanted := rows.cpu().numpy()).all():
             seed, self._pending_seed = self._pending_seed, None
-            self._arrays, self._ended = self.vector_env.reset(seed=seed)[0], np.False_
+            seeds = [None if seed is None else seed + row for row in range(self.num_envs)]
+            self._arrays = _stacked([x[0] for x in call_each(self.copies, "reset", seeds)])
         elif wanted.any():
-            self._arrays = reset_some(self.vector_env, wanted, self._arrays)
-            self._ended = self._ended & ~wanted
-        return self._seen(tuple(array.copy() for array in self._arrays))
+            self._arrays, chosen = tuple(x.copy() for x in self._arrays), np.flatnonzero(wanted)
+            firsts = _stacked([x[0] for x in call_each([self.copies[x] for x in chosen], "reset")])
+            for array, first in zip(self._arrays, firsts, strict=True):
+                array[chosen] = first
+        self._ended = self._ended & ~wanted
+        return self._seen([array.copy() for array in self._arrays])
 
     def step(self, action: Tensor) -> Outcome:
         if self._ended.any():
             raise EnvError(f"Env {self._ended.argmax()}: its episode has ended, so reset it first.")
-        self._arrays, reward, terminated, truncated, self._info = step_all(
-            self.vector_env, self._decode(action.cpu().numpy())
-        )
-        self._ended = terminated | truncated
+        steps = call_each(self.copies, "step", own_actions(self.action_space, action))
+        observations, *columns, self._said = zip(*steps, strict=True)
+        reward, terminated, truncated = map(np.array, columns)
+        self._arrays, self._ended = _stacked(observations), terminated | truncated
         with np.errstate(over="ignore"):
-            columns = (reward.astype(np.float32), terminated, truncated)
-        return Outcome(self._seen(self._arrays), *map(torch.from_numpy, columns))
+            arrays = (reward.astype(np.float32), terminated, truncated)
+        return Outcome(self._seen(self._arrays), *map(torch.from_numpy, arrays))
 
     def infos(self) -> list[Mapping[str, Any]]:
-        return [own.values for own in self._info.get("own", ())]
+        return [info for info, _ in self._said]
 
     def place(self) -> Tensor:
-        return torch.tensor([own.position for own in self._info["own"]], dtype=torch.float64)
+        return torch.tensor([position for _, position in self._said], dtype=torch.float64)
 
     def seen_in(self, observation: Any, info: Mapping[str, Any], mask: Any) -> Seen:
-        if (space := self.flattened_space) is not None:
-            observation = spaces.flatten(space, observation)
+        if self.flattened_space is not None:
+            observation = spaces.flatten(self.flattened_space, observation)
         elif self._make.flatten and isinstance(observation, Mapping):
             observation = observation["image"]  # MiniGrid's symbolic view.
         source = self._mask
         if source is not None and mask is not None:
-            source, info = (
-                MaskSource(source.size, info_key=ACTION_MASK_KEY),
-                {ACTION_MASK_KEY: mask},
-            )
+            source = MaskSource(source.size, info_key=ACTION_MASK_KEY)
+            info = {ACTION_MASK_KEY: mask}
         elif source is not None and source.leaf is None and source.info_key not in info:
             other_way = "" if source.info_key is None else ", or the step's info="
             raise EnvError(f"The legal actions are in {source}: pass action_mask={other_way}.")
-        arrays = self._wrap(_Nothing(), 0, mask=source).read(observation, info)
-        return self._seen(tuple(array[None] for array in arrays))
+        arrays = self._as_copy(gymnasium.Env(), 0, mask=source).read(observation, info)
+        return self._seen([array[None] for array in arrays])
 
     def own_action(self, action: Tensor) -> Any:
-        own = self._decode(action.cpu().numpy())[0]
-        return int(own) if isinstance(self.spaces[1], spaces.Discrete) else np.asarray(own)
+        own = own_actions(self.action_space, action)[0]
+        return int(own) if isinstance(self.action_space, spaces.Discrete) else np.asarray(own)
 
     def around(self, env: gymnasium.Env) -> "GymSimulators":
         """Return one copy that is ``env``, read as these are."""
         if self._make.freeze_normalizers:
-            if gym_normalizers.has_learned(env):
+            if gym_wrappers.has_learned(env):
                 raise ValueError(
                     "Its NormalizeObservation has learned other statistics than the agent's. "
                     "Pass an env that has not been reset yet, or one without that wrapper."
                 )
-            gym_normalizers.freeze(env)
+            gym_wrappers.freeze_normalizers(env)
         env = gym_spaces.flattened(env) if self._make.flatten else env
-        if env.action_space != self.spaces[1]:
-            raise ValueError(f"Its actions are {env.action_space}, and not {self.spaces[1]}.")
-        leaves = gym_copy.leaves_of(env, as_declared=self._make.flatten)
-        shapes = {x.path: entry_spec(x.space).shape for x in leaves if not why_unreadable(x.space)}
+        if env.action_space != self.action_space:
+            raise ValueError(f"Its actions are {env.action_space}, and not {self.action_space}.")
+        shapes = {path: x.shape for path, x in SpaceEntries(env.observation_space).specs.items()}
         if any(shapes.get(path) != spec.shape for path, spec in self.entries.items()):
-            ours, its = self.spaces[0], env.observation_space
+            ours, its = self.observation_space, env.observation_space
             raise ValueError(f"Its observations are {its}, and not {ours}.")
         twin = copy.copy(self)
-        twin.num_envs, twin.vector_env = 1, _in_this_process([self._wrap(env, 0)])
-        twin.can_draw, twin._survives_pickling = False, False
+        twin.num_envs, twin.copies, twin._ended = 1, [self._as_copy(env, 0)], np.False_
+        twin.can_draw = twin._can_be_saved = False
         return twin
-
-    @functools.cached_property
-    def _survives_pickling(self) -> bool:
-        return gym_pickling.survives_pickling(self.vector_env, self._chooser)
-
-    @property
-    def _chooser(self) -> gym_pickling.Chooser | None:
-        return None if self._mask is None else self._legal_action
-
-    def _legal_action(self, arrays: tuple[np.ndarray, ...], generator: np.random.Generator) -> Any:
-        masks = np.split(arrays[-1], np.cumsum(_choice_sizes(self.action_spec))[:-1])
-        return self._decode(np.array([[generator.choice(x.nonzero()[0]) for x in masks]]))[0]
 
     def snapshot(self) -> dict[str, Any] | None:
         """Pickle the copies, if a trial shows that they would go on alike."""
-        state = (self.vector_env, self._arrays, None, self._pending_seed)
-        data = gym_pickling.pickled(state) if self._survives_pickling else None
+        if not (self._can_be_saved and self._trial.survives_pickling):
+            return None
+        data = pickled(self.copies, self._arrays, self._pending_seed)
         return None if data is None else {"pickle": data}
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
         """Unpickle the copies, without running any code from the snapshot."""
-        state = gym_pickling.unpickled(snapshot["pickle"], self.vector_env, self._chooser)
+        state = (
+            unpickled(snapshot["pickle"], self.copies, self._trial) if self._can_be_saved else None
+        )
         if state is None:
             return False
-        self.vector_env.close()
-        self.vector_env, self._arrays, _, self._pending_seed = state
-        self._ended = np.False_
-        if not isinstance(self.vector_env.envs[0], PlainCopy):  # The first release saved it.
-            self._adopt(self.vector_env.envs, self._arrays)
+        self.close()
+        (self.copies, self._arrays, self._pending_seed), self._ended = state, np.False_
+        # Format 1 holds bare envs, which shows only here: no migration may open a pickle.
+        if not isinstance(self.copies[0], PlainCopy):
+            self.copies = [self._as_copy(env, row) for row, env in enumerate(self.copies)]
+            self._arrays = (state[1],)
         return True
 
-    def _adopt(self, envs: list[gymnasium.Env], observations: np.ndarray) -> None:
-        copies = [self._wrap(env, row) for row, env in enumerate(envs)]
-        self.vector_env = _in_this_process(copies)
-        self.vector_env.env_fns = [self._maker_of(row) for row in range(self.num_envs)]
-        self._arrays = (observations,)
-
     def draw(self) -> np.ndarray | None:
-        if not (self.can_draw and isinstance(self.vector_env, SyncVectorEnv)):
-            return None
-        first: Any = self.vector_env.envs[0]
-        first.unwrapped.render_mode = "rgb_array"  # No copy was built with a renderer.
-        return first.render()
+        return call_each(self.copies[:1], "draw")[0] if self.can_draw else None
 
     @contextmanager
     def drawing(self) -> Iterator[None]:
         """Swap in new copies, the first of which renders in a process of its own."""
-        kept, make_first = self.vector_env, self._maker_of(0, render_mode="rgb_array")
-        ended = self._ended
-        first = RenderingCopy(make_first, kept.single_observation_space, kept.single_action_space)
-        with closing(first):
-            others = [self._maker_of(row)() for row in range(1, self.num_envs)]
-            try:
-                self.vector_env, self._pending_seed = (
-                    _in_this_process([first, *others]),
-                    int(torch.randint(2**30, ())),
-                )
+        kept = self.copies, self._ended
+        self.copies = [RemoteCopy(self._maker_of(0, render_mode="rgb_array"), is_renderer=True)]
+        try:
+            with closing(self):
+                self.copies += (self._maker_of(row)() for row in range(1, self.num_envs))
+                self._pending_seed = int(torch.randint(2**30, ()))
                 yield
-            finally:
-                self.vector_env, self._ended = kept, ended
-                for env in others:
-                    env.close()
+        finally:
+            self.copies, self._ended = kept
 
     def close(self) -> None:
-        self.vector_env.close()
+        for env in self.copies:
+            env.close()
 
 
-class _Nothing(gymnasium.Env):
-    action_space = spaces.Discrete(1)
-
-
-def _choice_sizes(spec: Any) -> list[int]:
-    return spec.nvec.flatten().tolist() if hasattr(spec, "nvec") else [int(getattr(spec, "n", 0))]
-
-
-def _wrapped(make: _Maker, wrap: Callable, row: int, kwargs: dict[str, Any]) -> PlainCopy:
-    return wrap(make(**kwargs), row)
-
-
-def _in_this_process(envs: Sequence[gymnasium.Env]) -> SyncVectorEnv:
-    return SyncVectorEnv([lambda env=env: env for env in envs], autoreset_mode="Disabled")
+def _stacked(observations: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+    return tuple(np.array(entry) for entry in zip(*observations, strict=True))

@@ -1,129 +1,194 @@
-"""Gymnasium's spaces as TorchRL specs."""
+"""Reading Gymnasium's spaces, for single envs, vector envs and other frameworks alike."""
 
-import functools
-import importlib
-import math
-import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
+from torch import Tensor
 from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, TensorSpec
 
-from trl_explore.envs.minigrid.cells import LARGEST_CODES
+from trl_explore.envs.adapters.gym_families import is_a, largest_codes, minigrid_codes
+from trl_explore.envs.adapters.gym_wrappers import layers_of
+from trl_explore.envs.user.simulators import chosen_entries, find_entry
 from trl_explore.functional.images import is_image
+from trl_explore.modules.specs import Path
 
-_MOST_JOINT_ACTIONS = 4096
+_READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+# torch has next to no operations on these.
+_WIDER = {"uint16": np.int32, "uint32": np.int64, "uint64": np.float64, "float128": np.float64}
+_MOST_CHOICES, _MOST_ACTIONS = 1024, 2**24
 
 
-def observation_spec(space: spaces.Space) -> TensorSpec:
-    """Return the spec of one env's observation."""
+class Leaf(NamedTuple):
+    """A part of an observation space, with the keys and positions that lead to it."""
+
+    keys: tuple[Any, ...]
+    space: Any
+
+    @property
+    def path(self) -> Path:
+        return tuple(str(key) or "_" for key in self.keys)
+
+    def value_in(self, observation: Any) -> Any:
+        for key in self.keys:
+            observation = observation[key]
+        return observation
+
+
+class SpaceEntries:
+    """The entries of an observation space that are to be read.
+
+    Args:
+        space: one env's.
+        env: that env, if it is at hand. It shows which entries are MiniGrid's grids of codes.
+        names: the entries to read. By default, all that are arrays or integers, but the mask.
+        mask_name: the entry that marks the legal actions, if the space has it.
+
+    Attributes:
+        leaves: those to read.
+        specs: theirs, by their paths.
+        mask: the leaf of the legal actions, or None.
+        left_out: the entries that cannot be read, each with what it is.
+    """
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        env: gymnasium.Env | None = None,
+        names: Sequence[str] | None = None,
+        mask_name: str | None = None,
+    ) -> None:
+        found = {leaf.path: leaf for leaf in _leaves(space, (), env)}
+        self.left_out = {x: kind for x, leaf in found.items() if (kind := unreadable(leaf.space))}
+        mask = find_entry(found, mask_name)
+        self.mask = None if mask is None else found[mask]
+        readable = [path for path in found if path not in self.left_out]
+        self.leaves = [found[x] for x in chosen_entries(readable, self.left_out, names, mask)]
+        self.specs = {leaf.path: spec_of(leaf.space) for leaf in self.leaves}
+        self._dtypes = [stored_space(leaf.space).dtype for leaf in self.leaves]
+
+    def in_batch(self, observations: Any) -> dict[Path, Tensor]:
+        """Return the entries of observations that are stacked as a vector env stacks them."""
+        entries = {}
+        for leaf, dtype in zip(self.leaves, self._dtypes, strict=True):
+            values = np.asarray(leaf.value_in(observations)).reshape(-1, *leaf.space.shape)
+            entries[leaf.path] = torch.from_numpy((values - start_of(leaf.space)).astype(dtype))
+        return entries
+
+
+def _leaves(space: spaces.Space, keys: tuple, env: gymnasium.Env | None) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(part, (*keys, key), env)
+    else:
+        yield Leaf(keys, space if env is None else _true_space(env, space))
+
+
+def _true_space(env: gymnasium.Env, space: Any) -> Any:
+    """MiniGrid declares its grids of small codes as if they were pixels."""
+    is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
+    largest = largest_codes(layers_of(env), space.shape) if is_bytes else None
+    return space if largest is None else _codes_up_to(largest, space.shape)
+
+
+def _codes_up_to(largest: Any, shape: tuple[int, ...]) -> spaces.Box:
+    high = np.broadcast_to(np.array(largest, np.uint8), shape)
+    return spaces.Box(np.zeros_like(high), high, dtype=np.uint8)
+
+
+def unreadable(space: spaces.Space) -> str | None:
+    """Say what a space is, if its values are no arrays of a fixed shape."""
+    if not isinstance(space, _READABLE):
+        is_text = is_a(space, "gymnasium.spaces.Text", "minigrid.core.mission.MissionSpace")
+        return "text" if is_text else f"a {type(space).__name__} space"
+    return "empty" if 0 in (space.shape or ()) else None
+
+
+def start_of(space: spaces.Space) -> Any:
+    """Return what a discrete space counts from."""
+    return getattr(space, "start", 0)
+
+
+def stored_space(space: Any) -> spaces.Box:
+    """Return the ``Box`` that a readable space's values are put in. Indices count from 0."""
     if isinstance(space, spaces.Box):
-        low, high = torch.tensor(space.low), torch.tensor(space.high)
-        return Bounded(low, high, space.shape, dtype=low.dtype)
+        dtype: Any = _WIDER.get(str(space.dtype), space.dtype)
+        if space.dtype == np.uint64 and (space.high < 2**63).all():
+            dtype = np.int64
+        return spaces.Box(space.low.astype(dtype), space.high.astype(dtype), dtype=dtype)
+    if isinstance(space, spaces.MultiBinary):
+        return spaces.Box(0, 1, space.shape, np.int8)
+    counts = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64)
+    return spaces.Box(np.zeros_like(counts), np.asarray(counts - 1), counts.shape, np.int64)
+
+
+def spec_of(space: Any) -> TensorSpec:
+    """Return the spec of a readable space's stored values."""
+    if isinstance(space, spaces.Discrete):
+        return Categorical(int(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        return MultiCategorical(torch.tensor(space.nvec.astype(np.int64)))
     if isinstance(space, spaces.MultiBinary):
         return Binary(shape=space.shape, dtype=torch.int8)
-    if isinstance(space, spaces.Discrete) and space.start == 0:
-        return Categorical(int(space.n))
-    if isinstance(space, spaces.MultiDiscrete) and not space.start.any():
-        return MultiCategorical(torch.tensor(space.nvec))
-    raise ValueError(
-        f"Observations in {space} are not supported. Wrap the env in FlattenObservation."
-    )
+    box = stored_space(space)
+    low, high = torch.tensor(box.low), torch.tensor(box.high)
+    return Bounded(low, high, box.shape, dtype=low.dtype)
 
 
-def action_spec_and_decoder(
-    space: spaces.Space, *, joint: bool
-) -> tuple[TensorSpec, Callable[[np.ndarray], np.ndarray]]:
-    """Return the spec of one env's action, and what turns a batch of those into Gymnasium's."""
-    if isinstance(space, spaces.Box):
-        return observation_spec(space), functools.partial(_clipped, space)
-    if isinstance(space, spaces.Discrete):
-        return Categorical(int(space.n)), functools.partial(_shaped, space)
-    if isinstance(space, spaces.MultiBinary):
-        space = spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
-    if not isinstance(space, spaces.MultiDiscrete):
+def action_spec_of(space: Any) -> TensorSpec:
+    """Return one env's action as indices from 0, or as a vector of floats."""
+    if not isinstance(space, _READABLE):
         raise ValueError(f"Actions in {space} are not supported. Use a Discrete or a Box space.")
-    sizes = space.nvec.flatten().tolist()
-    if not joint:
-        return MultiCategorical(sizes), functools.partial(_shaped, space)
-    if math.prod(sizes) > _MOST_JOINT_ACTIONS:
+    if unreadable(space):
+        raise ValueError(f"The action space {space} is empty.")
+    if isinstance(space, spaces.Discrete):
+        if space.n > _MOST_ACTIONS:
+            raise ValueError(f"The action space {space} has too many actions to score each.")
+        return spec_of(space)
+    box = stored_space(space)
+    if np.issubdtype(space.dtype, np.floating):
+        low, high = (torch.tensor(x.flatten()).float() for x in (box.low, box.high))
+        return Bounded(low, high, low.shape)
+    counts = box.high.astype(float) - box.low + 1
+    if isinstance(space, spaces.Box) and not counts.max() <= _MOST_CHOICES:
         raise ValueError(
-            f"{space} has over {_MOST_JOINT_ACTIONS} combinations. Wrap the env to offer fewer."
+            f"The action space {space} has over {_MOST_CHOICES} integers to choose from: declare "
+            "it as floats, and round them in the env."
         )
-    table = np.array(list(np.ndindex(*sizes)), space.dtype).reshape(-1, *space.shape) + space.start
-    return Categorical(len(table)), functools.partial(np.take, table, axis=0)
+    return MultiCategorical(counts.flatten().astype(np.int64).tolist())
 
 
-def _clipped(space: spaces.Box, actions: np.ndarray) -> np.ndarray:
-    return np.clip(actions, space.low, space.high).astype(space.dtype)
+def own_actions(space: Any, actions: Tensor) -> np.ndarray:
+    """Return a batch of actions of :func:`action_spec_of` as the env takes them."""
+    values = actions.cpu().numpy().reshape(-1, *space.shape)
+    if space.dtype.kind == "f":  # float32 may have rounded a bound outwards.
+        return values.astype(space.dtype).clip(space.low, space.high)
+    first = space.low if isinstance(space, spaces.Box) else start_of(space)
+    return (values + first).astype(space.dtype)
 
 
-def _shaped(space: Any, actions: np.ndarray) -> np.ndarray:
-    return (actions.reshape(-1, *space.shape) + space.start).astype(space.dtype)
-
-
-def minigrid_codes() -> list[int]:
-    """Return the largest code of an object, a colour and a state."""
-    largest = list(LARGEST_CODES)
-    # A task with objects of its own has added them to MiniGrid's tables by now.
-    if (tables := sys.modules.get("minigrid.core.constants")) is not None:
-        for channel, name in enumerate(("OBJECT_TO_IDX", "COLOR_TO_IDX", "STATE_TO_IDX")):
-            largest[channel] = max(largest[channel], *getattr(tables, name).values())
-    return largest
-
-
-def layers_of(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
-    """Yield an env's wrappers from the outside in, and then the env itself."""
-    yield env
-    if isinstance(env, gymnasium.Wrapper):
-        yield from layers_of(env.env)
-
-
-def time_limit_of(env: gymnasium.Env) -> int | None:
-    """Return the most steps in an episode, if the env or a ``TimeLimit`` declares that."""
-    limits = [vars(x).get("_max_episode_steps") for x in layers_of(env)]
-    limits.append(getattr(env.unwrapped, "max_steps", None))
-    return min((int(x) for x in limits if isinstance(x, int | np.integer) and x > 0), default=None)
-
-
-def true_space(env: gymnasium.Env, space: Any) -> Any:
-    """MiniGrid declares its grids of small codes as if they were pixels."""
-    grid: Any = env.unwrapped
-    is_minigrid = any(kind.__name__ == "MiniGridEnv" for kind in type(grid).__mro__)
-    if not (is_minigrid and isinstance(space, spaces.Box) and space.dtype == np.uint8):
-        return space
-    layers, largest = {type(x).__name__: x for x in layers_of(env)}, minigrid_codes()
-    views = [vars(x).get("agent_view_size") for x in layers.values()]
-    sides = [(side, side) for side in views]
-    if "FullyObsWrapper" in layers:
-        sides, largest[2] = (
-            [(grid.width, grid.height)],
-            max(largest[2], 3),
-        )  # The agent's direction.
-    if "OneHotPartialObsWrapper" in layers:
-        largest = [1] * space.shape[-1]
-    is_drawn = any(name.startswith("RGBImg") for name in layers)
-    if is_drawn or space.shape[-3:] not in [(*own, len(largest)) for own in sides]:
-        return space
-    high = np.broadcast_to(np.array(largest, np.uint8), space.shape)
-    return spaces.Box(np.zeros_like(high), high, dtype=np.uint8)
+def flattened(env: gymnasium.Env) -> gymnasium.Env:
+    """Make the observation one array: MiniGrid's symbolic view, or else a flat vector."""
+    space = env.observation_space
+    if isinstance(space, spaces.Dict) and {"image", "mission"} <= space.keys():
+        return _SymbolicView(env, space["image"])
+    if isinstance(space, spaces.Box) or not space.is_np_flattenable:
+        return env
+    return gymnasium.wrappers.FlattenObservation(env)
 
 
 class _SymbolicView(gymnasium.ObservationWrapper):
     """Keep a MiniGrid env's view alone, with the true range of its codes."""
 
-    def __init__(self, env: gymnasium.Env, shape: tuple[int, ...]) -> None:
+    def __init__(self, env: gymnasium.Env, declared: Any) -> None:
         super().__init__(env)
-        declared: Any = env.observation_space
-        space = true_space(env, declared["image"])
-        is_codes = space is declared["image"] and not is_image(shape)
+        space = _true_space(env, declared)
+        is_codes = space is declared and not is_image(space.shape)
         self._largest = np.array(minigrid_codes() if is_codes else space.high[0, 0], np.uint8)
-        high = np.broadcast_to(self._largest, shape)
-        self.observation_space = spaces.Box(np.zeros_like(high), high, dtype=np.uint8)
+        self.observation_space = _codes_up_to(self._largest, space.shape)
 
     def observation(self, observation: dict[str, np.ndarray]) -> np.ndarray:
         if ((codes := observation["image"].max((0, 1))) > self._largest).any():
@@ -132,47 +197,3 @@ class _SymbolicView(gymnasium.ObservationWrapper):
                 f"colours and states end at {self._largest.tolist()}. Add yours to them."
             )
         return observation["image"]
-
-
-class ElapsedAsFloat(gymnasium.Wrapper):
-    """A vector env gives all gaps the type of the first, so one int would round the others."""
-
-    def step(self, action: Any) -> tuple[Any, ...]:
-        *outcome, info = self.env.step(action)
-        return *outcome, info | {"elapsed": float(np.asarray(info.get("elapsed", 1)).item())}
-
-
-def register_family(env_id: str) -> None:
-    """Import the package whose id this is, where Gymnasium would not."""
-    if env_id.startswith((".", ":")) or env_id.count(":") > 1:
-        raise ValueError("An id is Name-v0, or module:Name-v0 with a module's full name.")
-    if env_id.startswith("ALE/") or "NoFrameskip" in env_id:
-        import ale_py
-
-        gymnasium.register_envs(ale_py)
-    if env_id.startswith(("MiniGrid-", "BabyAI-")) and env_id not in gymnasium.registry:
-        importlib.import_module("minigrid")
-
-
-def flattened(env: gymnasium.Env) -> gymnasium.Env:
-    """Make the observation one array: MiniGrid's symbolic view, or else a flat vector."""
-    space = env.observation_space
-    if isinstance(space, spaces.Dict) and {"image", "mission"} <= space.keys():
-        return _SymbolicView(env, space["image"].shape or ())
-    if isinstance(space, spaces.Box) or not space.is_np_flattenable:
-        return env
-    return gymnasium.wrappers.FlattenObservation(env)
-
-
-def make_single(
-    env_id: str, max_steps: int | None, fallback_max_steps: int | None, *, render: bool
-) -> gymnasium.Env:
-    """Make one env whose observations are arrays."""
-    register_family(env_id)
-    env = gymnasium.make(env_id, max_episode_steps=max_steps)
-    if render and "rgb_array" in env.metadata.get("render_modes", ()):
-        env.close()
-        env = gymnasium.make(env_id, max_episode_steps=max_steps, render_mode="rgb_array")
-    if fallback_max_steps and not (env.spec and env.spec.max_episode_steps):
-        env = gymnasium.wrappers.TimeLimit(env, fallback_max_steps)
-    return flattened(env)

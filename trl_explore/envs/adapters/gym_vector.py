@@ -1,207 +1,110 @@
-"""Gymnasium's vector envs as TorchRL envs."""
+"""A vector env that was made with Gymnasium, as a TorchRL env."""
 
-from __future__ import annotations
-
-import functools
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
+from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
-from trl_explore.envs.batched import BatchedEnv
+from trl_explore.envs.adapters.gym_simulators import GymSimulators
+from trl_explore.envs.adapters.gym_spaces import SpaceEntries, action_spec_of, own_actions
+from trl_explore.envs.adapters.gym_wrappers import time_limit_of
+from trl_explore.envs.user.env import UserEnv
+from trl_explore.envs.user.simulators import Outcome, Seen, Simulators
+from trl_explore.modules.specs import Path
 
-if TYPE_CHECKING:
-    from gymnasium.vector import VectorEnv
 
+class GymVectorEnv(UserEnv):
+    """A :class:`UserEnv` whose observations keep their dtypes, and whose actions keep their units.
 
-class GymVectorEnv(BatchedEnv):
-    """A Gymnasium vector env, with the same transitions under each of its auto-reset modes.
-
-    An episode's last step holds its true last observation, and no step leads into a reset.
-    Discrete actions are indices from 0, and continuous ones are clipped to their bounds.
-    Observations keep their dtype.
+    It gives the same transitions under each of Gymnasium's auto-reset modes: an episode's last step
+    holds its true last observation, and no step leads into a reset.
 
     Args:
         env: the vector env. Unless it resets in the same step, it must honour ``reset_mask``.
-        joint_actions: whether a ``MultiDiscrete`` or ``MultiBinary`` action is one index over all
-            combinations, as a Q-network needs, or a vector of indices.
-        seed: seeds the first reset. By default it comes from torch's generator.
-        device: where the tensors go.
-
-    Attributes:
-        info: what Gymnasium returned beside the last step.
+        **options: others of :class:`UserEnv`, such as ``joint_actions``, ``seed`` and ``device``.
 
     Example:
         >>> GymVectorEnv.from_id("CartPole-v1", num_envs=2).rollout(5)["observation"].shape
         torch.Size([2, 5, 4])
     """
 
-    def __init__(
-        self,
-        env: VectorEnv,
-        *,
-        joint_actions: bool = True,
-        seed: int | None = None,
-        device: torch.device | str = "cpu",
-    ) -> None:
-        from gymnasium.vector import AutoresetMode
-
-        from trl_explore.envs.adapters.gym_spaces import (
-            action_spec_and_decoder,
-            observation_spec,
-            time_limit_of,
-        )
-
-        action_spec, self._decode_actions = action_spec_and_decoder(
-            env.single_action_space, joint=joint_actions
-        )
-        spec = observation_spec(env.single_observation_space)
-        super().__init__(env.num_envs, spec, action_spec, device)
-        mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
-        if mode is None:
-            raise ValueError(
-                f"{env} does not say how it resets. Set its metadata['autoreset_mode']."
-            )
-        self.vector_env, self._dtype = env, spec.dtype
-        if singles := getattr(env.unwrapped, "envs", None):
-            self.time_limit = time_limit_of(singles[0])
-        self._resets_itself = AutoresetMode(mode) == AutoresetMode.SAME_STEP
-        self._already_reset = np.zeros(env.num_envs, dtype=bool)
-        self._observation = np.empty(0)
-        self.info: dict[str, Any] = {}
-        self._set_seed(seed)
+    def __init__(self, env: VectorEnv | Simulators, **options: Any) -> None:
+        simulators = env if isinstance(env, Simulators) else _VectorSimulators(env)
+        super().__init__(simulators, read_as="array", rescale_actions=False, **options)
 
     @classmethod
     def from_id(
-        cls,
-        env_id: str,
-        num_envs: int = 1,
-        *,
-        max_steps: int | None = None,
-        fallback_max_steps: int | None = None,
-        render: bool = False,
-        joint_actions: bool = True,
-        seed: int | None = None,
-        device: torch.device | str = "cpu",
-    ) -> Self:
+        cls, env_id: str, num_envs: int = 1, *, max_steps: int | None = None, **options: Any
+    ) -> "GymVectorEnv":
         """Make ``num_envs`` copies of a registered env, or of ``"module:Name-v0"``.
 
         Observations that are dictionaries or tuples are flattened into one vector, but MiniGrid's
-        become its symbolic view. ``max_steps`` replaces the env's own time limit, and
-        ``fallback_max_steps`` applies if it has none. ``render`` lets :meth:`draw` work.
+        become its symbolic view. ``max_steps`` replaces the env's own time limit.
         """
-        import gymnasium
+        copies = GymSimulators(
+            env_id, num_envs, max_steps=max_steps, action_mask=None, flatten=True
+        )
+        return cls(copies, **options)
 
-        from trl_explore.envs.adapters.gym_spaces import make_single
 
-        make = functools.partial(make_single, env_id, max_steps, fallback_max_steps)
-        makers = [functools.partial(make, render=render and i == 0) for i in range(num_envs)]
-        vector_env = gymnasium.vector.SyncVectorEnv(makers, autoreset_mode="Disabled")
-        return cls(vector_env, joint_actions=joint_actions, seed=seed, device=device)
+def autoreset_mode_of(env: VectorEnv) -> AutoresetMode:
+    # Gymnasium writes the mode into a dictionary that all envs of a class share, so that is last.
+    mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+    if mode is None:
+        raise ValueError(f"{env} does not say when it resets: set its metadata['autoreset_mode'].")
+    return AutoresetMode(mode)
 
-    def _set_seed(self, seed: int | None) -> None:
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
-        # Gymnasium gives env i the seed plus i, so seeds 0 and 1 would share all envs but one.
-        self._pending_seed: int | None = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2)
 
-    def _reset_simulators(self, rows: np.ndarray) -> dict[str, Any]:
-        """Reset the envs in ``rows``, and return Gymnasium's info."""
-        if rows.all():
-            observation, info = self.vector_env.reset(seed=self._pending_seed)
-            self._pending_seed = None
-        else:
-            observation, info = self.vector_env.reset(options={"reset_mask": rows.copy()})
-            if not np.array_equal(observation[~rows], self._observation[~rows], equal_nan=True):
+def first_env_of(env: Any) -> Any:
+    """Return a vector env's first copy, or None if that is not in this process."""
+    return next(iter(getattr(env.unwrapped, "envs", ())), None)
+
+
+class _VectorSimulators(Simulators):
+    def __init__(self, env: VectorEnv) -> None:
+        self.vector_env, self.num_envs = env, env.num_envs
+        self._read = SpaceEntries(env.single_observation_space)
+        self.entries, self.left_out = self._read.specs, self._read.left_out
+        self.action_spec = action_spec_of(env.single_action_space)
+        self.time_limit = (first := first_env_of(env)) and time_limit_of(first)
+        self._resets_itself = autoreset_mode_of(env) is AutoresetMode.SAME_STEP
+        self._latest: dict[Path, Tensor] = {}
+
+    def seed(self, seed: int) -> None:
+        self._pending_seed: int | None = seed
+        self._already_reset = np.zeros(self.num_envs, dtype=bool)
+
+    def _seen(self) -> Seen:
+        return Seen({path: values.clone() for path, values in self._latest.items()}, None)
+
+    def reset(self, rows: Tensor) -> Seen:
+        wanted = rows.numpy() & ~self._already_reset
+        if wanted.all():
+            seed, self._pending_seed = self._pending_seed, None
+            self._latest = self._read.in_batch(self.vector_env.reset(seed=seed)[0])
+        elif wanted.any():
+            observations = self.vector_env.reset(options={"reset_mask": wanted.copy()})[0]
+            before, self._latest = self._latest, self._read.in_batch(observations)
+            if not all(x[~wanted].equal(before[path][~wanted]) for path, x in self._latest.items()):
                 raise RuntimeError(
                     f"{self.vector_env} ignores reset_mask and restarted other envs too. Wrap "
                     "single envs in SyncVectorEnv, or use autoreset_mode='SameStep'."
                 )
-        self._observation = np.array(observation)
-        return info
+        self._already_reset &= ~rows.numpy()
+        return self._seen()
 
-    def _reset(self, tensordict: TensorDictBase | None = None, **options: object) -> TensorDictBase:
-        if tensordict is None or tensordict.get("_reset", None) is None:
-            self._already_reset[:] = False  # A plain `reset()` always begins anew.
-        return super()._reset(tensordict, **options)
+    def step(self, action: Tensor) -> Outcome:
+        actions = own_actions(self.vector_env.single_action_space, action)
+        observations, reward, terminated, truncated, info = self.vector_env.step(actions)
+        self._latest = self._read.in_batch(observations)
+        self._already_reset, seen = (terminated | truncated) & self._resets_itself, self._seen()
+        for row in np.flatnonzero(self._already_reset):
+            for path, last in self._read.in_batch(info["final_obs"][row]).items():
+                seen.entries[path][row] = last[0]
+        columns = (np.array(reward, np.float32), np.array(terminated), np.array(truncated))
+        return Outcome(seen, *map(torch.from_numpy, columns))
 
-    def _restart(self, rows: Tensor) -> dict[str, Tensor]:
-        wanted = self.on_the_host(rows).numpy()
-        needed = wanted & ~self._already_reset
-        if needed.any():
-            self._reset_simulators(needed)
-        self._already_reset &= ~wanted
-        return {"observation": torch.tensor(self._observation).to(self.device, self._dtype)}
-
-    def _step_simulators(self, tensordict: TensorDictBase) -> tuple[Any, ...]:
-        """Return the true next observation, reward, terminated, truncated and info, in NumPy."""
-        if (active := tensordict.get("_step", None)) is not None and not active.all():
-            raise NotImplementedError(
-                "A Gymnasium vector env steps all its copies together, so break_when_all_done "
-                "cannot work. Use break_when_any_done=False, or trl_explore.runs.evaluate."
-            )
-        actions = self._decode_actions(tensordict.get("action").detach().cpu().numpy())
-        observation, reward, terminated, truncated, info = self.vector_env.step(actions)
-        self._observation = observation = np.array(observation)
-        self.info = info
-        if self._resets_itself:
-            self._already_reset = terminated | truncated
-            observation = observation.copy()
-            for row in np.flatnonzero(self._already_reset):
-                observation[row] = info["final_obs"][row]
-        return observation, reward, terminated, truncated, info
-
-    def _pack(
-        self, observation: Any, reward: Any, terminated: Any, truncated: Any, **more: Any
-    ) -> TensorDictBase:
-        # Shaped in NumPy, whose small operations cost a fifth of torch's.
-        flags = np.array([terminated, truncated, terminated | truncated], dtype=bool)[..., None]
-        arrays = dict(zip(("terminated", "truncated", "done"), flags, strict=True))
-        arrays["reward"] = np.array(reward, dtype=np.float32)[:, None]
-        arrays |= {name: np.array(column)[:, None] for name, column in more.items()}
-        values = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        values["observation"] = torch.from_numpy(np.array(observation)).to(self._dtype)
-        return self._on_the_device(values)
-
-    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return self._pack(*self._step_simulators(tensordict)[:4])
-
-    @functools.cached_property
-    def _survives_pickling(self) -> bool:
-        from trl_explore.envs.adapters.gym_pickling import survives_pickling
-
-        return survives_pickling(self.vector_env)
-
-    def snapshot(self) -> dict[str, Any] | None:
-        """Pickle the simulators, if a trial shows that their copies go on as they would."""
-        from trl_explore.envs.adapters.gym_pickling import pickled
-
-        state = (self.vector_env, self._observation, self._already_reset, self._pending_seed)
-        data = pickled(state) if self._survives_pickling else None
-        return None if data is None else {"pickle": data}
-
-    def restore(self, snapshot: dict[str, Any]) -> bool:
-        """Unpickle the simulators, without running any code from the snapshot."""
-        from trl_explore.envs.adapters.gym_pickling import unpickled
-
-        state = unpickled(snapshot["pickle"], self.vector_env)
-        if state is not None:
-            self.vector_env.close()
-            self.vector_env, self._observation, self._already_reset, self._pending_seed = state
-        return state is not None
-
-    def draw(self) -> np.ndarray | None:
-        from gymnasium.error import DependencyNotInstalled
-
-        singles = getattr(self.vector_env.unwrapped, "envs", None)
-        if not singles or singles[0].render_mode != "rgb_array":
-            return None
-        try:
-            return singles[0].render()
-        except DependencyNotInstalled:
-            return None
-
-    def close(self, *, raise_if_closed: bool = True) -> None:
+    def close(self) -> None:
         self.vector_env.close()
-        super().close(raise_if_closed=raise_if_closed)

@@ -4,10 +4,12 @@ import re
 from typing import Any
 
 import torch
+from gymnasium import spaces
 from tensordict import TensorDictBase
-from torchrl.data import Bounded, Composite, Unbounded
+from torchrl.data import Composite, TensorSpec, Unbounded
 from torchrl.envs import Transform
 
+from trl_explore.envs.adapters.gym_spaces import spec_of
 from trl_explore.functional.images import is_image
 
 
@@ -22,21 +24,14 @@ class SplitImages(Transform):
     """
 
     def __init__(self, space: Any) -> None:
-        from gymnasium.spaces import flatdim
-
         super().__init__(in_keys=[], out_keys=[])
-        self.pictures: dict[str, tuple[slice, Bounded]] = {}
+        self.pictures: dict[str, tuple[slice, TensorSpec]] = {}
         self.rest, start = list[slice](), 0
         for name, part in space.items():
-            place = slice(start, start := start + flatdim(part))
+            place = slice(start, start := start + spaces.flatdim(part))
             if is_image(part.shape or ()):
-                spec = Bounded(
-                    torch.tensor(part.low),
-                    torch.tensor(part.high),
-                    dtype=torch.tensor(part.low).dtype,
-                )
                 # The key also names a module, and a file.
-                self.pictures["pixels_" + re.sub(r"\W", "_", str(name))] = (place, spec)
+                self.pictures["pixels_" + re.sub(r"\W", "_", str(name))] = (place, spec_of(part))
             else:
                 self.rest.append(place)
         if not self.rest:
@@ -46,18 +41,9 @@ class SplitImages(Transform):
     @classmethod
     def of(cls, env: Any) -> "SplitImages | None":
         """Return the transform for a Gymnasium env that was flattened, if it needs one."""
-        from gymnasium import spaces, wrappers
-
-        single = getattr(getattr(env, "vector_env", None), "envs", [None])[0]
-        space: Any
-        if isinstance(single, wrappers.FlattenObservation):
-            space = single.env.observation_space
-        else:
-            space = getattr(getattr(env, "simulators", None), "flattened_space", None)
-        has_images = isinstance(space, spaces.Dict) and any(
-            is_image(x.shape or ()) for x in space.values()
-        )
-        return cls(space) if has_images else None
+        space = getattr(getattr(env, "simulators", None), "flattened_space", None)
+        parts = space.values() if isinstance(space, spaces.Dict) else ()
+        return cls(space) if any(is_image(x.shape or ()) for x in parts) else None
 
     def _call(self, step: TensorDictBase) -> TensorDictBase:
         flat = step.get("observation")

@@ -9,9 +9,15 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Bounded, Categorical, Unbounded
 
-from trl_explore.envs.batched import BatchedEnv
-from trl_explore.envs.minigrid.backends import Backend, InThePackage, make_task
-from trl_explore.envs.minigrid.in_envpool import InEnvPool, is_only_in_envpool
+from trl_explore.envs.adapters.gym_families import minigrid_codes
+from trl_explore.envs.batched import BatchedEnv, seed_or_random
+from trl_explore.envs.minigrid.backends import (
+    Backend,
+    InEnvPool,
+    InThePackage,
+    is_only_in_envpool,
+    make_task,
+)
 from trl_explore.envs.minigrid.in_torch import InTorch, steps_in_torch
 from trl_explore.envs.notes import Grid
 
@@ -57,8 +63,6 @@ class MiniGrid(BatchedEnv):
         noise: float = 0.0,
         stagger: bool = False,
     ) -> None:
-        from trl_explore.envs.adapters.gym_spaces import minigrid_codes
-
         if num_envs < 1:
             raise ValueError(f"num_envs must be at least 1, got {num_envs}.")
         if not 0 <= noise < math.inf:
@@ -81,7 +85,9 @@ class MiniGrid(BatchedEnv):
         self._set_seed(seed)
 
     def _set_seed(self, seed: int | None) -> None:
-        self.backend.seed(self._seed_supplies(seed))
+        seed = seed_or_random(seed)
+        super()._set_seed(seed)
+        self.backend.seed(seed)
         shares = torch.arange(self.num_envs, 0, -1, device=self._left.device) * self.stagger
         self._left.copy_((shares * self.max_steps + self.num_envs - 1) // self.num_envs)
 
@@ -100,9 +106,7 @@ class MiniGrid(BatchedEnv):
         return {"observation": seen.to(self.device)}
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        if (active := tensordict.get("_step", None)) is not None and not active.all():
-            raise NotImplementedError("All grids step together: use break_when_any_done=False.")
-        views, reward, terminated, truncated = self.backend.step(tensordict.get("action"))
+        views, reward, terminated, truncated = self.backend.step(self._action_of_all(tensordict))
         if self.stagger:
             truncated = truncated | (self._left == 1)
             self._left.copy_((self._left - 1).relu() * ~terminated)

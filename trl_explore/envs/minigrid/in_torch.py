@@ -6,9 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trl_explore.envs.minigrid import cells
 from trl_explore.envs.minigrid.backends import Backend, Outcome, picture_of
-from trl_explore.envs.minigrid.rules import MARGIN, VIEW, GridRules, GridState
+from trl_explore.envs.minigrid.rules import (
+    EMPTY,
+    GREY_WALL,
+    MARGIN,
+    VIEW,
+    GridRules,
+    GridState,
+    codes_of,
+    packed,
+)
 from trl_explore.envs.supply import Supply
 from trl_explore.functional.masks import select
 
@@ -45,8 +53,8 @@ class InTorch(Backend):
         self.rules = GridRules(env.width, env.max_steps, env.see_through_walls).to(device)
         shape = (env.height + 2 * MARGIN, self.rules.stride)
         self._inside = np.arange(np.prod(shape)).reshape(shape)[MARGIN:-MARGIN, MARGIN:-MARGIN]
-        self._empty = np.full(np.prod(shape), cells.GREY_WALL, np.int32)
-        self._empty[self._inside] = cells.EMPTY
+        self._empty = np.full(np.prod(shape), GREY_WALL, np.int32)
+        self._empty[self._inside] = EMPTY
         blank = self._as_state([(self._empty, self._inside[0, 0], 0)] * num_envs)
         self.state = GridState(*(part.to(device) for part in blank))
         self.layouts = Supply(self._new_layout, 1, device)
@@ -67,14 +75,14 @@ class InTorch(Backend):
         target = getattr(env, _TARGETS[_rules_of(env)], None)
         things = env.grid.grid
         # A task may share one object between all of its walls.
-        known = {thing: cells.packed(thing, target) for thing in set(things)}
+        known = {thing: packed(thing, target) for thing in set(things)}
         grid[self._inside.ravel()] = list(map(known.__getitem__, things))
         return grid, self._inside[env.agent_pos[1], env.agent_pos[0]], env.agent_dir
 
     @staticmethod
     def _as_state(layouts: list[tuple[np.ndarray, int, int]]) -> GridState:
         grid, place, direction = (torch.from_numpy(np.array(x)) for x in zip(*layouts, strict=True))
-        carried = torch.full_like(place, cells.EMPTY, dtype=grid.dtype)
+        carried = torch.full_like(place, EMPTY, dtype=grid.dtype)
         return GridState(grid, place, direction.long(), carried, torch.zeros_like(place))
 
     def restart(self, rows: Tensor) -> Tensor:
@@ -101,7 +109,7 @@ class InTorch(Backend):
 
         env, grid = self._env, self.state.grid[0].cpu().numpy()[self._inside].flatten()
         env.grid = Grid(*self.size)
-        env.grid.grid = [WorldObj.decode(*cells.codes_of(cell)) for cell in grid.tolist()]
+        env.grid.grid = [WorldObj.decode(*codes_of(cell)) for cell in grid.tolist()]
         env.agent_pos, env.agent_dir = self.place()[0].tolist(), int(self.state.direction[0])
         return picture_of(env)
 

@@ -1,18 +1,39 @@
-"""MiniGrid's step and its agent's view, as functions of tensors."""
+"""MiniGrid's step and its agent's view, as functions of tensors.
+
+A cell is one integer. From the lowest bit up, it holds MiniGrid's three codes, whether the task is
+about this very object, and for a box the whole integer of what is inside.
+"""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from trl_explore.envs.minigrid import cells
-from trl_explore.envs.minigrid.cells import EMPTY, IS_TARGET, LOOKS
-
+UNSEEN, EMPTY, WALL, FLOOR, DOOR, KEY, BALL, BOX, GOAL, LAVA = range(10)
+OPEN, CLOSED, LOCKED = range(3)
+COLOUR_SHIFT, STATE_SHIFT, CONTENTS_SHIFT = 4, 7, 10
+KIND, COLOUR, STATE, IS_TARGET = 0xF, 0x7 << COLOUR_SHIFT, 0x3 << STATE_SHIFT, 1 << 9
+LOOKS = KIND | COLOUR | STATE
+GREY_WALL = WALL | 5 << COLOUR_SHIFT
 VIEW = 7
 MARGIN = VIEW - 1  # The walls around each grid, so that no view reaches outside it.
 LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)
 _OWN_CELL = VIEW // 2 * VIEW + VIEW - 1
+
+
+def packed(thing: Any, target: Any = None) -> int:
+    """Return the integer for one of the package's objects, or for None."""
+    if thing is None:
+        return EMPTY
+    kind, colour, state = thing.encode()
+    cell = kind | colour << COLOUR_SHIFT | state << STATE_SHIFT | IS_TARGET * (thing is target)
+    return cell | packed(thing.contains, target) << CONTENTS_SHIFT if kind == BOX else cell
+
+
+def codes_of(cell: Any) -> tuple[Any, Any, Any]:
+    """Return the object, colour and state of an integer, or of a tensor of them."""
+    return cell & KIND, (cell & COLOUR) >> COLOUR_SHIFT, (cell & STATE) >> STATE_SHIFT
 
 
 class GridState(NamedTuple):
@@ -68,13 +89,13 @@ class GridRules(nn.Module):
         """Return the next state, the reward, and which episodes terminate or are truncated."""
         ahead = state.place + self.moves[state.direction]
         front, carried = state.grid.gather(1, ahead.unsqueeze(1)).squeeze(1), state.carried
-        looks, kind = front & LOOKS, front & cells.KIND
+        looks, kind = front & LOOKS, front & KIND
         walks = (action == FORWARD) & self.is_walkable[looks]
         takes = (action == PICK_UP) & self.is_portable[looks] & (carried == EMPTY)
         swaps = takes | ((action == DROP) & (front == EMPTY))
-        has_key = (carried & LOOKS) == ((front & cells.COLOUR) | cells.KEY)
+        has_key = (carried & LOOKS) == ((front & COLOUR) | KEY)
         toggled = front ^ self.toggles[has_key.long(), looks]
-        toggled = torch.where(kind == cells.BOX, front >> cells.CONTENTS_SHIFT, toggled)
+        toggled = torch.where(kind == BOX, front >> CONTENTS_SHIFT, toggled)
         left = torch.where(swaps, carried, torch.where(action == TOGGLE, toggled, front))
         after = GridState(
             state.grid.scatter(1, ahead.unsqueeze(1), left.unsqueeze(1)),
@@ -83,10 +104,10 @@ class GridRules(nn.Module):
             torch.where(swaps, front, carried),
             state.steps + 1,
         )
-        opens = (left & ~cells.COLOUR) == (cells.DOOR | IS_TARGET)
-        wins = (walks & (kind == cells.GOAL)) | ((after.carried & IS_TARGET) != 0) | opens
+        opens = (left & ~COLOUR) == (DOOR | IS_TARGET)
+        wins = (walks & (kind == GOAL)) | ((after.carried & IS_TARGET) != 0) | opens
         reward = (wins * (1 - 0.9 * (after.steps.double() / self.max_steps))).float()
-        return after, reward, wins | (walks & (kind == cells.LAVA)), after.steps >= self.max_steps
+        return after, reward, wins | (walks & (kind == LAVA)), after.steps >= self.max_steps
 
     def observe(self, state: GridState) -> Tensor:
         """Return each agent's ``[7, 7, 3]`` view. Its own cell shows what it carries."""
@@ -109,18 +130,18 @@ class GridRules(nn.Module):
 
 
 def _tables_by_looks() -> dict[str, Tensor]:
-    kind, colour, state = cells.codes_of(torch.arange(LOOKS + 1, dtype=torch.int32))
-    is_door = kind == cells.DOOR
-    is_shut = is_door & (state != cells.OPEN)
-    floors = kind.new_tensor([EMPTY, cells.FLOOR, cells.DOOR, cells.GOAL, cells.LAVA])
+    kind, colour, state = codes_of(torch.arange(LOOKS + 1, dtype=torch.int32))
+    is_door = kind == DOOR
+    is_shut = is_door & (state != OPEN)
+    floors = kind.new_tensor([EMPTY, FLOOR, DOOR, GOAL, LAVA])
     # The bits of a door's state that a toggle flips, without its key and with it.
-    flips = kind.new_tensor([[1, 1, 0, 0], [1, 1, cells.LOCKED, 0]])[:, state]
+    flips = kind.new_tensor([[1, 1, 0, 0], [1, 1, LOCKED, 0]])[:, state]
     return {
         "codes": torch.stack([kind, colour, state], 1).byte(),
         "is_walkable": torch.isin(kind, floors) & ~is_shut,
-        "is_portable": torch.isin(kind, kind.new_tensor([cells.KEY, cells.BALL, cells.BOX])),
-        "is_clear": (kind != cells.WALL) & ~is_shut,
-        "toggles": (is_door * flips) << cells.STATE_SHIFT,
+        "is_portable": torch.isin(kind, kind.new_tensor([KEY, BALL, BOX])),
+        "is_clear": (kind != WALL) & ~is_shut,
+        "toggles": (is_door * flips) << STATE_SHIFT,
     }
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trl_explore.envs.tasks.timed import TimedEnv
+from trl_explore.envs.tasks.tensor_env import TimedEnv
 from trl_explore.modules import Rules
 from trl_explore.modules._kernels.runge_kutta_torch import take_steps
 

@@ -64,9 +64,6 @@ class Catch(BatchedEnv):
         self._add_supply("starts", self._new_starts, _MADE_AT_ONCE)
         self._set_seed(seed)
 
-    def _set_seed(self, seed: int | None) -> None:
-        self._seed_supplies(seed)
-
     def _new_starts(self, generator: torch.Generator) -> list[Tensor]:
         ball, paddle = (torch.rand(_MADE_AT_ONCE, 2, generator=generator) * _CELLS).long().T
         starts = [ball, paddle, torch.zeros_like(ball)]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trl_explore.envs.tasks.timed import TimedEnv
+from trl_explore.envs.tasks.tensor_env import TimedEnv
 from trl_explore.modules import Rules
 from trl_explore.modules._kernels.runge_kutta_torch import take_steps
 

@@ -93,9 +93,6 @@ class Labyrinth(BatchedEnv):
     def place(self) -> Tensor:
         return self._places[self.position]
 
-    def _set_seed(self, seed: int | None) -> None:
-        self._seed_supplies(seed)
-
     def _new_mazes(self, generator: torch.Generator) -> list[Tensor]:
         count = max(self.num_envs, _CARVED_AT_ONCE)
         starts = torch.randint(self.size**2, (count,), generator=generator)

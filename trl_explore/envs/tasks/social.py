@@ -73,12 +73,11 @@ class SocialRoom(BatchedEnv):
         offsets = 2 * _SIGHT + 2  # The last stands for out of sight.
         view = MultiCategorical([_SIZE, _SIZE, offsets, offsets, 5])
         super().__init__(num_envs, view, MultiCategorical([6, 2, 4, 16]), device)
-        peer = self._batched(
+        self._add_observations(
             utterance=Categorical(5),
             peer_action=MultiCategorical([5, 5]),
             peer_visible=Binary(1, dtype=torch.bool),
         )
-        self.full_observation_spec = self.full_observation_spec.clone().update(peer)
         self.max_steps = max_steps
         shapes = {"agent": [2], "peer": [2], "peer_action": [2], "box": [], "steps": []}
         for name, shape in shapes.items():
@@ -97,9 +96,6 @@ class SocialRoom(BatchedEnv):
         self._add_supply("starts", _new_starts, _MADE_AT_ONCE)
         self._add_supply("wandering", _new_wandering, _MADE_AT_ONCE)
         self._set_seed(seed)
-
-    def _set_seed(self, seed: int | None) -> None:
-        self._seed_supplies(seed)
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
         firsts = [*self.supplies["starts"].take(rows), self._silence.expand_as(self.peer_action)]

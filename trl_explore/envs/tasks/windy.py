@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trl_explore.envs.tasks.timed import TimedEnv
+from trl_explore.envs.tasks.tensor_env import TimedEnv
 from trl_explore.modules import Rules
 
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1))

@@ -25,16 +25,12 @@ class Actions:
     """
 
     def __init__(self, spec: TensorSpec, *, joint: bool, rescale: bool) -> None:
-        self.given, self.spec, self.sizes = spec, spec, list[int]()
+        self.spec, self.sizes = spec, choice_sizes(spec)
         self._combinations: Tensor | None = None
         self._is_rescaled = False
-        if isinstance(spec, MultiCategorical):
-            self.sizes = spec.nvec.flatten().tolist()
-            if joint:
-                self._join()
-        elif isinstance(spec, Categorical):
-            self.sizes = [int(spec.n)]
-        else:
+        if joint and isinstance(spec, MultiCategorical):
+            self._join()
+        elif not self.sizes:
             self._low, self._high = spec.space.low, spec.space.high
             self._middle, self._reach = middle_and_reach(self._low, self._high)
             self._is_rescaled = rescale and bool(has_bounds(self._low, self._high).any())
@@ -89,12 +85,19 @@ class Actions:
         return f"{self.spec.shape[0]} continuous{scale}"
 
 
+def choice_sizes(spec: TensorSpec) -> list[int]:
+    """Return the number of values of each discrete choice. Continuous actions have none."""
+    if isinstance(spec, MultiCategorical):
+        return spec.nvec.flatten().tolist()
+    return [int(spec.n)] if isinstance(spec, Categorical) else []
+
+
 def random_legal_action(mask: Tensor, spec: TensorSpec) -> Tensor:
     """Sample uniformly among the actions that ``[num_envs, n]`` masks allow."""
     scores = torch.rand(mask.shape, device=mask.device).where(mask, -1.0)
     if not isinstance(spec, MultiCategorical):
         return scores.argmax(-1)
-    return torch.stack([x.argmax(-1) for x in scores.split(spec.nvec.flatten().tolist(), -1)], -1)
+    return torch.stack([x.argmax(-1) for x in scores.split(choice_sizes(spec), -1)], -1)
 
 
 def random_action(spec: TensorSpec) -> Tensor:

@@ -1,8 +1,7 @@
-"""A user's env, converted and checked."""
+"""The one reader of outside envs, which converts and checks what they give."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,13 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import Binary, Unbounded
 
-from trl_explore.envs.batched import BatchedEnv
-from trl_explore.envs.errors import EnvError, NonFiniteError
+from trl_explore.envs.batched import BatchedEnv, spread_seeds
+from trl_explore.envs.checks import Checks, NonFiniteError
 from trl_explore.envs.notes import Notes
 from trl_explore.envs.user.actions import Actions, random_action, random_legal_action
-from trl_explore.envs.user.deferred_checks import DeferredChecks
 from trl_explore.envs.user.observations import Observations
-from trl_explore.envs.user.simulators import Seen, Simulators
-from trl_explore.modules.specs import Path, name_of
+from trl_explore.envs.user.simulators import Seen, Simulators, label_of
+from trl_explore.modules.specs import name_of
 from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY
 
 
@@ -26,14 +24,15 @@ class UserEnv(BatchedEnv):
     """Copies of any Gymnasium or TorchRL env, in the form that every agent and bonus takes.
 
     ``"observation"`` is a tensor, or a TensorDict with the env's own structure. Images are
-    ``[C, H, W]``, vectors are float32 or bytes, and discrete entries count from 0. Legal actions
-    are marked in ``"action_mask"``, if the env has illegal ones. A value that is not finite, or not
-    in its declared range of codes, raises :class:`EnvError` before anything else sees it.
+    ``[C, H, W]``, and discrete entries count from 0. Vectors are float32 or bytes, or int64 where
+    float32 would merge their integers. Legal actions are marked in ``"action_mask"``, if the env
+    has illegal ones. A value that is not finite, or not in its declared range of codes, raises
+    :class:`EnvError` before anything else sees it.
 
     Args:
         simulators: a :class:`GymSimulators` or a :class:`TorchRLSimulators`.
-        read_as: ``"image"`` or ``"vector"`` by an entry's name, where its shape misleads.
-        convert: with False, observations keep their dtypes and layouts.
+        read_as: ``"image"``, ``"vector"`` or ``"array"`` by an entry's name, where its shape
+            misleads, or one of them for all entries. An array keeps its dtype and layout.
         join: whether the entries become one float vector, if none is an image.
         joint_actions: whether several discrete choices are one index over their combinations.
         rescale_actions: whether continuous actions are taken in [-1, 1], and mapped to the env's
@@ -55,8 +54,7 @@ class UserEnv(BatchedEnv):
         self,
         simulators: Simulators,
         *,
-        read_as: Mapping[str, str] | None = None,
-        convert: bool = True,
+        read_as: Mapping[str, str] | str | None = None,
         join: bool = False,
         joint_actions: bool = True,
         rescale_actions: bool = True,
@@ -64,9 +62,7 @@ class UserEnv(BatchedEnv):
         seed: int | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
-        observations = Observations(
-            simulators.entries, read_as, convert=convert, join=join, narrow=timed
-        )
+        observations = Observations(simulators.entries, read_as, join=join, narrow=timed)
         actions = Actions(simulators.action_spec, joint=joint_actions, rescale=rescale_actions)
         if simulators.mask_source and not actions.sizes:
             raise ValueError(f"It has {simulators.mask_source}, but its actions are continuous.")
@@ -74,17 +70,14 @@ class UserEnv(BatchedEnv):
         self.simulators, self.observations, self.actions = simulators, observations, actions
         self.rules, self.draws_apart, self._is_timed = simulators.rules, simulators.can_draw, timed
         self.grid, self.time_limit = simulators.grid, simulators.time_limit
-        self._options: dict[str, Any] = {"read_as": read_as, "convert": convert, "join": join}
+        self._options: dict[str, Any] = {"read_as": read_as, "join": join, "timed": timed}
         self._options |= {"joint_actions": joint_actions, "rescale_actions": rescale_actions}
-        self._options["timed"] = timed
         if simulators.mask_source:
             self._add_observations(**{ACTION_MASK_KEY: Binary(actions.mask_size, dtype=torch.bool)})
         if timed:
             self._add_observations(**{ELAPSED_KEY: Unbounded(1)})
-        # Each copy's place, for messages. A reset is step 0.
-        self._episodes, self._steps = np.zeros((2, self.num_envs), dtype=np.int64)
+        self._checks = Checks(self.num_envs, self.device)
         self.steps_in_a_graph = simulators.has_fixed_shapes and not timed
-        self._deferred, self._defers_checks = DeferredChecks(self.num_envs, self.device), False
         if self.steps_in_a_graph:
             self._prepare_for_a_graph()
         self._set_seed(seed)
@@ -99,15 +92,9 @@ class UserEnv(BatchedEnv):
         for entry in self.observations.entries.values():
             entry.limits = entry.limits and (entry.limits[0], entry.limits[1].to(self.device))
 
-    @contextmanager
-    def supplied_for(self, steps: int) -> Iterator[None]:
+    def supplied_for(self, steps: int) -> AbstractContextManager:
         """The checks of these steps are read together, after the last."""
-        self._defers_checks = True
-        try:
-            yield
-        finally:
-            self._defers_checks = False
-        self._deferred.read()
+        return self._checks.deferred()
 
     def describe(self) -> list[str]:
         """Return a line on how each entry is read, and one on the actions."""
@@ -121,80 +108,55 @@ class UserEnv(BatchedEnv):
         ]
 
     def _set_seed(self, seed: int | None) -> None:
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
-        # Copy i gets the seed plus i, so seeds 0 and 1 would share all copies but one.
-        self.simulators.seed(int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2))
+        self.simulators.seed(int(spread_seeds(seed, 1)[0] >> 2))
 
     def _restart(self, rows: Tensor) -> dict[str, Tensor]:
-        if not self._defers_checks:
+        if not self._checks.are_deferred:
             rows = self.on_the_host(rows)
-            self._episodes += rows.numpy() & (self._steps > 0)
-            self._steps[rows.numpy()] = 0
-        values = self._read(self.simulators.reset(rows), must_act=rows)
+            self._checks.count_reset(rows.numpy())
+        values = self.read(self.simulators.reset(rows), must_act=rows)
         if self._is_timed:
             values[ELAPSED_KEY] = torch.zeros(self.num_envs, 1, device=self.device)
         return dict(self._on_the_device(values).items())
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        if (active := tensordict.get("_step", None)) is not None and not active.all():
-            raise NotImplementedError("All copies step together: use break_when_any_done=False.")
-        action = tensordict.get("action").detach().to(self.simulators.device)
+        action = self._action_of_all(tensordict).to(self.simulators.device)
         outcome = self.simulators.step(self.actions.for_env(action))
-        self._steps += not self._defers_checks
+        self._checks.count_step()
         done = outcome.terminated | outcome.truncated
-        self._check_finite("the reward", outcome.reward)
+        self._checks.require_finite("the reward", outcome.reward)
         columns = {"reward": outcome.reward, "done": done}
         columns |= {"terminated": outcome.terminated, "truncated": outcome.truncated}
         if self._is_timed:
-            gaps = [np.asarray(x.get(ELAPSED_KEY, 1)).item() for x in self.simulators.infos()]
-            elapsed = torch.tensor(gaps or [1] * self.num_envs, dtype=torch.float32, device="cpu")
-            columns[ELAPSED_KEY] = elapsed
-            is_fine = elapsed.isfinite() & (elapsed >= 0)
-            self._require(
-                is_fine, "info['elapsed']", elapsed, "finite and not negative", NonFiniteError
-            )
+            columns[ELAPSED_KEY] = self._elapsed()
         values = {name: column.unsqueeze(1) for name, column in columns.items()}
-        return self._on_the_device(values | self._read(outcome.seen, ~done))
+        return self._on_the_device(values | self.read(outcome.seen, ~done))
 
-    def _read(self, seen: Seen, must_act: Tensor) -> dict[str, Tensor]:
+    def _elapsed(self) -> Tensor:
+        gaps = [np.asarray(x.get(ELAPSED_KEY, 1)).item() for x in self.simulators.infos()]
+        elapsed = torch.tensor(gaps or [1] * self.num_envs, dtype=torch.float32, device="cpu")
+        is_fine, demand = elapsed.isfinite() & (elapsed >= 0), "finite and not negative"
+        self._checks.require(is_fine, "info['elapsed']", elapsed, demand, NonFiniteError)
+        return elapsed
+
+    def read(self, seen: Seen, must_act: Tensor | None = None) -> dict[str, Tensor]:
+        """Convert and check what copies show. All need a legal action, or all that ``must_act``."""
         entries = self.observations(seen.entries)
         for path, value in entries.items():
             if value.is_floating_point():
-                self._check_finite(_label(path), value)
+                self._checks.require_finite(label_of(path), value)
             if (limits := self.observations.entries[path].limits) is not None:
                 given = seen.entries[path].long()
                 is_known = (given >= limits[0]) & (given <= limits[1].to(given.device))
-                self._require(is_known, _label(path), given, "within its space", EnvError)
+                self._checks.require(is_known, label_of(path), given, "within its space")
         values = {"observation": self.observations.pack(entries)}
         if (mask := seen.mask) is not None:
             can_act = self.actions.can_act(mask)
-            is_fine = can_act | ~must_act.to(mask.device)
-            self._require(is_fine, "the action mask", mask, "true for some action", EnvError)
+            is_fine = can_act if must_act is None else can_act | ~must_act.to(mask.device)
+            self._checks.require(is_fine, "the action mask", mask, "true for some action")
             # After an episode's last step there may be no action, and none is taken.
             values[ACTION_MASK_KEY] = self.actions.mask_for_policy(mask | ~can_act.unsqueeze(1))
         return values
-
-    def read(self, seen: Seen) -> dict[str, Tensor]:
-        """Convert and check what copies that run elsewhere show."""
-        return self._read(seen, must_act=torch.ones(1, dtype=torch.bool))
-
-    def _check_finite(self, name: str, values: Tensor) -> None:
-        may_look = not (self._defers_checks or torch.compiler.is_exporting())
-        if not (may_look and math.isfinite(values.sum())):  # One cheap look first.
-            self._require(values.isfinite(), name, values, "finite", NonFiniteError)
-
-    def _require(
-        self, is_fine: Tensor, name: str, values: Tensor, demand: str, error: type
-    ) -> None:
-        if self._defers_checks:
-            self._deferred.require(is_fine, f"{name} must be {demand}", error)
-        elif not torch.compiler.is_exporting() and not is_fine.all():
-            row, *place = (~is_fine).nonzero()[0].tolist()
-            value, within = values[row][tuple(place)].tolist(), f" at {place}" if place else ""
-            raise error(
-                f"Env {row}, episode {self._episodes[row]}, step {self._steps[row]}: {name} is "
-                f"{value}{within}, but it must be {demand}."
-            )
 
     def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
         if not self.simulators.mask_source:
@@ -206,17 +168,6 @@ class UserEnv(BatchedEnv):
             raise ValueError("This env has illegal actions, so pass the step that holds its mask.")
         action = random_legal_action(tensordict[ACTION_MASK_KEY], self.actions.spec)
         return tensordict.set("action", action)
-
-    @property
-    def info(self) -> dict[str, np.ndarray]:
-        """What the copies said beside their last step. ``_<key>`` marks those that said it."""
-        infos, merged = self.simulators.infos(), {}
-        for key in dict.fromkeys(key for info in infos for key in info):
-            values = [info.get(key, 0) for info in infos]
-            is_plain = all(np.isscalar(value) for value in values)
-            merged[key] = np.array(values) if is_plain else np.fromiter(values, object)
-            merged[f"_{key}"] = np.array([key in info for info in infos])
-        return merged
 
     def said(self, keys: Sequence[str]) -> Notes:
         return self.simulators.said(keys)
@@ -230,12 +181,11 @@ class UserEnv(BatchedEnv):
 
     def snapshot(self) -> dict[str, Any] | None:
         state = self.simulators.snapshot()
-        place = torch.tensor(np.stack([self._episodes, self._steps]))
-        return None if state is None else state | {"place": place}
+        return None if state is None else state | {"place": torch.tensor(self._checks.place)}
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
         if "place" in snapshot:
-            self._episodes, self._steps = snapshot["place"].numpy().copy()
+            self._checks.place[:] = snapshot["place"].numpy()
         return self.simulators.restore(snapshot)
 
     def draw(self) -> np.ndarray | None:
@@ -247,7 +197,3 @@ class UserEnv(BatchedEnv):
     def close(self, *, raise_if_closed: bool = True) -> None:
         self.simulators.close()
         super().close(raise_if_closed=raise_if_closed)
-
-
-def _label(path: Path) -> str:
-    return f"the observation's {name_of(path)!r}" if path else "the observation"

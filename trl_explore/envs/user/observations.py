@@ -22,10 +22,11 @@ from trl_explore.modules.specs import (
     named,
 )
 
-KINDS = ("image", "vector")
+KINDS = ("image", "vector", "array")
 
 _SMALLEST_SIDE = 3
 _MOST_VALUES = 2**24  # Each has a row in an embedding table.
+_EXACT_FLOATS = 2**24  # float32 holds every integer up to this.
 # A TorchRL spec cannot have these as keys: they are its attributes, or its constructor's arguments.
 _RESERVED = {"shape", "device", "dtype", "space", "names", "batch_size"}
 _RESERVED |= {"self", "cls", "data_cls", "step_mdp_static"}
@@ -43,10 +44,9 @@ class Entry:
     limits: tuple[int, Tensor] | None = None
 
     def __init__(self, spec: TensorSpec, *, narrow: bool = False) -> None:
-        self.given = spec
-        self.spec = (
-            spec.clone().to(torch.float32) if narrow and spec.dtype.is_floating_point else spec
-        )
+        self.given = self.spec = spec
+        if narrow and spec.dtype.is_floating_point:
+            self.spec = spec.clone().to(torch.float32)
         if classes := index_classes(spec) or grid_classes(spec):
             self.limits = 0, torch.tensor(classes) - 1
 
@@ -101,6 +101,10 @@ class _Vector(Entry):
         shape = spec.shape if len(spec.shape) in (1, 2) and not flat else (math.prod(spec.shape),)
         if isinstance(spec, Binary) or spec.dtype == torch.bool:
             self.spec = Binary(shape=shape, dtype=torch.int8)
+        elif _exceeds_float32(spec):
+            bounds = (spec.space.low, spec.space.high)
+            low, high = (x.cpu().long().expand(spec.shape).reshape(shape) for x in bounds)
+            self.spec = Bounded(low, high, shape, "cpu", torch.int64)
         else:
             dtype = torch.uint8 if spec.dtype == torch.uint8 else torch.float32
             low, high = (x.reshape(shape).to(dtype) for x in _bounds(spec))
@@ -155,6 +159,13 @@ def _bounds(spec: TensorSpec) -> tuple[Tensor, Tensor]:
     return low, high
 
 
+def _exceeds_float32(spec: TensorSpec) -> bool:
+    """Whether it has integers that float32 would merge, so that no count could tell them apart."""
+    if spec.dtype.is_floating_point:
+        return False
+    return bool(torch.stack([spec.space.low, spec.space.high]).double().abs().max() > _EXACT_FLOATS)
+
+
 def _has_channels_last(shape: torch.Size) -> bool:
     """Two equal lengths are the sides. Otherwise the channels are the shorter end."""
     if len(shape) < 3:
@@ -174,7 +185,9 @@ def _looks_like_an_image(spec: TensorSpec) -> bool:
     return min(sides) >= _SMALLEST_SIDE
 
 
-def _entry(name: str, spec: TensorSpec, kind: str | None) -> Entry:
+def _entry(name: str, spec: TensorSpec, kind: str | None, *, narrow: bool) -> Entry:
+    if kind == "array":
+        return Entry(spec, narrow=narrow)
     if classes := index_classes(spec):
         if torch.tensor(classes).max() > _MOST_VALUES:
             raise ValueError(
@@ -198,9 +211,8 @@ class Observations:
 
     Args:
         specs: each entry's, by its path.
-        read_as: ``"image"`` or ``"vector"`` by an entry's name, where its shape misleads.
-        convert: with False, the entries keep their dtypes and layouts.
-        narrow: whether floats become float32 even so.
+        read_as: one of ``KINDS`` for all entries, or for some of them by name.
+        narrow: whether the floats of an ``"array"`` become float32, as all others do.
         join: whether entries become one float vector, in the env's order, if none is an image.
             Discrete ones are one-hot in it.
 
@@ -211,19 +223,18 @@ class Observations:
     def __init__(
         self,
         specs: Mapping[Path, TensorSpec],
-        read_as: Mapping[str, str] | None = None,
+        read_as: Mapping[str, str] | str | None = None,
         *,
-        convert: bool = True,
         narrow: bool = False,
         join: bool = False,
     ) -> None:
+        if isinstance(read_as, str):
+            read_as = dict.fromkeys(map(name_of, specs), read_as)
         kinds = {x: y for name, y in (read_as or {}).items() for x in named([*specs], [str(name)])}
         if unknown := [kind for kind in kinds.values() if kind not in KINDS]:
             raise ValueError(f"An entry can be read as {' or '.join(KINDS)}, not {unknown[0]!r}.")
         self.entries = {
-            path: _entry(name_of(path), spec, kinds.get(path))
-            if convert
-            else Entry(spec, narrow=narrow)
+            path: _entry(name_of(path), spec, kinds.get(path), narrow=narrow)
             for path, spec in specs.items()
         }
         if len(set(map(as_key, specs))) < len(specs):

@@ -1,6 +1,6 @@
 """What :class:`UserEnv` needs from a library of envs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -107,6 +107,16 @@ class Simulators:
 
     def close(self) -> None:
         raise NotImplementedError
+
+
+def label_of(path: Path) -> str:
+    """Return what messages call an entry."""
+    return f"the observation's {name_of(path)!r}" if path else "the observation"
+
+
+def find_entry(paths: Iterable[Path], name: str | None) -> Path | None:
+    """Return the first entry whose name this is, in full or within its group."""
+    return next((path for path in paths if path and name in (name_of(path), path[-1])), None)
 
 
 def chosen_entries(

@@ -1,11 +1,10 @@
-"""Gymnasium's wrappers that learn statistics, which an agent's weights would not keep."""
+"""What a Gymnasium env's wrappers do: set a time limit, or learn statistics."""
 
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import wrappers
-
-from trl_explore.envs.adapters.gym_spaces import layers_of
 
 _KINDS: dict[str, Any] = {
     "observations": wrappers.NormalizeObservation,
@@ -22,9 +21,25 @@ _REARRANGERS = (
 _TYPED = (gymnasium.ActionWrapper, *_CHANGERS.values(), *_KINDS.values())
 
 
-def kinds_in(env: gymnasium.Env) -> list[str]:
+def layers_of(env: gymnasium.Env) -> list[Any]:
+    """Return an env's wrappers from the outside in, and then the env itself."""
+    return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def is_wrapped_in(env: gymnasium.Env, kind: type) -> bool:
+    return any(isinstance(layer, kind) for layer in layers_of(env))
+
+
+def time_limit_of(env: gymnasium.Env) -> int | None:
+    """Return the most steps in an episode, if the env or a ``TimeLimit`` declares that."""
+    limits = [vars(x).get("_max_episode_steps") for x in layers_of(env)]
+    limits.append(getattr(env.unwrapped, "max_steps", None))
+    return min((int(x) for x in limits if isinstance(x, int | np.integer) and x > 0), default=None)
+
+
+def normalized_by(env: gymnasium.Env) -> list[str]:
     """Return what an env's wrappers normalise: ``"observations"``, ``"rewards"``, or both."""
-    return [x for x, kind in _KINDS.items() if any(isinstance(y, kind) for y in layers_of(env))]
+    return [name for name, kind in _KINDS.items() if is_wrapped_in(env, kind)]
 
 
 def has_learned(env: gymnasium.Env) -> bool:
@@ -33,9 +48,9 @@ def has_learned(env: gymnasium.Env) -> bool:
     return any(x.update_running_mean and x.obs_rms.count >= 1 for x in layers)
 
 
-def freeze(env: gymnasium.Env) -> None:
-    """Stop the normalisers' learning. A new one then passes values on unchanged."""
-    layers: list[Any] = list(layers_of(env))
+def freeze_normalizers(env: gymnasium.Env) -> None:
+    """Stop their learning, which no weights would keep. A new one passes values on unchanged."""
+    layers = layers_of(env)
     for name, kind in _KINDS.items():
         for place, layer in enumerate(layers):
             if isinstance(layer, kind) and layer.update_running_mean:
