@@ -145,7 +145,7 @@ class Projection(Change):
 
     def __init__(self, **options):
         super().__init__(**options)
-        self.net = nn.Sequential(nn.LazyLinear(3), nn.Dropout())
+        self.net = nn.Sequential(nn.LazyLinear(3), nn.Tanh())
 
     def encode(self, observation, action, next_observation):
         assert not self.net.training
