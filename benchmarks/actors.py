@@ -9,9 +9,8 @@ from typing import Any
 
 from benchmarks.racing import race
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.parts.actors import make_actors, with_envs_here
-from trl_explore.recipes.parts.r2d2 import make_acting
-from trl_explore.recipes.parts.setup import set_up
+from trl_explore.recipes.common import Training, make_collector, make_learners_env
+from trl_explore.recipes.r2d2_curiosity import Agent
 from trl_explore.runs.actors.engines import ray_session
 from trl_explore.runs.actors.worker import pack_weights
 
@@ -48,9 +47,9 @@ def measure(device: str) -> dict[str, Any]:
         for engine, actors in itertools.product(("process", "ray"), (1, 2)):
             keys = [f"collector={engine}", f"collector.actors={actors}", "threads=1", "device=cpu"]
             keys.append(f"env.num_envs={actors * _ENVS_EACH}")
-            accelerator = set_up(cfg := load_config("r2d2_curiosity", [*_ATARI, *keys]))
-            acting = make_acting(with_envs_here(cfg), accelerator)
-            pool = make_actors(cfg, accelerator, acting, make_acting, cfg.actor.steps_per_turn)
+            run = Training(cfg := load_config("r2d2_curiosity", [*_ATARI, *keys]))
+            agent = Agent(cfg, env := make_learners_env(Agent, cfg, run.device))
+            pool = make_collector(run, agent, agent.acting(env, run.accelerator))
             stack.callback(pool.shutdown)
             pools[f"{engine}, {actors}"] = (pool, rollouts := iter(pool))
             next(rollouts)
@@ -61,7 +60,7 @@ def measure(device: str) -> dict[str, Any]:
         }
     return {
         "pools": figures,
-        "weights_bytes": len(pack_weights(acting.shared)),
+        "weights_bytes": len(pack_weights(pool._shared)),
         # All but collecting, for one actor's turn: its updates, and replay.
         "learner_ms_a_turn": update["turn"] - update["collect"],
         "update_ms_a_turn": update["update"],

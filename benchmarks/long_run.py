@@ -36,7 +36,7 @@ def yardstick() -> float:
 
 
 def main() -> None:
-    usual = load_config(r2d2_curiosity.NAME, []).total_frames
+    usual = load_config("r2d2_curiosity", []).total_frames
     readings: list[dict[str, float]] = []
     turns, yardsticks = itertools.count(), 0.0
 
@@ -54,7 +54,7 @@ def main() -> None:
     stock_tick, Run.tick = Run.tick, tick  # type: ignore[method-assign,assignment]
     with tempfile.TemporaryDirectory() as folder:
         keys = [f"out={folder}", f"total_frames={_LENGTHS * usual}", "seed=3", "threads=1"]
-        summary = r2d2_curiosity.train(load_config(r2d2_curiosity.NAME, keys))
+        summary = r2d2_curiosity.train(load_config("r2d2_curiosity", keys))
     records.save(f"speed_{summary['device']}/long_run", {"readings": readings, "summary": summary})
 
 

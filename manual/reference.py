@@ -6,10 +6,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
+from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.configs.shared.bonus import keys_of
-from trl_explore.recipes.configs.shared.settings import walk
+from trl_explore.recipes.cli.scripts import recipe_named
+from trl_explore.recipes.common.bonus_config import keys_of
+from trl_explore.recipes.common.settings import groups_of, walk
 from trl_explore.transforms.bonuses import BONUSES
 
 SUBPACKAGES = ["transforms", "objectives", "modules", "data", "envs", "integrations", "testing"]
@@ -21,9 +22,6 @@ def api_page(name: str) -> str:
     parts = [f"# trl_explore.{name}", str(module.__doc__)]
     for public in module.__all__:
         thing = getattr(module, public)
-        if getattr(thing, "__name__", public) != public:
-            parts.append(f"## `{public}`\n\nThis is another name for `{thing.__name__}`.")
-            continue
         # Some names are imported on first use, so Griffe must be told where each is defined.
         home = getattr(thing, "__module__", module.__name__)
         parts.append(f"::: {home.replace('trl_explore.recipes', 'recipes')}.{public}")
@@ -41,13 +39,13 @@ def keys_page(recipe: str) -> str:
         "| key | default | choices |\n| --- | --- | --- |\n"
         + "\n".join(
             f"| `{group}` | `{getattr(config, group).name}` | {_listed(options)} |"
-            for group, options in config.GROUPS.items()
+            for group, options in groups_of(config).items()
         ),
     ]
     sections: dict[str, list[str]] = {}
     for key, row in (rows := dict(_rows(config))).items():
         sections.setdefault(key.split(".")[0] if "." in key else "General", []).append(row)
-    for group, options in recipe_module(recipe).Config.GROUPS.items():
+    for group, options in groups_of(recipe_named(recipe).config).items():
         for choice, node in options.items():
             own = dict(_rows(node, f"{group}."))
             if any(key not in rows for key in own):
@@ -76,8 +74,7 @@ def _users_of(key: str) -> str:
 
 
 def _rows(config: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, holder, field in walk(config, prefix):
-        rules, value = field.metadata, getattr(holder, field.name)
+    for key, value, rules in walk(config, prefix):
         shown = value if isinstance(value, str) else json.dumps(value, default=str)
         meaning = html.escape(rules["meaning"], quote=False).replace("|", "\\|")
         meaning += f" ({_listed(rules['choices'])})" if rules["choices"] else ""

@@ -7,110 +7,121 @@ python recipes/curl_dqn.py variant=reference       # CURL, and a Q-loss on plain
 python recipes/curl_dqn.py preset=paper env.id=Pong
 """
 
-from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
-
 import functools
-import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any, cast
 
-import torch
-from tensordict import TensorDictBase
-from torch import Tensor
+from torch import nn
 from torchrl.envs import Compose, EnvBase
 
-from trl_explore.modules import QActor
 from trl_explore.objectives import CURLLoss, shift_and_brighten
-from trl_explore.recipes.cli.launch import launch
-from trl_explore.recipes.configs.curl_dqn.schema import VARIANTS
-from trl_explore.recipes.configs.curl_dqn.schema import CURLConfig as Config
-from trl_explore.recipes.configs.shared.network import optimizer_keys
-from trl_explore.recipes.parts import dqn as parts
-from trl_explore.recipes.parts.bonuses import make_mix
-from trl_explore.recipes.parts.dqn import DQNNetworks
-from trl_explore.recipes.parts.encoders import has_large_image
-from trl_explore.recipes.parts.envs import make_env
-from trl_explore.recipes.parts.setup import set_up
-from trl_explore.recipes.parts.units import Units
-from trl_explore.recipes.parts.warm_start import init_networks
-from trl_explore.runs import Agent, GraphCollector, Optimizer, Pace, Polyak, Run, SettingError
-from trl_explore.transforms import EpisodeStarts, RandomIntensity, RandomOverlay, RandomShift
+from trl_explore.recipes import dqn, launch
+from trl_explore.recipes.common import (
+    EnvConfig,
+    Training,
+    clipping_setting,
+    env_choice,
+    eps_setting,
+    has_large_image,
+    optimizer_keys,
+    section,
+    setting,
+)
+from trl_explore.runs import Optimizer, SettingError
+from trl_explore.transforms import (
+    EpisodeStarts,
+    RandomIntensity,
+    RandomOverlay,
+    RandomShift,
+)
 
-NAME = "curl_dqn"
+# Whether each variant has the contrastive loss, and whether its Q-loss sees augmented frames.
+VARIANTS = {
+    "curl": (True, True),
+    "augment_only": (False, True),
+    "plain": (False, False),
+    "reference": (True, False),
+}
 
 
-def train(cfg: Config) -> dict[str, Any]:
-    started, accelerator = time.perf_counter(), set_up(cfg)
-    learner, device = cfg.learner, accelerator.device
-
-    # The env and the networks.
-    env = make_env(cfg, device)
-    networks, curl_loss = make_networks(cfg, env, standardize=cfg.network.standardize)
-    loaded, network = init_networks(cfg, networks), networks.q_network
-
-    # The losses. Each has an optimiser of its own, so neither one's scale drowns the other.
-    augment = make_augmentation(cfg).forward if VARIANTS[cfg.variant][1] else None
-    q_loss, mix = (
-        parts.make_q_loss(cfg, network, augment=augment),
-        make_mix(cfg, [], networks).to(device),
+@dataclass
+class ContrastConfig:
+    lr: float = setting(
+        1e-4,
+        "the encoder's learning rate on the contrastive loss",
+        low=0,
+        only="variant=curl,reference",
+    )
+    optimizer_eps: float = eps_setting(1e-8, only="variant=curl,reference")
+    max_grad_norm: float | None = clipping_setting(None, only="variant=curl,reference")
+    temperature: float | None = setting(
+        0.1,
+        "temperature of cosine scores; null: bilinear scores",
+        above=0,
+        only="variant=curl,reference",
+    )
+    key_update_rate: float = setting(
+        0.05, "the key encoder's Polyak rate", above=0, high=1, only="variant=curl,reference"
     )
 
-    def objective(batch: TensorDictBase) -> TensorDictBase:
-        return q_loss(mix(batch)).set("td_error", batch["td_error"][:, 0])
 
-    optimizer, target = (
-        parts.make_optimizer(cfg, {network: learner.lr}),
-        Polyak(q_loss, learner.tau),
+@dataclass
+class AugmentConfig:
+    max_shift: int = setting(4, "largest shift of a frame, in pixels", low=0)
+    intensity: float = setting(
+        0.05, "standard deviation of the change in intensity", low=0, high=0.5
     )
-    update = accelerator.update(objective, optimizer)
-    state = {"optimizer": optimizer, "target_network": q_loss.target_value_network_params}
-    if curl_loss is not None:
-        if "curl" not in loaded:
-            curl_loss.restart()  # The encoder may have been loaded without its key encoder.
-        state["curl_optimizer"] = Optimizer(
-            {curl_loss: cfg.curl.lr}, kind=learner.optimizer, **optimizer_keys(cfg.curl)
+    overlay: float = setting(
+        0.0, "largest share of a random texture that is blended into a frame", low=0, high=0.9
+    )
+
+
+@dataclass
+class Config(dqn.QLearningConfig):
+    TUNED = "curl_dqn"
+
+    env: EnvConfig = env_choice("catch", "catch", "atari", "gym", "torchrl")
+    variant: str = setting(
+        "curl",
+        "which parts of CURL to use; reference: no augmentation in the Q-loss",
+        choices=tuple(VARIANTS),
+        main=True,
+    )
+    curl: ContrastConfig = section(ContrastConfig)
+    augment: AugmentConfig = section(AugmentConfig)
+
+    def check_together(self) -> None:
+        super().check_together()
+        has_weights = self.network.layers or self.network.encoder
+        if VARIANTS[self.variant][0] and (self.replay.batch_size < 2 or not has_weights):
+            raise SettingError("CURL needs network.layers, and replay.batch_size of 2 or more.")
+
+
+class Agent(dqn.Agent):
+    """The Q-network, and the heads of the contrastive loss if the variant has one."""
+
+    curl_loss: CURLLoss | None
+
+    def __init__(self, cfg: Config, env: EnvBase) -> None:
+        if not has_large_image(env):
+            raise SettingError(
+                f"{cfg.env.as_typed} has no image of 36 pixels a side or more for curl_dqn to "
+                "augment: use the dqn recipe."
+            )
+        super().__init__(cfg, env)
+        loss, encoder = None, self.q_network.encoder
+        if VARIANTS[cfg.variant][0]:
+            loss = CURLLoss(
+                encoder,
+                cast(int, encoder.out_features),
+                temperature=cfg.curl.temperature,
+                key_update_rate=cfg.curl.key_update_rate,
+                augment=functools.partial(shift_and_brighten, **asdict(cfg.augment)),
+            ).to(env.device)
+            self.curl = loss.heads
+        vars(self)["curl_loss"] = (
+            loss  # Not assigned, or `weights.pt` would hold the encoder twice.
         )
-        update_encoder = accelerator.update(
-            lambda batch: curl_loss(batch.select("observation")[:, 0]),
-            state["curl_optimizer"],
-            curl_loss.after_update,
-        )
-
-    # Replay, the collector and the run's folder.
-    env = env.append_transform(EpisodeStarts())
-    buffer, actor = parts.make_buffer(cfg, env), parts.make_actor(cfg, network, env)
-    collector = GraphCollector(env, actor, accelerator, cfg.actor.steps_per_turn, cfg.total_frames)
-    pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
-    units = Units(cfg, networks, learner.gamma)
-    state |= {"replay": buffer, "loaded": loaded, **units.state}
-    agent = functools.partial(make_agent, cfg, device, networks)
-    options: Any = {"started": started, "make_agent": agent}
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
-
-    def learn(batch: TensorDictBase) -> Tensor:
-        if curl_loss is not None:
-            run.log(update_encoder(batch))
-        results = update(batch)
-        run.log(results)
-        run.updates += 1
-        if run.updates % learner.target_every == 0:
-            target.step()
-        return results["td_error"]
-
-    # The loop.
-    with run:
-        parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
-        for rollout in run.unless_solved(collector):
-            run.collected(rollout)
-            units.update(rollout)
-            parts.remember(cfg, run, [buffer], rollout, objective)
-            optimizer.decay(parts.lr_factor(cfg, run.frames))
-            due = pace.updates_due(buffer.write_count, rollout.numel())
-            parts.replay_batches(cfg, [buffer], due, learn)
-            parts.explore(cfg, actor, run.frames, is_trained="q_network" in loaded)
-            run.tick()
-        collector.shutdown()
-        return run.finish(agent())
 
 
 def make_augmentation(cfg: Config) -> Compose:
@@ -124,34 +135,40 @@ def make_augmentation(cfg: Config) -> Compose:
     return Compose(*steps)
 
 
-def make_networks(
-    cfg: Config, env: EnvBase, *, standardize: bool
-) -> tuple[DQNNetworks, CURLLoss | None]:
-    """Return the networks, and the contrastive loss if the variant has one."""
-    if not has_large_image(env):
-        raise SettingError(
-            f"{cfg.env.as_typed} has no image of 36 pixels a side or more for curl_dqn to augment: "
-            "use the dqn recipe."
+def train(cfg: Config) -> dict[str, Any]:
+    run = Training(cfg)
+
+    # The env and the networks.
+    env = Agent.make_env(cfg, run.device)
+    run.adopt(agent := Agent(cfg, env))
+    network, curl_loss, options = agent.q_network, agent.curl_loss, dict[str, Any]()
+
+    # The losses. Each has an optimiser of its own, so neither one's scale drowns the other.
+    augment = make_augmentation(cfg).forward if VARIANTS[cfg.variant][1] else None
+    q_loss = dqn.make_q_loss(cfg, network, augment=augment)
+    if curl_loss is not None:
+        if "curl" not in run.loaded:
+            curl_loss.restart()  # The encoder may have been loaded without its key encoder.
+        rates: dict[nn.Module, float] = {curl_loss: cfg.curl.lr}
+        optimizer = Optimizer(rates, kind=cfg.learner.optimizer, **optimizer_keys(cfg.curl))
+        update_encoder = run.accelerator.update(
+            lambda batch: curl_loss(batch.select("observation")[:, 0]),
+            optimizer,
+            curl_loss.after_update,
         )
-    network = parts.make_q_network(cfg, env, standardize=standardize)
-    if not VARIANTS[cfg.variant][0]:
-        return DQNNetworks({"q_network": network}), None
-    loss = CURLLoss(
-        network.encoder,
-        cast(int, network.encoder.out_features),
-        temperature=cfg.curl.temperature,
-        key_update_rate=cfg.curl.key_update_rate,
-        augment=functools.partial(shift_and_brighten, **asdict(cfg.augment)),
-    ).to(env.device)
-    return DQNNetworks({"q_network": network, "curl": loss.heads}), loss
+        options["on_batch"] = lambda batch: run.log(update_encoder(batch))
+        run.track(curl_optimizer=optimizer)
 
-
-def make_agent(cfg: Config, device: torch.device, networks: DQNNetworks | None = None) -> Agent:
-    """Return the agent that evaluation plays, on plain frames."""
-    env = make_env(cfg, device, for_eval=True)
-    networks = networks or make_networks(cfg, env, standardize=False)[0]
-    return Agent(QActor(networks.q_network, cfg.eval.epsilon), env, networks, lambda x: x)
+    # The loop.
+    env = env.append_transform(EpisodeStarts())
+    buffer, mix = dqn.make_buffer(cfg, env, []), agent.reward_mix([])
+    q_learning = dqn.QLearning(run, env, buffer, q_loss, mix, [network], **options)
+    with run.collecting(q_learning.collector):
+        q_learning.explore()
+        for rollout in run.rollouts():
+            q_learning.learn_from(rollout)
+        return run.finish()
 
 
 if __name__ == "__main__":
-    launch(NAME, train)
+    launch(__name__)

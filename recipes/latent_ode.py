@@ -7,79 +7,173 @@ python recipes/latent_ode.py env.partial=true policy.use_latent=true
 python recipes/latent_ode.py imagine.frames=0 model.solver=adaptive   # only fit, on torchode
 """
 
-from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
-
 import functools
 import math
-import time
-from dataclasses import asdict
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from tensordict import TensorDict
-from tensordict.nn import TensorDictSequential
+from tensordict.nn import TensorDictModuleBase, TensorDictSequential
 from torchrl.envs import EnvBase
 
 from trl_explore.envs import ImaginedEnv, TimedEnv
 from trl_explore.modules import GapChooser
-from trl_explore.recipes.cli.launch import launch
-from trl_explore.recipes.configs.latent_ode.schema import LatentODEConfig as Config
-from trl_explore.recipes.parts import ode_model as parts
-from trl_explore.recipes.parts.errors import as_setting_error
-from trl_explore.recipes.parts.ode_policy import (
-    ODENetworks,
+from trl_explore.recipes import launch
+from trl_explore.recipes.common import (
+    EnvConfig,
+    EvalConfig,
+    Training,
+    as_setting_error,
+    count,
+    dimension,
+    env_choice,
+    fraction,
+    random_policy,
+    section,
+    setting,
+    timed_model,
+)
+from trl_explore.recipes.common.timed_config import TimedConfig
+from trl_explore.recipes.common.timed_policy import (
     PolicyLearning,
     make_actor,
     make_policy_networks,
     state_value,
 )
-from trl_explore.recipes.parts.random_play import random_policy
-from trl_explore.recipes.parts.setup import set_up
-from trl_explore.recipes.parts.warm_start import init_networks
-from trl_explore.runs import Agent, LeanCollector, Run
-from trl_explore.transforms import EpisodeStarts, LatentTracker
+from trl_explore.runs import LeanCollector, SettingError
+from trl_explore.transforms import EpisodeStarts
 
-NAME = "latent_ode"
+
+@dataclass
+class ImagineConfig:
+    schedule: str = setting(
+        "after",
+        "after random play and one fit, or during training, with refits",
+        choices=("after", "during"),
+    )
+    frames: int = count(
+        75_000, "imagined steps to learn from; 0: only fit the model", low=0, main=True
+    )
+    num_envs: int = dimension(16, "episodes imagined at once", main=True)
+    horizon: int = dimension(50, "decisions imagined from a start", main=True)
+    starts: str = setting(
+        "reset",
+        "where imagination starts: an episode's first state, or any state",
+        choices=("reset", "stored"),
+    )
+    refit_every: int = count(2000, "during: frames between fits of the model")
+    real_share: float = setting(
+        0.0,
+        "share of real steps in the policy's batches",
+        low=0,
+        high=0.9,
+        only="imagine.schedule=during",
+    )
+
+
+@dataclass
+class GapEvalConfig(EvalConfig):
+    epsilon: float = fraction(0.05, "DQN: probability of a random action", resumable=True)
+    gaps: str = setting(
+        "env",
+        "who chooses the time until the next observation",
+        choices=("env", "model", "oracle"),
+        resumable=True,
+    )
+
+
+@dataclass
+class Config(TimedConfig):
+    TUNED = "latent_ode"
+
+    env: EnvConfig = env_choice("hiv", "hiv", "windy", "acrobot", "mujoco", "gym", "torchrl")
+    eval: GapEvalConfig = section(GapEvalConfig)
+    imagine: ImagineConfig = section(ImagineConfig)
+
+    @property
+    def imagines(self) -> bool:
+        return self.has_model and self.imagine.frames > 0
+
+    @property
+    def alternates(self) -> bool:
+        """Whether the policy collects the model's data, and learns in the model meanwhile."""
+        return self.imagines and self.imagine.schedule == "during"
+
+    def check_together(self) -> None:
+        super().check_together()
+        envs = self.imagine.num_envs if self.has_model else self.env.num_envs
+        self.replay.check_holds(self.policy.n_step, "policy.n_step", envs)
+        if self.alternates or not self.has_model:
+            self.replay.check_warms_up(self.total_frames)
+        if self.has_model and 0 < self.imagine.frames < self.replay.warmup_frames:
+            raise SettingError(
+                f"imagine.frames={self.imagine.frames} would end inside the warm-up: raise it, or "
+                f"lower replay.warmup_frames={self.replay.warmup_frames}."
+            )
+
+
+class Agent(timed_model.TimedAgent):
+    cfg: Config
+
+    def __init__(self, cfg: Config, env: EnvBase) -> None:
+        super().__init__(cfg, env)
+        if cfg.has_model:
+            self.model = timed_model.make_model(cfg, env)
+        self.update(make_policy_networks(cfg, env))
+        self.to(env.device)
+
+    def evaluation_policy(self, env: EnvBase) -> TensorDictModuleBase:
+        cfg, model = self.cfg, getattr(self, "model", None)
+        policy = make_actor(cfg, self, cfg.eval.epsilon, 0.0)
+        if cfg.eval.gaps == "env":
+            return policy
+        with as_setting_error(f"eval.gaps={cfg.eval.gaps}"):
+            if not isinstance(env, TimedEnv) or cfg.policy.use_latent:
+                raise ValueError("It needs hiv, windy or acrobot, and policy.use_latent=false.")
+            value = functools.partial(state_value, cfg, self)
+            oracle = env.foresee if cfg.eval.gaps == "oracle" else None
+            chooser = GapChooser(
+                model, env.rules, value, gamma=cfg.policy.gamma, oracle=oracle, per_tick=False
+            )
+        return TensorDictSequential(policy, chooser)
+
+    def discount(self, env: EnvBase) -> float:
+        return self.cfg.policy.gamma
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, accelerator = time.perf_counter(), set_up(cfg)
-    imagine, device = cfg.imagine, accelerator.device
+    run, imagine = Training(cfg), cfg.imagine
 
     # The real env, the networks, and the imagined env. `model=none` learns in the real one.
-    env = parts.make_timed_env(cfg, device)
-    networks = make_networks(cfg, env)
-    make_agent(cfg, device, networks).env.close()  # So that `eval.gaps` is refused now, if at all.
-    loaded, model = init_networks(cfg, networks), getattr(networks, "model", None)
-    actions, log = env.action_spec_unbatched, parts.make_log(cfg, env)
-    state: dict[str, Any] = {"steps": log, "loaded": loaded}
+    env = Agent.make_env(cfg, run.device)
+    run.adopt(agent := Agent(cfg, env))
+    run.agent_to_evaluate().env.close()  # So that `eval.gaps` is refused now, if at all.
+    model, actions = getattr(agent, "model", None), env.action_spec_unbatched
+    run.track(steps=(log := timed_model.make_log(cfg, run, env)))
     if model is not None:
-        state["fitting"] = fitting = parts.make_fitting(cfg, model, accelerator)
+        run.track(fitting=(fitting := timed_model.make_fitting(cfg, model, run.accelerator)))
     if cfg.imagines:
-        rules = parts.rules_of(cfg, env, "imagine.frames=0 or model=none", model)
+        rules = timed_model.rules_of(cfg, env, "imagine.frames=0 or model=none", model)
         sizes = {"num_envs": imagine.num_envs, "max_steps": imagine.horizon}
-        starts = torch.zeros(1, networks.model.observation_size)  # Real ones replace it.
-        dream = ImaginedEnv(networks.model, rules, actions, starts, **sizes)
+        starts = torch.zeros(1, agent.model.observation_size)  # Real ones replace it.
+        dream = ImaginedEnv(agent.model, rules, actions, starts, **sizes)
         rounds = math.ceil(imagine.frames / (imagine.num_envs * imagine.horizon))
     if cfg.alternates and cfg.policy.use_latent:
-        env = env.append_transform(LatentTracker(networks.model))
+        env = agent.attach(env)
     env = env.append_transform(EpisodeStarts())
-    if cfg.imagines or model is None:
+    if has_policy := cfg.imagines or model is None:
         real = (env, imagine.real_share) if cfg.alternates else ()
-        policy = PolicyLearning(cfg, dream if cfg.imagines else env, networks, accelerator, *real)
-        state |= policy.state
+        policy = PolicyLearning(run, dream if cfg.imagines else env, *real)
 
-    # The collector and the run's folder.
+    # The collector.
     is_online, warmup = cfg.alternates or model is None, cfg.replay.warmup_frames
-    actor = accelerator.policy(policy.actor) if is_online else random_policy(env)
+    actor = run.accelerator.policy(policy.actor) if is_online else random_policy(env)
     collector = LeanCollector(env, actor, cfg.actor.steps_per_turn, cfg.total_frames)
-    agent = functools.partial(make_agent, cfg, device, networks)
-    options: Any = {"started": started, "make_agent": agent, "has_stages": not cfg.alternates}
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
 
     def standardize() -> None:
-        parts.standardize(cfg, networks, loaded, log)
-        if "replay" in state:
+        timed_model.standardize(cfg, agent, run.loaded, log)
+        if has_policy:
             policy.copy_to_targets()
 
     def imagine_a_round() -> None:
@@ -87,39 +181,37 @@ def train(cfg: Config) -> dict[str, Any]:
             steps = dream.rollout(imagine.horizon, policy.actor, break_when_any_done=False)
         episodes = steps["is_init"].sum()
         run.log(TensorDict(imagined_return=steps["next", "reward"].sum() / episodes))
-        policy.learn_from(run, steps)
+        policy.learn_from(steps)
 
     def rounds_due(frames: int) -> int:
         return math.ceil(rounds * max(frames - warmup, 0) / max(cfg.total_frames - warmup, 1))
 
-    with run:
+    with run.collecting(collector, has_stages=not cfg.alternates):
         # Collect, and by default refit the model and learn in it meanwhile.
         if is_online:
             policy.schedule(run.fraction_done)
-        for rollout in run.unless_solved(collector):
-            run.collected(rollout)
+        for rollout in run.rollouts():
             log.extend(rollout)
             if is_online and run.just_passed(warmup):
                 standardize()
             if cfg.alternates:
-                parts.refit(cfg, run, fitting, log, imagine.refit_every)
+                timed_model.refit(cfg, run, fitting, log, imagine.refit_every)
                 policy.keep_real(rollout)
                 dream.starts = log.observations()
                 for _ in range(rounds_due(run.frames - rollout.numel()), rounds_due(run.frames)):
                     imagine_a_round()
             elif model is None:
-                policy.learn_from(run, rollout)
+                policy.learn_from(rollout)
             else:
                 fitting.restart()
             if is_online:
                 policy.schedule(run.fraction_done)
-            run.tick()
 
         # Or, as published, fit once to random play, and then learn in imagination.
         if not is_online:
             if run.updates == 0:
                 standardize()
-            training, every = parts.begin_fit(cfg, fitting, log), fitting.validation_period
+            training, every = timed_model.begin_fit(cfg, fitting, log), fitting.validation_period
             for _ in run.stage("model updates", cfg.fit.updates, every, lambda: fitting.is_over):
                 run.log(fitting.step())
                 run.updates += 1
@@ -133,40 +225,8 @@ def train(cfg: Config) -> dict[str, Any]:
                 imagine_a_round()
 
         # Evaluate for real.
-        collector.shutdown()
-        assess = functools.partial(parts.assess, cfg, model, log)
-        return run.finish(agent(), assess)
-
-
-def make_networks(cfg: Config, env: EnvBase) -> ODENetworks:
-    model = {"model": parts.make_model(cfg, env)} if cfg.has_model else {}
-    return ODENetworks(model | make_policy_networks(cfg, env)).to(env.device)
-
-
-def make_agent(cfg: Config, device: torch.device, networks: ODENetworks | None = None) -> Agent:
-    """Return the agent that evaluation plays, in the real env."""
-    env = parts.make_timed_env(cfg, device, for_eval=True)
-    networks = networks or make_networks(cfg, env)
-    policy, model = (
-        make_actor(cfg, networks, cfg.eval.epsilon, 0.0),
-        getattr(networks, "model", None),
-    )
-    if cfg.eval.gaps != "env":
-        with as_setting_error(f"eval.gaps={cfg.eval.gaps}"):
-            if not isinstance(env, TimedEnv) or cfg.policy.use_latent:
-                raise ValueError("It needs hiv, windy or acrobot, and policy.use_latent=false.")
-            value = functools.partial(state_value, cfg, networks)
-            oracle = env.foresee if cfg.eval.gaps == "oracle" else None
-            chooser = GapChooser(
-                model, env.rules, value, gamma=cfg.policy.gamma, oracle=oracle, per_tick=False
-            )
-        policy = TensorDictSequential(policy, chooser)
-
-    def attach(other: EnvBase) -> EnvBase:
-        return other if model is None else other.append_transform(LatentTracker(model))
-
-    return Agent(policy, attach(env), networks, attach, cfg.policy.gamma)
+        return run.finish(functools.partial(timed_model.assess, cfg, model, log))
 
 
 if __name__ == "__main__":
-    launch(NAME, train)
+    launch(__name__)

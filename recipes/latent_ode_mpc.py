@@ -7,126 +7,175 @@ python recipes/latent_ode_mpc.py mode=random
 python recipes/latent_ode_mpc.py env.id=HalfCheetah preset=paper
 """
 
-from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
-
 import functools
-import time
-from dataclasses import asdict
+from dataclasses import dataclass
 from typing import Any
 
-import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torchrl.envs import EnvBase
 
-from trl_explore.modules import ShootingPlanner, TimedModel, check_bounded
-from trl_explore.recipes.cli.launch import launch
-from trl_explore.recipes.configs.latent_ode_mpc.schema import MPCConfig as Config
-from trl_explore.recipes.parts import ode_model as parts
-from trl_explore.recipes.parts.errors import as_setting_error
-from trl_explore.recipes.parts.ode_policy import (
-    ODENetworks,
+from trl_explore.modules import ShootingPlanner, check_bounded
+from trl_explore.recipes import launch
+from trl_explore.recipes.common import (
+    EnvConfig,
+    EvalConfig,
+    Training,
+    as_setting_error,
+    count,
+    dimension,
+    env_choice,
+    random_policy,
+    section,
+    setting,
+    timed_model,
+)
+from trl_explore.recipes.common.timed_config import TimedConfig
+from trl_explore.recipes.common.timed_policy import (
     PolicyLearning,
     make_actor,
     make_policy_networks,
     state_value,
 )
-from trl_explore.recipes.parts.random_play import random_policy
-from trl_explore.recipes.parts.setup import set_up
-from trl_explore.recipes.parts.warm_start import init_networks
-from trl_explore.runs import Agent, LeanCollector, Run
-from trl_explore.transforms import EpisodeStarts, LatentTracker
+from trl_explore.runs import LeanCollector, SettingError
+from trl_explore.transforms import EpisodeStarts
 
-NAME = "latent_ode_mpc"
+
+@dataclass
+class PlannerConfig:
+    horizon: int = dimension(10, "decisions in a plan", main=True)
+    candidates: int = dimension(1000, "plans tried at each step", main=True)
+    elites: int = setting(50, "number of best plans whose first actions are averaged", low=1)
+    noise: float = setting(
+        0.1, "hybrid: standard deviation of plans around the actor", low=0, only="mode=hybrid"
+    )
+    iterations: int = setting(1, "rounds of planning, each around the last one's best plans", low=1)
+    same_gaps: bool = setting(False, "compare an env's plans on the same sampled time gaps")
+    explores: bool = setting(False, "add policy.noise to planned actions in training")
+    refit_every: int = count(5000, "frames between fits of the model")
+    compile: bool | None = setting(
+        None, "compile the planner with the env's rules; null: only on CUDA", main=True
+    )
+
+
+@dataclass
+class PlanEvalConfig(EvalConfig):
+    plan: bool = setting(
+        True,
+        "hybrid: plan in evaluation; false scores the actor alone",
+        only="mode=hybrid",
+        resumable=True,
+    )
+
+
+@dataclass
+class Config(TimedConfig):
+    TUNED = "latent_ode_mpc"
+
+    env: EnvConfig = env_choice("mujoco", "mujoco", "gym", "torchrl")
+    mode: str = setting(
+        "hybrid",
+        "how actions are chosen",
+        choices=("random", "model_free", "model_based", "hybrid"),
+        main=True,
+    )
+    eval: PlanEvalConfig = section(PlanEvalConfig)
+    planner: PlannerConfig = section(PlannerConfig)
+
+    @property
+    def has_model(self) -> bool:
+        return self.model.name != "none" and self.mode != "model_free"
+
+    @property
+    def has_policy(self) -> bool:
+        return self.mode in ("model_free", "hybrid")
+
+    def compiles_behaviour(self, device_type: str) -> bool:
+        """On a CPU, most of a plan's time is in its products, so compiling gains little."""
+        if self.mode in ("random", "model_free"):
+            return self.mode == "model_free"
+        wanted = device_type == "cuda" if self.planner.compile is None else self.planner.compile
+        return wanted and self.model.solver == "fixed"
+
+    def check_together(self) -> None:
+        if self.model.name == "none" and self.mode == "hybrid":
+            self.mode = "model_free"  # All that is left of it.
+        super().check_together()
+        self.replay.check_holds(self.policy.n_step, "policy.n_step", self.env.num_envs)
+        self.replay.check_warms_up(self.total_frames)
+        if self.mode == "model_based" and not self.has_model:
+            raise SettingError("mode=model_based needs a model.")
+        if self.planner.elites > self.planner.candidates:
+            raise SettingError("planner.elites cannot be more than planner.candidates.")
+
+
+class Agent(timed_model.TimedAgent):
+    cfg: Config
+
+    def __init__(self, cfg: Config, env: EnvBase) -> None:
+        super().__init__(cfg, env)
+        with as_setting_error(cfg.env.as_typed):
+            check_bounded(env.action_spec_unbatched)
+        if cfg.has_model:
+            self.model = timed_model.make_model(cfg, env)
+        self.update(make_policy_networks(cfg, env) if cfg.has_policy else {})
+        self.to(env.device)
+
+    def behaviour(self, env: EnvBase, *, noise: float, plan: bool) -> TensorDictModuleBase:
+        """Return the policy of ``mode``."""
+        cfg = self.cfg
+        if cfg.mode == "random":
+            return random_policy(env)
+        if cfg.mode == "model_free" or (cfg.mode == "hybrid" and not plan):
+            return make_actor(cfg, self, 0.0, noise)
+        keys = ("horizon", "candidates", "elites", "iterations", "same_gaps")
+        options = {key: getattr(cfg.planner, key) for key in keys}
+        options["acting_noise"] = noise * cfg.planner.explores
+        if cfg.mode == "hybrid":
+            options |= {"actor": self.actor, "noise": cfg.planner.noise}
+            options["value"] = functools.partial(state_value, cfg, self)
+        rules = timed_model.rules_of(cfg, env, "or mode=model_free", self.model)
+        actions = env.action_spec_unbatched
+        return ShootingPlanner(self.model, rules, actions, gamma=cfg.policy.gamma, **options)
+
+    def evaluation_policy(self, env: EnvBase) -> TensorDictModuleBase:
+        return self.behaviour(env, noise=0.0, plan=self.cfg.eval.plan)
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, accelerator = time.perf_counter(), set_up(cfg)
-    warmup, device = cfg.replay.warmup_frames, accelerator.device
+    run, warmup = Training(cfg), cfg.replay.warmup_frames
 
     # The env, the networks, and what trains them.
-    env = parts.make_timed_env(cfg, device)
-    networks = make_networks(cfg, env)
-    loaded, model = init_networks(cfg, networks), getattr(networks, "model", None)
-    log = parts.make_log(cfg, env)
-    state: dict[str, Any] = {"steps": log, "loaded": loaded}
-    behaviour = make_behaviour(cfg, env, networks, noise=cfg.policy.noise, plan=True)
-    behaviour = accelerator.policy(behaviour) if cfg.compiles_behaviour(device.type) else behaviour
-    env = with_latent(model, env).append_transform(EpisodeStarts())
-    if model is not None:
-        state["fitting"] = fitting = parts.make_fitting(cfg, model, accelerator)
+    env = Agent.make_env(cfg, run.device)
+    run.adopt(agent := Agent(cfg, env))
+    run.track(steps=(log := timed_model.make_log(cfg, run, env)))
+    behaviour: Any = agent.behaviour(env, noise=cfg.policy.noise, plan=True)
+    if cfg.compiles_behaviour(run.device.type):
+        behaviour = run.accelerator.policy(behaviour)
+    env = agent.attach(env).append_transform(EpisodeStarts())
+    if (model := getattr(agent, "model", None)) is not None:
+        run.track(fitting=(fitting := timed_model.make_fitting(cfg, model, run.accelerator)))
     if cfg.has_policy:
-        policy = PolicyLearning(cfg, env, networks, accelerator)
-        state |= policy.state
+        policy = PolicyLearning(run, env)
 
-    # The collector and the run's folder.
     def act(step: TensorDictBase) -> TensorDictBase:
-        return behaviour(step) if log.frames >= warmup or loaded else env.rand_action(step)
-
-    collector = LeanCollector(env, act, cfg.actor.steps_per_turn, cfg.total_frames)
-    agent = functools.partial(make_agent, cfg, device, networks)
-    options: Any = {"started": started, "make_agent": agent}
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
+        return behaviour(step) if log.frames >= warmup or run.loaded else env.rand_action(step)
 
     # The loop.
-    with run:
-        for rollout in run.unless_solved(collector):
-            run.collected(rollout)
+    with run.collecting(LeanCollector(env, act, cfg.actor.steps_per_turn, cfg.total_frames)):
+        for rollout in run.rollouts():
             log.extend(rollout)
             if run.just_passed(warmup):
-                parts.standardize(cfg, networks, loaded, log)
+                timed_model.standardize(cfg, agent, run.loaded, log)
                 if cfg.has_policy:
                     policy.copy_to_targets()
             if model is not None:
-                parts.refit(cfg, run, fitting, log, cfg.planner.refit_every)
+                timed_model.refit(cfg, run, fitting, log, cfg.planner.refit_every)
             if cfg.has_policy:
                 policy.schedule(run.fraction_done)
-                policy.learn_from(run, rollout)
-            run.tick()
-        collector.shutdown()
-        assess = functools.partial(parts.assess, cfg, model, log)
-        return run.finish(agent(), assess)
-
-
-def make_networks(cfg: Config, env: EnvBase) -> ODENetworks:
-    with as_setting_error(cfg.env.as_typed):
-        check_bounded(env.action_spec_unbatched)
-    model = {"model": parts.make_model(cfg, env)} if cfg.has_model else {}
-    policy = make_policy_networks(cfg, env) if cfg.has_policy else {}
-    return ODENetworks(model | policy).to(env.device)
-
-
-def with_latent(model: TimedModel | None, env: EnvBase) -> EnvBase:
-    return env if model is None else env.append_transform(LatentTracker(model))
-
-
-def make_behaviour(
-    cfg: Config, env: EnvBase, networks: ODENetworks, *, noise: float, plan: bool
-) -> TensorDictModuleBase:
-    """Return the policy of ``mode``."""
-    if cfg.mode == "random":
-        return random_policy(env)
-    if cfg.mode == "model_free" or (cfg.mode == "hybrid" and not plan):
-        return make_actor(cfg, networks, 0.0, noise)
-    keys = ("horizon", "candidates", "elites", "iterations", "same_gaps")
-    options = {key: getattr(cfg.planner, key) for key in keys}
-    options["acting_noise"] = noise * cfg.planner.explores
-    if cfg.mode == "hybrid":
-        options |= {"actor": networks.actor, "noise": cfg.planner.noise}
-        options["value"] = functools.partial(state_value, cfg, networks)
-    rules = parts.rules_of(cfg, env, "or mode=model_free", networks.model)
-    actions = env.action_spec_unbatched
-    return ShootingPlanner(networks.model, rules, actions, gamma=cfg.policy.gamma, **options)
-
-
-def make_agent(cfg: Config, device: torch.device, networks: ODENetworks | None = None) -> Agent:
-    """Return the agent that evaluation plays, with no exploring noise."""
-    env = parts.make_timed_env(cfg, device, for_eval=True)
-    networks = make_networks(cfg, env) if networks is None else networks
-    attach = functools.partial(with_latent, getattr(networks, "model", None))
-    policy = make_behaviour(cfg, env, networks, noise=0.0, plan=cfg.eval.plan)
-    return Agent(policy, attach(env), networks, attach)
+                policy.learn_from(rollout)
+        return run.finish(functools.partial(timed_model.assess, cfg, model, log))
 
 
 if __name__ == "__main__":
-    launch(NAME, train)
+    launch(__name__)

@@ -7,61 +7,282 @@ python recipes/ppo_bonus.py env=social bonus=influence
 python recipes/ppo_bonus.py env=gym env.id=MountainCarContinuous-v0 bonus=rnd
 """
 
-from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
-
-import functools
 import math
-import time
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from tensordict import TensorDictBase
-from torch import nn
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torchrl.envs import Compose, EnvBase, InitTracker
 
-from trl_explore.modules import PolicyActor
-from trl_explore.objectives import MultiHeadPPOLoss, StreamGAE
-from trl_explore.recipes.cli.launch import launch
-from trl_explore.recipes.configs.ppo_bonus.schema import PPOConfig as Config
-from trl_explore.recipes.configs.shared.network import optimizer_keys
-from trl_explore.recipes.parts.actors import make_actors, with_envs_here
-from trl_explore.recipes.parts.bonuses import (
+from trl_explore import runs
+from trl_explore.envs import Labyrinth
+from trl_explore.modules import ActorCritic, PolicyActor, heads_for
+from trl_explore.modules.head import init_orthogonal
+from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, StreamGAE
+from trl_explore.recipes import launch
+from trl_explore.recipes.common import (
+    COLLECTORS,
+    USUAL_ENVS,
+    BaseAgent,
+    BonusChoices,
+    BonusConfig,
+    BonusLayersConfig,
+    CollectorConfig,
+    ConvNetworkConfig,
+    EnvConfig,
+    EvalConfig,
+    Role,
+    RunConfig,
+    Training,
+    TurnConfig,
+    as_setting_error,
     bonus_losses_and_rates,
-    bonuses_in,
+    by_name,
+    choice,
+    clipping_setting,
+    count,
+    dimension,
+    env_choice,
+    eps_setting,
+    fraction,
+    make_bonuses,
+    make_collector,
+    make_learners_env,
+    normalized,
+    optimizer_keys,
     reinitialize,
+    reward_scales,
+    section,
+    setting,
+    standardize_on_random_play,
+    standardize_setting,
+    streams_and_factors,
+    with_reward_scale,
 )
-from trl_explore.recipes.parts.captures import captured_in_place, captured_updates, following
-from trl_explore.recipes.parts.envs import make_env
-from trl_explore.recipes.parts.ppo import (
-    make_acting,
-    make_agent,
-    make_networks,
-    make_rewards,
-    minibatches,
-    with_memory,
-)
-from trl_explore.recipes.parts.setup import set_up
-from trl_explore.recipes.parts.units import Units
-from trl_explore.recipes.parts.warm_start import init_networks
-from trl_explore.runs import Acting, Optimizer, Run, ramp
+from trl_explore.runs import Accelerator, Acting, Optimizer, SettingError, ramp
+from trl_explore.transforms import AgentMemory, MixRewards, action_mask_key
+from trl_explore.transforms.keys import gates_of
 
-NAME = "ppo_bonus"
+
+@dataclass
+class NetworkConfig(ConvNetworkConfig):
+    recurrent: bool = setting(True, "whether the network has a GRU")
+    input_size: int = dimension(128, "width of the observation's features")
+    hidden_size: int = dimension(128, "width of the GRU", main=True)
+    head_size: int = dimension(64, "width of the policy's and the values' hidden layer")
+    standardize: bool = standardize_setting(True)
+    presence: bool = setting(
+        False, "for grids: also read which kinds of cell are in view", only="network.encoder=null"
+    )
+    layer_norm: bool = setting(
+        False, "for grids and vectors: normalise the encoder's layers", only="network.encoder=null"
+    )
+
+
+@dataclass
+class LearnerConfig:
+    chunk_steps: int = setting(16, "number of steps to backpropagate through", low=1)
+    minibatches: int = setting(4, "number of minibatches in an epoch", low=1, main=True)
+    epochs: int = setting(4, "number of passes over each rollout", low=1, main=True)
+    bonus_share: float = setting(
+        0.25, "share of a minibatch that the bonus trains on", above=0, high=1
+    )
+    gamma: float = fraction(0.99, "the discount factor", main=True)
+    lmbda: float = fraction(0.95, "GAE's lambda")
+    extrinsic_weight: float = setting(
+        1.0, "weight of the task's reward; 0: learn from the bonus alone", main=True
+    )
+    clip_total: float | None = setting(
+        None, "with one value head: clip the summed reward to this size", above=0
+    )
+    value_heads: int = setting(
+        1, "number of value heads; with 2, the bonus has its own", low=1, high=2
+    )
+    bonus_gamma: float = fraction(
+        0.99, "with two value heads: the bonus's discount", only="learner.value_heads=2"
+    )
+    bonus_episodic: bool = setting(
+        False,
+        "with two value heads: the bonus's return ends with the episode",
+        only="learner.value_heads=2",
+    )
+    clip_epsilon: float = setting(0.2, "PPO's clipping range for the probability ratio", above=0)
+    clip_value: float | None = setting(
+        0.2, "clipping range for the value; null: no clipping", above=0
+    )
+    entropy_coeff: float = setting(0.01, "the entropy's weight", low=0, main=True)
+    critic_coeff: float = setting(0.5, "the value loss's weight", low=0)
+    normalize_advantage: bool = setting(True, "standardise each minibatch's advantages")
+    lr: float = setting(1e-3, "the policy's learning rate", low=0, main=True)
+    final_lr_factor: float = fraction(
+        1.0, "learning rates decay linearly to this share of their first values"
+    )
+    lr_decay_frames: int | None = count(
+        None, "frames over which the learning rates decay; null: total_frames"
+    )
+    optimizer_eps: float = eps_setting(1e-5)
+    max_grad_norm: float | None = clipping_setting(0.5)
+
+
+@dataclass
+class PPOBonusConfig(BonusConfig):
+    HAS_POLICY = True
+
+    optimizer_eps: float = eps_setting(1e-5)
+    max_grad_norm: float | None = clipping_setting(0.5)
+
+
+@dataclass
+class PPOEvalConfig(EvalConfig):
+    greedy: bool = setting(False, "take the likeliest action in place of a sample", resumable=True)
+
+
+@dataclass
+class Config(RunConfig):
+    TUNED = "ppo_bonus"
+
+    env: EnvConfig = env_choice("minigrid", *USUAL_ENVS, "social")
+    eval: PPOEvalConfig = section(PPOEvalConfig)
+    collector: CollectorConfig = choice("local", by_name(CollectorConfig, COLLECTORS))
+    network: NetworkConfig = section(NetworkConfig)
+    actor: TurnConfig = section(TurnConfig, steps_per_turn=64)
+    learner: LearnerConfig = section(LearnerConfig)
+    bonus: PPOBonusConfig = choice("count", BonusChoices(PPOBonusConfig))
+    encoder: BonusLayersConfig = section(BonusLayersConfig)
+
+    def check_together(self) -> None:
+        super().check_together()
+        self.collector.check_with(self.env.num_envs)
+        learner, envs, steps = self.learner, self.env.num_envs, self.actor.steps_per_turn
+        if steps % learner.chunk_steps:
+            raise SettingError(
+                f"learner.chunk_steps={learner.chunk_steps} must divide "
+                f"actor.steps_per_turn={steps}."
+            )
+        if (chunks := envs * steps // learner.chunk_steps) % learner.minibatches:
+            raise SettingError(
+                f"learner.minibatches={learner.minibatches} must divide a rollout's {chunks} "
+                "chunks (env.num_envs * actor.steps_per_turn / learner.chunk_steps)."
+            )
+        if learner.extrinsic_weight == 0 and not self.bonus.scales:
+            raise SettingError(
+                "learner.extrinsic_weight=0 with bonus=none leaves no reward at all."
+            )
+        if learner.value_heads == 2 and learner.clip_total is not None:
+            raise SettingError(
+                "learner.clip_total needs learner.value_heads=1, which sums rewards."
+            )
+
+    def unused_keys(self) -> dict[str, str]:
+        unused = super().unused_keys()
+        sized_by_encoder = any(kind.needs_encoder_loss for kind in self.bonus.kinds.values())
+        if sized_by_encoder and self.encoder.size == self.bonus.embedding_size:
+            unused.pop("bonus.embedding_size", None)  # The default preset ties the two.
+        return unused
+
+
+class Agent(BaseAgent):
+    """The policy with its values, and the bonuses."""
+
+    cfg: Config
+    actor_critic: ActorCritic
+
+    def __init__(self, cfg: Config, env: EnvBase) -> None:
+        super().__init__(cfg, env)
+        sizes, width = cfg.network, cfg.network.input_size
+        options = {"presence": sizes.presence, "layer_norm": sizes.layer_norm}
+        encoder = sizes.build_encoder(env, width, hidden_size=width, **options)
+        if sizes.encoder is None:
+            init_orthogonal(encoder)
+        encoder = normalized(encoder, env)
+        if sizes.standardize:
+            standardize_on_random_play(encoder, env)
+        with as_setting_error("env.id"):
+            heads = heads_for(env.action_spec_unbatched, gates_of(env))
+        network = ActorCritic(
+            encoder,
+            heads,
+            hidden_size=sizes.hidden_size if sizes.recurrent else 0,
+            head_size=sizes.head_size,
+            num_values=cfg.learner.value_heads if cfg.bonus.scales else 1,
+            action_mask_key=action_mask_key(env),
+        )
+        self.actor_critic = with_reward_scale(cfg.env, network.to(env.device))
+        self.update(make_bonuses(cfg.bonus, env, cfg.encoder))
+
+    @classmethod
+    def make_env(cls, cfg: Config, device: torch.device, role: Role = "learner") -> EnvBase:
+        return cfg.env.build(cfg, device, role, joint_actions=False)
+
+    def attach(self, env: EnvBase) -> EnvBase:
+        sizes = self.cfg.network
+        memory = AgentMemory(sizes.hidden_size) if sizes.recurrent else InitTracker()
+        return env.append_transform(memory)
+
+    def acting(self, env: EnvBase, accelerator: Accelerator) -> Acting:
+        """It needs no bonus, since the learner scores whole rollouts."""
+        return Acting(self.attach(env), PolicyActor(self.actor_critic), self.actor_critic)
+
+    def evaluation_policy(self, env: EnvBase) -> PolicyActor:
+        return PolicyActor(self.actor_critic, greedy=self.cfg.eval.greedy)
+
+    def to_evaluate(self, env: EnvBase) -> runs.Agent:
+        if isinstance(env, Labyrinth) and self.bonuses:  # For the picture of its route.
+            env = env.append_transform(self.bonuses[0].for_evaluation())
+        return super().to_evaluate(env)
+
+
+def make_rewards(cfg: Config, agent: Agent) -> tuple[Compose, list[RewardStream]]:
+    """Return what writes each value head's reward into a rollout, and those streams."""
+    learner, (bonus_keys, factors) = cfg.learner, streams_and_factors(cfg.bonus, agent.bonuses)
+    of_the_task: Any = {"clip_streams": cfg.env.clip_streams, "scales": reward_scales(agent)}
+    if learner.value_heads == 1 or not agent.bonuses:
+        weights = {"reward": learner.extrinsic_weight} | dict.fromkeys(bonus_keys, 1.0)
+        mix = MixRewards(weights, clip=learner.clip_total, factors=factors, **of_the_task)
+        return Compose(mix), [RewardStream("total_reward", learner.gamma)]
+    mixes = (
+        MixRewards(["reward"], "task_reward", **of_the_task),
+        MixRewards(bonus_keys, "bonus_reward", factors=factors),
+    )
+    # With nothing to value, the second head's own errors would still move the advantages.
+    weight = float(any(x for name, x in cfg.bonus.scales.items() if name != cfg.bonus.times))
+    return Compose(*mixes), [
+        RewardStream("task_reward", learner.gamma, learner.extrinsic_weight),
+        RewardStream("bonus_reward", learner.bonus_gamma, weight, episodic=learner.bonus_episodic),
+    ]
+
+
+def minibatches(cfg: Config, rollout: TensorDictBase) -> Iterator[TensorDictBase]:
+    """Cut a rollout into chunks, and deal them out at random, once for each epoch."""
+    chunks = rollout.reshape(-1, cfg.learner.chunk_steps)
+    # A reset changes the order of a rollout's keys, and the update would be compiled again.
+    columns = {key: chunks.get(key) for key in sorted(chunks.keys(True, True), key=str)}
+    device = chunks["action"].device  # A rollout from a GPU names no device of its own.
+    for _ in range(cfg.learner.epochs):
+        if device.type == "cpu":
+            order = torch.randperm(len(chunks), device=device)
+        else:  # torch does not promise that a CUDA graph can hold `randperm`.
+            order = torch.rand(len(chunks), device=device).argsort()
+        for rows in order.chunk(cfg.learner.minibatches):
+            values = {key: column.index_select(0, rows) for key, column in columns.items()}
+            yield TensorDict(values, [len(rows), chunks.shape[1]], device)
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, accelerator = time.perf_counter(), set_up(cfg)
-    learner, device = cfg.learner, accelerator.device
+    run, learner = Training(cfg), cfg.learner
 
     # The env and the networks.
-    env = make_env(with_envs_here(cfg), device, joint_actions=False)
-    networks = make_networks(cfg, env, standardize=cfg.network.standardize)
-    init_networks(cfg, networks)
-    network, bonuses = networks.actor_critic, bonuses_in(networks)
+    env = make_learners_env(Agent, cfg, run.device)
+    run.adopt(agent := Agent(cfg, env))
+    network = agent.actor_critic
     # Clones share the weights, and keep the envs' episodic memory out of `weights.pt`.
-    scorers = [bonus.clone() for bonus in bonuses]
+    scorers = [bonus.clone() for bonus in agent.bonuses]
 
     # The losses.
-    mix, streams = make_rewards(cfg, bonuses, networks)
-    mix, advantages = mix.to(device), StreamGAE(network, streams, lmbda=learner.lmbda)
+    mix, streams = make_rewards(cfg, agent)
+    mix, advantages = mix.to(run.device), StreamGAE(network, streams, lmbda=learner.lmbda)
     ppo_loss = MultiHeadPPOLoss(
         network,
         clip_epsilon=learner.clip_epsilon,
@@ -69,10 +290,11 @@ def train(cfg: Config) -> dict[str, Any]:
         entropy_coeff=learner.entropy_coeff,
         critic_coeff=learner.critic_coeff,
         normalize_advantage=learner.normalize_advantage,
-    ).to(device)
-    bonus_losses, bonus_rates = bonus_losses_and_rates(bonuses, cfg.bonus.lr)
+    ).to(run.device)
+    bonus_losses, bonus_rates = bonus_losses_and_rates(agent.bonuses, cfg.bonus.lr)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
+        """Each entry named ``loss_*`` is minimised, and every single number is logged."""
         losses, share = ppo_loss(batch), batch[: math.ceil(learner.bonus_share * len(batch))]
         for bonus_loss in bonus_losses:
             losses.update(bonus_loss(share))
@@ -80,39 +302,31 @@ def train(cfg: Config) -> dict[str, Any]:
 
     optimizer = Optimizer({network: learner.lr}, **optimizer_keys(learner))
     optimizer.add(bonus_rates, **optimizer_keys(cfg.bonus))
-    update = accelerator.update(objective, optimizer)
+    update = run.accelerator.update(objective, optimizer)
 
     # On a GPU, each of these is one CUDA graph.
-    add_bonuses = following(accelerator, scorers)
-    add_advantages = captured_in_place(accelerator, lambda rollout: advantages(mix(rollout)))
-    learn = captured_updates(accelerator, lambda rollout: map(update, minibatches(cfg, rollout)))
-
-    # The collector and the run's folder.
-    acting = Acting(with_memory(cfg, env), PolicyActor(network), network)
-    collector = make_actors(cfg, accelerator, acting, make_acting, cfg.actor.steps_per_turn)
-    units = Units(cfg, networks, learner.gamma)
-    state = {"optimizer": optimizer, "episodic_memory": nn.ModuleList(scorers), **units.state}
-    agent = functools.partial(make_agent, cfg, device, networks)
-    options: Any = {"started": started, "make_agent": agent}
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
+    add_bonuses = run.following(scorers)
+    add_advantages = run.captured(lambda rollout: advantages(mix(rollout)))
+    learn = run.captured_updates(lambda rollout: map(update, minibatches(cfg, rollout)))
 
     # The loop.
-    with run:
-        for rollout in run.unless_solved(collector):
-            progress = run.frames / (learner.lr_decay_frames or cfg.total_frames)
+    collector = make_collector(run, agent, agent.acting(env, run.accelerator))
+    units = run.units(learner.gamma)
+    run.track(optimizer=optimizer)
+    with run.collecting(collector):
+        for rollout in run.rollouts(add_bonuses):
+            frames = run.frames - rollout.numel()
+            progress = frames / (learner.lr_decay_frames or cfg.total_frames)
             optimizer.decay(ramp(1, learner.final_lr_factor, progress))
-            run.collected(add_bonuses(rollout))
             if run.just_passed(cfg.bonus.reinit_at):
-                reinitialize(bonuses, optimizer)
+                reinitialize(scorers, optimizer)
             units.update_rewards(rollout)
             for results in learn(add_advantages(rollout)):
                 run.log(results)
                 run.updates += 1
             units.update_observations(rollout)  # Last, so that each first ratio was 1.
-            run.tick()
-        collector.shutdown()
-        return run.finish(agent())
+        return run.finish()
 
 
 if __name__ == "__main__":
-    launch(NAME, train)
+    launch(__name__)

@@ -9,100 +9,301 @@ python recipes/sac_bonus.py bonus=rnd
 python recipes/sac_bonus.py env=dmc env.id=cartpole_swingup_sparse
 """
 
-from trl_explore.recipes.cli import before_torch  # noqa: F401  # isort: skip
-
-import functools
-import time
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from tensordict import TensorDict, TensorDictBase
+import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase
+from tensordict.nn import TensorDictModule
+from torch import nn
+from torchrl.data import Bounded, ReplayBuffer, TensorStorage
+from torchrl.envs import EnvBase
+from torchrl.objectives import SACLoss
 
-from trl_explore.modules import SquashedActor
-from trl_explore.recipes.cli.launch import launch
-from trl_explore.recipes.configs.sac_bonus.schema import SACConfig as Config
-from trl_explore.recipes.configs.shared.network import optimizer_keys
-from trl_explore.recipes.parts.bonuses import (
+from trl_explore.data.streams import first_rows
+from trl_explore.data.window_storage import allocate
+from trl_explore.functional.nested import leaves
+from trl_explore.modules import SoftCritic, SquashedActor, SquashedPolicy
+from trl_explore.objectives import MaxInfoSACLoss
+from trl_explore.objectives.common import list_in_keys
+from trl_explore.recipes import launch
+from trl_explore.recipes.common import (
+    BaseAgent,
+    BonusChoices,
+    BonusConfig,
+    BonusLayersConfig,
+    ConvNetworkConfig,
+    EnvConfig,
+    EvalConfig,
+    RunConfig,
+    StorageConfig,
+    Training,
+    TurnConfig,
+    as_setting_error,
     bonus_losses_and_rates,
-    bonuses_in,
-    make_mix,
+    choice,
+    dimension,
+    env_choice,
+    fraction,
+    make_bonuses,
+    make_scorers,
+    normalized,
+    optimizer_keys,
     reinitialize,
+    scored_example,
+    section,
+    setting,
+    with_reward_scale,
 )
-from trl_explore.recipes.parts.dqn import make_scorers
-from trl_explore.recipes.parts.envs import make_env
-from trl_explore.recipes.parts.flat_replay import (
-    FlatReplayState,
-    batches,
-    make_flat_buffer,
-    stored_keys,
-)
-from trl_explore.recipes.parts.sac import make_agent, make_loss, make_networks, standardized
-from trl_explore.recipes.parts.setup import set_up
-from trl_explore.recipes.parts.units import Units
-from trl_explore.recipes.parts.warm_start import init_networks
-from trl_explore.runs import LeanCollector, Optimizer, Pace, Polyak, Run, ramp
-from trl_explore.transforms import EpisodeStarts
+from trl_explore.runs import LeanCollector, Optimizer, Pace, Polyak, SettingError, ramp
+from trl_explore.runs.files import as_path
+from trl_explore.runs.resources import check_replay_fits
+from trl_explore.transforms import EpisodeStarts, IntrinsicReward, MaxInfoReward
 
-NAME = "sac_bonus"
+# The observation as the policy and the critics read it. A bonus reads the env's own.
+_SEEN = "seen"
+_MOST_BYTES_AT_ONCE = 2**22
+
+
+@dataclass
+class NetworkConfig(ConvNetworkConfig):
+    hidden_sizes: list[int] = setting(
+        [256, 256], "hidden widths, in the policy and each critic", main=True
+    )
+    critics: int = setting(2, "number of critics; the lowest value is used", low=1, high=64)
+
+
+@dataclass
+class ReplayConfig(StorageConfig):
+    batch_size: int = dimension(256, "transitions in a batch", main=True)
+
+
+@dataclass
+class LearnerConfig:
+    frames_per_update: float = setting(1, "steps collected for each update", above=0, main=True)
+    gamma: float = fraction(0.99, "the discount factor", main=True)
+    lr: float = setting(3e-4, "learning rate of the policy and the critics", low=0, main=True)
+    final_lr_factor: float = fraction(
+        1.0, "learning rates decay linearly to this share of their first values"
+    )
+    tau: float = setting(0.005, "the target networks' Polyak rate", above=0, high=1)
+    temperature: float = setting(1.0, "initial weight of the entropy", above=0)
+    temperature_lr: float = setting(
+        3e-4, "learning rate of that weight and of maxinfo's; 0: fixed weights", low=0
+    )
+    target_entropy: float = setting(
+        -1.0, "target entropy for each dimension of an action in [-1, 1]"
+    )
+
+
+@dataclass
+class SACEvalConfig(EvalConfig):
+    greedy: bool = setting(True, "take the policy's mean in place of a sample", resumable=True)
+
+
+@dataclass
+class Config(RunConfig):
+    TUNED = "sac_bonus"
+
+    env: EnvConfig = env_choice("gym", "gym", "torchrl", "dmc")
+    eval: SACEvalConfig = section(SACEvalConfig)
+    network: NetworkConfig = section(NetworkConfig)
+    actor: TurnConfig = section(TurnConfig)
+    replay: ReplayConfig = section(ReplayConfig)
+    learner: LearnerConfig = section(LearnerConfig)
+    bonus: BonusConfig = choice("maxinfo", BonusChoices(BonusConfig))
+    encoder: BonusLayersConfig = section(BonusLayersConfig)
+
+    @property
+    def is_maxinfo(self) -> bool:
+        """Whether the first bonus enters the loss, in place of the reward."""
+        return self.bonus.name != "none" and issubclass(
+            self.bonus.kinds[self.bonus.name], MaxInfoReward
+        )
+
+    def check_together(self) -> None:
+        super().check_together()
+        self.replay.check_warms_up(self.total_frames)
+        if self.replay.capacity < (steps := self.env.num_envs * self.actor.steps_per_turn):
+            raise SettingError(
+                f"replay.capacity={self.replay.capacity} cannot hold one rollout: raise it to "
+                f"{steps}, or lower env.num_envs or actor.steps_per_turn."
+            )
+        if self.is_maxinfo and (self.bonus.times or self.bonus.normalizer == "return"):
+            raise SettingError(
+                "bonus=maxinfo also scores actions that were never taken, so it takes neither "
+                "bonus.times nor bonus.normalizer=return."
+            )
+
+
+class Agent(BaseAgent):
+    """``view`` standardises the observation for the policy and the critics."""
+
+    cfg: Config
+    policy: SquashedPolicy
+
+    def __init__(self, cfg: Config, env: EnvBase) -> None:
+        super().__init__(cfg, env)
+        sizes, actions = cfg.network, env.action_spec_unbatched
+        if not isinstance(actions, Bounded):
+            raise SettingError(
+                f"{cfg.env.as_typed} has discrete actions, and SAC needs continuous ones: use dqn "
+                "or ppo_bonus."
+            )
+
+        def make(kind: Any) -> Any:
+            width = (sizes.hidden_sizes or [128])[0]
+            encoder = sizes.build_encoder(env, width, hidden_size=width, flatten="all")
+            with as_setting_error(f"{cfg.env.as_typed} network.hidden_sizes={sizes.hidden_sizes}"):
+                return kind(encoder, actions, sizes.hidden_sizes).to(env.device)
+
+        first = {"entropy": cfg.learner.temperature} | (
+            {"information": 1.0} if cfg.is_maxinfo else {}
+        )
+        logs = {name: torch.tensor(x, device=env.device).log() for name, x in first.items()}
+        self.view, self.policy = normalized(nn.Identity(), env), make(SquashedPolicy)
+        self.critics = nn.ModuleList(make(SoftCritic) for _ in range(sizes.critics))
+        self.temperatures = with_reward_scale(cfg.env, nn.ParameterDict(logs))
+        self.update(make_bonuses(cfg.bonus, env, cfg.encoder))
+
+    def evaluation_policy(self, env: EnvBase) -> SquashedActor:
+        return SquashedActor(self.policy, self.view, greedy=self.cfg.eval.greedy)
+
+
+def make_loss(cfg: Config, agent: Agent) -> SACLoss:
+    """Return TorchRL's loss, on the very tensors that ``agent`` holds and saves."""
+    policy, temperatures = agent.policy, agent.temperatures
+    reach = (policy.high - policy.low) / 2
+    actor = policy.as_probabilistic(_SEEN)
+    critics = [
+        TensorDictModule(x, [_SEEN, "action"], ["state_action_value"]) for x in agent.critics
+    ]
+    options: dict[str, Any] = {
+        "num_qvalue_nets": len(critics),
+        "loss_function": "l2",
+        "target_entropy": (cfg.learner.target_entropy + reach.log()).sum().item(),
+    }
+    if cfg.is_maxinfo:
+        bonus: Any = agent["bonus"]
+        loss = MaxInfoSACLoss(actor, critics, bonus, **options)
+        loss.log_weight = temperatures["information"]
+    else:
+        loss = SACLoss(actor, critics, **options)
+    loss.log_alpha = temperatures["entropy"]
+    loss.set_keys(reward="total_reward")
+    loss.make_value_estimator(gamma=cfg.learner.gamma)
+    loss.to(reach.device)
+    # The loss stacks copies of the critics' weights. Make each critic a view of its row.
+    for place, critic in enumerate(critics):
+        for name, weight in (*critic.named_parameters(), *critic.named_buffers()):
+            weight.data = loss.qvalue_network_params[tuple(name.split("."))].data[place]
+    # Both are made at first use, which would compile the update a second time.
+    list_in_keys(loss)
+    _ = loss.target_entropy
+    return loss
+
+
+def stored_keys(bonuses: list[IntrinsicReward]) -> list[NestedKey]:
+    """A bonus's value is not among them, since it is scored again on each sample."""
+    after = [("next", key) for key in ("observation", "reward", "done", "terminated")]
+    needed = [key for bonus in bonuses for key in (*bonus.in_keys, *bonus.step_keys)]
+    return list(dict.fromkeys(["observation", "action", *after, *needed]))
+
+
+def make_flat_buffer(cfg: Config, env: EnvBase, bonuses: list[IntrinsicReward]) -> ReplayBuffer:
+    replay, device = cfg.replay, cfg.replay.place_for(env)
+    step = leaves(scored_example(env, bonuses).select(*stored_keys(bonuses))[0])
+    needed = replay.capacity * sum(value.nbytes for value in step.values())
+    check_replay_fits(needed, device, replay.memmap_dir)
+    folder = None if replay.memmap_dir is None else as_path(replay.memmap_dir)
+    columns = {
+        key: allocate((replay.capacity, *value.shape), value.dtype, device, folder)
+        for key, value in step.items()
+    }
+    storage = TensorStorage(TensorDict(columns, [replay.capacity], device), device=device)
+    buffer = ReplayBuffer(storage=storage)
+    buffer.empty()
+    return buffer
+
+
+def batches(buffer: ReplayBuffer, count: int, size: int) -> Iterator[TensorDictBase]:
+    """Yield uniform samples. No update changes them, so many are sampled at once."""
+    if count:
+        step_bytes = sum(value.nbytes for value in leaves(buffer[:1]).values())
+        together = max(1, _MOST_BYTES_AT_ONCE // (size * step_bytes))
+        for done in range(0, count, together):
+            yield from buffer.sample(size * min(together, count - done)).split(size)
+
+
+class FlatReplayState:
+    """Save the steps that a buffer holds. Its own ``state_dict`` has the empty slots too."""
+
+    def __init__(self, buffer: ReplayBuffer) -> None:
+        self.buffer = buffer
+
+    def state_dict(self) -> dict[str, Any]:
+        count = len(self.buffer)
+        kept = self.buffer[:count].apply(lambda x: first_rows(x, count)).to_dict()
+        return {"steps": kept, "count": count, "writer": self.buffer.writer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.buffer.empty()
+        if state["count"]:
+            self.buffer.extend(TensorDict(state["steps"], [state["count"]]))
+        self.buffer.writer.load_state_dict(state["writer"])
 
 
 def train(cfg: Config) -> dict[str, Any]:
-    started, accelerator = time.perf_counter(), set_up(cfg)
-    learner, device = cfg.learner, accelerator.device
+    run, learner = Training(cfg), cfg.learner
 
     # The env and the networks.
-    env = make_env(cfg, device)
-    networks = make_networks(cfg, env)
-    loaded = init_networks(cfg, networks)
-    bonuses = bonuses_in(networks)
-    scorers = make_scorers(bonuses)
+    env = Agent.make_env(cfg, run.device)
+    run.adopt(agent := Agent(cfg, env))
+    bonuses, scorers = agent.bonuses, make_scorers(agent.bonuses)
 
     # The losses. MaxInfoSAC's own loss scores and trains its bonus. Any other joins the reward.
-    sac_loss, added = make_loss(cfg, networks), bonuses[1:] if cfg.is_maxinfo else bonuses
-    mix = make_mix(cfg, added, networks).to(device)
+    sac_loss, added = make_loss(cfg, agent), bonuses[1:] if cfg.is_maxinfo else bonuses
+    mix = agent.reward_mix(added)
     bonus_losses, _ = bonus_losses_and_rates(added, cfg.bonus.lr, rescore=True)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
         steps, losses = batch.unsqueeze(-1), TensorDict()  # Each step is a sequence of its own.
         for bonus_loss in bonus_losses:
             losses.update(bonus_loss(steps))
-        return losses.update(sac_loss(standardized(networks, mix(steps).squeeze(-1))))
+        batch = mix(steps).squeeze(-1)
+        for side in (batch, batch["next"]):
+            side[_SEEN] = agent.view(side["observation"])
+        return losses.update(sac_loss(batch))
 
-    rates = dict.fromkeys([networks.policy, sac_loss.qvalue_network_params], learner.lr)
-    rates |= {networks.temperatures: learner.temperature_lr}
-    optimizer = Optimizer(rates, eps=1e-8)
+    rates = dict.fromkeys([agent.policy, sac_loss.qvalue_network_params], learner.lr)
+    optimizer = Optimizer(rates | {agent.temperatures: learner.temperature_lr}, eps=1e-8)
     optimizer.add(bonus_losses_and_rates(bonuses, cfg.bonus.lr)[1], **optimizer_keys(cfg.bonus))
     targets = Polyak(sac_loss, learner.tau)
-    update = accelerator.update(objective, optimizer, after=targets.step)
+    update = run.accelerator.update(objective, optimizer, after=targets.step)
 
-    # Replay, the collector and the run's folder.
+    # Replay and the collector.
     env = env.append_transform(EpisodeStarts())
     buffer, stored = make_flat_buffer(cfg, env, bonuses), stored_keys(bonuses)
-    actor = SquashedActor(networks.policy, networks.view)
-    collector = LeanCollector(
-        env, accelerator.policy(actor), cfg.actor.steps_per_turn, cfg.total_frames
+    actor, steps = SquashedActor(agent.policy, agent.view), cfg.actor.steps_per_turn
+    collector = LeanCollector(env, run.accelerator.policy(actor), steps, cfg.total_frames)
+    pace, units = (
+        Pace(cfg.replay.warmup_frames, learner.frames_per_update),
+        run.units(learner.gamma),
     )
-    pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
-    units = Units(cfg, networks, learner.gamma)
-    state = {"optimizer": optimizer, "targets": targets, "replay": FlatReplayState(buffer)}
-    state |= {"episodic_memory": scorers, "loaded": loaded, **units.state}
-    agent = functools.partial(make_agent, cfg, device, networks)
-    options: Any = {"started": started, "make_agent": agent}
-    run = Run(NAME, asdict(cfg), accelerator, networks, state, collector, **options)
+    add_bonuses = run.following(scorers)  # Writes any state and episodic factor that replay keeps.
+    run.track(optimizer=optimizer, targets=targets, replay=FlatReplayState(buffer))
 
     def warm_up_at_random() -> None:
-        actor.at_random.fill_("policy" not in loaded and run.frames < pace.warmup_frames)
+        actor.at_random.fill_("policy" not in run.loaded and run.frames < pace.warmup_frames)
 
     # The loop.
-    with run:
+    with run.collecting(collector):
         warm_up_at_random()
-        for rollout in run.unless_solved(collector):
-            for scorer in bonuses_in(scorers):
-                scorer.follow(rollout)  # Writes any state and episodic factor that replay keeps.
-            run.collected(rollout)
+        for rollout in run.rollouts(add_bonuses):
             units.update(rollout)
             if run.just_passed(cfg.bonus.reinit_at):
-                reinitialize(bonuses, optimizer)
+                reinitialize(scorers, optimizer)
             buffer.extend(rollout.select(*stored).reshape(-1))
             optimizer.decay(ramp(1, learner.final_lr_factor, run.fraction_done))
             due = pace.updates_due(buffer.write_count, rollout.numel())
@@ -110,10 +311,8 @@ def train(cfg: Config) -> dict[str, Any]:
                 run.log(update(batch))
                 run.updates += 1
             warm_up_at_random()
-            run.tick()
-        collector.shutdown()
-        return run.finish(agent())
+        return run.finish()
 
 
 if __name__ == "__main__":
-    launch(NAME, train)
+    launch(__name__)

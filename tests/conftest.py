@@ -1,4 +1,3 @@
-import functools
 import gc
 
 import pytest
@@ -14,15 +13,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True, scope="session")
 def _cheaper_runs():
-    from hydra.core.config_store import ConfigStore
-
-    from trl_explore.recipes.cli import launch
-
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("os.fsync", lambda file: None)  # No test cuts the power.
-        # Hydra copies every recipe's configs for each run, and then again the few that it reads.
-        patch.setattr(ConfigStore, "__deepcopy__", lambda store, memo: store, raising=False)
-        patch.setattr(launch, "register", functools.lru_cache(maxsize=1)(launch.register))
         yield
 
 

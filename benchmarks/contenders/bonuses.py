@@ -12,8 +12,7 @@ import torch
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.parts.bonuses import bonus_losses_and_rates, make_bonuses
-from trl_explore.recipes.parts.envs import make_env
+from trl_explore.recipes.common.bonuses import bonus_losses_and_rates, make_bonuses
 from trl_explore.runs import Accelerator, Optimizer
 from trl_explore.runs.resources import keep_freed_memory, one_thread
 from trl_explore.transforms import SocialInfluenceReward
@@ -24,8 +23,8 @@ def prepare(name: str, device: torch.device) -> tuple[dict[str, Callable], float
     """Return the calls to time, each made often enough to be compiled and captured."""
     cfg = load_config("ppo_bonus", ["env=social", "env.num_envs=64", f"bonus={name}"])
     with one_thread():  # Others may be starting too.
-        env = make_env(cfg, device, joint_actions=False)
-        (bonus,) = make_bonuses(cfg.bonus, env, cfg.encoder.layers, 32).values()
+        env = cfg.env.build(cfg, device, "learner")
+        (bonus,) = make_bonuses(cfg.bonus, env, cfg.encoder).values()
         rollout = env.append_transform(EpisodeStarts()).rollout(32, break_when_any_done=False)
         if isinstance(bonus, SocialInfluenceReward):  # It reads logits. This policy is uniform.
             rollout["logits"] = torch.zeros(*rollout.shape, bonus.heads.in_features, device=device)

@@ -10,8 +10,8 @@ from torchrl.data import ReplayBuffer
 from benchmarks.contenders.meter import Meter
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.data.window_sampler import CuriousWindowSampler
-from trl_explore.recipes.cli.catalog import recipe_module
 from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.cli.scripts import recipe_named
 from trl_explore.runs import Accelerator, GraphReplay, Run
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.transforms import IntrinsicReward
@@ -98,7 +98,7 @@ def main() -> None:
         warm_up_on_one_thread()
     with tempfile.TemporaryDirectory() as folder:
         keys = [f"out={folder}", "checkpoint_every=1e8", *overrides]
-        recipe_module(recipe).train(load_config(recipe, keys))
+        recipe_named(recipe).train(load_config(recipe, keys))
 
 
 if __name__ == "__main__":

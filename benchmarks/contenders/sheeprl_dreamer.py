@@ -8,7 +8,6 @@ import sys
 import tempfile
 from typing import Any
 
-from hydra.core.config_store import ConfigStore
 from sheeprl.algos.dreamer_v3 import dreamer_v3
 from sheeprl.cli import run
 
@@ -22,8 +21,6 @@ def main() -> None:
     # Its unrolled loops take a quarter of an hour to compile, so it keeps the usual cache.
     os.environ.pop("TORCHINDUCTOR_CACHE_DIR", None)
     cfg, (turns, device, compiles) = load_config("curious_dreamer"), sys.argv[1:]
-    for group in cfg.GROUPS:  # Hydra has one store, and its groups have the same names.
-        ConfigStore.instance().repo.pop(group)
     meter, sizes, learner = Meter(int(turns), untimed_turns=2), cfg.model, cfg.learner
     train, updates = meter.timed("update", dreamer_v3.train), 0
     per_turn = round(cfg.env.num_envs * cfg.actor.steps_per_turn / cfg.frames_per_update)

@@ -1,12 +1,9 @@
 """The ``trl-explore`` command. It imports nothing heavy until it has work to do."""
 
 import difflib
-import importlib
 import sys
 
-from trl_explore.recipes.cli import before_torch  # noqa: F401
-from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
-from trl_explore.recipes.cli.tool_options import TOOLS, parse
+from trl_explore.recipes.cli.catalog import RECIPES, TOOLS, parse
 
 
 def main() -> None:
@@ -28,15 +25,14 @@ def main() -> None:
 
 
 def _run(name: str, arguments: list[str]) -> None:
-    if name in TOOLS:
-        parse(name, arguments)  # So that --help and a mistake need not wait for torch.
-    from trl_explore.recipes.cli.launch import launch, without_traceback
+    options = parse(name, arguments) if name in TOOLS else None  # --help need not wait for torch.
+    from trl_explore.recipes.cli import launch, scripts, tools
 
-    if name in RECIPES:
-        launch(name, recipe_module(name).train, arguments)
-    else:
-        with without_traceback():
-            getattr(importlib.import_module("trl_explore.recipes.cli.tools"), name)(arguments)
+    with launch.without_traceback():
+        if options is None:
+            launch.launch(scripts.recipe_named(name), arguments)
+        else:
+            getattr(tools, name)(options)
 
 
 def _versions() -> str:

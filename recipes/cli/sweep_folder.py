@@ -1,5 +1,6 @@
 """A sweep's folder: the names of its runs, and the record from which it is finished."""
 
+import dataclasses
 import json
 import os
 import re
@@ -11,29 +12,63 @@ from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from trl_explore.recipes.cli.arguments import parsed
-from trl_explore.recipes.cli.resume import Resumed
-from trl_explore.recipes.configs.shared.conditions import value_at
-from trl_explore.recipes.configs.shared.run import RunConfig
-from trl_explore.recipes.configs.shared.settings import walk
+from trl_explore.recipes.cli.arguments import (
+    PATH_KEY,
+    parsed,
+    quoted,
+    split_arguments,
+    whole_numbers,
+)
+from trl_explore.recipes.cli.composing import resumed
+from trl_explore.recipes.cli.scripts import Recipe
+from trl_explore.recipes.common import RunConfig
+from trl_explore.recipes.common.classes import forbid_imports_from
+from trl_explore.recipes.common.settings import value_at, walk
 from trl_explore.runs import SettingError
 from trl_explore.runs.files import SWEEP_RECORD, as_path, writing
-from trl_explore.runs.folder import FORMAT_VERSION, check_format, is_run, read_summary
+from trl_explore.runs.folder import FORMAT_VERSION, check_format, is_run, read_config, read_summary
 
+# Hydra's other keys can name a function to call, or a shell command.
+_PLAIN_HYDRA = re.compile(
+    r"hydra/(launcher|sweeper)=\w+|hydra\.(mode|sweeper\.max_batch_size)=\w+|hydra\.sweep\.\w+=.*"
+    r"|hydra\.launcher\.(?!_|python|setup|teardown)\w+=[\w.:-]+"
+)
 _LONGEST_NAME = 150  # In bytes. Most file systems allow 255.
 
 
-def swept_keys(overrides: Sequence[str], sweeper: Any) -> list[str]:
-    """Return the keys with several values, on the command line or in ``hydra.sweeper.params``."""
-    in_file = [f"{key}={values}" for key, values in (sweeper.get("params") or {}).items()]
-    given = OverridesParser.create().parse_overrides([*in_file, *overrides])
-    is_swept = {x.key_or_group: x.is_sweep_override() for x in given}
+def swept_keys(overrides: Sequence[str]) -> list[str]:
+    """Return the keys with several values. A later override replaces an earlier one."""
+    given = OverridesParser.create().parse_overrides(list(overrides))
+    is_swept = {x.key_or_group.removesuffix(".name"): x.is_sweep_override() for x in given}
     return [key for key in is_swept if is_swept[key]]
+
+
+def in_sweep_folder(overrides: Sequence[str], finishing: Path | None) -> list[str]:
+    """Let a plain ``out=`` name the folder that holds the runs, unless that is ``finishing``."""
+    out, folder = str(parsed(overrides).get("out", "${")), finishing
+    is_plain = "${" not in out and "out" not in swept_keys(overrides)
+    if is_plain and folder is None:
+        _check_is_unused(folder := as_path(out))
+    if folder is None:
+        return list(overrides)
+    replaced = {"hydra.sweep.dir", *["out"] * is_plain}
+    kept = [x for x in overrides if not parsed([x]).keys() & replaced]
+    return [*kept, f"hydra.sweep.dir={quoted(str(folder))}"]
+
+
+def _check_is_unused(folder: Path) -> None:
+    """A sweep whose runs were all refused leaves empty folders and notes. Those may stay."""
+    notes = ("multirun.yaml", SWEEP_RECORD)
+    if any(path.is_file() and path.name not in notes for path in folder.rglob("*")):
+        other_way = ", or finish that sweep with resume=" * (folder / SWEEP_RECORD).exists()
+        raise SettingError(f"out={folder} already holds files: choose a new folder{other_way}.")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
 
 
 def run_name(number: int, overrides: Sequence[str], swept: Sequence[str]) -> str:
     """Return a name such as ``3_bonus=rnd_seed=1``. The number keeps it unique when it is cut."""
-    values = parsed(overrides)
+    values = {k.removesuffix(".name"): x for k, x in whole_numbers(parsed(overrides)).items()}
 
     def shown(value: Any) -> str:
         text = value if isinstance(value, str) else json.dumps(value, default=str)
@@ -89,23 +124,21 @@ class SweepRecord:
                 partial.replace(path)
 
 
-def sweep_to_finish(
-    recipe: str, schema: type[RunConfig], overrides: Sequence[str]
-) -> tuple[Path, SweepRecord] | None:
+def sweep_to_finish(recipe: Recipe, overrides: Sequence[str]) -> tuple[Path, SweepRecord] | None:
     """If ``resume=`` names a sweep, return its folder, and its record with the other overrides."""
     given = parsed(overrides)
     folder = as_path(str(given.pop("resume", None)))
     if "resume" not in parsed(overrides) or not (folder / SWEEP_RECORD).is_file():
         return None
     record = SweepRecord.read(folder)
-    if record.recipe != recipe:
+    if record.recipe != recipe.name:
         raise SettingError(f"resume={folder} is a sweep of {record.recipe}: use that recipe.")
     if record.is_search:
         raise SettingError(
             f"resume={folder} is a search, whose sweeper chose each trial's values. Resume its "
             "runs one at a time, or search again in a new folder."
         )
-    resumable = {key for key, _, entry in walk(schema()) if entry.metadata["resumable"]}
+    resumable = {key for key, _, rules in walk(recipe.config()) if rules["resumable"]}
     for key in given:
         is_launching = key.startswith(("hydra.launcher.", "hydra/launcher"))
         if key in record.swept or not (key in resumable or is_launching):
@@ -113,9 +146,12 @@ def sweep_to_finish(
                 f"{key} cannot change when a sweep is resumed. Only hydra.launcher.* and the keys "
                 "that --help marks with * can, unless the sweep is over them."
             )
-    if swept := swept_keys(overrides, {}):
+    if swept := swept_keys(overrides):
         raise SettingError(f"{swept[0]} takes one value when a sweep is resumed.")
     kept = [x for x in record.changes if not parsed([x]).keys() & given.keys()]
+    check_recorded_command(
+        recipe.name, folder, [*record.arguments, *kept], record.working_directory, given
+    )
     record.changes = kept + [x for x in overrides if "resume" not in parsed([x])]
     if os.path.isdir(record.working_directory):  # Its relative paths begin there.
         folder = folder.absolute()
@@ -123,20 +159,58 @@ def sweep_to_finish(
     return folder, record
 
 
-def left_to_do(recipe: str, config: RunConfig, changed: Collection[str]) -> RunConfig | None:
+def check_recorded_command(
+    recipe: str, folder: Path, words: Sequence[str], directory: str, retyped: Collection[str]
+) -> None:
+    """Refuse a sweep's recorded command if it could run code of the folder's choosing.
+
+    Args:
+        recipe: the sweep's.
+        folder: the sweep's.
+        words: its recorded arguments.
+        directory: where they were typed.
+        retyped: the keys that the user has now given other values.
+    """
+    forbid_imports_from(folder)
+    options = split_arguments(recipe, words)
+    start = Path(directory if Path(directory).is_dir() else ".")
+    configs = start / (options.config_dir or "")
+    faults = []
+    files = {"--config-name": configs / (options.config_name or ""), "directory": start}
+    for override in options.overrides:
+        key, _, value = override.lstrip("+~").partition("=")
+        if key in retyped or (PATH_KEY.fullmatch(key) and "@" not in key):
+            continue
+        is_hydras = re.match(r"/?hydra\b", key) or "@" in key
+        may_be_a_file = "." not in key or "/" in key
+        if (is_hydras and not _PLAIN_HYDRA.fullmatch(f"{key}={value}")) or (
+            may_be_a_file and (".." in override or re.search(r"(^|[=+,\['\"])/|\$", override))
+        ):
+            faults.append(override)
+        if options.config_dir and may_be_a_file:
+            files[override] = configs / key
+    faults += [name for name, x in files.items() if x.resolve().is_relative_to(folder.resolve())]
+    if faults:
+        raise SettingError(
+            f"{folder} records a command whose {faults[0]} could run code that came with the "
+            "folder. Resume its runs one at a time, or type a hydra.launcher key yourself."
+        )
+
+
+def left_to_do(recipe: Recipe, config: RunConfig, changed: Collection[str]) -> RunConfig | None:
     """Return the config that starts or resumes a sweep's run, or None if it has finished.
 
     A run that has begun keeps its saved config, apart from the keys in ``changed``.
     """
     if not is_run(folder := as_path(str(config.out))):
         return config
-    saved: Any = Resumed.of_folder(recipe, type(config), folder).saved
-    goal = saved.total_frames, saved.eval.stop_at
-    for key, holder, entry in walk(saved):
-        if key in changed:
-            setattr(holder, entry.name, value_at(config, key))
-    if goal == (saved.total_frames, saved.eval.stop_at) and read_summary(folder) is not None:
+    changes = {key: value_at(config, key) for key in changed if not key.startswith("hydra")}
+    saved, now = read_config(folder)[1], resumed(recipe, folder, changes)
+    has_same_goal = (saved["total_frames"], saved["eval"]["stop_at"]) == (
+        now.total_frames,
+        now.eval.stop_at,
+    )
+    if has_same_goal and read_summary(folder) is not None:
         return None
-    saved.resume = str(folder)
-    saved.check_together()
-    return saved
+    now.check_together()
+    return dataclasses.replace(now, out=config.out)

@@ -1,4 +1,4 @@
-"""``--multirun``: each run's share of the machine, and stopping and resuming a sweep's runs."""
+"""``--multirun``: running a sweep's runs, scoring a search's trials, and stopping them all."""
 
 import math
 import multiprocessing
@@ -10,25 +10,29 @@ import subprocess
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf
 
 from trl_explore.envs import EnvError
 from trl_explore.envs.processes import end_with_parent
-from trl_explore.recipes.cli import search
 from trl_explore.recipes.cli.arguments import parsed
+from trl_explore.recipes.cli.scripts import Recipe
 from trl_explore.recipes.cli.sweep_folder import SweepRecord, left_to_do, run_name, swept_keys
-from trl_explore.recipes.configs.shared.run import RunConfig
+from trl_explore.recipes.common import RunConfig
 from trl_explore.runs import Interrupted, RunError, SettingError, progress, say
 from trl_explore.runs.errors import request_stop, requested_stop, withdraw_stop
-from trl_explore.runs.files import as_path
+from trl_explore.runs.files import SWEEP_RECORD, as_path
 from trl_explore.runs.folder import is_run, read_config
 from trl_explore.runs.resources import release_earlier_runs
 
@@ -51,16 +55,18 @@ class Job:
     """One run of a sweep, as Hydra's launcher calls it.
 
     Args:
+        recipe: the script.
         record: the sweep's command.
         finishing: the sweep's folder, if it is being resumed.
-        overrides: the whole sweep's.
+        overrides: the whole sweep's, with those in its files.
     """
 
-    def __init__(self, record: SweepRecord, finishing: Path | None, overrides: list[str]) -> None:
-        self.hydra = HydraConfig.get()
-        sweeper = self.hydra.sweeper
-        swept = swept_keys(overrides, sweeper)
-        self.record = replace(record, swept=swept, is_search=search.is_search(sweeper))
+    def __init__(
+        self, recipe: Recipe, record: SweepRecord, finishing: Path | None, overrides: list[str]
+    ) -> None:
+        self.recipe, self.hydra = recipe, HydraConfig.get()
+        is_search = not self.hydra.sweeper["_target_"].endswith(".BasicSweeper")
+        self.record = replace(record, swept=swept_keys(overrides), is_search=is_search)
         self._finishing, self.folder = finishing, finishing or Path(self.hydra.sweep.dir)
 
     def place(self, config: RunConfig, *, has_own_folder: bool) -> RunConfig | None:
@@ -72,11 +78,13 @@ class Job:
             name = hydra.sweep.subdir
             if name == ".":
                 name = run_name(hydra.job.num, hydra.overrides.task, self.record.swept)
+            if hydra.sweep.subdir == "." and self._finishing is not None:
+                name = next((x.name for x in self.folder.glob(f"{hydra.job.num}_*/")), name)
             config.out = os.path.relpath(self.folder / str(name))
         self.record.write(self.folder)
         if self._finishing is None:
             return config
-        return left_to_do(self.record.recipe, config, parsed(self.record.changes))
+        return left_to_do(self.recipe, config, parsed(self.record.changes))
 
     def run(self, train: Train, make_config: Callable[[], RunConfig | None]) -> float | None:
         """Return its score, in a search. A failure is told, and lets the others go on."""
@@ -90,13 +98,13 @@ class Job:
                 summary = self._train(train, config)
                 if not self.record.is_search:
                     return None
-                return search.score_of(summary, config.eval.objective, hydra.sweeper)
+                return _score_of(summary, config.eval.objective, hydra.sweeper)
         except (RunError, EnvError) as error:
             say(f"[{hydra.job.num}] {error}")
             has_begun = config is not None and is_run(as_path(str(config.out)))
             is_its_values = has_begun and not isinstance(error, Interrupted | SettingError)
             if self.record.is_search and is_its_values:
-                return search.worst_score(hydra.sweeper)
+                return _worst_score(hydra.sweeper)
             raise JobFailed("" if self.record.is_search else os.path.relpath(self.folder)) from None
 
     def _train(self, train: Train, config: RunConfig) -> Any:
@@ -118,12 +126,55 @@ def _drop_frames(error: Exception) -> None:
     error.__traceback__ = error.__cause__ = error.__context__ = None
 
 
-def run_job(train: Train, make_config: Callable[[], RunConfig]) -> None:
-    """Run one config of a sweep that keeps no record, and whose caller names the folders."""
-    Job(SweepRecord("", [], os.getcwd()), None, []).run(train, make_config)
+def _worst_score(sweeper: Any) -> float:
+    """What a trial that diverged scores, so that the search goes on and avoids its values."""
+    return math.inf if "minimize" in str(sweeper.get("direction")) else -math.inf
 
 
-def runs_at_once(_root_: Any) -> int:
+def _score_of(summary: Mapping[str, Any], key: str | None, sweeper: Any) -> float:
+    key = key or ("probe_f1" if "probe_f1" in summary else "eval_return_mean")
+    numbers = [name for name, x in summary.items() if x is None or type(x) in (int, float)]
+    if key not in numbers:
+        raise SettingError(
+            f"eval.objective={key} is not a number in summary.json: choose from "
+            f"{', '.join(numbers)}."
+        )
+    value = summary[key]
+    return float(value) if value is not None and math.isfinite(value) else _worst_score(sweeper)
+
+
+class TellTheBest(Callback):
+    """The sweeper gives its result to Hydra's log, which is switched off."""
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        path = Path(config.hydra.sweep.dir, "optimization_results.yaml")
+        result: Any = OmegaConf.load(path) if path.exists() else {}
+        if "best_value" in result and math.isfinite(result.best_value):
+            values = " ".join(
+                f"{key.removesuffix('.name')}={x}" for key, x in result.best_params.items()
+            )
+            say(f"The best trial scored {result.best_value:.4g}, with {values}. See {path}")
+        elif "best_value" in result:
+            say("No trial has a score.")
+
+
+def is_of_a_sweep(override: str) -> bool:
+    folder = as_path(str(parsed([override]).get("resume")))
+    return bool(swept_keys([override])) or (folder / SWEEP_RECORD).is_file()
+
+
+def prepare_hydra() -> None:
+    """Have the launcher count the runs, and Optuna look for the highest return."""
+    OmegaConf.register_new_resolver("runs_at_once", _runs_at_once, replace=True)
+    Plugins.instance()  # Finding the plugins stores their defaults.
+    with suppress(ImportError):
+        from hydra_plugins.hydra_optuna_sweeper.config import Direction, OptunaSweeperConf
+
+        node = OptunaSweeperConf(direction=Direction.maximize)
+        ConfigStore.instance().store("optuna", node, "hydra/sweeper", provider="optuna_sweeper")
+
+
+def _runs_at_once(_root_: Any) -> int:
     """Return the cores, or the sweep's runs if they are fewer.
 
     A worker that never got a run would die of Ctrl-C, and joblib would then kill the rest.
@@ -228,5 +279,8 @@ def _has_ended_the_job() -> bool:
 
 
 def _has_begun(config: RunConfig) -> bool:
-    folder, places = as_path(str(config.out)), {"out": None, "resume": None}
+    folder, places = (
+        as_path(str(config.out)),
+        dict.fromkeys(["out", "resume", "origin", "script", "code"]),
+    )
     return is_run(folder) and read_config(folder)[1] | places == asdict(config) | places

@@ -22,7 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.recipes.driving import R2D2, compiled_run, rows, run, skip_plots, weights
 from trl_explore.modules import ResetGRU
-from trl_explore.recipes.parts import replay
+from trl_explore.recipes.common import replay
 from trl_explore.runs import Accelerator, Optimizer, RunError
 from trl_explore.runs.compile import cuda_graphs
 from trl_explore.runs.compile.user_parts import UserParts

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from trl_explore.recipes.cli.catalog import recipe_module
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.parts import setup as parts
+from trl_explore.recipes.cli.scripts import recipe_named
+from trl_explore.recipes.common import training
 from trl_explore.runs import Accelerator, Run, evaluate
 
 R2D2 = "r2d2_curiosity"
@@ -40,7 +40,7 @@ def _train(recipe, overrides, draws):
     with pytest.MonkeyPatch.context() as patch:
         if not draws:
             skip_plots(patch)
-        return recipe_module(recipe).train(load_config(recipe, overrides))
+        return recipe_named(recipe).train(load_config(recipe, overrides))
 
 
 def command(*arguments, **options):
@@ -110,7 +110,7 @@ def compiled_run(folder, *overrides, backend="eager", may_fail=False, **options)
         return made[-1]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parts, "Accelerator", accelerator)
+        patch.setattr(training, "Accelerator", accelerator)
         summary = run(folder, "compile=true", *overrides, **options)
     assert made[0].recompiles == 0 and (may_fail or made[0].compiler.attempts == made[0].graphs)
     return summary, made[0].graphs

@@ -15,8 +15,7 @@ import torch
 
 from tests.recipes.driving import R2D2, after_each_turn, resume, rows, run, same_weights, wait_for
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.parts import r2d2 as r2d2_parts
-from trl_explore.recipes.parts.bonuses import bonuses_in
+from trl_explore.recipes.r2d2_curiosity import Agent
 from trl_explore.runs import Accelerator, Run, RunError, SettingError
 from trl_explore.runs.checkpoints import Checkpoints
 
@@ -102,11 +101,12 @@ def test_ppo_stops_with_a_checkpoint_when_restarts_are_used_up_and_resumes(tmp_p
 def test_actors_score_with_the_learners_weights_statistics_and_ladder(tmp_path, monkeypatch, task):
     settings = [*task.split(), "collector=process", "collector.queue=0", "actor.ladder_base=1e-9"]
     cfg, collected, errors = load_config(R2D2, ["preset=smoke", *settings]), Run.collected, []
-    twin = r2d2_parts.make_acting(cfg, Accelerator(torch.device("cpu"), compile=False))
+    env = Agent.make_env(cfg, cpu := torch.device("cpu"), "actor")
+    twin = Agent(cfg, env).acting(env, Accelerator(cpu, compile=False))
 
     def compare(run, rollout):
         collected(run, rollout)
-        for bonus in bonuses_in(run.networks):
+        for bonus in run.agent.bonuses:
             rescorer = bonus.clone()
             rescorer.update_stats = False
             again = rescorer(rollout.clone())["next", bonus.out_key]

@@ -7,10 +7,12 @@ from tests.recipes import driving
 from tests.recipes.driving import after_each_turn, killed_at, rows, same_weights, weights
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.modules import ConvEncoder, QNetwork
+from trl_explore.recipes import dqn as dqn_script
 from trl_explore.recipes import load_agent
-from trl_explore.recipes.cli.catalog import recipe_module
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.parts import dqn as dqn_parts
+from trl_explore.recipes.cli.scripts import recipe_named
+from trl_explore.recipes.common.settings import groups_of
+from trl_explore.recipes.multitask_dqn import InTurn
 from trl_explore.runs import SettingError
 from trl_explore.runs.optimizer import OPTIMIZERS
 
@@ -61,19 +63,19 @@ def test_every_bonus_changes_the_values_unless_its_scale_is_zero(tmp_path):
             dqn(tmp_path / name, "env=labyrinth", *options)
         return weights(tmp_path / name)["q_network.head.2.weight"]
 
-    for bonus in set(recipe_module("dqn").Config.GROUPS["bonus"]) - {"none"}:
+    for bonus in set(groups_of(recipe_named("dqn").config)["bonus"]) - {"none"}:
         paid, unpaid = (values(f"{bonus}{x}", f"bonus={bonus}", f"bonus.scale={x}") for x in (1, 0))
         assert not paid.equal(unpaid), bonus
     assert values("none").equal(weights(tmp_path / "count0")["q_network.head.2.weight"])
 
 
 def test_exploration_and_the_importance_exponent_follow_their_schedules(tmp_path, monkeypatch):
-    seen, actors, make = [], [], dqn_parts.make_actor
-    monkeypatch.setattr(dqn_parts, "make_actor", lambda *x: actors.append(make(*x)) or actors[0])
+    seen, actors, make = [], [], dqn_script.QActor
+    monkeypatch.setattr(dqn_script, "QActor", lambda *x: actors.append(make(*x)) or actors[-1])
 
     def look(run):
         if run.frames in (96, 144, 384):
-            beta = run._parts["replay"].parts[0].sampler.beta
+            beta = run._parts["replay"].buffers[-1].sampler.beta
             seen.extend([*actors[0].epsilon[:3].tolist(), beta])
 
     options = ["actor.epsilon_start=[1,0.5,0.2]", "actor.epsilon_end=0.1", "replay.beta=0"]
@@ -96,17 +98,14 @@ def test_each_task_reaches_its_own_fixed_point_through_time_limits(tmp_path):
 def test_each_tasks_buffer_takes_only_its_own_errors():
     from trl_explore.envs import Labyrinth
 
-    keys = ["preset=smoke", "replay.batch_size=64", "replay.draw_together=2"]
-    cfg = load_config("multitask_dqn", keys)
     buffers = [SequenceReplayBuffer(10, unroll=1, alpha=1, step_keys=["task"]) for _ in range(3)]
     for task, buffer in enumerate(buffers):
         buffer.extend(Labyrinth().rollout(2).set("task", torch.full((1, 2), task)))
 
-    def learn(batch):
-        assert batch["task"][:, 0].tolist() == 64 * [0, 1, 2]
-        return 10 * batch["task"][:, 0] + batch["index"][:, 0]
-
-    dqn_parts.replay_batches(cfg, buffers, 3, learn)
+    batch = InTurn(buffers).sample(3 * 64)
+    assert batch["task"][:, 0].tolist() == 64 * [0, 1, 2]
+    index = batch["index"][:, 0]
+    InTurn(buffers).update_priority(index, 10 * batch["task"][:, 0] + index)
     masses = torch.stack([buffer.sampler.table.mass[:2] for buffer in buffers])
     assert masses.round().tolist() == [[0, 1], [10, 11], [20, 21]]
 

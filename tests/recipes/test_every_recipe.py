@@ -7,9 +7,10 @@ import torch
 
 from tests.recipes.driving import cases_of, killed_at, resume, rows, run, same_weights, weights
 from trl_explore.recipes import load_agent
-from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
+from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.configs.shared.settings import walk
+from trl_explore.recipes.cli.scripts import recipe_named
+from trl_explore.recipes.common.settings import groups_of, walk
 
 OFTEN = ("checkpoint_every=48", "report_every=80")
 PIXELS = "env=gym env.id=tests.toy_envs:Pixels-v0"
@@ -67,11 +68,11 @@ def test_its_agent_loads_is_scored_starts_another_run_and_is_reported(
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.slow_except(recipe="r2d2_curiosity")
 def test_help_explains_every_key(recipe, cli, tmp_path):
-    for env in recipe_module(recipe).Config.GROUPS["env"]:
+    for env in groups_of(recipe_named(recipe).config)["env"]:
         status, said = cli(recipe, "--help", f"env={env}")
         assert status == 0
         config = load_config(recipe, [f"env={env}"])
         others = config.bonus.unused_keys() if hasattr(config, "bonus") else ()
-        for key, _, field in walk(config):
-            assert (f" {key}=" in said and field.metadata["meaning"] in said) != (key in others)
+        for key, _, rules in walk(config):
+            assert (f" {key}=" in said and rules["meaning"] in said) != (key in others)
     assert not list(tmp_path.iterdir())

@@ -8,7 +8,7 @@ from tests.recipes import driving
 from tests.recipes.driving import rows, same_weights, weights
 from trl_explore.data import Trajectories
 from trl_explore.recipes import load_agent
-from trl_explore.recipes.configs.shared.ode import MODELS
+from trl_explore.recipes.common.timed_config import MODELS
 from trl_explore.runs import Interrupted, Run, RunError, SettingError
 
 ode, mpc = (functools.partial(driving.run, recipe=x) for x in ("latent_ode", "latent_ode_mpc"))

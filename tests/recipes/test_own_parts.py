@@ -23,7 +23,7 @@ from tests.recipes.driving import (
 )
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.configs.shared.classes import find_class
+from trl_explore.recipes.common.classes import find_class
 from trl_explore.runs import SettingError
 
 OWN = "tests.own_parts"

@@ -7,10 +7,13 @@ import torch
 from torch.testing import assert_close
 
 from trl_explore.modules import ConvEncoder
-from trl_explore.recipes.cli import tuning
-from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
+from trl_explore.recipes.cli import composing
+from trl_explore.recipes.cli.arguments import flattened
+from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.configs.shared.conditions import value_at
+from trl_explore.recipes.cli.scripts import recipe_named
+from trl_explore.recipes.common import Training
+from trl_explore.recipes.common.settings import groups_of, value_at
 from trl_explore.runs import Optimizer
 
 NATURE_CNN = [[32, 8, 4], [64, 4, 2], [64, 3, 1]]
@@ -288,27 +291,34 @@ def test_the_preset_has_the_published_values(command):
     recipe, *overrides = command.split()
     cfg = load_config(recipe, ["preset=paper", *overrides])
     for source, values in PUBLISHED[command].items():
-        expected = dict(tuning.flattened(values))
+        expected = dict(flattened(values))
         assert {key: value_at(cfg, key) for key in expected} == expected, source
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_preset_reads_no_env_file_and_sets_no_key_without_a_source(recipe, monkeypatch):
-    files, read, keys = set(), tuning._read, set()
-    monkeypatch.setattr(tuning, "_read", lambda name: files.add(name) or read(name))
-    for env in recipe_module(recipe).Config.GROUPS["env"]:
-        keys |= set(tuning._cases.__wrapped__(recipe, env, "paper"))
-    assert files <= {f"{recipe}/preset/paper", "shared/paper", "shared/own_env"}
+    files, read, script = set(), composing._read, recipe_named(recipe)
+    monkeypatch.setattr(composing, "_read", lambda x, name: files.add(name) or read(x, name))
+    for env in groups_of(script.config)["env"]:
+        load_config(recipe, ["preset=paper", f"env={env}"])
+    assert files == {f"{recipe}/preset/paper", "shared/paper"}
+
+    def keys_in(name):
+        return {key for _, values in composing._blocks(script, name) for key in values}
 
     tables = [
         x for name, own in PUBLISHED.items() if name.split()[0] == recipe for x in own.values()
     ]
-    sourced = {key for values in tables for key, _ in tuning.flattened(values)}
+    sourced = {key for values in tables for key, _ in flattened(values)}
     # These say which task is read, how it is read, and how often a run writes.
-    others = {"env.id", "report_every", "checkpoint_every"}
-    for name in ("shared/paper", "shared/own_env"):
-        others |= {key for _, values in tuning._blocks(name) for key, _ in tuning.flattened(values)}
+    others = {"env.id", "report_every", "checkpoint_every", *keys_in("shared/paper")}
+    keys = {key for key in keys_in(f"{recipe}/preset/paper") if not key.endswith(".name")}
     assert keys - others - sourced == set()
+
+
+def untrained(recipe, cfg):
+    kind = recipe_named(recipe).agent
+    return kind(cfg, kind.make_env(cfg, torch.device("cpu"), "evaluation"))
 
 
 class Built(Exception):
@@ -333,21 +343,21 @@ def test_each_network_gets_its_own_optimiser_settings(recipe, overrides, section
     monkeypatch.setattr(
         Optimizer, "__init__", lambda x, *a, **k: made.append(x) or make(x, *a, **k)
     )
-    monkeypatch.setattr(recipe_module(recipe), "Run", stop)
+    monkeypatch.setattr(Training, "collecting", stop)
     own = {section: 2.0**place for place, section in enumerate(sections, 1)}
     keys = [f"{x}.{key}={own[x]}" for x in own for key in ("lr", "optimizer_eps", "max_grad_norm")]
     cfg = load_config(recipe, ["preset=smoke", "device=cpu", *overrides.split(), *keys])
     with contextlib.suppress(Built):
-        recipe_module(recipe).train(cfg)
+        recipe_named(recipe).train(cfg)
     groups = [group for optimizer in made for group in optimizer.inner.param_groups]
     found = [(x["lr"].item(), x["eps"], x["max_grad_norm"]) for x in groups]
-    assert [x for x in found if max(x[:2]) > 1] == [(x, x, x) for x in own.values()]
+    assert sorted(x for x in found if max(x[:2]) > 1) == [(x, x, x) for x in own.values()]
 
 
 def test_r2d2s_pixels_are_scaled_as_the_authors_and_its_predictor_starts_from_zero():
     cfg = load_config("r2d2_curiosity", ["preset=paper", "env.pixels=true", "eval.episodes=1"])
     cfg.learner.start_state = "stored"  # As on Atari.
-    networks = recipe_module("r2d2_curiosity").make_agent(cfg, torch.device("cpu")).networks
+    networks = untrained("r2d2_curiosity", cfg)
     assert networks.bonus.start_state == "initial"
     for encoder in (networks.q_network.encoder, networks.bonus.encoder):
         encoder.convolutions, encoder.linear = torch.nn.Identity(), torch.nn.Identity()
@@ -372,6 +382,6 @@ def test_dreamers_actor_scale_multiplies_the_actors_first_outputs():
     for scale in (0.01, 1.0):
         cfg = load_config("curious_dreamer", ["preset=smoke", f"model.actor_scale={scale}"])
         torch.manual_seed(0)
-        networks = recipe_module("curious_dreamer").make_agent(cfg, torch.device("cpu")).networks
+        networks = untrained("curious_dreamer", cfg)
         outputs.append(networks.task.actor(torch.ones(1, networks.world.sizes.state)))
     assert_close(100 * outputs[0], outputs[1])

@@ -15,6 +15,7 @@ from tests.recipes.driving import (
 )
 from trl_explore.recipes import load_agent, ppo_bonus
 from trl_explore.recipes.cli.launch import load_config
+from trl_explore.recipes.common.settings import groups_of
 from trl_explore.runs import Optimizer, SettingError
 from trl_explore.transforms.bonuses import BONUSES
 
@@ -185,7 +186,7 @@ def test_a_mistake_is_refused_by_name_before_anything_is_written(tmp_path, overr
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("env", ppo_bonus.Config.GROUPS["env"])
+@pytest.mark.parametrize("env", groups_of(ppo_bonus.Config)["env"])
 @pytest.mark.parametrize("preset", ["default", "paper", "smoke"])
 def test_every_preset_composes(env, preset):
     cfg = load_config("ppo_bonus", [f"env={env}", f"preset={preset}", "bonus=rnd"])

@@ -9,14 +9,13 @@ import torch
 import yaml
 from PIL import Image
 
-from tests.recipes.driving import compiled_run, run, weights
+from tests.recipes.driving import R2D2, compiled_run, run, weights
 from trl_explore.functional import private_ops
 from trl_explore.objectives import R2D2Loss
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.r2d2_curiosity import NAME
 from trl_explore.runs import SettingError
 
-SCRIPT = Path(__file__).parents[2] / "recipes" / f"{NAME}.py"
+SCRIPT = Path(__file__).parents[2] / "recipes" / f"{R2D2}.py"
 
 
 def test_the_script_leaves_every_file(tmp_path):
@@ -25,7 +24,7 @@ def test_the_script_leaves_every_file(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "over 4 fresh episodes" in result.stdout and "\r" not in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
-    (folder,) = (tmp_path / "runs" / NAME).iterdir()
+    (folder,) = (tmp_path / "runs" / R2D2).iterdir()
 
     assert yaml.safe_load((folder / "config.yaml").read_text())["total_frames"] == 480
     with (folder / "metrics.csv").open() as file:
@@ -176,13 +175,13 @@ def test_a_mistake_is_refused_by_name_before_anything_is_written(tmp_path, overr
 @pytest.mark.parametrize("env", ["labyrinth", "atari", "gym", "minigrid"])
 @pytest.mark.parametrize("preset", ["default", "paper", "smoke"])
 def test_every_preset_composes(env, preset):
-    cfg = load_config(NAME, [f"env={env}", f"preset={preset}", "bonus=none"])
+    cfg = load_config(R2D2, [f"env={env}", f"preset={preset}", "bonus=none"])
     assert (cfg.env.name, cfg.preset.name, cfg.compile) == (env, preset, preset != "smoke")
     assert type(cfg.total_frames) is int
 
 
 def test_a_larger_maze_has_a_larger_budget():
-    assert load_config(NAME, ["env.size=5"]).total_frames > load_config(NAME).total_frames
+    assert load_config(R2D2, ["env.size=5"]).total_frames > load_config(R2D2).total_frames
 
 
 @pytest.mark.first
@@ -190,7 +189,7 @@ def test_the_default_command_is_compiled_by_inductor_and_explores_as_the_readme_
     script = [sys.executable, SCRIPT]
     said = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, timeout=900)
     assert said.returncode == 0, said.stderr
-    (folder,) = (tmp_path / "runs" / NAME).iterdir()
+    (folder,) = (tmp_path / "runs" / R2D2).iterdir()
     summary = json.loads((folder / "summary.json").read_text())
     is_traced = summary["device"] == "cpu" and private_ops.IS_TESTED_TORCH
     assert summary["compiler"] == ("traced" if is_traced else "torch"), said.stderr

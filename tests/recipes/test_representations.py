@@ -9,7 +9,7 @@ from tests.recipes.driving import compiled_run, killed_at, resume, rows, same_we
 from trl_explore.envs import RAM_LABELS
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.configs.shared.encoder import ENCODERS
+from trl_explore.recipes.common.encoders import ENCODERS
 from trl_explore.runs import SettingError
 
 run = functools.partial(driving.run, recipe="representations")

@@ -17,7 +17,7 @@ from tests.recipes.driving import (
     weights,
 )
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.configs.shared.conditions import value_at
+from trl_explore.recipes.common.settings import value_at
 from trl_explore.runs import Run, RunError
 from trl_explore.runs.checkpoints import Checkpoints
 from trl_explore.runs.folder import read_config

@@ -15,8 +15,7 @@ from tests.recipes.driving import resume, run, weights
 from tests.recipes.saved import SAVED
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.cli.resume import check_recorded_command
-from trl_explore.recipes.parts.envs import make_env
+from trl_explore.recipes.cli.sweep_folder import check_recorded_command
 from trl_explore.runs import Run, SettingError
 
 NORMALIZE = "gymnasium.wrappers:NormalizeObservation"
@@ -48,10 +47,10 @@ if "NormalizedCartPole-v0" not in gymnasium.registry:
     gymnasium.register("NormalizedCartPole-v0", normalized_cartpole)
 
 
-def env_of(*overrides, **options):
+def env_of(*overrides):
     torch.manual_seed(0)
     config = load_config("dqn", ["preset=smoke", "env.num_envs=2", *overrides])
-    return make_env(config, torch.device("cpu"), **options)
+    return config.env.build(config, torch.device("cpu"), "learner")
 
 
 def test_an_agent_behind_normalize_observation_keeps_the_statistics_in_its_weights(tmp_path):

@@ -8,7 +8,7 @@ from torchrl.data import ReplayBuffer, TensorStorage
 from tests.recipes.driving import R2D2, killed_at, resume, rows, run, same_weights, weights
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.parts.flat_replay import FlatReplayState
+from trl_explore.recipes.sac_bonus import FlatReplayState
 from trl_explore.runs import SettingError
 from trl_explore.transforms import MixRewards
 from trl_explore.transforms.bonuses import BONUSES

@@ -4,19 +4,28 @@ from pathlib import Path
 
 import pytest
 
-from trl_explore.recipes.cli.catalog import RECIPES, recipe_module
+from trl_explore.recipes.cli import composing
+from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.configs.shared.conditions import value_at
+from trl_explore.recipes.cli.messages import keys_in
+from trl_explore.recipes.cli.scripts import recipe_named
+from trl_explore.recipes.common.settings import groups_of, value_at
 
 CONFIGS = Path(__file__).parents[2] / "recipes" / "configs"
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_each_recipes_folder_has_its_schema_and_a_file_for_each_env_and_preset(recipe):
-    schema = recipe_module(recipe).Config
-    assert schema.__module__.endswith(f"configs.{recipe}.schema")
-    files = {str(x.relative_to(CONFIGS / recipe)) for x in (CONFIGS / recipe).rglob("*.yaml")}
-    assert files == {f"{x}/{y}.yaml" for x in ("env", "preset") for y in schema.GROUPS[x]}
+def test_each_tuned_file_is_of_a_choice_and_sets_only_keys_that_exist(recipe):
+    script = recipe_named(recipe)
+    groups = groups_of(script.config)
+    known = set(keys_in(script.config()))
+    known |= {key for x, own in groups.items() for y in own.values() for key in keys_in(y, f"{x}.")}
+    files = {(x.parent.name, x.stem) for x in (CONFIGS / recipe).glob("*/*.yaml")}
+    choices = {(group, name) for group in ("env", "preset") for name in groups[group]}
+    assert files | {("preset", "default")} == choices
+    for group, name in files:
+        blocks = composing._blocks(script, f"{recipe}/{group}/{name}")
+        assert {key for _, values in blocks for key in values} <= known, name
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import torch
 
 from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.parts import setup as parts
+from trl_explore.recipes.common import training
 from trl_explore.runs import SettingError
 from trl_explore.runs.resources import choose_device
 
@@ -69,9 +69,9 @@ def test_nothing_is_said_without_a_gpu_or_when_the_cpu_was_asked_for(machine, ca
 
 def set_up(recipe, *overrides):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parts, "seed_everything", lambda seed: None)
+        patch.setattr(training, "seed_everything", lambda seed: None)
         patch.setattr("trl_explore.runs.compile.compilers.missing_build_tool", lambda: None)
-        return parts.set_up(load_config(recipe, overrides))
+        return training.set_up(load_config(recipe, overrides))
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

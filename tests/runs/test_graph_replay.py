@@ -29,7 +29,7 @@ def trained(steps, *, compile, **sizes):
     rollouts, results = list(collector), []
     for rollout in rollouts:
         results += [new := replay.extend(rollout), *(x["priority"] for x in replay.prioritize(new))]
-        results += [update()["priority"] for update in replay.updates(2 * bool(len(buffer)))]
+        results += [x["priority"] for x in replay.updates(2 * bool(len(buffer)))]
     return replay, [*results, buffer[buffer.indices()].to_dict(), network.state_dict()]
 
 

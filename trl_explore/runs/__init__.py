@@ -13,8 +13,7 @@ from trl_explore.runs.graph_replay import GraphReplay
 from trl_explore.runs.optimizer import Optimizer, Pace, Polyak, ramp
 from trl_explore.runs.probe import linear_probe, regression_probe
 from trl_explore.runs.progress import say
-from trl_explore.runs.run import Run
-from trl_explore.runs.states import StateGroup
+from trl_explore.runs.run import Run, RunOptions
 
 __all__ = [
     "Accelerator",
@@ -31,8 +30,8 @@ __all__ = [
     "Polyak",
     "Run",
     "RunError",
+    "RunOptions",
     "SettingError",
-    "StateGroup",
     "evaluate",
     "export_agent",
     "linear_probe",

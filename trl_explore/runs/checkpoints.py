@@ -18,7 +18,7 @@ from trl_explore.data.files import flush_to_disk
 from trl_explore.runs.errors import RunError
 from trl_explore.runs.files import read_tensors, writing
 from trl_explore.runs.folder import FORMAT_VERSION, check_format
-from trl_explore.runs.migrations import gather_measures, with_current_modules
+from trl_explore.runs.migrations import upgrade_checkpoint
 from trl_explore.runs.progress import say
 
 
@@ -74,9 +74,8 @@ class Checkpoints:
             except RunError as error:
                 say(f"Skipping the damaged {path.name}: {error}")
                 continue
-            gather_measures(states)
-            if "collector" in states:
-                states["collector"] = with_current_modules(states["collector"])
+            if version < FORMAT_VERSION:
+                upgrade_checkpoint(states)
             return Saved(path, states["run"]["frames"], states)
         if paths:
             raise RunError(f"Every checkpoint in {self.folder} is damaged. None was changed.")

@@ -10,13 +10,12 @@ from typing import Any
 import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 
+from trl_explore.runs import migrations
 from trl_explore.runs.errors import RunError, SettingError
 from trl_explore.runs.files import SWEEP_RECORD, as_path, replacing, writing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 3
 
-# Most of a YAML file is valid YAML too, and the keys that it lacked would take their defaults.
-_FIRST_LINE, _LAST_LINE = b"# The config of a run.", b"# The end of the config."
 _LOCK = ".lock"
 _LEFT_BY_A_FAILED_START = {_LOCK, ".config.yaml.partial"}
 
@@ -67,21 +66,20 @@ def is_run(folder: Path) -> bool:
     return (folder / "config.yaml").is_file()
 
 
-def title_of(folder: Path, recipe: str, config: Mapping[str, Any]) -> str:
+def title_of(folder: Path, config: Mapping[str, Any]) -> str:
     """Name a run in its plots. In a sweep, its folder's name says what sets it apart."""
-    env = config.get("env", {})
+    recipe, env = config["recipe"], config.get("env", {})
     task = env.get("id") or env.get("name")
     title = f"{recipe} on {task}" if task else recipe
     apart = folder.name.partition("_")[2] if (folder.parent / SWEEP_RECORD).exists() else ""
     return f"{title}: {apart}" if apart else title
 
 
-def write_config(folder: Path, recipe: str, config: Mapping[str, Any]) -> None:
-    saved = {"recipe": recipe, "format_version": FORMAT_VERSION, **config}
-    saved |= {"out": str(folder), "resume": None}
+def write_config(folder: Path, config: Mapping[str, Any]) -> None:
+    # The version goes last, since most of a YAML file is valid YAML too.
+    saved = {**config, "out": str(folder), "resume": None, "format_version": FORMAT_VERSION}
     with replacing(folder / "config.yaml") as file:
-        text = yaml.safe_dump(saved, encoding="utf-8", allow_unicode=True, sort_keys=False)
-        file.write(b"\n".join([_FIRST_LINE, text + _LAST_LINE, b""]))
+        yaml.safe_dump(saved, file, encoding="utf-8", allow_unicode=True, sort_keys=False)
 
 
 def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
@@ -93,19 +91,22 @@ def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
             fault = f"holds runs. Name one at a time, such as {inner.parent}"
         raise RunError(f"{folder} is not a run folder: it {fault}.")
     try:
-        check_not_cut_short(text := path.read_bytes(), path)
-        config = yaml.safe_load(text)
+        config = yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError) as error:
         raise RunError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
+    return upgraded_config(config, path)
+
+
+def upgraded_config(config: Any, path: Path) -> tuple[str, dict[str, Any]]:
+    """Return the recipe's name, and the config in the present format, from a file's contents."""
     if not isinstance(config, dict) or not {"recipe", "format_version"} <= config.keys():
-        raise RunError(f"{path} is not a run's config: it names no recipe and format_version.")
-    check_format(config.pop("format_version"), path)
+        raise RunError(
+            f"{path} was cut short, or is not a run's config: it lacks recipe or format_version."
+        )
+    check_format(version := config.pop("format_version"), path)
+    if version < FORMAT_VERSION:
+        migrations.upgrade_config(config, path)
     return str(config.pop("recipe")), config
-
-
-def check_not_cut_short(text: bytes, path: Path) -> None:
-    if _FIRST_LINE in text and _LAST_LINE not in text:
-        raise RunError(f"{path} was cut short: it lacks its last line, {_LAST_LINE.decode()!r}.")
 
 
 def read_summary(folder: Path) -> dict[str, Any] | None:
@@ -117,7 +118,7 @@ def read_summary(folder: Path) -> dict[str, Any] | None:
         summary = json.loads(path.read_bytes())
         check_format(summary["format_version"], path)
         config = read_config(folder)[1]
-        is_solved = "stop_at" in summary and summary["stop_at"] == config["eval"].get("stop_at")
+        is_solved = "stop_at" in summary and summary["stop_at"] == config["eval"]["stop_at"]
         return summary if is_solved or summary["frames"] >= config["total_frames"] else None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RunError(f"{path} cannot be read ({error}): resume= writes it again.") from error

@@ -1,6 +1,5 @@
 """Learning from replay, with the sampling and the new priorities inside the update's graph."""
 
-import functools
 from collections.abc import Callable, Iterator
 
 import torch
@@ -13,8 +12,6 @@ from trl_explore.functional.nested import leaves
 from trl_explore.runs.compile.accelerator import Accelerator, Step
 from trl_explore.runs.compile.compilers import Outputs
 from trl_explore.runs.optimizer import Optimizer
-
-Update = Callable[[], TensorDictBase]
 
 
 class GraphReplay:
@@ -34,6 +31,7 @@ class GraphReplay:
         together: outside a graph, the most batches that are sampled between priority updates.
         is_unbroken: whether each rollout is known to continue the last, as a local collector's
             does. Then only the first ones are checked.
+        on_batch: is shown each batch before its update. With it, sampling is outside the graph.
 
     Example:
         >>> from trl_explore.envs import Labyrinth
@@ -49,7 +47,7 @@ class GraphReplay:
         ...     batch_size=5,
         ... )
         >>> new_windows = replay.extend(Labyrinth(num_envs=4).rollout(6))
-        >>> [update()["priority"].shape for update in replay.updates(2)]
+        >>> [results["priority"].shape for results in replay.updates(2)]
         [torch.Size([5]), torch.Size([5])]
     """
 
@@ -64,6 +62,7 @@ class GraphReplay:
         batch_size: int,
         together: int = 1,
         is_unbroken: bool = True,
+        on_batch: Callable[[TensorDictBase], None] | None = None,
     ) -> None:
         self.buffer, self._accelerator, self._objective = buffer, accelerator, objective
         self._batch_size, self._together, self._is_unbroken = batch_size, together, is_unbroken
@@ -73,17 +72,19 @@ class GraphReplay:
         self._write = accelerator.captured_on_batches(self._write_planned)
         self._score = accelerator.captured(self._score_windows)
         self._fixed: FixedShapes
-        self.uses_the_graph = False
+        self._on_batch, self.uses_the_graph = on_batch, False
+        self._may_use_the_graph = isinstance(buffer, SequenceReplayBuffer) and on_batch is None
 
     def extend(self, rollout: TensorDictBase) -> Tensor:
         """Add ``[num_envs, T]`` steps, and return the windows that they complete."""
         if self.uses_the_graph and self._is_unbroken and (plan := self._fixed.plan(rollout)):
             return self._write(rollout, plan)["new"]
         new, accelerator = self.buffer.extend(rollout), self._accelerator
-        is_wanted = not self.uses_the_graph and (accelerator.compiles or accelerator.cuda_graphs)
-        is_here = self.buffer.storage.streams.clock.device.type == accelerator.device.type
-        if is_wanted and is_here and len(self.buffer) and FixedShapes.suits(self.buffer):
-            self._fixed, self.uses_the_graph = FixedShapes(self.buffer), True
+        is_wanted = self._may_use_the_graph and (accelerator.compiles or accelerator.cuda_graphs)
+        if is_wanted and not self.uses_the_graph and len(self.buffer):
+            is_here = self.buffer.storage.streams.clock.device.type == accelerator.device.type
+            if is_here and FixedShapes.suits(self.buffer):
+                self._fixed, self.uses_the_graph = FixedShapes(self.buffer), True
         return new
 
     def _write_planned(self, rollout: TensorDictBase, plan: Write) -> Outputs:
@@ -105,30 +106,23 @@ class GraphReplay:
     def _score_windows(self, windows: Tensor) -> Outputs:
         return leaves(self._with_priorities_set(self._fixed.windows(windows)))
 
-    def updates(self, count: int) -> Iterator[Update]:
-        """Yield ``count`` functions. Each takes an update, and returns the objective's results."""
+    def updates(self, count: int) -> Iterator[TensorDictBase]:
+        """Take ``count`` updates, each as it is asked for, and yield the objective's results."""
         if self.uses_the_graph:
-            nothing = TensorDict(device=self._accelerator.device)
-            yield from [functools.partial(self._whole_update, nothing)] * count
-            return
-        if self._together == 1:
-            yield from [self._plain_update] * count
+            yield from map(
+                self._whole_update, [TensorDict(device=self._accelerator.device)] * count
+            )
             return
         for done in range(0, count, self._together):
             rows = self.buffer.sample(self._batch_size * min(self._together, count - done))
-            priorities: list[Tensor] = []
-            for batch in rows.split(self._batch_size):
-                yield functools.partial(self._update_on, batch, priorities)
-            self._return_priorities(rows["index"][:, 0], torch.cat(priorities))
-
-    def _plain_update(self) -> TensorDictBase:
-        results = self._update(batch := self.buffer.sample(self._batch_size))
-        self._return_priorities(batch["index"][:, 0], results["priority"])
-        return results
-
-    def _update_on(self, batch: TensorDictBase, priorities: list[Tensor]) -> TensorDictBase:
-        priorities.append((results := self._update(batch))["priority"])
-        return results
+            batches, priorities = rows.split(self._batch_size), []
+            for batch in batches:
+                if self._on_batch is not None:
+                    self._on_batch(batch)
+                priorities.append((results := self._update(batch))["priority"])
+                if len(priorities) == len(batches):
+                    self._return_priorities(rows["index"][:, 0], torch.cat(priorities))
+                yield results
 
     def _return_priorities(self, windows: Tensor, priorities: Tensor) -> None:
         if self._has_priorities:  # If one is not finite, the run's check of the losses names it.

@@ -1,11 +1,18 @@
-"""Bringing what earlier releases stored to the layout that today's code reads."""
+"""Bringing stored runs of formats 1 and 2 to format 3. No other code knows of those two.
+
+Both say ``format_version: 1``, and a config of format 2 has a ``compiler`` key. A key that an old
+config lacks takes its default, so whoever changes a default must give the old one here.
+"""
 
 import pickle
 import pickletools
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from trl_explore.runs.errors import RunError
 
 # The modules and classes that pickles of simulators name, and what they are called now.
 _MOVED_MODULES = {
@@ -16,11 +23,56 @@ _MOVED_MODULES = {
 }
 
 
-def gather_measures(states: dict[str, Any]) -> None:
+# What held for a run whose config lacks the key: by section, and by `env.name`.
+_OLD_VALUES: dict[str, dict[str, Any]] = {
+    "eval": {"stop_at": None},
+    "bonus": {"standardize_all": False},
+}
+_AS_IT_IS = {"action_mask": None, "learning_wrappers": True, "rescale_actions": False}
+_AS_IT_IS |= {"normalize_observations": False, "normalize_rewards": False}
+_OLD_ENV_VALUES: dict[str, dict[str, Any]] = {
+    "gym": _AS_IT_IS | {"flatten": True},
+    "torchrl": _AS_IT_IS,
+    "minigrid": {"backend": "envpool"},
+}
+_OLD_RECIPE_VALUES: dict[str, dict[str, dict[str, Any]]] = {
+    "ppo_bonus": {"network": {"presence": False, "layer_norm": False}},
+    "latent_ode": {"policy": {"layer_norm": False}},
+    "latent_ode_mpc": {"policy": {"layer_norm": False}},
+}
+# Format 1 has no mark at its end, but each recipe wrote these sections last.
+_LAST_SECTIONS = {"r2d2_curiosity": "encoder", "ppo_bonus": "encoder", "dqn": "learner"}
+_LAST_SECTIONS |= {"curl_dqn": "augment", "multitask_dqn": "score", "representations": "probe"}
+_LAST_SECTIONS |= {"latent_ode": "imagine", "latent_ode_mpc": "planner"}
+_LAST_SECTIONS |= {"curious_dreamer": "explore"}
+
+
+def upgrade_config(config: dict[str, Any], path: Path) -> None:
+    """Change the contents of an old ``config.yaml`` in place."""
+    recipe, text = config["recipe"], path.read_bytes()
+    lacks_its_end = b"# The config of a run." in text and b"# The end of the config." not in text
+    if lacks_its_end or not isinstance(config.get(_LAST_SECTIONS.get(recipe, "env")), dict):
+        raise RunError(f"{path} was cut short: it lacks its last lines.")
+    old = _OLD_VALUES | _OLD_RECIPE_VALUES.get(recipe, {})
+    old["env"] = _OLD_ENV_VALUES.get(config["env"]["name"], {})
+    for section in old.keys() & config.keys():
+        config[section] = old[section] | config[section]
+    config |= {"script": None, "code": {}}
+
+
+def upgrade_checkpoint(states: dict[str, Any]) -> None:
+    """Change the parts of an old checkpoint in place."""
+    states["run"] = {"stages": {}, "stage_steps": 0, "warming_up": False} | states["run"]
+    states.setdefault("loaded", {"names": []})
+    states.setdefault("episodic_memory", {})
+    _gather_measures(states)
+    if "collector" in states:
+        states["collector"] = _with_current_modules(states["collector"])
+
+
+def _gather_measures(states: dict[str, Any]) -> None:
     """Give the run's state its ``"measures"``, which were saved in three places or not at all."""
     run = states["run"]
-    if "measures" in run:
-        return
     nothing_seen = {
         "info": {"open": {}, "unrated": 0},
         "watch": {"peaks": {}, "streaks": {}, "warnings": []},
@@ -37,14 +89,14 @@ def gather_measures(states: dict[str, Any]) -> None:
         parts["info"]["ended"] = {name: figures.pop(name).tolist() for name in of_info}
 
 
-def with_current_modules(state: Any) -> Any:
+def _with_current_modules(state: Any) -> Any:
     """Return a collector's state in which each pickle of simulators names today's modules."""
     if isinstance(state, list):
-        return [with_current_modules(part) for part in state]
+        return [_with_current_modules(part) for part in state]
     if not isinstance(state, dict):
         return state
     return {
-        key: _renamed(part) if key == "pickle" else with_current_modules(part)
+        key: _renamed(part) if key == "pickle" else _with_current_modules(part)
         for key, part in state.items()
     }
 

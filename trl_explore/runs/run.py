@@ -4,9 +4,9 @@ import errno
 import os
 import shlex
 import signal
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +14,6 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.checkpoint import StopOnSignal
 from torchrl.collectors import Collector
-from torchrl.envs import EnvBase
 
 from trl_explore.envs import EnvError
 from trl_explore.envs.notes import start_notebook
@@ -22,7 +21,7 @@ from trl_explore.runs import folder
 from trl_explore.runs.actors.pool import ActorPool
 from trl_explore.runs.agent import Agent
 from trl_explore.runs.checkpoints import Checkpoints, Stateful
-from trl_explore.runs.compile.accelerator import Accelerator
+from trl_explore.runs.compile.accelerator import Accelerator, Step
 from trl_explore.runs.episodes import evaluate
 from trl_explore.runs.errors import (
     ActorsFailed,
@@ -32,10 +31,6 @@ from trl_explore.runs.errors import (
 )
 from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.measures.base import Measure, Measures, Report
-from trl_explore.runs.measures.bonus_watch import BonusWatch
-from trl_explore.runs.measures.coverage import Coverage
-from trl_explore.runs.measures.evaluations import Evaluations
-from trl_explore.runs.measures.info import EpisodeInfo
 from trl_explore.runs.metrics import Clock, Divergence, Metrics, Row, append_last_row, write_rows
 from trl_explore.runs.plots import save_curves, save_episode
 from trl_explore.runs.progress import Logger, Progress, say
@@ -43,71 +38,87 @@ from trl_explore.runs.resuming import restore
 from trl_explore.runs.states import CollectorState, RandomState, TensorState
 from trl_explore.runs.summary import write_summary
 from trl_explore.runs.weights import save_weights
-from trl_explore.transforms import IntrinsicReward
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What a :class:`Run` needs to know. Each is the recipes' key of the same name."""
+
+    total_frames: int
+    out: str | None = None
+    resume: str | None = None
+    report_every: int = 10_000
+    checkpoint_every: int = 100_000
+    checkpoint_keep: int = 2
+    checkpoint_replay: bool = True
+    logger: str = "csv"
+    eval_episodes: int = 32
+    info_keys: Any = None
 
 
 class Run:
     """Count a training loop's frames and updates, and keep its folder.
 
-    Entering it claims the folder, or with ``resume`` restores every part from there. Inside, Ctrl-C
-    and SIGTERM make the next :meth:`tick` save and raise :class:`Interrupted`.
+    :meth:`track` what training changes, and then enter what :meth:`open` returns. That claims the
+    folder, or with ``resume`` restores every part from there. Inside, Ctrl-C and SIGTERM make the
+    iteration's end save and raise :class:`Interrupted`.
 
     Args:
-        name: the recipe's name.
-        config: the resolved config. ``out``, ``resume``, ``total_frames``, ``report_every``,
-            ``logger``, ``env.info_keys``, and the keys under ``eval``, ``coverage`` and
-            ``checkpoint_*`` are read from it.
+        options: where and how often it writes.
+        config: what goes into ``config.yaml``. Its ``recipe`` names the run.
         accelerator: knows the device and the time spent compiling.
-        networks: what goes into ``weights.pt``, by name.
-        state: everything else that training changes, by name: tensors, TensorDicts, and objects
-            with a ``state_dict``. One named ``"replay"`` is subject to ``checkpoint_replay``.
-        collector: its env's episodes are saved with it. A pool's actors are stopped on exit.
         started: the ``time.perf_counter()`` at which set-up began.
-        has_stages: whether work goes on after the last frame, through :meth:`stage`.
-        make_agent: returns an agent on ``networks`` themselves, for ``eval.every``.
     """
 
     def __init__(
-        self,
-        name: str,
-        config: dict[str, Any],
-        accelerator: Accelerator,
-        networks: nn.ModuleDict,
-        state: Mapping[str, Stateful | Tensor | TensorDictBase],
-        collector: Collector | ActorPool,
-        *,
-        started: float | None = None,
-        has_stages: bool = False,
-        make_agent: Callable[[], Agent],
+        self, options: RunOptions, config: dict[str, Any], accelerator: Accelerator, started: float
     ) -> None:
-        self.name, self.config, self.accelerator = name, config, accelerator
-        self.networks, self._has_stages = networks, has_stages
-        self._bonuses = [x for x in networks.children() if isinstance(x, IntrinsicReward)]
+        self.options, self.config, self.accelerator = options, config, accelerator
         self._stages: dict[str, int] = {}
         self._stage_steps = 0
         self.frames = self.updates = self._reported_at = self._saved_at = self._frames_before = 0
+        self._clock, self._divergence = Clock(accelerator, started), Divergence()
+        self._metrics, self._logger = Metrics(), Logger(options.logger)
+        self._parts: dict[str, Any] = {}
+
+    def track(self, **parts: Stateful | Tensor | TensorDictBase) -> None:
+        """Save and restore these, by name. One named ``replay`` obeys ``checkpoint_replay``."""
+        for name, part in parts.items():
+            is_plain = isinstance(part, Tensor | TensorDictBase)
+            self._parts[name] = TensorState(part) if is_plain else part
+
+    def open(
+        self,
+        networks: nn.ModuleDict,
+        collector: Collector | ActorPool,
+        make_agent: Callable[[], Agent],
+        measures: Mapping[str, Measure],
+        has_stages: bool = False,
+    ) -> Self:
+        """Return the run, ready to be entered.
+
+        Args:
+            networks: what goes into ``weights.pt``, by name.
+            collector: its env's episodes are saved with it. A pool's actors are stopped on exit.
+            make_agent: returns an agent on ``networks`` themselves, for the final evaluation.
+            measures: each is shown every rollout, and adds to the reports and the summary.
+            has_stages: whether work goes on after the last frame, through :meth:`stage`.
+        """
+        self.networks, self._collector, self._make_agent = networks, collector, make_agent
+        self._measures, self._has_stages = Measures(dict(measures)), has_stages
         self._pool = collector if isinstance(collector, ActorPool) else None
-        if self._pool is not None:
-            self._pool.clock, self._pool.while_waiting = lambda: self.updates, self._stop_if_asked
         self._frames_per_step = getattr(getattr(collector, "env", collector), "frames_per_step", 1)
-        self._clock = Clock(accelerator, time.perf_counter() if started is None else started)
-        self._metrics, self._logger = Metrics(), Logger(config["logger"])
-        self._divergence = Divergence()
-        env = collector.example_env if isinstance(collector, ActorPool) else collector.env
-        self._measures = Measures(_measures_of(config, env, networks, make_agent))
-        keys = self._measures.note_keys
-        self._notebook = (
-            self._pool.start_notebook(keys) if self._pool else start_notebook(env, keys)
-        )
+        if self._pool is None:
+            self._notebook = start_notebook(collector.env, self._measures.note_keys)
+        else:
+            self._notebook = self._pool.start_notebook(self._measures.note_keys)
+            self._pool.clock, self._pool.while_waiting = lambda: self.updates, self._stop_if_asked
         self._stop = StopOnSignal(on_request=_acknowledge)
-        accelerator.watch(networks)
-        accelerator.compiler.is_stopping = lambda: self._stop.requested
-        self._parts: dict[str, Any] = {
-            name: TensorState(part) if isinstance(part, Tensor | TensorDictBase) else part
-            for name, part in state.items()
-        }
+        for network in networks.values():
+            self.accelerator.watch(network)
+        self.accelerator.compiler.is_stopping = lambda: self._stop.requested
         self._parts |= {"run": self, "clock": self._clock, "logger": self._logger}
         self._parts |= {"metrics": self._metrics, "networks": networks}
         # Parts are restored in order, and the collector may draw random numbers.
@@ -115,20 +126,21 @@ class Run:
             "collector": self._pool or CollectorState(collector),
             "random": RandomState(),
         }
+        return self
 
     def __enter__(self) -> Self:
-        config = self.config
+        options, config = self.options, self.config
         with ExitStack() as stack:
-            if config["resume"] is None:
-                self.folder, lock = folder.claim_new(config["out"], self.name)
+            if options.resume is None:
+                self.folder, lock = folder.claim_new(options.out, config["recipe"])
                 stack.callback(lock.release)
             else:
-                self.folder = as_path(config["resume"])
+                self.folder = as_path(options.resume)
                 stack.callback(folder.lock(self.folder).release)
-                restore(self.folder, self._parts, config["total_frames"])
+                restore(self.folder, self._parts, options.total_frames)
                 self._keep_solved_weights()
             self._measures.start(self.folder)
-            folder.write_config(self.folder, self.name, config)
+            folder.write_config(self.folder, config)
             write_rows(self.folder / "metrics.csv", self._metrics.rows)
             self._logger.open(self.folder, config, self._position)
             self._signals = stack.enter_context(ExitStack())
@@ -136,7 +148,7 @@ class Run:
             if self._pool is not None:
                 stack.callback(self._pool.shutdown)
             say(f"Training on {self.accelerator.device}, into {self.folder}")
-            self._progress = Progress(self.frames, config["total_frames"])
+            self._progress = Progress(self.frames, options.total_frames)
             self._held = stack.pop_all()
         self._clock.start_loop()
         return self
@@ -146,7 +158,7 @@ class Run:
         final = self.folder / "weights.pt"
         if self._measures.is_solved:
             say("It has reached eval.stop_at. To train it further, raise that or set it to null.")
-        elif self.frames < self.config["total_frames"] and final.exists() and self.frames:
+        elif self.frames < self.options.total_frames and final.exists() and self.frames:
             with writing(final):
                 final.replace(self.folder / f"weights_{self.frames}.pt")
 
@@ -183,12 +195,18 @@ class Run:
 
     @property
     def fraction_done(self) -> float:
-        return min(1.0, self.frames / self.config["total_frames"])
+        return min(1.0, self.frames / self.options.total_frames)
 
-    def unless_solved(self, rollouts: Iterable[TensorDictBase]) -> Iterator[TensorDictBase]:
-        """Yield a collector's rollouts, until an evaluation reaches ``eval.stop_at``."""
-        for rollout in () if self._measures.is_solved else rollouts:
+    def rollouts(self, prepare: Step = lambda rollout: rollout) -> Iterator[TensorDictBase]:
+        """Yield the collector's rollouts, until the last frame or until the run is solved.
+
+        ``prepare`` adds what should be logged with each, such as a bonus. After each pass of the
+        loop, the run reports and saves if that is due.
+        """
+        for rollout in () if self._measures.is_solved else self._collector:
+            self.collected(rollout := prepare(rollout))
             yield rollout
+            self.tick()
             if self._measures.is_solved:
                 return
 
@@ -198,10 +216,8 @@ class Run:
         self._measures.drop_unfinished_episodes(rows)
 
     def collected(self, rollout: TensorDictBase) -> None:
-        """Count ``[num_envs, T]`` new steps, and move each bonus's scale along its schedule."""
+        """Count ``[num_envs, T]`` new steps."""
         self._frames_before, self.frames = self.frames, self.frames + rollout.numel()
-        for bonus in self._bonuses:
-            bonus.anneal(self.frames)
         self._stages.clear()  # With more data, they are all done again.
         if self._pool is not None:
             self._metrics.add_figures(self._pool.figures)
@@ -217,7 +233,7 @@ class Run:
 
     def just_passed_every(self, frames: int) -> bool:
         """Whether the last steps collected included a multiple of ``frames``."""
-        return self._frames_before // frames < self.frames // frames
+        return self._is_due(frames, self._frames_before)
 
     def checked(self, results: TensorDictBase) -> TensorDictBase:
         """Return ``results``, and stop the run if one of its losses is not finite.
@@ -234,12 +250,17 @@ class Run:
     def tick(self) -> None:
         """End an iteration: evaluate, report and save, if any is due, and stop if asked to."""
         self._clock.end_turn()
-        is_last, stop = self.frames >= self.config["total_frames"], self._stop_signal
-        is_due = self._is_due("report_every", self._reported_at)
+        is_last, stop = self.frames >= self.options.total_frames, self._stop_signal
+        is_due = self._is_due(self.options.report_every, self._reported_at)
         if is_last or is_due or self._measures.wants_report:
             self._report(is_milestone=is_last)
         is_solved = self._measures.is_solved
-        if is_last or is_solved or stop or self._is_due("checkpoint_every", self._saved_at):
+        if (
+            is_last
+            or is_solved
+            or stop
+            or self._is_due(self.options.checkpoint_every, self._saved_at)
+        ):
             self._save(final=is_solved or (is_last and not self._has_stages))
         if stop:
             raise Interrupted(f"Stopped by {stop}.", signal.Signals[stop])
@@ -290,8 +311,8 @@ class Run:
         """What numbers the checkpoints and the logger's steps. It never goes back."""
         return self.frames + self._stage_steps
 
-    def _is_due(self, key: str, last: int) -> bool:
-        return self.frames // self.config[key] > last // self.config[key]
+    def _is_due(self, every: int, last: int) -> bool:
+        return self.frames // every > last // every
 
     def _counters(self) -> dict[str, int]:
         counters = {"frames": self.frames, "updates": self.updates}
@@ -318,9 +339,9 @@ class Run:
         if final:  # First, since they are small and a full disk may refuse the checkpoint.
             save_weights(self.folder, self.networks)
         parts = dict(self._parts)
-        if not self.config["checkpoint_replay"]:
+        if not self.options.checkpoint_replay:
             parts.pop("replay", None)
-        checkpoints.save(parts, self._position, self.config["checkpoint_keep"])
+        checkpoints.save(parts, self._position, self.options.checkpoint_keep)
         self._saved_at = self.frames
 
     def state_dict(self) -> dict[str, Any]:
@@ -331,18 +352,18 @@ class Run:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames = self._saved_at = state["frames"]
         self.updates, self._reported_at = state["updates"], state["reported_at"]
-        self._stages, self._stage_steps = state.get("stages", {}), state.get("stage_steps", 0)
+        self._stages, self._stage_steps = state["stages"], state["stage_steps"]
         self._measures.load_state_dict(state["measures"])
-        if not state.get("warming_up"):  # The policy must draw and round as it would have.
+        if not state["warming_up"]:  # The policy must draw and round as it would have.
             self.accelerator.end_warm_up()
 
-    def finish(
-        self, agent: Agent, assess: Callable[[Path], dict[str, Any]] | None = None
-    ) -> dict[str, Any]:
+    def finish(self, assess: Callable[[Path], dict[str, Any]] | None = None) -> dict[str, Any]:
         """Evaluate the final agent, write the summary and the plots, and return the summary.
 
         ``assess`` gets the folder once all is saved, and returns the recipe's own metrics.
         """
+        self._collector.shutdown()
+        agent = self._make_agent()
         self._progress.close()
         self._signals.close()  # All is saved, so from here on a signal may act at once.
         if self._stop.requested:
@@ -352,12 +373,11 @@ class Run:
             self._report()
         save_weights(self.folder, self.networks)
         with closing(agent.env):
-            episodes = self.config["eval"]["episodes"]
-            info_keys = self.config.get("env", {}).get("info_keys")
+            episodes, info_keys = self.options.eval_episodes, self.options.info_keys
             evaluation = evaluate(
                 agent.env, agent.policy, episodes, agent.gamma, info_keys=info_keys
             )
-        title = folder.title_of(self.folder, self.name, self.config)
+        title = folder.title_of(self.folder, self.config)
         save_curves(self.folder / "curves.png", self._metrics.rows, title)
         save_episode(self.folder / "episode", evaluation)
         figures = {} if assess is None else assess(self.folder)
@@ -368,31 +388,6 @@ class Run:
         scores["eval_return"] = summary["eval_return_mean"]
         self._logger.log(scores, self._position)
         return summary
-
-
-def _measures_of(
-    config: dict[str, Any], env: EnvBase, networks: nn.Module, make_agent: Callable[[], Agent]
-) -> dict[str, Measure]:
-    info_keys, scoring = config["env"].get("info_keys"), config["eval"]
-    measures = {
-        "info": EpisodeInfo(info_keys),
-        "coverage": Coverage.of(env, **config["coverage"]),
-        "watch": BonusWatch(
-            networks,
-            config.get("learner", {}).get("extrinsic_weight", 1.0),
-            is_a_product=config.get("bonus", {}).get("times") is not None,
-        ),
-        "evaluations": Evaluations(
-            networks,
-            make_agent,
-            every=scoring["every"],
-            episodes=scoring["episodes"],
-            stop_at=scoring["stop_at"],
-            seed=config["seed"],
-            info_keys=info_keys,
-        ),
-    }
-    return {name: measure for name, measure in measures.items() if measure is not None}
 
 
 def _acknowledge(name: str) -> None:

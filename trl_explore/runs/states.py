@@ -1,9 +1,11 @@
 """``state_dict`` and ``load_state_dict`` for the things in a training loop that lack them."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
@@ -44,6 +46,13 @@ class RandomState(GlobalRNGState):
         super().load_state_dict(state)
 
 
+def seed_everything(seed: int) -> None:
+    """Our parts take their seeds from torch. A user's env may sample from the other two."""
+    torch.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
 @contextmanager
 def randomness_set_aside() -> Iterator[None]:
     """Put the global generators back afterwards, so that an evaluation leaves training alone."""
@@ -53,20 +62,6 @@ def randomness_set_aside() -> Iterator[None]:
         yield
     finally:
         generators.load_state_dict(state)
-
-
-class StateGroup:
-    """Several parts that are saved under one name."""
-
-    def __init__(self, parts: list[Any]) -> None:
-        self.parts = parts
-
-    def state_dict(self) -> dict[str, Any]:
-        return {str(place): part.state_dict() for place, part in enumerate(self.parts)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for place, part in enumerate(self.parts):
-            part.load_state_dict(state[str(place)])
 
 
 class CollectorState:

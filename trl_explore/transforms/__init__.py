@@ -29,6 +29,7 @@ from trl_explore.transforms.bonuses.re3 import RE3Reward
 from trl_explore.transforms.bonuses.ride import RIDEReward
 from trl_explore.transforms.bonuses.rnd import RNDReward
 from trl_explore.transforms.embedding import CPCTransform, EmbeddingTransform
+from trl_explore.transforms.keys import action_mask_key
 from trl_explore.transforms.networks import Sizes
 from trl_explore.transforms.normalizers import (
     MeanStdNormalizer,
@@ -82,4 +83,5 @@ __all__ = [
     "RunningMoments",
     "Sizes",
     "SocialInfluenceReward",
+    "action_mask_key",
 ]

@@ -14,4 +14,4 @@ hydra:
     subdir: .  # Each run names its own folder, after the values that are swept.
   callbacks:
     search:
-      _target_: trl_explore.recipes.cli.search.TellTheBest
+      _target_: trl_explore.recipes.cli.sweeps.TellTheBest

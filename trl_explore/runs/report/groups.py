@@ -21,6 +21,7 @@ from trl_explore.runs.report.statistics import curve
 _BOOKKEEPING = (
     "seed",
     "out",
+    "script",
     "resume",
     "logger",
     "report_every",
@@ -30,22 +31,6 @@ _BOOKKEEPING = (
     "eval.objective",
 )
 _BOOKKEEPING_SECTIONS = ("checkpoint_", "coverage.", "env.info_keys")
-# What a run has that was saved before these keys existed.
-_ADDED = {"compiler": "auto", "tf32": True, "network.encoder": None, "bonus.encoder": None}
-_ADDED |= {"bonus.times": None, "bonus.decay_frames": 0, "bonus.final_scale_factor": 0.0}
-_ADDED |= {"eval.stop_at": None, "network.presence": False, "network.layer_norm": False}
-_ADDED_TO_ENVS: dict[str, dict[str, Any]] = {
-    "atari": {"env.noops": 30},
-    "labyrinth": {"env.pixels": False},
-    "catch": {"env.backgrounds": 0},
-    "minigrid": {"env.backend": "envpool", "env.noise": 0.0, "env.stagger": False},
-    "gym": {"env.flatten": True}
-    | {
-        f"env.{x}": False
-        for x in ("normalize_observations", "normalize_rewards", "rescale_actions")
-    },
-}
-_UNSET_BY_DEFAULT = ("kwargs", "wrappers", "observation_keys", "read_as", "action_mask")
 # Which code made a run: the package's version, and hashes of the script and the user's modules.
 _VERSION, _CODE = "versions.trl_explore", "code."
 # Scores under different values of these cannot share an axis.
@@ -150,14 +135,10 @@ def _by_number(name: str) -> list[Any]:
 
 def _read(folder: Path) -> SavedRun:
     recipe, config = read_config(folder)
-    env = config.get("env")
-    added = _ADDED | _ADDED_TO_ENVS.get(str(env.get("name")) if isinstance(env, dict) else "", {})
     settings = {
         key: value
-        for key, value in _flat({"recipe": recipe, **added, **config})
-        if key not in _BOOKKEEPING
-        and not key.startswith(_BOOKKEEPING_SECTIONS)
-        and not (key.endswith(_UNSET_BY_DEFAULT) and value == "null")
+        for key, value in _flat({"recipe": recipe, **config})
+        if key not in _BOOKKEEPING and not key.startswith(_BOOKKEEPING_SECTIONS)
     }
     rows = read_rows(folder / "metrics.csv")
     return SavedRun(folder, config.get("seed"), settings, rows, read_summary(folder))

@@ -1,7 +1,8 @@
 # Curious Replay (Kauvar et al. 2023), on the DreamerV3 of 2023. The schema has most of its values.
 ignore_env_file: true
 like: shared/paper
-choose: {env: crafter, model: paper}
+env.name: crafter
+model.name: paper
 total_frames: 1e6
 env: {num_envs: 4}
 model: {actor_scale: 1.0}

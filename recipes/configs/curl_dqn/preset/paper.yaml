@@ -1,7 +1,7 @@
 # The reference's Atari setting, mended as docs/dqn.md lists.
 ignore_env_file: true
 like: shared/paper
-choose: {env: atari}
+env.name: atari
 total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6

@@ -2,7 +2,7 @@
 # values of DeepMind's DQN Zoo.
 ignore_env_file: true
 like: shared/paper
-choose: {env: atari}
+env.name: atari
 total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6

@@ -6,4 +6,4 @@ eval: {episodes: 10}
 network: {layers: [[16, 6, 6], [32, 2, 2]]}
 encoder: {layers: [[8, 6, 6], [16, 2, 2]]}
 learner: {value_heads: 2, gamma: 0.999, clip_epsilon: 0.1, lr: 5e-4, final_lr_factor: 0.0}
-bonus: {scale: 0.01, clip: 10, momentum: 1.0, capacity: 65536}
+bonus: {scale: 0.01, clip: 10, momentum: 1.0}

@@ -1,5 +1,5 @@
 # One setting, tuned on DoorKey-8x8, MultiRoom-N6 and KeyCorridorS6R3. ObstructedMaze-Full has its own.
-choose: {bonus: features}
+bonus.name: features
 total_frames: 5e6
 report_every: 32768
 checkpoint_every: 5e5

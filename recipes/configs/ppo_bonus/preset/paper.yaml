@@ -1,7 +1,7 @@
 # The PPO and bonus settings of Kovač et al. 2023, arXiv:2307.07871, on our simpler network.
 ignore_env_file: true
 like: shared/paper
-choose: {bonus: count}
+bonus.name: count
 total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6

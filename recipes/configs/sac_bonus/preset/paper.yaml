@@ -1,7 +1,7 @@
 # MaxInfoSAC on DM Control from states (Sukhija et al. 2025, arXiv:2412.12098).
 ignore_env_file: true
 like: shared/paper
-choose: {env: dmc}
+env.name: dmc
 total_frames: 5e5
 env: {num_envs: 1}
 actor: {steps_per_turn: 1}

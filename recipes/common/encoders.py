@@ -1,0 +1,144 @@
+"""The keys of ``encoder=``: a self-supervised encoder, its loss and its batches."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, cast
+
+from omegaconf import MISSING
+from tensordict import TensorDictBase
+from torch import nn
+from torchrl.envs import EnvBase
+
+from trl_explore import objectives
+from trl_explore.data import SequenceReplayBuffer
+from trl_explore.modules import ClusterEncoder, CustomEncoder, learned_encoder
+from trl_explore.modules.head import init_orthogonal
+from trl_explore.objectives import EncoderLoss
+from trl_explore.objectives.curl import shift_and_brighten
+from trl_explore.recipes.common.networks import NATURE_CNN, has_large_image
+from trl_explore.recipes.common.settings import (
+    as_setting_error,
+    dimension,
+    setting,
+)
+from trl_explore.recipes.common.units import normalized, observed_spec
+from trl_explore.runs import SettingError
+
+_LOSSES: dict[str, Any] = {
+    "wmse": objectives.WMSELoss,
+    "cpc": objectives.CPCLoss,
+    "idf": objectives.InverseDynamicsLoss,
+    "stdim": objectives.STDIMLoss,
+    "iic": objectives.IICLoss,
+    "curl": objectives.CURLLoss,
+}
+ENCODERS = (*_LOSSES, "random")
+
+
+@dataclass
+class EncoderConfig:
+    """Every choice has the same keys, so one sweep can hold several methods and their control."""
+
+    name: str = MISSING
+    size: int = setting(32, "width of the embedding; for iic, of its trunk", low=1)
+    layers: list[list[int]] = setting(
+        NATURE_CNN, "for images: each convolution's channels, kernel and stride"
+    )
+    standardize: bool = setting(False, "for images: subtract the mean frame of random play")
+    lr: float = setting(5e-4, "the encoder's learning rate", low=0, main=True)
+    batch_size: int = setting(256, "pairs in a batch; for cpc, steps", low=2, main=True)
+    max_gap: int = setting(
+        2,
+        "wmse, stdim, iic: largest gap between the frames of a pair",
+        low=1,
+        only="encoder=auto,wmse,stdim,iic,curl",
+    )
+    max_shift: int = setting(
+        4, "wmse, curl: largest shift of a frame, in pixels", low=0, only="encoder=auto,wmse,curl"
+    )
+    colour_jitter: float = setting(
+        0.0,
+        "wmse: size of random changes to each channel",
+        low=0,
+        high=0.99,
+        only="encoder=auto,wmse",
+    )
+    intensity: float = setting(
+        0.05,
+        "curl: standard deviation of the change in intensity",
+        low=0,
+        high=0.5,
+        only="encoder=curl",
+    )
+    temperature: float | None = setting(
+        None,
+        "cpc, curl: temperature of cosine scores; null: dot product or bilinear",
+        above=0,
+        only="encoder=cpc,curl",
+    )
+    key_update_rate: float = setting(
+        0.05, "curl: the key encoder's Polyak rate", above=0, high=1, only="encoder=curl"
+    )
+    length: int = dimension(16, "cpc: steps in a sequence", only="encoder=cpc")
+    context_size: int = dimension(256, "cpc: width of the GRU", only="encoder=cpc")
+    clusters: int = setting(
+        16, "iic: number of clusters, which is the embedding's width", low=2, only="encoder=iic"
+    )
+    heads: int = setting(
+        5, "iic: number of heads to choose the best from", low=1, only="encoder=iic"
+    )
+    overclustering: int = setting(
+        5, "iic: an extra head has this many times the clusters", low=0, only="encoder=iic"
+    )
+
+    def check_together(self) -> None:
+        if self.name == "cpc" and self.batch_size % self.length:
+            raise SettingError(
+                f"encoder.length={self.length} must divide encoder.batch_size={self.batch_size}."
+            )
+
+    def build(self, env: EnvBase, own: CustomEncoder | None = None) -> nn.Module:
+        """Return what ``encoder=`` trains: the user's ``own`` network, or else ours."""
+        spec, encoder = observed_spec(env), cast(Any, own)
+        if own is None:
+            with as_setting_error("encoder.layers"):
+                encoder = learned_encoder(spec, self.size, layers=self.layers)
+            init_orthogonal(encoder)
+        encoder = normalized(encoder, env)
+        if self.name == "iic":
+            sizes = {key: getattr(self, key) for key in ("clusters", "heads", "overclustering")}
+            encoder = ClusterEncoder(encoder, cast(int, encoder.out_features), **sizes)
+        return encoder.to(env.device)
+
+    def build_loss(
+        self, env: EnvBase, encoder: nn.Module, *, select_after: int = 1
+    ) -> EncoderLoss | None:
+        """``encoder=random`` has none. IIC chooses its head after ``select_after`` updates."""
+        augment = functools.partial(
+            shift_and_brighten, max_shift=self.max_shift, intensity=self.intensity
+        )
+        sees_images = has_large_image(env)
+        options: dict[str, dict[str, Any]] = {
+            "wmse": {"max_shift": self.max_shift, "colour_jitter": self.colour_jitter},
+            "cpc": {"hidden_size": self.context_size, "temperature": self.temperature},
+            "iic": {"select_after": max(1, select_after)},
+            "curl": {
+                "temperature": self.temperature,
+                "key_update_rate": self.key_update_rate,
+                "augment": augment if sees_images else None,
+            },
+        }
+        name = "wmse" if self.name == "auto" else self.name
+        if name not in _LOSSES:
+            return None
+        with as_setting_error(f"encoder={self.name}"):
+            return _LOSSES[name].from_env(env, encoder, **options.get(name, {}))
+
+    def heads_by_name(self, loss: EncoderLoss | None) -> dict[str, nn.Module]:
+        """The loss's networks, named for the method so that only the same one starts from them."""
+        return {self.name: loss.heads} if loss is not None and loss.heads.state_dict() else {}
+
+    def sample(self, buffer: SequenceReplayBuffer) -> TensorDictBase:
+        if self.name == "cpc":
+            return buffer.sample_sequences(self.batch_size // self.length, self.length)
+        return buffer.sample_pairs(self.batch_size, 1 if self.name == "idf" else self.max_gap)

@@ -1,2 +1,0 @@
-# Each env's own values, from ../env.
-{}
