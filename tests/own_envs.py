@@ -89,6 +89,17 @@ class Sampled(gymnasium.Env):
         return self.spoil(*result) if self.spoil and self.t == 3 else result
 
 
+class Serials(Sampled):
+    """Counts up by one from a number at which float32 steps by 131,072."""
+
+    def __init__(self, continuous=False):
+        actions = spaces.Box(-1, 1, (1,)) if continuous else None
+        super().__init__(spaces.Box(0, 2**41, (1,), np.int64), actions)
+
+    def sample(self, is_first):
+        return np.array([2**40 + self.np_random.integers(9)]) if is_first else self.last + 1
+
+
 class Dealt(Sampled):
     """As `Sampled`, from a few samples that all copies share, since a large Dict samples slowly."""
 
@@ -279,4 +290,5 @@ class Board(gymnasium.Env):
         return seen, 0.0, False, False, {}
 
 
+gymnasium.register("Serials-v0", Serials)
 gymnasium.register("Board-v0", Board, max_episode_steps=10)

@@ -56,6 +56,7 @@ class OwnEnvConfig(EnvConfig):
     )
     observation_keys: Any = setting(None, "entries to read, such as [sensors.camera]; null: all")
     read_as: Any = setting(None, "override how entries are read, as in {board:image,scan:vector}")
+    exact_integers: bool = setting(True, "keep integers beyond 2^24 as int64; false: as float32")
     action_mask: str | None = setting(
         "action_mask", "entry or info key of the legal actions; null: ignore"
     )
@@ -201,6 +202,7 @@ def _read(
             "and the agent sees other values than in training. Train with it set to false."
         )
     options = {"rescale_actions": keys.rescale_actions} | options
+    options["exact_integers"] = keys.exact_integers
     options["join"] = options.get("join", False) and not is_flat
     try:
         read_as = "array" if is_flat else keys.read_as

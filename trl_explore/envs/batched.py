@@ -86,14 +86,11 @@ class BatchedEnv(EnvBase):
             supply.seed(int(other) if place else seed)
 
     def _snapshot_supplies(self) -> dict[str, Any]:
-        """The first one's state lies at the top, where format 1 has the env's only generator."""
-        first, *others = [(name, supply.snapshot()) for name, supply in self.supplies.items()]
-        return first[1] | dict(others)
+        return {"supplies": {name: supply.snapshot() for name, supply in self.supplies.items()}}
 
     def _restore_supplies(self, snapshot: dict[str, Any]) -> None:
-        for place, (name, supply) in enumerate(self.supplies.items()):
-            if (own := snapshot.get(name) if place else snapshot) is not None:
-                supply.restore(own)
+        for name, saved in snapshot["supplies"].items():
+            self.supplies[name].restore(saved)
 
     @contextmanager
     def supplied_for(self, steps: int) -> Iterator[None]:

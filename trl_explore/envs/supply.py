@@ -98,5 +98,5 @@ class Supply:
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self._generator.set_state(snapshot["generator"].clone())
-        spares = snapshot.get("spares", [])
+        spares = snapshot["spares"]
         self._refill(spares, len(spares[0]) if spares else 0)

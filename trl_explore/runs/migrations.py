@@ -29,7 +29,7 @@ _OLD_VALUES: dict[str, dict[str, Any]] = {
     "bonus": {"standardize_all": False},
 }
 _AS_IT_IS = {"action_mask": None, "learning_wrappers": True, "rescale_actions": False}
-_AS_IT_IS |= {"normalize_observations": False, "normalize_rewards": False}
+_AS_IT_IS |= {"normalize_observations": False, "normalize_rewards": False, "exact_integers": False}
 _OLD_ENV_VALUES: dict[str, dict[str, Any]] = {
     "gym": _AS_IT_IS | {"flatten": True},
     "torchrl": _AS_IT_IS,
@@ -67,7 +67,7 @@ def upgrade_checkpoint(states: dict[str, Any]) -> None:
     states.setdefault("episodic_memory", {})
     _gather_measures(states)
     if "collector" in states:
-        states["collector"] = _with_current_modules(states["collector"])
+        states["collector"] = _with_current_snapshots(states["collector"])
 
 
 def _gather_measures(states: dict[str, Any]) -> None:
@@ -89,16 +89,33 @@ def _gather_measures(states: dict[str, Any]) -> None:
         parts["info"]["ended"] = {name: figures.pop(name).tolist() for name in of_info}
 
 
-def _with_current_modules(state: Any) -> Any:
-    """Return a collector's state in which each pickle of simulators names today's modules."""
+def _with_current_snapshots(state: Any) -> Any:
+    """Return a collector's state with each env's snapshot as the env now takes it."""
     if isinstance(state, list):
-        return [_with_current_modules(part) for part in state]
+        return [_with_current_snapshots(part) for part in state]
     if not isinstance(state, dict):
         return state
     return {
-        key: _renamed(part) if key == "pickle" else _with_current_modules(part)
+        key: _current_snapshot(part) if key == "simulators" else _with_current_snapshots(part)
         for key, part in state.items()
     }
+
+
+def _current_snapshot(saved: dict[str, Any] | None) -> dict[str, Any] | None:
+    if saved is None:
+        return None
+    if "tasks" in saved:
+        return {"tasks": [_current_snapshot(part) for part in saved["tasks"]]}
+    if "pickle" in saved:  # Format 1 lacks each copy's episode and step, which only messages use.
+        nowhere = torch.zeros(2, 1, dtype=torch.long)
+        return {"place": nowhere} | saved | {"pickle": _renamed(saved["pickle"])}
+    if "mazes" in saved or "rooms" in saved or "paddle" in saved.get("states", ()):
+        # The state of a task's first supply of random items lay at the top, beside the others.
+        first = {"generator": saved["generator"], "spares": saved.get("spares", [])}
+        others = saved.keys() & {"colours", "first_noise", "noise", "wandering"}
+        supplies = {"mazes" if "mazes" in saved else "starts": first}
+        return saved | {"supplies": supplies | {name: saved[name] for name in others}}
+    return saved
 
 
 def _renamed(data: Tensor) -> Tensor:

@@ -227,7 +227,12 @@ def _serve(make: Callable[[], PlainCopy], pipe: Any, is_renderer: bool) -> None:
 
 
 def call_each(copies: Sequence[Any], method: str, *columns: Iterable[Any]) -> list[Any]:
-    """Call a method of each copy, with arguments as ``map`` takes them. Remote ones overlap."""
+    """Call a method of each copy, with arguments as ``map`` takes them.
+
+    Any remote copies must come first. They all work at once.
+    """
+    if not isinstance(copies[0], RemoteCopy):
+        return list(map(getattr(PlainCopy, method), copies, *columns))
     calls = list(zip(copies, *columns, strict=True))
     for copy, *arguments in calls:
         if isinstance(copy, RemoteCopy):

@@ -34,6 +34,7 @@ class UserEnv(BatchedEnv):
         read_as: ``"image"``, ``"vector"`` or ``"array"`` by an entry's name, where its shape
             misleads, or one of them for all entries. An array keeps its dtype and layout.
         join: whether the entries become one float vector, if none is an image.
+        exact_integers: with False, vectors are float32 even where that merges their integers.
         joint_actions: whether several discrete choices are one index over their combinations.
         rescale_actions: whether continuous actions are taken in [-1, 1], and mapped to the env's
             bounds. Either way they are clipped to those.
@@ -56,13 +57,15 @@ class UserEnv(BatchedEnv):
         *,
         read_as: Mapping[str, str] | str | None = None,
         join: bool = False,
+        exact_integers: bool = True,
         joint_actions: bool = True,
         rescale_actions: bool = True,
         timed: bool = False,
         seed: int | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
-        observations = Observations(simulators.entries, read_as, join=join, narrow=timed)
+        reading: Any = {"read_as": read_as, "join": join, "exact_integers": exact_integers}
+        observations = Observations(simulators.entries, narrow=timed, **reading)
         actions = Actions(simulators.action_spec, joint=joint_actions, rescale=rescale_actions)
         if simulators.mask_source and not actions.sizes:
             raise ValueError(f"It has {simulators.mask_source}, but its actions are continuous.")
@@ -70,7 +73,7 @@ class UserEnv(BatchedEnv):
         self.simulators, self.observations, self.actions = simulators, observations, actions
         self.rules, self.draws_apart, self._is_timed = simulators.rules, simulators.can_draw, timed
         self.grid, self.time_limit = simulators.grid, simulators.time_limit
-        self._options: dict[str, Any] = {"read_as": read_as, "join": join, "timed": timed}
+        self._options = reading | {"timed": timed}
         self._options |= {"joint_actions": joint_actions, "rescale_actions": rescale_actions}
         if simulators.mask_source:
             self._add_observations(**{ACTION_MASK_KEY: Binary(actions.mask_size, dtype=torch.bool)})
@@ -184,8 +187,7 @@ class UserEnv(BatchedEnv):
         return None if state is None else state | {"place": torch.tensor(self._checks.place)}
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
-        if "place" in snapshot:
-            self._checks.place[:] = snapshot["place"].numpy()
+        self._checks.place[:] = snapshot["place"].numpy()
         return self.simulators.restore(snapshot)
 
     def draw(self) -> np.ndarray | None:

@@ -94,14 +94,15 @@ class _Discrete(Entry):
 class _Vector(Entry):
     kind = "vector"
 
-    def __init__(self, spec: TensorSpec, *, flat: bool = False) -> None:
+    def __init__(self, spec: TensorSpec, *, exact_integers: bool) -> None:
         super().__init__(spec)
         self.limits = None
         # The networks would take some shapes for images or grids.
-        shape = spec.shape if len(spec.shape) in (1, 2) and not flat else (math.prod(spec.shape),)
+        is_plain = len(spec.shape) in (1, 2) and not is_image(spec.shape)
+        shape = spec.shape if is_plain else (math.prod(spec.shape),)
         if isinstance(spec, Binary) or spec.dtype == torch.bool:
             self.spec = Binary(shape=shape, dtype=torch.int8)
-        elif _exceeds_float32(spec):
+        elif exact_integers and _exceeds_float32(spec):
             bounds = (spec.space.low, spec.space.high)
             low, high = (x.cpu().long().expand(spec.shape).reshape(shape) for x in bounds)
             self.spec = Bounded(low, high, shape, "cpu", torch.int64)
@@ -185,9 +186,7 @@ def _looks_like_an_image(spec: TensorSpec) -> bool:
     return min(sides) >= _SMALLEST_SIDE
 
 
-def _entry(name: str, spec: TensorSpec, kind: str | None, *, narrow: bool) -> Entry:
-    if kind == "array":
-        return Entry(spec, narrow=narrow)
+def _converted(name: str, spec: TensorSpec, kind: str | None, *, exact_integers: bool) -> Entry:
     if classes := index_classes(spec):
         if torch.tensor(classes).max() > _MOST_VALUES:
             raise ValueError(
@@ -203,7 +202,7 @@ def _entry(name: str, spec: TensorSpec, kind: str | None, *, narrow: bool) -> En
         if _has_channels_last(spec.shape) and grid_classes(_unstacked(spec)):
             return _Grid(spec)
         kind = "image"
-    return _Image(spec) if kind == "image" else _Vector(spec, flat=is_image(spec.shape))
+    return _Image(spec) if kind == "image" else _Vector(spec, exact_integers=exact_integers)
 
 
 class Observations:
@@ -213,6 +212,7 @@ class Observations:
         specs: each entry's, by its path.
         read_as: one of ``KINDS`` for all entries, or for some of them by name.
         narrow: whether the floats of an ``"array"`` become float32, as all others do.
+        exact_integers: whether a vector is int64 where float32 would merge its integers.
         join: whether entries become one float vector, in the env's order, if none is an image.
             Discrete ones are one-hot in it.
 
@@ -226,6 +226,7 @@ class Observations:
         read_as: Mapping[str, str] | str | None = None,
         *,
         narrow: bool = False,
+        exact_integers: bool = True,
         join: bool = False,
     ) -> None:
         if isinstance(read_as, str):
@@ -234,7 +235,9 @@ class Observations:
         if unknown := [kind for kind in kinds.values() if kind not in KINDS]:
             raise ValueError(f"An entry can be read as {' or '.join(KINDS)}, not {unknown[0]!r}.")
         self.entries = {
-            path: _entry(name_of(path), spec, kinds.get(path), narrow=narrow)
+            path: Entry(spec, narrow=narrow)
+            if kinds.get(path) == "array"
+            else _converted(name_of(path), spec, kinds.get(path), exact_integers=exact_integers)
             for path, spec in specs.items()
         }
         if len(set(map(as_key, specs))) < len(specs):
