@@ -192,10 +192,11 @@ class GymSimulators(Simulators):
             seeds = [None if seed is None else seed + row for row in range(self.num_envs)]
             self._arrays = _stacked([x[0] for x in call_each(self.copies, "reset", seeds)])
         elif wanted.any():
-            self._arrays, chosen = tuple(x.copy() for x in self._arrays), np.flatnonzero(wanted)
-            firsts = _stacked([x[0] for x in call_each([self.copies[x] for x in chosen], "reset")])
-            for array, first in zip(self._arrays, firsts, strict=True):
-                array[chosen] = first
+            self._arrays, chosen = tuple(x.copy() for x in self._arrays), wanted.nonzero()[0]
+            results = call_each([self.copies[row] for row in chosen], "reset")
+            for row, (firsts, _) in zip(chosen, results, strict=True):
+                for array, first in zip(self._arrays, firsts, strict=True):
+                    array[row] = first
         self._ended = self._ended & ~wanted
         return self._seen([array.copy() for array in self._arrays])
 

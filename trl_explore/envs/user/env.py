@@ -187,8 +187,9 @@ class UserEnv(BatchedEnv):
         return None if state is None else state | {"place": torch.tensor(self._checks.place)}
 
     def restore(self, snapshot: dict[str, Any]) -> bool:
-        self._checks.place[:] = snapshot["place"].numpy()
-        return self.simulators.restore(snapshot)
+        if is_restored := self.simulators.restore(snapshot):
+            self._checks.place[:] = snapshot["place"].numpy()
+        return is_restored
 
     def draw(self) -> np.ndarray | None:
         return self.simulators.draw()
