@@ -39,6 +39,7 @@ nav:
   - Guides:
       - own_env.md
       - extending.md
+      - own_recipe.md
       - your_code.md
       - sb3_cleanrl.md
       - choosing.md

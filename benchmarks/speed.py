@@ -36,6 +36,7 @@ _SB3_SIZES = ["network.hidden_sizes=[256,256]", "replay.batch_size=256"]
 _BATCHED_CARTPOLE = ["env=torchrl", "env.id=examples.batched_cartpole:CartPole"]
 _BATCHED_CARTPOLE += ["env.in_graph=true", "env.max_steps=500"]
 _PUBLISHED = ["preset=paper", "bonus.pretrain_updates=0", "encoder.pretrain_updates=0"]
+_PUBLISHED.append("bonus.whole_windows=false")  # As in the other contenders.
 
 
 def labyrinth(device: str) -> dict[str, Any]:

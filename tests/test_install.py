@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.recipes.driving import edit_as_the_guide_does
+from tests.test_manual import blocks_of, commands_in
+
 ROOT = Path(__file__).parents[1]
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index", "--quiet")
 
@@ -24,8 +27,8 @@ def files_under(folder):
     return {p.relative_to(folder) for p in folder.rglob("*") if p.is_file() and p.suffix != ".pyc"}
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-def test_an_installed_copy_is_whole_and_trains(tmp_path, source):
+def install(tmp_path, source):
+    """Return the programs of a new venv that has the package, and an empty folder."""
     tree, home, empty = (tmp_path / name for name in ("tree", "venv", "an empty földer"))
     for name in ("trl_explore", "recipes"):
         shutil.copytree(ROOT / name, tree / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -50,6 +53,26 @@ def test_an_installed_copy_is_whole_and_trains(tmp_path, source):
 
     shutil.rmtree(tree)
     empty.mkdir()
-    command = home / "bin" / "trl-explore"
+    return home / "bin", empty
+
+
+@pytest.mark.slow
+def test_a_copy_from_git_is_whole_and_trains(tmp_path):
+    programs, empty = install(tmp_path, "git")
+    command = programs / "trl-explore"
     assert "fresh episodes" in call(command, "r2d2_curiosity", "preset=smoke", cwd=empty)
     assert "1 of 1 runs finished" in call(command, "report", "runs", cwd=empty)
+
+
+@pytest.mark.parametrize("commands", [2, None])
+@pytest.mark.slow_except(commands=2)
+def test_the_guide_to_a_users_own_recipe_works_from_a_wheel(tmp_path, commands):
+    programs, empty = install(tmp_path, "wheel")
+    copying, running = (x for _, kind, x in blocks_of("docs/own_recipe.md") if kind == "sh")
+    call(programs / "trl-explore", *copying.split()[1:], cwd=empty)
+    edit_as_the_guide_does(empty / "my_ppo.py")
+    for command in commands_in(running)[:commands]:
+        program, *words = command.replace("2e4", "192").replace("4e4", "384").split()
+        said = call(programs / program, *words, *["preset=smoke"] * ("env=gym" in words), cwd=empty)
+    assert "loss_reward" in (empty / "runs/study/mine/metrics.csv").read_text()
+    assert "fresh episodes" in said if commands else said.count("1 of 1 runs finished") == 2

@@ -61,8 +61,12 @@ def run_small(command, monkeypatch):
     main()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)])
-@pytest.mark.slow_except(page=[page for page in PAGES if blocks_of(page) and page not in SLOW])
+# `test_install.py` follows the guide to a user's own recipe.
+RUNNABLE = [page for page in PAGES if blocks_of(page) and page != "docs/own_recipe.md"]
+
+
+@pytest.mark.parametrize("page", RUNNABLE)
+@pytest.mark.slow_except(page=[page for page in RUNNABLE if page not in SLOW])
 def test_a_pages_code_and_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

@@ -50,6 +50,6 @@ def _usage() -> str:
     )
     return (
         f"Train: trl-explore RECIPE [key=value ...]\n{recipes}\n\n"
-        f"Use runs: trl-explore TOOL RUN ...\n{tools}\n\n"
+        f"Tools: trl-explore TOOL ...\n{tools}\n\n"
         "Add --help to any of them. --version prints the versions in use."
     )

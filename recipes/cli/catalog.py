@@ -19,6 +19,7 @@ TOOLS = {
     "evaluate": "score a run's agent on fresh episodes, and render them",
     "export": "write a run's agent as a .pt2 or .onnx file",
     "report": "compare runs in an HTML page, a table or a figure",
+    "copy": "copy a recipe's script and tuned values, to make them your own",
 }
 
 
@@ -26,7 +27,7 @@ def parse(tool: str, arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         f"trl-explore {tool}", description=f"{TOOLS[tool][0].upper()}{TOOLS[tool][1:]}."
     )
-    {"evaluate": _evaluate, "export": _export, "report": _report}[tool](parser)
+    {"evaluate": _evaluate, "export": _export, "report": _report, "copy": _copy}[tool](parser)
     return parser.parse_intermixed_args(arguments)
 
 
@@ -77,6 +78,11 @@ def _report(parser: argparse.ArgumentParser) -> None:
     repeated("--ignore", "KEY", "a config key that should not split groups")
     repeated("--task", "KEY", "a config key that tells tasks apart, such as env.kwargs.map_name")
     repeated("--range", ("TASK", "LOW", "HIGH"), "the scores that count as 0 and 1 on a task")
+
+
+def _copy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", choices=RECIPES)
+    parser.add_argument("script", type=Path, help="the new file, such as my_ppo.py")
 
 
 def _count(text: str) -> int:

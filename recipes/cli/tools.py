@@ -1,6 +1,7 @@
-"""Using finished runs: ``load_agent``, and ``trl-explore evaluate``, ``export`` and ``report``."""
+"""Loading a run's agent, and the commands that do not train."""
 
 import dataclasses
+import shutil
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,7 +14,7 @@ from trl_explore import runs
 from trl_explore.recipes.cli.arguments import flattened, nested, parsed, tidy, whole_numbers
 from trl_explore.recipes.cli.composing import saved_config
 from trl_explore.recipes.cli.messages import explained
-from trl_explore.recipes.cli.scripts import recipe_of_run
+from trl_explore.recipes.cli.scripts import recipe_named, recipe_of_run
 from trl_explore.recipes.common.classes import forbid_imports_from
 from trl_explore.runs.files import as_path, writing
 from trl_explore.runs.folder import read_config
@@ -132,3 +133,15 @@ def report(options: Namespace) -> None:
     files = [as_path(file) for file in options.out or ["report.html"]]
     chosen = {"score": options.score, "curve": options.curve, "task_keys": options.task}
     print(write_report(options.runs, files, options.ignore, ranges=ranges, **chosen))
+
+
+def copy(options: Namespace) -> None:
+    ours, script = recipe_named(options.recipe).path, as_path(options.script).with_suffix(".py")
+    if script.exists():
+        raise runs.RunError(f"{script} exists already: choose a new name.")
+    tuned = Path("configs", options.recipe)
+    with writing(script):
+        if not (script.parent / tuned).exists():  # An earlier copy's may have been edited.
+            shutil.copytree(ours.parent / tuned, script.parent / tuned)
+        shutil.copyfile(ours, script)
+    print(f"Run it with `python {script}`. Its tuned values are in {script.parent / tuned}.")

@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import re
 import subprocess
 import sys
 import time
@@ -119,3 +120,13 @@ def compiled_run(folder, *overrides, backend="eager", may_fail=False, **options)
 def cases_of(settings):
     """Return a `(recipe, overrides)` pair for each of each recipe's settings."""
     return [(recipe, overrides) for recipe, own in settings.items() for overrides in own]
+
+
+def edit_as_the_guide_does(script):
+    """Apply each `diff` block of the guide to a user's own recipe: a line, and what follows it."""
+    text, guide = script.read_text(), (ROOT / "docs/own_recipe.md").read_text()
+    for block in re.findall(r"^```diff\n(.*?)^```", guide, re.MULTILINE | re.DOTALL):
+        lines = [line[1:] for line in block.splitlines(keepends=True)]
+        assert text.count(lines[0]) == 1, lines[0]
+        text = text.replace(lines[0], "".join(lines))
+    script.write_text(text)
