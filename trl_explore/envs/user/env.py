@@ -1,7 +1,7 @@
 """The one reader of outside envs, which converts and checks what they give."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -95,9 +95,11 @@ class UserEnv(BatchedEnv):
         for entry in self.observations.entries.values():
             entry.limits = entry.limits and (entry.limits[0], entry.limits[1].to(self.device))
 
-    def supplied_for(self, steps: int) -> AbstractContextManager:
+    @contextmanager
+    def supplied_for(self, steps: int) -> Iterator[None]:
         """The checks of these steps are read together, after the last."""
-        return self._checks.deferred()
+        with self._checks.deferred():
+            yield
 
     def describe(self) -> list[str]:
         """Return a line on how each entry is read, and one on the actions."""
