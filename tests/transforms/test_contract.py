@@ -203,7 +203,7 @@ def test_it_subclasses_one_of_the_two_public_bases_and_nothing_else(kind):
 
 def test_every_exported_bonus_is_listed(kind):
     exported = [getattr(transforms, name) for name in transforms.__all__]
-    bonuses = {part for part in exported if issubclass(part, IntrinsicReward)}
+    bonuses = {x for x in exported if isinstance(x, type) and issubclass(x, IntrinsicReward)}
     assert set(transforms.bonuses.BONUSES.values()) == bonuses - {IntrinsicReward, EpisodicReward}
     assert bonuses - {IntrinsicReward, EpisodicReward} <= set(BONUSES)
 
