@@ -11,7 +11,7 @@ from torchrl.modules import PercentileValueNorm, SymExpTwoHot
 
 from tests.toy_envs import Counter
 from trl_explore.envs import GymVectorEnv
-from trl_explore.functional.two_hot import two_hot_loss
+from trl_explore.functional.returns import two_hot_loss
 from trl_explore.modules import (
     DreamerActor,
     DreamerBehaviour,
@@ -25,7 +25,7 @@ from trl_explore.objectives import (
     EnsembleLoss,
     dreamer_open_loop,
 )
-from trl_explore.objectives.moments import as_moments
+from trl_explore.objectives.dreamer_model import as_moments
 from trl_explore.runs import Accelerator, Optimizer
 from trl_explore.transforms import AgentMemory
 

@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import re
 import subprocess
 import sys
 import time
@@ -11,9 +12,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from trl_explore.recipes.cli.catalog import recipe_module
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.parts import setup as parts
+from trl_explore.recipes.cli.scripts import recipe_named
+from trl_explore.recipes.common import training
 from trl_explore.runs import Accelerator, Run, evaluate
 
 R2D2 = "r2d2_curiosity"
@@ -31,7 +32,7 @@ def resume(folder, *overrides, recipe=R2D2, draws=False):
 
 def skip_plots(patch):
     """The pictures take half of a smoke run, so a test must ask for them."""
-    for name in ("run.save_curves", "run.save_episode", "measures.observer.save_heat_maps"):
+    for name in ("run.save_curves", "run.save_episode", "measures.coverage.save_heat_maps"):
         patch.setattr(f"trl_explore.runs.{name}", lambda *arguments: None)
     patch.setattr("trl_explore.runs.run.evaluate", functools.partial(evaluate, record=False))
 
@@ -40,7 +41,7 @@ def _train(recipe, overrides, draws):
     with pytest.MonkeyPatch.context() as patch:
         if not draws:
             skip_plots(patch)
-        return recipe_module(recipe).train(load_config(recipe, overrides))
+        return recipe_named(recipe).train(load_config(recipe, overrides))
 
 
 def command(*arguments, **options):
@@ -110,7 +111,7 @@ def compiled_run(folder, *overrides, backend="eager", may_fail=False, **options)
         return made[-1]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parts, "Accelerator", accelerator)
+        patch.setattr(training, "Accelerator", accelerator)
         summary = run(folder, "compile=true", *overrides, **options)
     assert made[0].recompiles == 0 and (may_fail or made[0].compiler.attempts == made[0].graphs)
     return summary, made[0].graphs
@@ -119,3 +120,13 @@ def compiled_run(folder, *overrides, backend="eager", may_fail=False, **options)
 def cases_of(settings):
     """Return a `(recipe, overrides)` pair for each of each recipe's settings."""
     return [(recipe, overrides) for recipe, own in settings.items() for overrides in own]
+
+
+def edit_as_the_guide_does(script):
+    """Apply each `diff` block of the guide to a user's own recipe: a line, and what follows it."""
+    text, guide = script.read_text(), (ROOT / "docs/own_recipe.md").read_text()
+    for block in re.findall(r"^```diff\n(.*?)^```", guide, re.MULTILINE | re.DOTALL):
+        lines = [line[1:] for line in block.splitlines(keepends=True)]
+        assert text.count(lines[0]) == 1, lines[0]
+        text = text.replace(lines[0], "".join(lines))
+    script.write_text(text)

@@ -7,17 +7,13 @@ from trl_explore.runs.compile.accelerator import Accelerator
 from trl_explore.runs.deploy.export import export_agent
 from trl_explore.runs.episodes import Evaluation, evaluate
 from trl_explore.runs.errors import Interrupted, RunError, SettingError
-from trl_explore.runs.fitting.loop import Fitting
-from trl_explore.runs.fitting.model_file import load_model, save_model
+from trl_explore.runs.fitting import Fitting, load_model, save_model
 from trl_explore.runs.graph_collector import GraphCollector
 from trl_explore.runs.graph_replay import GraphReplay
-from trl_explore.runs.optimizer import Optimizer, Polyak
-from trl_explore.runs.pacing import Pace, ramp
-from trl_explore.runs.probe.linear import ProbeResult, linear_probe
-from trl_explore.runs.probe.regression import regression_probe
+from trl_explore.runs.optimizer import Optimizer, Pace, Polyak, ramp
+from trl_explore.runs.probe import linear_probe, regression_probe
 from trl_explore.runs.progress import say
-from trl_explore.runs.run import Run
-from trl_explore.runs.states import StateGroup
+from trl_explore.runs.run import Run, RunOptions
 
 __all__ = [
     "Accelerator",
@@ -32,11 +28,10 @@ __all__ = [
     "Optimizer",
     "Pace",
     "Polyak",
-    "ProbeResult",
     "Run",
     "RunError",
+    "RunOptions",
     "SettingError",
-    "StateGroup",
     "evaluate",
     "export_agent",
     "linear_probe",

@@ -11,9 +11,9 @@ from torchrl.envs import EnvBase
 from trl_explore.functional.counts import HASHES, first_of_each, hash_keys
 from trl_explore.functional.nested import Observation, tensors_in
 from trl_explore.modules.specs import entries_of, most_values
-from trl_explore.transforms.bonuses.count_table import CountTable
+from trl_explore.transforms.bonuses.core import Option
 from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
-from trl_explore.transforms.bonuses.options import Option
+from trl_explore.transforms.bonuses.memories import CountTable
 from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.normalizers import State
 
@@ -156,13 +156,8 @@ class FeatureCountReward(EpisodicReward):
         memory["episodes"].copy_(episodes[-1])
 
         # With this many keys in a step, a loop over time is several times faster than a sort.
-        filled_in, episodes_with, new, earlier = (
-            memory["filled_in"],
-            memory["episodes_with"],
-            [],
-            [],
-        )
-        counts = weights > 0
+        filled_in, episodes_with = memory["filled_in"], memory["episodes_with"]
+        counts, new, earlier = weights > 0, [], []
         for t in range(hashes.shape[1]):
             now = episode[:, t, None]
             last = filled_in.gather(1, own[:, t])

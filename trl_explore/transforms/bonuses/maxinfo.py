@@ -9,14 +9,14 @@ from torchrl.envs import EnvBase
 
 from trl_explore.modules import ActionEncoder, default_encoder
 from trl_explore.modules.dynamics import MLPEnsemble
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.specs import entries_of, is_image_spec
+from trl_explore.modules.standardizer import RunningMoments
 from trl_explore.transforms.bonuses.base import IntrinsicReward
+from trl_explore.transforms.bonuses.core import BonusStep
 from trl_explore.transforms.bonuses.disagreement import DisagreementReward
-from trl_explore.transforms.bonuses.step import BonusStep
 from trl_explore.transforms.keys import next_key, specs_named_in
-from trl_explore.transforms.networks import embed_fixed, size_networks
-from trl_explore.transforms.normalizers import MeanStdNormalizer, RunningMoments, State
+from trl_explore.transforms.networks import Sized, Sizes, embed_fixed
+from trl_explore.transforms.normalizers import MeanStdNormalizer, State
 
 _VARIANCE_FLOOR = 1e-6
 _WIDEST_UNPROJECTED = 256
@@ -49,6 +49,7 @@ class MaxInfoReward(IntrinsicReward):
 
     options: ClassVar = DisagreementReward.options
     loss_keys = ("loss_maxinfo",)
+    default_sizes = Sizes()
 
     def __init__(
         self,
@@ -66,44 +67,29 @@ class MaxInfoReward(IntrinsicReward):
         self.target_moments = RunningMoments(shape=(ensemble.out_features,))
 
     @classmethod
-    def from_env(
-        cls,
-        env: EnvBase,
-        *,
-        encoder: nn.Module | None = None,
-        embedding_size: int = 64,
-        hidden_size: int = 128,
-        conv_layers: Layers = NATURE_LAYERS,
-        members: int = 5,
-        **options: Any,
-    ) -> Self:
+    def from_env(cls, env: EnvBase, **options: Any) -> Self:
         """Size the networks from an env's specs.
 
         Vectors are predicted as they are. Images, and over 256 values, pass a fixed random encoder.
         """
-        if is_ours := encoder is None:
-            spec = specs_named_in(env, options)[0]
-            if not any(map(is_image_spec, entries_of(spec).values())):
-                plain = default_encoder(spec, None)
-                encoder = plain if plain.out_features <= _WIDEST_UNPROJECTED else None
-        sized = size_networks(env, encoder, embedding_size, hidden_size, options, conv_layers)
-        if is_ours:
-            sized.encoder.requires_grad_(False)
-        reward_key = options.setdefault("reward_key", _lone_reward(env))
-        widths = (sized.actions.out_features, reward_key is not None)
-        ensemble = MLPEnsemble(
-            sized.width + widths[0], [hidden_size] * 2, sized.width + widths[1], members
-        )
-        return cls(sized.encoder, ensemble, sized.actions, **options).sized_for(env)
+        spec = specs_named_in(env, options)[0]
+        has_images = any(map(is_image_spec, entries_of(spec).values()))
+        if options.get("encoder") is None and not has_images:
+            plain = default_encoder(spec, None)
+            options["encoder"] = plain if plain.out_features <= _WIDEST_UNPROJECTED else None
+        return super().from_env(env, **{"reward_key": _lone_reward(env), **options})
+
+    @classmethod
+    def from_sizes(cls, sized: Sized, *, members: int = 5, **options: Any) -> Self:
+        predicts_reward = options.get("reward_key", "reward") is not None
+        inputs, outputs = sized.width + sized.actions.out_features, sized.width + predicts_reward
+        ensemble = MLPEnsemble(inputs, [sized.hidden_size] * 2, outputs, members)
+        return cls(sized.fixed_encoder(), ensemble, sized.actions, **options)
 
     @property
     def read_keys(self) -> list[NestedKey]:
         reward = [next_key(self.reward_key)] if self.reward_key else []
         return [self.observation_key, self.action_key, next_key(self.observation_key), *reward]
-
-    @property
-    def step_keys(self) -> list[NestedKey]:
-        return self.read_keys[3:]
 
     def _joined(self, observation: Tensor, action: Tensor) -> Tensor:
         action = self.action_encoder(action)
@@ -120,10 +106,10 @@ class MaxInfoReward(IntrinsicReward):
         self.target_moments.update(self._outcome(values), valid)
 
     def encode(self, observation: Tensor, action: Tensor, *_: Tensor) -> State:
-        return {"input": _standardized(self._joined(observation, action), self.input_moments)}
+        return {"input": self.input_moments.standardize(self._joined(observation, action))}
 
     def training_inputs(self, values: list[Tensor], valid: Tensor) -> State:
-        return {"target": _standardized(self._outcome(values), self.target_moments)}
+        return {"target": self.target_moments.standardize(self._outcome(values))}
 
     def step(self, inputs: State, state: State) -> BonusStep:
         predictions, losses = self.ensemble(inputs["input"]), {}
@@ -138,7 +124,7 @@ class MaxInfoReward(IntrinsicReward):
 
     def information(self, observation: Tensor, action: Tensor) -> Tensor:
         """Return the ``[N, 1]`` bonus of ``N`` actions. Its gradient reaches those alone."""
-        inputs = self.encode(self._as_seen(self.observation_key, observation), action)["input"]
+        inputs = self.encode(self.as_seen(self.observation_key, observation), action)["input"]
         raw = self._gain(self.ensemble(inputs, frozen=True)).float().unsqueeze(1)
         if self.normalizer.initial_state():
             raise ValueError("An action that was not taken has no return to normalise it by.")
@@ -149,9 +135,3 @@ def _lone_reward(env: EnvBase) -> NestedKey | None:
     """With a reward for each of several agents, or several kinds, none is predicted by default."""
     rewards = dict(env.full_reward_spec_unbatched.items(True, True))
     return next(iter(rewards)) if [x.shape for x in rewards.values()] == [(1,)] else None
-
-
-def _standardized(values: Tensor, moments: RunningMoments) -> Tensor:
-    # An entry that has never varied, as a sparse reward may not have, is left in its own units.
-    std = torch.where(moments.std > 1e-6, moments.std, 1.0)
-    return (values - moments.mean.to(values.dtype)) / std.to(values.dtype)

@@ -13,9 +13,9 @@ from trl_explore.modules import ActionEncoder, Flow, TanhField, default_encoder
 from trl_explore.modules.encoders import NATURE_LAYERS, Layers
 from trl_explore.modules.scan import scan
 from trl_explore.transforms.bonuses.base import IntrinsicReward
-from trl_explore.transforms.bonuses.step import BonusStep
+from trl_explore.transforms.bonuses.core import BonusStep
 from trl_explore.transforms.keys import ELAPSED_KEY, next_key, specs_named_in
-from trl_explore.transforms.networks import embed_fixed, over_std, size_networks
+from trl_explore.transforms.networks import Sizes, embed_fixed, over_std, size_networks
 from trl_explore.transforms.normalizers import State
 
 
@@ -87,24 +87,16 @@ class LatentODEReward(IntrinsicReward):
         if encoder is None:
             spec = specs_named_in(env, options)[0]
             encoder = default_encoder(spec, embedding_size, conv_layers).requires_grad_(False)
-        _, actions, encoder, width = size_networks(env, encoder, 32, 32, options)
+        sized = size_networks(env, Sizes(encoder), options)
         if ELAPSED_KEY not in env.full_observation_spec.keys():  # noqa: SIM118
             options.setdefault("elapsed_key", None)
-        return cls(encoder, actions, width, **options).sized_for(env)
-
-    @property
-    def _gap_keys(self) -> list[NestedKey]:
-        return [] if self.elapsed_key is None else [next_key(self.elapsed_key)]
+        return cls(encoder, sized.actions, sized.width, **options).sized_for(env)
 
     @property
     def read_keys(self) -> list[NestedKey]:
         # Dynamo cannot follow `super()` to a property.
-        seen = self.observation_key
-        return [seen, self.action_key, next_key(seen), *self._gap_keys]
-
-    @property
-    def step_keys(self) -> list[NestedKey]:
-        return self._gap_keys
+        keys = [self.observation_key, self.action_key, next_key(self.observation_key)]
+        return keys if self.elapsed_key is None else [*keys, next_key(self.elapsed_key)]
 
     def initial_state(self) -> State:
         return {"latent": self.scale.new_zeros(self.decoder.in_features)}
