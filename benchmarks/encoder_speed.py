@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.micro import in_turns
-from trl_explore.functional import random_crop, random_intensity, random_shift
+from trl_explore.functional.images import random_crop, random_intensity, random_shift
 from trl_explore.modules import ConvEncoder
 from trl_explore.objectives import STDIMLoss
 

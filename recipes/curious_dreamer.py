@@ -19,18 +19,16 @@ from torch import nn
 from torchrl.envs import EnvBase
 from torchrl.modules import symexp
 
-from trl_explore.data import CuriousSampler, SequenceReplayBuffer
-from trl_explore.data.curious_sampler import MODES
-from trl_explore.envs import ChangingRoom, CrafterScore
-from trl_explore.envs.adapters.split_images import SplitImages
+from trl_explore.data import MODES, CuriousSampler, SequenceReplayBuffer
+from trl_explore.envs import ChangingRoom, CrafterScore, SplitImages
 from trl_explore.modules import (
     DreamerActor,
     DreamerBehaviour,
     DreamerSizes,
     DreamerWorldModel,
     LatentEnsemble,
+    VectorModel,
 )
-from trl_explore.modules.dreamer.world_model import VectorModel
 from trl_explore.objectives import (
     DreamerBehaviourLoss,
     DreamerModelLoss,
@@ -60,9 +58,15 @@ from trl_explore.recipes.common import (
     setting,
     with_reward_scale,
 )
-from trl_explore.runs import LeanCollector, Optimizer, Pace, SettingError, ramp
-from trl_explore.runs.plots import save_predictions_gif
-from trl_explore.runs.states import randomness_set_aside
+from trl_explore.runs import (
+    LeanCollector,
+    Optimizer,
+    Pace,
+    SettingError,
+    ramp,
+    randomness_set_aside,
+    save_predictions_gif,
+)
 from trl_explore.transforms import AgentMemory
 
 _CONTEXT = 5  # The steps that the model sees before it predicts.

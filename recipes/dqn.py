@@ -56,8 +56,7 @@ from trl_explore.recipes.common import (
     standardize_setting,
     with_reward_scale,
 )
-from trl_explore.runs import GraphCollector, GraphReplay, Optimizer, Pace, Polyak, ramp
-from trl_explore.runs.optimizer import OPTIMIZERS
+from trl_explore.runs import OPTIMIZERS, GraphCollector, GraphReplay, Optimizer, Pace, Polyak, ramp
 from trl_explore.transforms import EpisodeStarts, IntrinsicReward, action_mask_key
 
 _MOST_BYTES_AT_ONCE = 2**22

@@ -42,10 +42,16 @@ from trl_explore.recipes.common import (
 from trl_explore.recipes.common.envs import AtariConfig, stack_frames
 from trl_explore.recipes.common.own_envs import GymConfig, TorchRLConfig
 from trl_explore.recipes.common.settings import walk
-from trl_explore.runs import SettingError, evaluate, say
-from trl_explore.runs.files import as_path
-from trl_explore.runs.states import randomness_set_aside
-from trl_explore.runs.weights import load_weights, read_weights, renamed
+from trl_explore.runs import (
+    SettingError,
+    as_path,
+    evaluate,
+    load_weights,
+    randomness_set_aside,
+    read_weights,
+    renamed,
+    say,
+)
 from trl_explore.transforms import (
     EpisodeStarts,
     NormalizedEncoder,

@@ -18,8 +18,7 @@ from torchrl.envs import Compose, EnvBase, InitTracker
 
 from trl_explore import runs
 from trl_explore.envs import Labyrinth
-from trl_explore.modules import ActorCritic, PolicyActor, heads_for
-from trl_explore.modules.head import init_orthogonal
+from trl_explore.modules import ActorCritic, PolicyActor, heads_for, init_orthogonal
 from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
@@ -62,8 +61,7 @@ from trl_explore.recipes.common import (
     with_reward_scale,
 )
 from trl_explore.runs import Accelerator, Acting, Optimizer, SettingError, ramp
-from trl_explore.transforms import AgentMemory, MixRewards, action_mask_key
-from trl_explore.transforms.keys import gates_of
+from trl_explore.transforms import AgentMemory, MixRewards, action_mask_key, gates_of
 
 
 @dataclass

@@ -24,7 +24,7 @@ from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
 from trl_explore.envs import RAM_LABELS
-from trl_explore.functional.nested import tensors_in
+from trl_explore.functional import tensors_in
 from trl_explore.modules import CPCPredictor
 from trl_explore.objectives import EncoderLoss
 from trl_explore.recipes import launch
@@ -61,12 +61,11 @@ from trl_explore.runs import (
     linear_probe,
     ramp,
     regression_probe,
+    save_embedding_path,
     say,
+    seed_everything,
 )
-from trl_explore.runs.plots import save_embedding_path
-from trl_explore.runs.states import seed_everything
-from trl_explore.transforms import CPCTransform, EmbeddingTransform, EpisodeStarts
-from trl_explore.transforms.networks import embed_fixed
+from trl_explore.transforms import CPCTransform, EmbeddingTransform, EpisodeStarts, embed_fixed
 
 _MOST_STEPS_DRAWN = 1000
 
@@ -234,17 +233,15 @@ def label_sources(cfg: Config, env: EnvBase) -> Sources:
 
 
 def _read_labels(env: EnvBase, sources: Sources) -> dict[tuple[str, str], Tensor]:
-    info, labels = getattr(env, "info", {}), {}
+    said = env.said([x if isinstance(x, str) else "ram" for x in sources.values()])
+    labels = {}
     for variable, source in sources.items():
-        values = np.asarray(info["ram"][:, source] if isinstance(source, int) else info.get(source))
-        is_whole = values.ndim == 1 and values.dtype.kind in "biu"
-        if not (is_whole and np.all(info.get(f"_{source}", True))):
-            offered = [key for key in info if not key.startswith("_")]
+        values = said["ram"][:, source, None] if isinstance(source, int) else said.get(source)
+        if values is None or values.shape[1] != 1 or not values.equal(values.round()):
             raise SettingError(
-                f"probe.labels: the env's info must hold one integer {source!r} after each step. "
-                f"Its keys are {offered}."
+                f"probe.labels: the env's info must hold one integer {source!r} after each step."
             )
-        labels[variable] = torch.tensor(values.astype(np.int64))
+        labels[variable] = values[:, 0].long()
     return labels
 
 

@@ -21,12 +21,10 @@ from torchrl.data import Bounded, ReplayBuffer, TensorStorage
 from torchrl.envs import EnvBase
 from torchrl.objectives import SACLoss
 
-from trl_explore.data.streams import first_rows
-from trl_explore.data.window_storage import allocate
-from trl_explore.functional.nested import leaves
+from trl_explore.data import allocate, first_rows
+from trl_explore.functional import leaves
 from trl_explore.modules import SoftCritic, SquashedActor, SquashedPolicy
-from trl_explore.objectives import MaxInfoSACLoss
-from trl_explore.objectives.common import list_in_keys
+from trl_explore.objectives import MaxInfoSACLoss, list_in_keys
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
     BaseAgent,
@@ -56,9 +54,16 @@ from trl_explore.recipes.common import (
     setting,
     with_reward_scale,
 )
-from trl_explore.runs import LeanCollector, Optimizer, Pace, Polyak, SettingError, ramp
-from trl_explore.runs.files import as_path
-from trl_explore.runs.resources import check_replay_fits
+from trl_explore.runs import (
+    LeanCollector,
+    Optimizer,
+    Pace,
+    Polyak,
+    SettingError,
+    as_path,
+    check_replay_fits,
+    ramp,
+)
 from trl_explore.transforms import EpisodeStarts, IntrinsicReward, MaxInfoReward
 
 # The observation as the policy and the critics read it. A bonus reads the env's own.

@@ -69,7 +69,7 @@ def test_the_recipes_folder_shows_the_recipes_and_they_import_only_public_names(
     for recipe in RECIPES:
         for name in imports_of(ROOT / "recipes" / f"{recipe}.py"):
             module, _, thing = name.rpartition(".")
-            if module.startswith("trl_explore") and ".recipes" not in module:
+            if module.startswith("trl_explore.") and ".recipes" not in module:
                 assert thing in importlib.import_module(module).__all__ and module.count(".") == 1
 
 

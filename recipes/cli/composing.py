@@ -18,7 +18,14 @@ from trl_explore.recipes.cli.scripts import Recipe
 from trl_explore.recipes.common import RunConfig
 from trl_explore.recipes.common.bonus_config import bonus_class, keys_of, own_arguments, shortest
 from trl_explore.recipes.common.classes import forbid_imports_from, is_class_name
-from trl_explore.recipes.common.settings import check_value, groups_of, holds, value_at, walk
+from trl_explore.recipes.common.settings import (
+    check_are_arguments,
+    check_value,
+    groups_of,
+    holds,
+    value_at,
+    walk,
+)
 from trl_explore.runs import SettingError, say
 from trl_explore.runs.files import as_path
 from trl_explore.runs.folder import read_config
@@ -57,8 +64,12 @@ def _read_bonus_keys(schema: type[RunConfig], values: Values, swept: Sequence[st
         return
     if is_class_name(values.get("bonus.name")):
         values["bonus.name"] = shortest(values["bonus.name"])
-    named = [values.get("bonus.name"), *(values.get("bonus.plus") or ()), *swept]
-    own = {x for name in filter(is_class_name, named) for x in own_arguments(bonus_class(name))}
+    check_are_arguments("bonus.kwargs", values.get("bonus.kwargs"))
+    plus = values.get("bonus.plus")
+    named = dict.fromkeys(plus if isinstance(plus, dict) else (), "bonus.plus")
+    named |= dict.fromkeys([values.get("bonus.name"), *swept], "bonus")
+    kinds = [bonus_class(name, key) for name, key in named.items() if is_class_name(name)]
+    own = {x for kind in kinds for x in own_arguments(kind)}
     for name in own:
         if f"bonus.{name}" in values and not hasattr(groups_of(schema)["bonus"]["none"], name):
             kwargs = values.get("bonus.kwargs") or {}

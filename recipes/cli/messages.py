@@ -138,6 +138,8 @@ def _explain(error: Exception, schema: type[RunConfig]) -> SettingError:
     key, reason = cause.full_key, str(cause).splitlines()[0]
     if isinstance(cause, ConfigKeyError | ConfigAttributeError) and key:
         return _unknown_key(str(key), schema)
+    if reason.endswith("could not be converted to Integer"):
+        return SettingError(f"{key}={cause.value} is not allowed: it must be a whole number.")
     return SettingError(f"{key or str(error).splitlines()[0]}: {reason}")
 
 

@@ -46,7 +46,7 @@ class EncoderConfig:
     )
     standardize: bool = setting(False, "for images: subtract the mean frame of random play")
     lr: float = setting(5e-4, "the encoder's learning rate", low=0, main=True)
-    batch_size: int = setting(256, "pairs in a batch; for cpc, steps", low=2, main=True)
+    batch_size: int = dimension(256, "pairs in a batch; for cpc, steps", low=2, main=True)
     max_gap: int = setting(
         2,
         "wmse, stdim, iic: largest gap between the frames of a pair",

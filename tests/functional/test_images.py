@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from trl_explore.functional import (
+from trl_explore.functional.images import (
     center_crop,
     random_crop,
     random_intensity,

@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from trl_explore.functional import random_shift, running_returns
+from trl_explore.functional import running_returns
+from trl_explore.functional.images import random_shift
 from trl_explore.functional.returns import importance_weights, n_step_returns, sequence_priority
 from trl_explore.functional.statistics import whiten
 

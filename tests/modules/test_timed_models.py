@@ -11,13 +11,12 @@ from trl_explore.functional.choices import best_gap
 from trl_explore.modules import (
     GapChooser,
     LatentODE,
-    LearnedTimer,
     Rules,
     ShootingPlanner,
     StateEncoder,
     TimedModel,
-    UniformTimer,
 )
+from trl_explore.modules.ode.timers import LearnedTimer, UniformTimer
 from trl_explore.transforms import LatentTracker
 
 # Whether each reads the gap, and whether it samples its first latent.

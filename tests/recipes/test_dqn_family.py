@@ -75,7 +75,7 @@ def test_exploration_and_the_importance_exponent_follow_their_schedules(tmp_path
 
     def look(run):
         if run.frames in (96, 144, 384):
-            beta = run._parts["replay"].buffers[-1].sampler.beta
+            beta = run._parts["replay"].sampler.beta
             seen.extend([*actors[0].epsilon[:3].tolist(), beta])
 
     options = ["actor.epsilon_start=[1,0.5,0.2]", "actor.epsilon_end=0.1", "replay.beta=0"]
@@ -237,7 +237,7 @@ def test_a_simulator_that_cannot_be_saved_restarts_its_episodes(
         ("multitask_dqn", "env.id=[CartPole-v1,tests.toy_envs:Pixels-v0]", r"\[4\].*\[3, 40, 40\]"),
         ("multitask_dqn", "learner.gamma=[0.9,0.9]", "has 2 values, but env.id has 3 tasks"),
         ("multitask_dqn", "learner.gamma=[0.9,2,0.9]", "each must be at most 1"),
-        ("multitask_dqn", "env.id=[]", "each must be some text"),
+        ("multitask_dqn", "env.id=[]", "must be some text"),
         ("multitask_dqn", "env.id=[Acrobot-v1,Acrobot-v1]", "names a task twice"),
     ],
 )

@@ -123,8 +123,8 @@ def test_an_endless_env_is_announced_and_its_evaluation_shows_progress(
 )
 def test_a_size_that_cannot_fit_is_refused_by_its_key(cli, tmp_path, recipe, size):
     status, said = cli(recipe, size)
-    assert status == 1 and f"{size.partition('=')[0]}=1000000" in said and "GB: lower it" in said
-    assert not list(tmp_path.iterdir())
+    assert status == 1 and size in said.replace(" ", "")
+    assert said.endswith(("lower it.\n", "at most 1048576.\n")) and not list(tmp_path.iterdir())
 
 
 def test_a_disk_that_fills_under_replay_gets_one_message(tmp_path, monkeypatch):

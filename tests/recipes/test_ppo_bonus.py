@@ -45,7 +45,8 @@ def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixel
         *(f"bonus_{name}" for name in others if name not in ("count", "features", "re3")),
     }
     assert all(float(rows(tmp_path)[0][f"{name}_bonus_raw"]) != 0 for name in others)
-    assert not any("carried" in name for name in weights(tmp_path))
+    lifelong = {"distances", "episodes", "episodes_with"}  # No env's episode is among the weights.
+    assert {x.rpartition(".")[2] for x in weights(tmp_path) if "carried" in x} == lifelong
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_the_script_leaves_every_file(tmp_path):
     summary = json.loads((folder / "summary.json").read_text())
     assert summary.keys() >= {"wall_seconds", "compile_seconds", "frames_per_second", "versions"}
     counts = [summary[name] for name in ("format_version", "frames", "updates", "eval_episodes")]
-    assert counts == [1, 480, 12, 4]
+    assert counts == [3, 480, 12, 4]
     assert summary["eval_return_mean"] == -summary["eval_length_mean"]
     assert {name.split(".")[0] for name in weights(folder)} == {"q_network", "bonus"}
     assert len(list((folder / "checkpoints").iterdir())) == 2

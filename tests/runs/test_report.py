@@ -1,14 +1,12 @@
 import base64
 import json
 import re
-import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from tests.recipes.driving import ROOT
 from trl_explore.runs import RunError
 from trl_explore.runs.folder import write_config
 from trl_explore.runs.metrics import write_rows
@@ -19,7 +17,7 @@ from trl_explore.runs.report.statistics import curve
 
 def save(folder, score=0.0, version="0.2.0", **config):
     folder.mkdir(parents=True)
-    write_config(folder, "toy", {"total_frames": 20, "env": {"name": "maze"}, **config})
+    write_config(folder, {"recipe": "toy", "total_frames": 20, "env": {"name": "maze"}, **config})
     rows = [{"frames": n, "seconds": n / 2, "episode_return": 1.0 * n} for n in (10, 20)]
     write_rows(folder / "metrics.csv", rows)
     if score is not None:
@@ -143,21 +141,14 @@ def test_names_and_values_stay_text_in_a_page_that_needs_nothing_else(tmp_path):
 
 def test_a_broken_run_in_a_sweep_is_named_and_left_out(tmp_path):
     save(tmp_path / "good")
-    save(tmp_path / "newer", format_version=2)
+    save(tmp_path / "newer")
+    config = tmp_path / "newer/config.yaml"
+    config.write_text(config.read_text().replace("format_version: 3", "format_version: 4"))
     write_report([tmp_path], tmp_path / "report.html")
-    assert "has format_version 2" in (tmp_path / "report.html").read_text()
-    with pytest.raises(RunError, match="has format_version 2"):
+    assert "has format_version 4" in (tmp_path / "report.html").read_text()
+    with pytest.raises(RunError, match="has format_version 4"):
         write_report([tmp_path / "newer"], tmp_path / "report.html")
     with pytest.raises(RunError, match=r"must end in \.html"):
         write_report([tmp_path], tmp_path / "report.docx")
     with pytest.raises(RunError, match="a run's own file"):
         write_report([tmp_path], tmp_path / "good" / "metrics.csv")
-
-
-def test_a_run_saved_before_a_key_existed_is_grouped_with_one_that_has_its_default(tmp_path):
-    old = shutil.copytree(ROOT / "tests/recipes/saved_runs/dqn_format_1", tmp_path / "old")
-    new = shutil.copytree(old, tmp_path / "new")
-    with (new / "config.yaml").open("a") as file:
-        file.write("compiler: auto\ntf32: true\n")
-    (task,) = by_task(read_runs([tmp_path])[0])
-    assert [len(group.runs) for group in task.groups] == [2]

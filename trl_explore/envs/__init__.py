@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from trl_explore.envs.adapters.atari import RAM_LABELS, Atari
 from trl_explore.envs.adapters.crafter import Crafter, CrafterScore
 from trl_explore.envs.adapters.dm_control import DMControl
+from trl_explore.envs.adapters.split_images import SplitImages
 from trl_explore.envs.adapters.torchrl_simulators import GraphSimulators, TorchRLSimulators
 from trl_explore.envs.checks import EnvError
 from trl_explore.envs.imagined import ImaginedEnv
@@ -42,6 +43,7 @@ __all__ = [
     "Labyrinth",
     "MiniGrid",
     "SocialRoom",
+    "SplitImages",
     "TaskBatch",
     "TimedAcrobot",
     "TimedEnv",

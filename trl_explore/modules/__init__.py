@@ -6,7 +6,7 @@ from trl_explore.modules.custom_encoder import CustomEncoder
 from trl_explore.modules.ddpg import ActionCritic, DeterministicPolicy, NoisyActor
 from trl_explore.modules.dqn import MultiTaskQNetwork, QActor, QNetwork
 from trl_explore.modules.dreamer.behaviour import DreamerActor, DreamerBehaviour, LatentEnsemble
-from trl_explore.modules.dreamer.world_model import DreamerSizes, DreamerWorldModel
+from trl_explore.modules.dreamer.world_model import DreamerSizes, DreamerWorldModel, VectorModel
 from trl_explore.modules.dynamics import CPCPredictor
 from trl_explore.modules.encoders import (
     ConvEncoder,
@@ -16,13 +16,13 @@ from trl_explore.modules.encoders import (
     learned_encoder,
 )
 from trl_explore.modules.gru import ResetGRU
-from trl_explore.modules.head import ClusterEncoder
+from trl_explore.modules.head import ClusterEncoder, init_orthogonal
 from trl_explore.modules.ode.base import TimedModel
 from trl_explore.modules.ode.flow import Flow, SolverError, TanhField
 from trl_explore.modules.ode.models import ODERNN, VAERNN, DecayRNN, GapRNN, LatentODE, TimeBlindRNN
 from trl_explore.modules.ode.planning import GapChooser, ShootingPlanner, check_bounded
-from trl_explore.modules.ode.rules import OutcomeModel, Rules
-from trl_explore.modules.ode.timers import EmpiricalTimer, LearnedTimer, UniformTimer
+from trl_explore.modules.ode.rules import Rules
+from trl_explore.modules.ode.timers import EmpiricalTimer
 from trl_explore.modules.r2d2 import RecurrentQActor, RecurrentQNetwork, epsilon_ladder
 from trl_explore.modules.sac import SoftCritic, SquashedActor, SquashedPolicy
 from trl_explore.modules.scan import steps_compiled_with
@@ -53,10 +53,8 @@ __all__ = [
     "JoinedEncoder",
     "LatentEnsemble",
     "LatentODE",
-    "LearnedTimer",
     "MultiTaskQNetwork",
     "NoisyActor",
-    "OutcomeModel",
     "PolicyActor",
     "QActor",
     "QNetwork",
@@ -73,11 +71,12 @@ __all__ = [
     "TanhField",
     "TimeBlindRNN",
     "TimedModel",
-    "UniformTimer",
+    "VectorModel",
     "check_bounded",
     "default_encoder",
     "epsilon_ladder",
     "heads_for",
+    "init_orthogonal",
     "is_image_spec",
     "learned_encoder",
     "steps_compiled_with",

@@ -1,5 +1,6 @@
 """Losses. Each returns a TensorDict whose ``loss_*`` entries are to be minimised."""
 
+from trl_explore.objectives.common import list_in_keys
 from trl_explore.objectives.cpc import CPCLoss
 from trl_explore.objectives.curl import CURLLoss, shift_and_brighten
 from trl_explore.objectives.dreamer_behaviour import DreamerBehaviourLoss, EnsembleLoss
@@ -37,6 +38,7 @@ __all__ = [
     "TimedModelLoss",
     "WMSELoss",
     "dreamer_open_loop",
+    "list_in_keys",
     "shift_and_brighten",
     "timed_one_step",
     "timed_open_loop",

@@ -8,8 +8,13 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
 
-from trl_explore.functional import random_intensity, random_overlay, random_shift
-from trl_explore.functional.images import map_images, map_large_images
+from trl_explore.functional.images import (
+    map_images,
+    map_large_images,
+    random_intensity,
+    random_overlay,
+    random_shift,
+)
 from trl_explore.functional.nested import Observation
 from trl_explore.functional.private_ops import lerp_all_
 from trl_explore.functional.statistics import info_nce

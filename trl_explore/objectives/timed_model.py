@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from trl_explore.functional.choices import check_gaps
 from trl_explore.functional.masks import blank
-from trl_explore.modules import LearnedTimer, TimedModel
+from trl_explore.modules import TimedModel
 from trl_explore.modules.ode.base import KNOWN_KEY, renumbered
+from trl_explore.modules.ode.timers import LearnedTimer
 from trl_explore.objectives.common import ReducingLoss, Reduction, masked_mean
 from trl_explore.transforms.keys import (
     ELAPSED_KEY,

@@ -5,8 +5,7 @@ from typing import Any, Self
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
-from trl_explore.functional import random_shift
-from trl_explore.functional.images import map_images, map_large_images, random_colours
+from trl_explore.functional.images import map_images, map_large_images, random_colours, random_shift
 from trl_explore.functional.nested import map_entries
 from trl_explore.functional.statistics import whiten
 from trl_explore.objectives.common import Reduction

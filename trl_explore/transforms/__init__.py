@@ -2,14 +2,13 @@
 
 from trl_explore.modules.standardizer import NormalizedEncoder, ObservationView, RunningMoments
 from trl_explore.transforms.augmentations import (
-    Augmentation,
     RandomCrop,
     RandomIntensity,
     RandomOverlay,
     RandomShift,
 )
 from trl_explore.transforms.bonuses.base import IntrinsicReward
-from trl_explore.transforms.bonuses.core import BonusCore, BonusStep, Option
+from trl_explore.transforms.bonuses.core import BonusStep, Option
 from trl_explore.transforms.bonuses.count import EpisodicCountReward
 from trl_explore.transforms.bonuses.cpc import CPCReward
 from trl_explore.transforms.bonuses.deir import DEIRReward
@@ -29,12 +28,11 @@ from trl_explore.transforms.bonuses.re3 import RE3Reward
 from trl_explore.transforms.bonuses.ride import RIDEReward
 from trl_explore.transforms.bonuses.rnd import RNDReward
 from trl_explore.transforms.embedding import CPCTransform, EmbeddingTransform
-from trl_explore.transforms.keys import action_mask_key
-from trl_explore.transforms.networks import Sizes
+from trl_explore.transforms.keys import action_mask_key, gates_of
+from trl_explore.transforms.networks import Sizes, embed_fixed
 from trl_explore.transforms.normalizers import (
     MeanStdNormalizer,
     ReturnNormalizer,
-    RewardNormalizer,
     RewardScale,
 )
 from trl_explore.transforms.rewards import MixRewards, NStepReturns
@@ -42,8 +40,6 @@ from trl_explore.transforms.trackers import AgentMemory, EpisodeStarts, LatentTr
 
 __all__ = [
     "AgentMemory",
-    "Augmentation",
-    "BonusCore",
     "BonusStep",
     "CPCReward",
     "CPCTransform",
@@ -78,10 +74,11 @@ __all__ = [
     "RandomOverlay",
     "RandomShift",
     "ReturnNormalizer",
-    "RewardNormalizer",
     "RewardScale",
     "RunningMoments",
     "Sizes",
     "SocialInfluenceReward",
     "action_mask_key",
+    "embed_fixed",
+    "gates_of",
 ]

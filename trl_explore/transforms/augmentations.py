@@ -8,8 +8,14 @@ from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 from torchrl.envs import Transform
 
-from trl_explore.functional import random_crop, random_intensity, random_overlay, random_shift
-from trl_explore.functional.images import is_image, map_images
+from trl_explore.functional.images import (
+    is_image,
+    map_images,
+    random_crop,
+    random_intensity,
+    random_overlay,
+    random_shift,
+)
 from trl_explore.functional.nested import leaves, map_entries
 from trl_explore.transforms.keys import key_parts, require
 
@@ -108,7 +114,7 @@ class RandomShift(Augmentation):
 
 
 class RandomCrop(Augmentation):
-    """Cut a window of ``size`` from images. Act on ``functional.center_crop`` of the same size."""
+    """Cut a window of ``size`` from images. Act on ``images.center_crop`` of the same size."""
 
     def __init__(self, size: int | tuple[int, int], **options: Any) -> None:
         super().__init__(**options)

@@ -171,8 +171,8 @@ class Atari(BatchedEnv):
         return self._transition(*map(torch.from_numpy, arrays), game_over=is_over)
 
     def said(self, keys: Sequence[str]) -> Notes:
-        """It tells ``lives``, and with ``ram`` its game's labelled bytes, such as ``room``."""
-        labels = ram_addresses(self.rom) if "ram" in self.info else {}
+        """It tells ``lives``, and with ``ram`` that and its labelled bytes, such as ``room``."""
+        labels: Any = {**ram_addresses(self.rom), "ram": slice(None)} if "ram" in self.info else {}
         known = {key: self.info["ram"][:, labels[key]] for key in keys if key in labels}
         known |= {"lives": self._lives} if "lives" in keys else {}
         return {key: torch.tensor(x).double().view(len(x), -1) for key, x in known.items()}
