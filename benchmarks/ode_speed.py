@@ -77,7 +77,7 @@ def measure(device: str) -> dict[str, Any]:
     batch = Trajectories.load(folder / "trajectories.pt").pieces(50)[:32].to(device)
 
     def on(flow: Callable[..., nn.Module], **options: Any) -> Any:
-        model = copy.deepcopy(trained)
+        model: Any = copy.deepcopy(trained)
         model.flow = flow(model.flow.field, **options)
         return model
 

@@ -4,10 +4,10 @@ import argparse
 import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Quote, QuotedString
 from hydra.errors import HydraException
 
 from trl_explore.recipes.common.classes import CLASS_NAME, is_class_name
@@ -29,11 +29,13 @@ def split_arguments(recipe: str, argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--help", "-h", action="store_true")
     parser.add_argument("--multirun", "-m", action="store_true")
-    for option in ("--config-dir -cd", "--config-name -cn", "--cfg -c", "--package -p"):
+    for option in ("--config-dir -cd", "--config-name -cn", "--package -p"):
         parser.add_argument(*option.split())
+    parser.add_argument("--cfg", "-c", choices=("job", "hydra"))
     options = parser.parse_intermixed_args(list(argv))
     options.flags = ["--multirun"] * (options.multirun and not options.help)
-    options.flags += [f"--{x}={y}" for x in ("cfg", "package") if (y := getattr(options, x))]
+    if options.cfg == "hydra":
+        options.flags += ["--cfg=hydra", f"--package={options.package or 'hydra'}"]
     return options
 
 
@@ -47,7 +49,14 @@ def tidy(overrides: Sequence[str], schema: type, *, is_sweep: bool = False) -> l
                 f"encoder={value} is not allowed: your own network goes in network.encoder or "
                 "bonus.encoder."
             )
-        key = f"{key}.name" if key in groups_of(schema) and equals else key
+        if "hydra:runtime.choices" in value:
+            raise SettingError(f"In {key}, write a choice as ${{bonus.name}} or ${{env.name}}.")
+        if (group := key.lstrip("+")) in groups_of(schema) and equals:
+            key = f"{group}.name"
+            if value.startswith("glob("):
+                (pattern,) = OverridesParser.create().parse_overrides([f"{key}={value}"])
+                names = cast(Glob, pattern.value()).filter(list(groups_of(schema)[group]))
+                value = ",".join(names) or quoted(value)
         if key.lstrip("+") in ("bonus.plus", "env.wrappers"):  # A colon in a key needs a backslash.
             value = _CLASS_AS_KEY.sub(lambda found: found[2].replace(":", "\\:") + ":", value)
         values = value.split(",") if is_sweep else [value]

@@ -5,8 +5,7 @@ of a resumed run. Those depend on values such as ``env.size``, by which Hydra ca
 """
 
 import dataclasses
-import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from trl_explore.recipes.cli.arguments import flattened, nested, whole_numbers
 from trl_explore.recipes.cli.messages import explained, keys_in, unknown_choice
 from trl_explore.recipes.cli.scripts import Recipe
+from trl_explore.recipes.cli.user_files import read_yaml
 from trl_explore.recipes.common import RunConfig
 from trl_explore.recipes.common.bonus_config import bonus_class, keys_of, own_arguments, shortest
 from trl_explore.recipes.common.classes import forbid_imports_from, is_class_name
@@ -116,6 +116,8 @@ def _with_tuned(recipe: Recipe, given: Values) -> DictConfig:
         last, tuned = tuned, {k: x for w, b in blocks if holds(w, typed) for k, x in b.items()}
         if tuned == last:
             break
+    if not recipe.is_ours:
+        _warn_of_unknown_keys(recipe, tuned)
     return typed
 
 
@@ -147,12 +149,16 @@ def _blocks(recipe: Recipe, name: str) -> Iterator[tuple[str, Values]]:
 def _read(recipe: Recipe, name: str) -> Mapping[str, Any]:
     """A file in ``configs/`` beside the script wins over ours. A choice need not have one."""
     paths = (x / f"{name}.yaml" for x in (recipe.path.with_name("configs"), _CONFIGS))
-    return next((_parsed(path.read_bytes()) for path in paths if path.is_file()), {})
+    return next((whole_numbers(read_yaml(path)) for path in paths if path.is_file()), {})
 
 
-@functools.cache
-def _parsed(text: bytes) -> Any:
-    return whole_numbers(OmegaConf.to_container(OmegaConf.create(text.decode("utf-8-sig"))))
+def _warn_of_unknown_keys(recipe: Recipe, keys: Iterable[str]) -> None:
+    """A tuned key may be for another choice. One that no choice has is misspelt, or was dropped."""
+    known = set(keys_in(recipe.config()))
+    for group, options in groups_of(recipe.config).items():
+        known.update(key for node in options.values() for key in keys_in(node, f"{group}."))
+    for key in sorted(set(keys) - known):
+        say(f"Warning: a tuned file sets {key}, but {recipe.name} has no such key.")
 
 
 # A saved run.
@@ -167,17 +173,19 @@ def saved_config(recipe: Recipe, folder: Path, changes: Values) -> RunConfig:
         raise SettingError(
             f"resume={folder} is a run of {origin['script'] or name}: use that recipe."
         )
-    saved = {key: _literal(value) for key, value in flattened(values)}
+    saved = {key: as_literal(value) for key, value in flattened(values)}
     with explained(recipe.config):
         config = _checked(_typed(recipe.config, saved | changes))
     config.origin = origin
     return config
 
 
-def _literal(value: Any) -> Any:
+def as_literal(value: Any) -> Any:
     """Keep OmegaConf from reading resolved text as an interpolation again."""
     if isinstance(value, Mapping):
-        return {key: _literal(entry) for key, entry in value.items()}
+        return {key: as_literal(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return list(map(as_literal, value))
     return value.replace("${", "\\${") if isinstance(value, str) else value
 
 
@@ -187,6 +195,9 @@ def resumed(recipe: Recipe, folder: Path, given: Values) -> RunConfig:
     for group in groups_of(saved):  # First, since another choice's keys would not even merge.
         name = value_at(saved, group)
         _refuse_change(group, name, given.get(f"{group}.name", name))
+    for key in (key for key, x in given.items() if key.endswith("kwargs") and isinstance(x, dict)):
+        if isinstance(had := value_at(saved, key), dict):  # Naming one argument drops no other.
+            given[key] = as_literal(had) | given[key]
     config = saved_config(recipe, folder, {"out": None} | given)
     if config.out and as_path(config.out).resolve() != folder.resolve():
         raise SettingError(

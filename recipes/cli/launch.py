@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ def launch(recipe: Recipe, argv: Sequence[str]) -> None:
     """Train on each config that the command line gives."""
     with without_traceback(), explained(recipe.config):
         options, finishing = split_arguments(recipe.name, argv), None
-        record = SweepRecord(recipe.name, list(argv), os.getcwd())
+        record = SweepRecord(recipe.name, list(argv), os.getcwd(), is_ours=recipe.is_ours)
         if any(x.startswith("resume=") for x in options.overrides) and not options.help:
             found = sweep_to_finish(recipe, tidy(options.overrides, recipe.config))
             if found is None and options.multirun:
@@ -90,7 +91,10 @@ def _run_hydra(recipe: Recipe, record: SweepRecord, finishing: Path | None) -> N
 
     @hydra.main("pkg://trl_explore.recipes.configs", "_command", version_base="1.3")
     def main(composed: DictConfig) -> float | None:
-        if options.help:
+        if options.cfg == "job":
+            whole = OmegaConf.create(asdict(make_config(composed)))
+            print(OmegaConf.to_yaml(OmegaConf.select(whole, options.package or "")))
+        elif options.help:
             print(describe(recipe, make_config(composed)))
         elif HydraConfig.get().mode == RunMode.MULTIRUN:
             job = sweeps.Job(recipe, record, finishing, swept)

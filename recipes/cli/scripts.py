@@ -86,7 +86,8 @@ def recipe_of_run(name: str, script: str | None) -> Recipe:
     if script is None:
         return recipe_named(name)
     was = Path(script)
-    path = next((x.resolve() for x in (was, Path(was.name)) if x.is_file()), None)
+    places = [was] * was.is_absolute() + [Path(was.name)]
+    path = next((x.resolve() for x in places if x.is_file()), None)
     if path is None:
         raise RunError(
             f"This run was made by {was}, which is not there now. Type the command in the folder "

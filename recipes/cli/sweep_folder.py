@@ -89,6 +89,7 @@ class SweepRecord:
         changes: the overrides that were added when it was resumed.
         swept: the keys that differ between its runs.
         is_search: whether a sweeper chose the values, so that they cannot be listed again.
+        is_ours: whether the recipe is the package's, and no copy of the same name.
     """
 
     recipe: str
@@ -97,6 +98,7 @@ class SweepRecord:
     changes: list[str] = field(default_factory=list)
     swept: list[str] = field(default_factory=list)
     is_search: bool = False
+    is_ours: bool = True
 
     @classmethod
     def read(cls, folder: Path) -> "SweepRecord":
@@ -131,8 +133,9 @@ def sweep_to_finish(recipe: Recipe, overrides: Sequence[str]) -> tuple[Path, Swe
     if "resume" not in parsed(overrides) or not (folder / SWEEP_RECORD).is_file():
         return None
     record = SweepRecord.read(folder)
-    if record.recipe != recipe.name:
-        raise SettingError(f"resume={folder} is a sweep of {record.recipe}: use that recipe.")
+    if (record.recipe, record.is_ours) != (recipe.name, recipe.is_ours):
+        name = record.recipe if record.is_ours else f"your {record.recipe}.py"
+        raise SettingError(f"resume={folder} is a sweep of {name}: use that recipe.")
     if record.is_search:
         raise SettingError(
             f"resume={folder} is a search, whose sweeper chose each trial's values. Resume its "

@@ -12,7 +12,7 @@ import torch
 
 from trl_explore import runs
 from trl_explore.recipes.cli.arguments import flattened, nested, parsed, tidy, whole_numbers
-from trl_explore.recipes.cli.composing import saved_config
+from trl_explore.recipes.cli.composing import as_literal, saved_config
 from trl_explore.recipes.cli.messages import explained
 from trl_explore.recipes.cli.scripts import recipe_named, recipe_of_run
 from trl_explore.recipes.common.classes import forbid_imports_from
@@ -48,7 +48,8 @@ class SavedRun:
                     f"{key} cannot apply to a trained agent: only env.* and eval.* can."
                 )
         # One entry of a dictionary, such as env.kwargs, leaves its others as they were.
-        changes = whole_numbers(nested(dict(flattened({"env": saved["env"]})) | given))
+        env = as_literal({"env": saved["env"]})
+        changes = whole_numbers(nested(dict(flattened(env)) | given))
         self.config = saved_config(self.recipe, self.folder, dict(flattened(changes)))
         self.recipe.say_what_changed(self.config, saved["code"])
         if "env.id" in given:
@@ -62,10 +63,10 @@ class SavedRun:
             env = kind.make_env(self.config, chosen, "evaluation")
             networks = kind(self.config, env)
         # A count may have no weights at all.
-        stored = {key.partition(".")[0] for key in weights}
         needed = [key for key in networks.state_dict() if f".{CARRIED}" not in key]
-        stored |= {key.partition(".")[0] for key in needed}
-        load_weights(networks, weights, [name for name in networks if name in stored])
+        names = {key.partition(".")[0] for key in needed}
+        names |= networks.keys() & {key.partition(".")[0] for key in weights}
+        load_weights(networks, weights, sorted(names))
         return networks.eval().to_evaluate(env)
 
 
@@ -143,5 +144,7 @@ def copy(options: Namespace) -> None:
     with writing(script):
         if not (script.parent / tuned).exists():  # An earlier copy's may have been edited.
             shutil.copytree(ours.parent / tuned, script.parent / tuned)
-        shutil.copyfile(ours, script)
+        script.write_bytes(
+            ours.read_bytes().replace(f"recipes/{ours.name}".encode(), script.name.encode())
+        )
     print(f"Run it with `python {script}`. Its tuned values are in {script.parent / tuned}.")

@@ -12,6 +12,7 @@ from omegaconf._utils import get_yaml_loader
 
 from trl_explore.recipes.cli.arguments import PATH_KEY, flattened, nested
 from trl_explore.recipes.cli.scripts import Recipe
+from trl_explore.recipes.common.classes import forbid_imports_from
 from trl_explore.recipes.common.settings import groups_of
 from trl_explore.runs import SettingError
 from trl_explore.runs.folder import upgraded_config
@@ -68,7 +69,7 @@ class UserFiles:
             raise SettingError(f"No file in {self._folder} was used: name one with --config-name.")
 
     def _store(self, path: Path, group: str) -> None:
-        values = _read(path)
+        values = read_yaml(path)
         header = re.search(rb"# *@package +([\w.]+)", path.read_bytes().replace(b"\0", b""))
         package = header[1].decode() if header else None
         if package == "_global_" or (package is None and group == "."):
@@ -84,13 +85,16 @@ class UserFiles:
         recipe, groups = self._recipe, groups_of(self._recipe.config)
         if "format_version" in values:
             made_by, values = upgraded_config(values, path)
-            values = {key: x for key, x in values.items() if key not in ("out", "script", "code")}
+            if path.with_name("metrics.csv").exists():  # It still lies in its run's folder.
+                forbid_imports_from(path.parent)
+            dropped = ("out", "script", "code", "hydra", "defaults")
+            values = {key: x for key, x in values.items() if key.split(".")[0] not in dropped}
             values |= {"origin": True, "recipe": made_by}
         if (name := values.pop("recipe", recipe.name)) not in (recipe.name, recipe.config.TUNED):
             raise SettingError(f"{path} is for {name}: use that recipe.")
         if not isinstance(defaults := values.pop("defaults", None) or [], list):
             raise SettingError(f"In {path}, defaults must be a list.")
-        flat, includes, overrides = {}, [], []
+        flat, includes, overrides = {}, list[Any](), list[Any]()
         for entry in defaults:
             key = str(next(iter(entry), "") if isinstance(entry, dict) else entry)
             if (group := key.removeprefix("override ").lstrip("/")) in groups and entry != key:
@@ -118,7 +122,7 @@ class UserFiles:
         return nested(dict.fromkeys(own, "???"))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, Any]:
     try:
         values = yaml.load(path.read_bytes(), _Loader)
     except yaml.reader.ReaderError as error:

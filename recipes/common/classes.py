@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from trl_explore.runs import SettingError
+from trl_explore.runs.files import SWEEP_RECORD
 
 CLASS_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*:[^\W\d]\w*"
 
@@ -66,10 +67,14 @@ def refuse_code_of_runs(file: Path) -> None:
 
 
 def forbid_imports_from(folder: Path) -> None:
-    """Call it before using a run's config, which could name a module that came with the run."""
+    """Call it before using a run's config, which could name a module that came with the run.
+
+    The folder of a sweep that holds the run is forbidden too.
+    """
     if _RUN_FOLDERS not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _RUN_FOLDERS)
-    _RUN_FOLDERS.folders.add(folder.resolve())
+    sweeps = [x for x in folder.resolve().parents if (x / SWEEP_RECORD).is_file()]
+    _RUN_FOLDERS.folders.update([folder.resolve(), *sweeps])
 
 
 def find_module(name: str) -> Path | None:

@@ -43,6 +43,7 @@ _READING_KEYS = (
     "learning_wrappers",
     "observation_keys",
     "read_as",
+    "exact_integers",
     "action_mask",
     "rescale_actions",
     "normalize_observations",

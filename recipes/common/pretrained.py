@@ -8,6 +8,7 @@ from trl_explore.objectives import EncoderLoss
 from trl_explore.recipes.common.agent import BaseAgent
 from trl_explore.recipes.common.bonus_config import BonusConfig, bonus_class
 from trl_explore.recipes.common.bonuses import self_supervised_encoder
+from trl_explore.recipes.common.classes import forbid_imports_from
 from trl_explore.recipes.common.settings import as_setting_error
 from trl_explore.runs import say
 from trl_explore.runs.errors import SettingError
@@ -20,6 +21,7 @@ def take_sizes_of_loaded(encoder: Any, bonus: BonusConfig) -> None:
     """They go into this run's config, so that it opens without the other run."""
     with as_setting_error("encoder.load"):
         saved = read_config(as_path(encoder.load))[1]
+    forbid_imports_from(as_path(encoder.load))
     name = saved.get("bonus", {}).get("name", "none")
     has_encoder = name != "none" and bonus_class(name).needs_encoder_loss
     if "name" not in saved.get("encoder", {}) or ("bonus" in saved and not has_encoder):

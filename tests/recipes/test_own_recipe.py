@@ -17,7 +17,11 @@ from tests.recipes.driving import (
     weights,
 )
 from trl_explore.recipes import load_agent
+from trl_explore.recipes.cli.arguments import tidy
 from trl_explore.recipes.cli.catalog import RECIPES
+from trl_explore.recipes.cli.scripts import recipe_named
+from trl_explore.recipes.cli.sweep_folder import SweepRecord
+from trl_explore.recipes.common import classes
 from trl_explore.runs import RunError
 from trl_explore.runs.report import load_runs
 
@@ -67,7 +71,9 @@ def test_a_copy_owns_its_tuned_values_and_takes_plain_fields(script, cli, capsys
     plain = "class LearnerConfig:\n    mine: int = 3\n"
     script.write_text(script.read_text().replace("class LearnerConfig:\n", plain))
     python(script, "env=gym", "learner.mine=1e1", "--help")
-    main, others = capsys.readouterr().out.split("The other keys")
+    said = capsys.readouterr()
+    assert "a tuned file sets learner.gone, but my_ppo has no such key" in said.err
+    main, others = said.out.split("The other keys")
     assert "learner.lr=0.125" in main and "learner.reward_weight=0.1" in main
     assert "learner.mine=10" in others
     assert "exists already" in cli("copy", "dqn", script)[1]
@@ -113,3 +119,46 @@ def test_a_copy_of_any_recipe_trains_as_the_original(recipe, cli, tmp_path, trai
     python(tmp_path / f"{recipe}.py", "preset=smoke", "device=cpu", "out=mine")
     assert same_weights(tmp_path / "mine", trained(recipe))
     assert type(load_agent("mine").networks).__module__.startswith("_recipe")
+
+
+def test_a_parameter_of_the_agent_itself_is_trained_and_loaded(script, tmp_path):
+    text = script.read_text().replace(
+        "        self.reward_head =",
+        "        self.knob = nn.Parameter(torch.ones(()))\n        self.reward_head =",
+    )
+    text = text.replace("{agent.reward_head: learner.lr}", "{agent.knob: 0.1}")
+    script.write_text(text.replace("learner.reward_weight * error", "agent.knob.square()"))
+    python(script, *SMALL, "out=first")
+    assert load_agent("first").networks.knob == weights(tmp_path / "first")["knob"] < 0.9
+    python(script, *SMALL, "init_from=first", "out=second")
+
+
+def test_no_command_runs_a_module_that_came_with_a_run_or_its_sweep(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    run(folder := tmp_path / "got/0", "env=gym", "bonus=none")
+    (tmp_path / "got/sweep.json").write_text("{}")
+    (tmp_path / "got/theirs.py").write_text("open('ran', 'w')")
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    config["bonus"]["name"] = "got.theirs:Bonus"
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    for command in (
+        "r2d2_curiosity preset=smoke encoder.load=got/0",
+        "r2d2_curiosity --config-dir got/0 --config-name config",
+        "evaluate got/0",
+    ):
+        monkeypatch.setattr(classes._RUN_FOLDERS, "folders", set())
+        assert "no code in a run's folder is run" in cli(*command.split())[1]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_sweep_is_finished_only_by_the_script_that_began_it(cli, tmp_path):
+    record = SweepRecord("dqn", ["-m", "seed=0,1"], str(tmp_path), is_ours=False)
+    record.write(tmp_path / "sweep")
+    assert "is a sweep of your dqn.py" in cli("dqn", "resume=sweep")[1]
+
+
+def test_hydras_glob_and_cfg_see_the_choices_and_the_tuned_values(cli):
+    schema = recipe_named("dqn").config
+    (swept,) = tidy(["bonus=glob(r*,exclude=re3)"], schema, is_sweep=True)
+    assert sorted(swept.removeprefix("bonus.name=").split(",")) == ["ride", "rnd"]
+    assert yaml.safe_load(cli("dqn", "--cfg", "job")[1])["learner"]["n_step"] == 20

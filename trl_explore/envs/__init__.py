@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from trl_explore.envs.adapters.atari import RAM_LABELS, Atari
 from trl_explore.envs.adapters.crafter import Crafter, CrafterScore
 from trl_explore.envs.adapters.dm_control import DMControl
-from trl_explore.envs.adapters.split_images import SplitImages
 from trl_explore.envs.adapters.torchrl_simulators import GraphSimulators, TorchRLSimulators
 from trl_explore.envs.checks import EnvError
 from trl_explore.envs.imagined import ImaginedEnv
@@ -25,6 +24,7 @@ from trl_explore.envs.user.env import UserEnv
 if TYPE_CHECKING:
     from trl_explore.envs.adapters.gym_simulators import GymSimulators
     from trl_explore.envs.adapters.gym_vector import GymVectorEnv
+    from trl_explore.envs.adapters.split_images import SplitImages
 
 __all__ = [
     "RAM_LABELS",
@@ -53,7 +53,11 @@ __all__ = [
 ]
 
 # These are imported on use, since they load Gymnasium.
-_MODULES = {"GymSimulators": "gym_simulators", "GymVectorEnv": "gym_vector"}
+_MODULES = {
+    "GymSimulators": "gym_simulators",
+    "GymVectorEnv": "gym_vector",
+    "SplitImages": "split_images",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -21,6 +21,7 @@ from trl_explore.functional.images import is_image
 
 Path = tuple[str, ...]
 
+EXACT_FLOATS = 2**24  # float32 holds every integer up to this.
 _MOST_CODES = 64
 _NO_BOUND = 2e9
 

@@ -14,6 +14,7 @@ from torchrl.data import Bounded, Categorical, Composite, OneHot, TensorSpec, Un
 from trl_explore.functional.masks import blank
 from trl_explore.functional.nested import Observation, entry_at
 from trl_explore.modules.specs import (
+    EXACT_FLOATS,
     ImageSpec,
     Path,
     entries_of,
@@ -205,8 +206,10 @@ class RunningStandardizer(nn.Module):
         """
         if width is None or not values.is_floating_point():
             return values
-        bins = ((values - self.shift) * self.gain / width).round() + 0.5  # Never a whole number.
-        return values.where((values == values.round()) | ~self.has_varied, bins)
+        bins = ((values - self.shift) * self.gain / width).round()
+        is_whole = (values == values.round()) & (values.abs() <= EXACT_FLOATS)
+        exact = torch.where(values == 0, 0.5, values * 2.0**-60)  # Never the number of a bin.
+        return exact.where(is_whole | ~self.has_varied, bins)
 
 
 def entries_with_units(spec: TensorSpec, *, to_count: bool = False) -> list[Path]:

@@ -62,9 +62,10 @@ class Optimizer:
         self.add(rates, eps=eps, max_grad_norm=max_grad_norm)
 
     def add(
-        self, rates: Mapping[nn.Module, float], *, eps: float, max_grad_norm: float | None = None
+        self, rates: Mapping[Any, float], *, eps: float, max_grad_norm: float | None = None
     ) -> None:
-        """Also train these networks, with their own settings. Do it before making an update."""
+        """Also train these networks or parameters. Do it before making an update."""
+        rates = {nn.ParameterList([k]) if isinstance(k, Tensor) else k: x for k, x in rates.items()}
         for network, rate in rates.items():
             weights, lr = list(network.parameters()), torch.tensor(rate, device=self._device)
             self.inner.add_param_group(

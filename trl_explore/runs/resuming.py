@@ -51,7 +51,7 @@ def _load(saved: Saved, parts: Mapping[str, Any]) -> None:
         except (KeyError, ValueError, RuntimeError) as error:
             raise RunError(
                 f"The {name} in {saved.path} does not fit this run. Was config.yaml edited, or "
-                f"has the env changed? {' '.join(str(error).split())[:300]}"
+                f"has the script or the env changed? {' '.join(str(error).split())[:300]}"
             ) from error
     if parts["collector"].restarted:
         parts["run"].drop_unfinished_episodes()

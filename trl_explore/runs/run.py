@@ -110,10 +110,10 @@ class Run:
         self._measures, self._has_stages = Measures(dict(measures)), has_stages
         self._pool = collector if isinstance(collector, ActorPool) else None
         self._frames_per_step = getattr(getattr(collector, "env", collector), "frames_per_step", 1)
-        if self._pool is None:
-            self._notebook = start_notebook(collector.env, self._measures.note_keys)
+        if isinstance(collector, ActorPool):
+            self._notebook = collector.start_notebook(self._measures.note_keys)
         else:
-            self._notebook = self._pool.start_notebook(self._measures.note_keys)
+            self._notebook = start_notebook(collector.env, self._measures.note_keys)
             self._pool.clock, self._pool.while_waiting = lambda: self.updates, self._stop_if_asked
         self._stop = StopOnSignal(on_request=_acknowledge)
         for network in networks.values():

@@ -119,9 +119,9 @@ def renamed(weights: Mapping[str, Tensor], names: Mapping[str, str]) -> dict[str
 
 
 def _under(name: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {key: value for key, value in weights.items() if key.startswith(f"{name}.")}
+    return {key: value for key, value in weights.items() if f"{key}.".startswith(f"{name}.")}
 
 
 def _network_names(weights: Mapping[str, Tensor], depth: int = 1) -> list[str]:
-    modules = [key.split(".")[:-1] for key in weights]
+    modules = [key.split(".")[:-1] or [key] for key in weights]
     return sorted({".".join(parts[:n]) for parts in modules for n in range(1, depth + 1)})

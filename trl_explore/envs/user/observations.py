@@ -13,6 +13,7 @@ from trl_explore.functional.images import is_image
 from trl_explore.functional.nested import Observation
 from trl_explore.modules.encoders import FlatEncoder
 from trl_explore.modules.specs import (
+    EXACT_FLOATS,
     ImageSpec,
     Path,
     grid_classes,
@@ -26,7 +27,6 @@ KINDS = ("image", "vector", "array")
 
 _SMALLEST_SIDE = 3
 _MOST_VALUES = 2**24  # Each has a row in an embedding table.
-_EXACT_FLOATS = 2**24  # float32 holds every integer up to this.
 # A TorchRL spec cannot have these as keys: they are its attributes, or its constructor's arguments.
 _RESERVED = {"shape", "device", "dtype", "space", "names", "batch_size"}
 _RESERVED |= {"self", "cls", "data_cls", "step_mdp_static"}
@@ -164,7 +164,7 @@ def _exceeds_float32(spec: TensorSpec) -> bool:
     """Whether it has integers that float32 would merge, so that no count could tell them apart."""
     if spec.dtype.is_floating_point:
         return False
-    return bool(torch.stack([spec.space.low, spec.space.high]).double().abs().max() > _EXACT_FLOATS)
+    return bool(torch.stack([spec.space.low, spec.space.high]).double().abs().max() > EXACT_FLOATS)
 
 
 def _has_channels_last(shape: torch.Size) -> bool:
