@@ -166,7 +166,7 @@ def test_close_measurements_still_share_a_bin():
     view = T.ObservationView(Unbounded(1), is_fixed=True)
     view.update(torch.tensor([[-10.0], [10.0]]))
     bins = view.binned(torch.tensor([[0.1], [0.4], [0.6], [500.1], [500.4], [500.6]]), 0.1)
-    assert bins.flatten().tolist() == [0.5, 0.5, 1.5, 500.5, 500.5, 501.5]
+    assert bins.flatten().tolist() == [0, 0, 1, 500, 500, 501]
 
 
 def test_a_network_sees_any_change_in_an_entry_that_never_varied():

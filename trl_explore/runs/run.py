@@ -112,9 +112,9 @@ class Run:
         self._frames_per_step = getattr(getattr(collector, "env", collector), "frames_per_step", 1)
         if isinstance(collector, ActorPool):
             self._notebook = collector.start_notebook(self._measures.note_keys)
+            collector.clock, collector.while_waiting = lambda: self.updates, self._stop_if_asked
         else:
             self._notebook = start_notebook(collector.env, self._measures.note_keys)
-            self._pool.clock, self._pool.while_waiting = lambda: self.updates, self._stop_if_asked
         self._stop = StopOnSignal(on_request=_acknowledge)
         for network in networks.values():
             self.accelerator.watch(network)
