@@ -28,6 +28,7 @@ from trl_explore.modules import (
     DreamerWorldModel,
     LatentEnsemble,
     VectorModel,
+    is_vector,
 )
 from trl_explore.objectives import (
     DreamerBehaviourLoss,
@@ -235,7 +236,12 @@ def observation_keys(env: EnvBase) -> list[str]:
 
 
 def standardize_vectors(world: DreamerWorldModel, env: EnvBase) -> None:
-    vectors = {key: sense for key, sense in world.senses.items() if isinstance(sense, VectorModel)}
+    specs = env.full_observation_spec_unbatched
+    vectors = {
+        name: sense
+        for name, sense in world.senses.items()
+        if isinstance(sense, VectorModel) and is_vector(specs[world.observation_keys[name]])
+    }
     if vectors:
         play = random_play(env)
         for key, sense in vectors.items():

@@ -17,6 +17,7 @@ from torchrl.envs import Compose, EnvBase
 from trl_explore.objectives import CURLLoss, shift_and_brighten
 from trl_explore.recipes import dqn, launch
 from trl_explore.recipes.common import (
+    OWN_ENVS,
     EnvConfig,
     Training,
     clipping_setting,
@@ -80,7 +81,7 @@ class AugmentConfig:
 class Config(dqn.QLearningConfig):
     TUNED = "curl_dqn"
 
-    env: EnvConfig = env_choice("catch", "catch", "atari", "gym", "torchrl")
+    env: EnvConfig = env_choice("catch", "catch", "atari", *OWN_ENVS, "craftax")
     variant: str = setting(
         "curl",
         "which parts of CURL to use; reference: no augmentation in the Q-loss",
@@ -92,7 +93,7 @@ class Config(dqn.QLearningConfig):
 
     def check_together(self) -> None:
         super().check_together()
-        has_weights = self.network.layers or self.network.encoder
+        has_weights = self.network.layers != [] or self.network.encoder
         if VARIANTS[self.variant][0] and (self.replay.batch_size < 2 or not has_weights):
             raise SettingError("CURL needs network.layers, and replay.batch_size of 2 or more.")
 

@@ -194,7 +194,7 @@ class Agent(BaseAgent):
         encoder = sizes.build_encoder(env, None, hidden_size=width, flatten="lone")
         for convolutions in convolutions_in(encoder) if sizes.max_pool else ():
             convolutions.end_in_max_pool()
-        encoder = normalized(encoder, env)
+        encoder = normalized(encoder, env, sizes.observation_keys)
         if sizes.standardize:
             standardize_on_random_play(encoder, env)
         with as_setting_error("network.hidden_sizes"):

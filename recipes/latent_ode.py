@@ -21,6 +21,7 @@ from trl_explore.envs import ImaginedEnv, TimedEnv
 from trl_explore.modules import GapChooser
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
+    OWN_ENVS,
     EnvConfig,
     EvalConfig,
     Training,
@@ -87,7 +88,7 @@ class GapEvalConfig(EvalConfig):
 class Config(TimedConfig):
     TUNED = "latent_ode"
 
-    env: EnvConfig = env_choice("hiv", "hiv", "windy", "acrobot", "mujoco", "gym", "torchrl")
+    env: EnvConfig = env_choice("hiv", "hiv", "windy", "acrobot", "mujoco", *OWN_ENVS)
     eval: GapEvalConfig = section(GapEvalConfig)
     imagine: ImagineConfig = section(ImagineConfig)
 

@@ -18,6 +18,7 @@ from torchrl.envs import EnvBase
 from trl_explore.modules import ShootingPlanner, check_bounded
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
+    OWN_ENVS,
     EnvConfig,
     EvalConfig,
     Training,
@@ -72,7 +73,7 @@ class PlanEvalConfig(EvalConfig):
 class Config(TimedConfig):
     TUNED = "latent_ode_mpc"
 
-    env: EnvConfig = env_choice("mujoco", "mujoco", "gym", "torchrl")
+    env: EnvConfig = env_choice("mujoco", "mujoco", *OWN_ENVS)
     mode: str = setting(
         "hybrid",
         "how actions are chosen",

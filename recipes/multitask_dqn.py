@@ -39,7 +39,7 @@ from trl_explore.recipes.common import (
     setting,
     with_reward_scale,
 )
-from trl_explore.recipes.common.envs import AtariConfig, stack_frames
+from trl_explore.recipes.common.envs import AtariConfig
 from trl_explore.recipes.common.own_envs import GymConfig, TorchRLConfig
 from trl_explore.recipes.common.settings import walk
 from trl_explore.runs import (
@@ -176,6 +176,8 @@ class Config(dqn.QLearningConfig):
                     f"{key}={value} has {len(value)} values, but env.id has {self.num_tasks} "
                     "tasks: give one value, or one for each."
                 )
+        if self.network.observation_keys is not None:
+            raise SettingError("With several tasks, choose entries with env.observation_keys.")
         if not self.network.share and (self.shared.load or self.shared.frozen_until):
             raise SettingError("shared.* cannot apply with network.share=false.")
 
@@ -186,15 +188,15 @@ def make_tasks(cfg: Config, device: torch.device, eval_episodes: int | None = No
     role: Role = "learner" if eval_episodes is None else "evaluation"
     for place, name in enumerate(cfg.task_ids):
         own = cfg.task(place)
-        if hasattr(own.env, "frame_stack"):  # They are stacked once the tasks are joined.
-            own.env.frame_stack = 1
+        # These apply once the tasks are joined.
+        own.env.resize, own.env.grey, own.env.frame_stack = None, False, 1
         if eval_episodes is not None:
             limit = cfg.eval.max_steps or (own.env.max_steps if cfg.env.name != "atari" else None)
             own.eval = replace(cfg.eval, episodes=eval_episodes, max_steps=limit)
             own.env.num_envs = max(own.env.num_envs, 8)
         tasks[name] = own.env.build(own, device, role, join=True)
     with as_setting_error("env.id"):
-        return stack_frames(TaskBatch(tasks), getattr(cfg.env, "frame_stack", 1))
+        return cfg.env.with_frames(TaskBatch(tasks))
 
 
 class Agent(BaseAgent):

@@ -194,7 +194,7 @@ class Agent(BaseAgent):
         encoder = sizes.build_encoder(env, width, hidden_size=width, **options)
         if sizes.encoder is None:
             init_orthogonal(encoder)
-        encoder = normalized(encoder, env)
+        encoder = normalized(encoder, env, sizes.observation_keys)
         if sizes.standardize:
             standardize_on_random_play(encoder, env)
         with as_setting_error("env.id"):

@@ -18,7 +18,13 @@ from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
 from trl_explore.data import CuriousSampler, SequenceReplayBuffer
-from trl_explore.modules import RecurrentQActor, RecurrentQNetwork, epsilon_ladder, is_image_spec
+from trl_explore.modules import (
+    FlatEncoder,
+    RecurrentQActor,
+    RecurrentQNetwork,
+    epsilon_ladder,
+    is_image_spec,
+)
 from trl_explore.objectives import EncoderLoss, IntrinsicLoss, R2D2Loss
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
@@ -238,15 +244,19 @@ class Agent(BaseAgent):
 
     def __init__(self, cfg: Config, env: EnvBase) -> None:
         super().__init__(cfg, env)
-        actions, sizes, spec = num_actions(cfg, env, "R2D2"), cfg.network, observed_spec(env)
+        actions, sizes = num_actions(cfg, env, "R2D2"), cfg.network
         encoder = sizes.build_encoder(
             env, sizes.input_size, hidden_size=sizes.input_size, flatten="lone"
         )
-        encoder = self._with_scaled_pixels(normalized(encoder, env), env, sizes.standardize)
+        spec = observed_spec(env, sizes.observation_keys)
+        is_embedded = is_image_spec(spec) and not isinstance(encoder, FlatEncoder)
+        encoder = self._with_scaled_pixels(
+            normalized(encoder, env, sizes.observation_keys), env, sizes.standardize
+        )
         network = RecurrentQNetwork(
             encoder,
             actions,
-            input_size=None if is_image_spec(spec) else sizes.input_size,
+            input_size=None if is_embedded else sizes.input_size,
             hidden_size=sizes.hidden_size,
             head_size=sizes.head_size,
             action_mask_key=action_mask_key(env),

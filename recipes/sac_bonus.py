@@ -27,6 +27,7 @@ from trl_explore.modules import SoftCritic, SquashedActor, SquashedPolicy
 from trl_explore.objectives import MaxInfoSACLoss, list_in_keys
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
+    OWN_ENVS,
     BaseAgent,
     BonusChoices,
     BonusConfig,
@@ -111,7 +112,7 @@ class SACEvalConfig(EvalConfig):
 class Config(RunConfig):
     TUNED = "sac_bonus"
 
-    env: EnvConfig = env_choice("gym", "gym", "torchrl", "dmc")
+    env: EnvConfig = env_choice("gym", *OWN_ENVS, "dmc")
     eval: SACEvalConfig = section(SACEvalConfig)
     network: NetworkConfig = section(NetworkConfig)
     actor: TurnConfig = section(TurnConfig)
@@ -167,7 +168,8 @@ class Agent(BaseAgent):
             {"information": 1.0} if cfg.is_maxinfo else {}
         )
         logs = {name: torch.tensor(x, device=env.device).log() for name, x in first.items()}
-        self.view, self.policy = normalized(nn.Identity(), env), make(SquashedPolicy)
+        self.view = normalized(nn.Identity(), env, sizes.observation_keys)
+        self.policy = make(SquashedPolicy)
         self.critics = nn.ModuleList(make(SoftCritic) for _ in range(sizes.critics))
         self.temperatures = with_reward_scale(cfg.env, nn.ParameterDict(logs))
         self.update(make_bonuses(cfg.bonus, env, cfg.encoder))

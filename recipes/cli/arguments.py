@@ -10,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Quote, QuotedString
 from hydra.errors import HydraException
 
+from trl_explore.modules.specs import INDEX
 from trl_explore.recipes.common.classes import CLASS_NAME, is_class_name
 from trl_explore.recipes.common.settings import groups_of
 from trl_explore.runs import SettingError
@@ -20,6 +21,7 @@ _OWN_ARGUMENT = rf"(.*[.+])?{_FREE_FORM}\..*"
 PATH_KEY = re.compile(
     rf"\+*(hydra\..*dir|(?!{_OWN_ARGUMENT})(out|resume|init_from|(.*\.)?load|.*[._]dir))"
 )
+_PART = re.compile(rf"(?<=\w){INDEX}")  # As in stats[0:2], whose brackets need backslashes.
 _CLASS_AS_KEY = re.compile(rf"(?<![\w.])(['\"]?)({CLASS_NAME})\1\s*:")
 
 
@@ -59,6 +61,8 @@ def tidy(overrides: Sequence[str], schema: type, *, is_sweep: bool = False) -> l
                 value = ",".join(names) or quoted(value)
         if key.lstrip("+") in ("bonus.plus", "env.wrappers"):  # A colon in a key needs a backslash.
             value = _CLASS_AS_KEY.sub(lambda found: found[2].replace(":", "\\:") + ":", value)
+        if key.endswith(("observation_keys", "read_as")) and not re.search("['\"]", value):
+            value = _PART.sub(lambda found: re.sub(r"[][:,]", r"\\\g<0>", found[0]), value)
         values = value.split(",") if is_sweep else [value]
         if PATH_KEY.fullmatch(key) and value not in ("", "null") and value[0] not in "'\"":
             value = ",".join(map(quoted, values))

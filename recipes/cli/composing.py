@@ -106,6 +106,8 @@ def _with_tuned(recipe: Recipe, given: Values) -> DictConfig:
     if not _read(recipe, preset).get("ignore_env_file"):
         plain = {key: x for when, block in blocks for key, x in block.items() if not when}
         env = (plain | given).get("env.name", value_at(schema(), "env"))
+        if not _read(recipe, f"{folder}/env/{env}"):
+            env = getattr(groups_of(schema)["env"].get(env), "TUNED_LIKE", None) or env
         blocks = [*_keeping_the_usual_bonus(recipe, f"{folder}/env/{env}", given), *blocks]
     tuned = {k: x for when, block in blocks for k, x in block.items() if not when}
     for _ in range(_MOST_PASSES):  # A condition may be on a value that another one decides.

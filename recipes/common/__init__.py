@@ -26,6 +26,7 @@ from trl_explore.recipes.common.bonuses import (
     with_the_bonuses_view,
 )
 from trl_explore.recipes.common.config import (
+    OWN_ENVS,
     USUAL_ENVS,
     EpsilonEvalConfig,
     EvalConfig,

@@ -9,10 +9,10 @@ from omegaconf import MISSING
 
 from trl_explore.recipes.common.classes import find_class, is_class_name
 from trl_explore.recipes.common.networks import (
-    NATURE_CNN,
     EncoderChoice,
     clipping_setting,
     eps_setting,
+    layers_setting,
 )
 from trl_explore.recipes.common.settings import (
     check_are_arguments,
@@ -157,10 +157,15 @@ class BonusConfig(EncoderChoice, _Named):
 
     @property
     def announcement(self) -> str:
-        """The default for a user's env differs between the recipes, so say which is in use."""
+        """The default differs between the recipes and the envs, so say which are in use."""
         if self.name == "none":
             return "There is no exploration bonus. To add one, set bonus=rnd, for example."
-        return f"The exploration bonus is {self.name}, with bonus.scale={self.scale:g}."
+        times = f" times {self.times}" if self.times else ""
+        plus = "".join(f", plus {name} at {scale:g}" for name, scale in (self.plus or {}).items())
+        seen = names_in("bonus.observation_keys", self.observation_keys)
+        on = f" It sees {', '.join(seen)}." if seen else ""
+        scale = f"with bonus.scale={self.scale:g}"
+        return f"The exploration bonus is {self.name}{times}, {scale}{plus}.{on}"
 
     def fit_to_sweep(self, swept: Sequence[str]) -> dict[str, str]:
         """Drop what is meant for a sweep's other bonuses. Return those keys, with the reasons."""
@@ -259,6 +264,4 @@ class BonusChoices(dict[str, BonusConfig]):
 @dataclass
 class BonusLayersConfig:
     size: int = setting(32, "lwm on images: width of the embedding", low=1)
-    layers: list[list[int]] = setting(
-        NATURE_CNN, "a bonus on images: each convolution's channels, kernel and stride"
-    )
+    layers: list[list[int]] | None = layers_setting("a bonus on images")

@@ -75,7 +75,9 @@ def make_bonuses(
             with as_setting_error("encoder.layers"), torch.device("meta"):
                 default_encoder(spec, 1, images.layers)
         own |= {"scale": cfg.scales[name], "clip": cfg.clip}
-        own = {key: value for key, value in own.items() if value is not None}
+        own = {
+            key: value for key, value in own.items() if value is not None or key == "conv_layers"
+        }
         if cfg.normalizer != "auto":
             own["normalizer"] = _normalizer(cfg.normalizer)
         if cfg.decay_frames and name != cfg.times:

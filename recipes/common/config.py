@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 from omegaconf import MISSING
 
-from trl_explore.recipes.common import envs, own_envs
+from trl_explore.recipes.common import benchmark_envs, envs, own_envs
 from trl_explore.recipes.common.bonus_config import BonusConfig
 from trl_explore.recipes.common.envs import EnvConfig
 from trl_explore.recipes.common.networks import EncoderChoice
 from trl_explore.recipes.common.settings import (
     by_name,
+    check_are_arguments,
     choice,
     count,
     dimension,
@@ -34,8 +35,11 @@ _ENVS: list[EnvConfig] = [
     *(envs.DMControlConfig(), envs.HIVConfig(), envs.SocialConfig(), envs.WindyConfig()),
     *(envs.AcrobotConfig(), envs.CrafterConfig(), own_envs.GymConfig(), own_envs.TorchRLConfig()),
     *(own_envs.MiniGridConfig(), own_envs.MuJoCoConfig()),
+    *(benchmark_envs.EnvPoolConfig(), benchmark_envs.GymnaxConfig()),
+    *(benchmark_envs.CraftaxConfig(), benchmark_envs.MiniHackConfig()),
 ]
-USUAL_ENVS = ("labyrinth", "atari", "gym", "torchrl", "minigrid")
+OWN_ENVS = ("gym", "torchrl", "envpool", "gymnax")
+USUAL_ENVS = ("labyrinth", "atari", *OWN_ENVS, "minigrid", "minihack", "craftax")
 
 # The keys that say what a network's inputs and outputs mean.
 _READING_KEYS = (
@@ -44,12 +48,16 @@ _READING_KEYS = (
     "observation_keys",
     "read_as",
     "exact_integers",
+    "resize",
+    "grey",
+    "frame_stack",
     "action_mask",
     "rescale_actions",
     "normalize_observations",
     "normalize_rewards",
 )
-_ENCODER_KEYS = ("presence", "layer_norm")  # These matter even if only the encoder is loaded.
+# These matter even if only the encoder is loaded.
+_ENCODER_KEYS = ("presence", "layer_norm", "observation_keys")
 _SHAPE_KEYS = {
     "network": ("input_size", "hidden_size", "head_size", "hidden_sizes", "layers"),
     "policy": ("hidden_sizes", "layer_norm"),
@@ -85,6 +93,9 @@ class EvalConfig:
     )
     stop_at: float | None = setting(
         None, "stop once an evaluation's mean return reaches this", resumable=True
+    )
+    env_kwargs: Any = setting(
+        None, "other arguments of the env in evaluation, such as {start_level:200}", resumable=True
     )
     objective: str | None = setting(
         None, "summary entry that a search maximises; null: the return", resumable=True
@@ -208,6 +219,7 @@ class RunConfig:
     def check_together(self) -> None:
         """Refuse settings that are each allowed, but cannot work with one another."""
         self.env.check_together()
+        check_are_arguments("eval.env_kwargs", self.eval.env_kwargs)
         if isinstance(bonus := getattr(self, "bonus", None), BonusConfig):
             bonus.check_together()
         if self.eval.stop_at is not None and not self.eval.every:

@@ -15,7 +15,7 @@ from trl_explore.modules import ClusterEncoder, CustomEncoder, learned_encoder
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.objectives import EncoderLoss
 from trl_explore.objectives.curl import shift_and_brighten
-from trl_explore.recipes.common.networks import NATURE_CNN, has_large_image
+from trl_explore.recipes.common.networks import has_large_image, layers_setting
 from trl_explore.recipes.common.settings import (
     as_setting_error,
     dimension,
@@ -41,9 +41,7 @@ class EncoderConfig:
 
     name: str = MISSING
     size: int = setting(32, "width of the embedding; for iic, of its trunk", low=1)
-    layers: list[list[int]] = setting(
-        NATURE_CNN, "for images: each convolution's channels, kernel and stride"
-    )
+    layers: list[list[int]] | None = layers_setting("for images")
     standardize: bool = setting(False, "for images: subtract the mean frame of random play")
     lr: float = setting(5e-4, "the encoder's learning rate", low=0, main=True)
     batch_size: int = dimension(256, "pairs in a batch; for cpc, steps", low=2, main=True)

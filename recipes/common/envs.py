@@ -1,15 +1,17 @@
 """The keys of ``env=``, for the envs that come with the library."""
 
+import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Literal, Self
 
 import gymnasium
 import torch
 from omegaconf import MISSING
-from torchrl.envs import CatFrames, EnvBase
+from torchrl.envs import EnvBase
 
 from trl_explore import envs
+from trl_explore.envs import FrameStack, Resize
 from trl_explore.envs.adapters.atari import protocol_of, ram_addresses, rom_name
 from trl_explore.recipes.common.settings import (
     as_setting_error,
@@ -18,6 +20,7 @@ from trl_explore.recipes.common.settings import (
     fraction,
     setting,
 )
+from trl_explore.recipes.common.units import observation_spec
 from trl_explore.runs import SettingError
 from trl_explore.runs.measures.info import STATISTICS, statistics_of
 
@@ -32,6 +35,8 @@ class EnvConfig:
     KIND: ClassVar[Callable[..., EnvBase]]
     # Whether its copies step one after another, so that more would not speed an evaluation up.
     IS_SERIAL: ClassVar[bool] = False
+    # The env whose tuned values it takes, in a recipe that has no file for it.
+    TUNED_LIKE: ClassVar[str | None] = None
 
     name: str = MISSING
     num_envs: int = dimension(16, "number of parallel envs", main=True)
@@ -42,6 +47,9 @@ class EnvConfig:
     info_keys: Any = setting(
         None, "keys of info to log for each episode, as [x] or {x:sum,y:max}", resumable=True
     )
+    resize: Any = setting(None, "the size of images, as 64 or as [60,80]; null: the env's own")
+    grey: bool = setting(False, "turn colour images grey")
+    frame_stack: int = setting(1, "number of observations that are stacked into one", low=1)
 
     @property
     def clip_streams(self) -> Any:
@@ -58,9 +66,10 @@ class EnvConfig:
             raise SettingError(
                 f"env.info_keys has {unknown.pop()}, but it takes {', '.join(STATISTICS)}."
             )
+        self.new_size()
         task = getattr(self, "id", None)
         is_gymnasiums = isinstance(task, str) and task in gymnasium.registry
-        if is_gymnasiums and self.name != "gym":
+        if is_gymnasiums and self.name not in ("gym", "envpool", "gymnax"):
             package = str(gymnasium.registry[str(task)].entry_point)
             if package.startswith("gymnasium."):
                 raise SettingError(
@@ -72,16 +81,48 @@ class EnvConfig:
 
     def build(self, run: Any, device: torch.device, role: Role, **options: Any) -> EnvBase:
         """Return the env of a run's config. ``options`` are those that ``UserEnv`` takes."""
+        keys = self.for_evaluation(run.eval.env_kwargs) if role == "evaluation" else self
         copies, limit = self.copies_and_limit(run, role)
-        shared = {x.name for x in fields(EnvConfig)} | {"id", "frame_stack"}
-        arguments = {key: x for key, x in vars(self).items() if key not in shared}
+        shared = {x.name for x in fields(EnvConfig)} | {"id"}
+        arguments = {key: x for key, x in vars(keys).items() if key not in shared}
         arguments |= {"num_envs": copies, "device": device}
         arguments |= {} if limit is None else {"max_steps": limit}
-        task = [self.id] if hasattr(self, "id") else []
-        with as_setting_error(self.as_typed):
-            made = type(self).KIND(*task, **self.adjusted(arguments, run, role))
+        task = [keys.id] if hasattr(keys, "id") else []
+        with as_setting_error(keys.as_typed):
+            made = type(self).KIND(*task, **keys.adjusted(arguments, run, role))
         made.role = role
-        return stack_frames(made, getattr(self, "frame_stack", 1))
+        return self.with_frames(made)
+
+    def for_evaluation(self, changes: dict[str, Any] | None) -> Self:
+        """Return these keys with ``eval.env_kwargs``, which names an env's own keys."""
+        own = {x.name for x in fields(self)} - {x.name for x in fields(EnvConfig)}
+        if unknown := (changes or {}).keys() - own:
+            raise SettingError(
+                f"eval.env_kwargs has {min(unknown)}, but env={self.name} takes "
+                f"{', '.join(sorted(own)) or 'none'}."
+            )
+        return replace(self, **(changes or {}))
+
+    def new_size(self) -> tuple[int, int] | None:
+        if self.resize is None:
+            return None
+        sides = re.fullmatch(r"\[?([1-9]\d*)(?:(?:x|, )([1-9]\d*))?\]?", str(self.resize))
+        if sides is None:
+            raise SettingError(
+                f"env.resize={self.resize} is not allowed: give a side, or a height and a width, "
+                "as in [60,80]."
+            )
+        return int(sides[1]), int(sides[2] or sides[1])
+
+    def with_frames(self, env: EnvBase) -> EnvBase:
+        """Append what ``resize``, ``grey`` and ``frame_stack`` ask for."""
+        if self.resize is not None or self.grey:
+            with as_setting_error("env.grey" if self.resize is None else "env.resize"):
+                resize = Resize(observation_spec(env), self.new_size(), grey=self.grey)
+            env = env.append_transform(resize)
+        if self.frame_stack > 1:
+            env = env.append_transform(FrameStack(observation_spec(env), self.frame_stack))
+        return env
 
     def copies_and_limit(self, run: Any, role: Role) -> tuple[int, int | None]:
         if role != "evaluation":
@@ -109,7 +150,6 @@ class AtariConfig(EnvConfig):
 
     name: str = "atari"
     id: str = setting("Freeway", "any ALE game; ALE/Pong-v5 also sets v5's protocol", main=True)
-    frame_stack: int = setting(1, "number of frames stacked in an observation", low=1)
     full_size: bool = setting(False, "use 210x160 frames in place of 84x84")
     episodic_life: bool = setting(True, "whether a lost life ends the learner's episode")
     sticky_actions: float = fraction(0.0, "probability that the previous action is repeated")
@@ -212,9 +252,3 @@ class CrafterConfig(EnvConfig):
     IS_SERIAL = True
 
     name: str = "crafter"
-
-
-def stack_frames(env: EnvBase, frames: int) -> EnvBase:
-    if frames == 1:
-        return env
-    return env.append_transform(CatFrames(frames, dim=-3, in_keys=["observation"]))

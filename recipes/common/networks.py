@@ -9,8 +9,8 @@ from torchrl.envs import EnvBase
 
 from trl_explore.functional.images import is_image
 from trl_explore.modules import CustomEncoder, learned_encoder
-from trl_explore.modules.encoders import NATURE_LAYERS, ConvEncoder
-from trl_explore.modules.specs import entries_of
+from trl_explore.modules.encoders import ConvEncoder
+from trl_explore.modules.specs import entries_of, is_image_spec
 from trl_explore.recipes.common.classes import find_class, in_one_line
 from trl_explore.recipes.common.settings import (
     as_setting_error,
@@ -19,7 +19,10 @@ from trl_explore.recipes.common.settings import (
 )
 from trl_explore.recipes.common.units import observed_spec
 
-NATURE_CNN = [list(layer) for layer in NATURE_LAYERS]
+
+def layers_setting(subject: str, only: str | None = None) -> Any:
+    meaning = f"{subject}: each convolution's channels, kernel and stride; null: by their size"
+    return setting(None, meaning, only=only)
 
 
 @dataclass
@@ -38,11 +41,13 @@ class EncoderChoice:
             return find_class(f"{section}.encoder", self.encoder, nn.Module)
         return None
 
-    def own_encoder(self, env: EnvBase, section: str = "network") -> CustomEncoder | None:
-        """Return what ``encoder`` names, if anything. Its weights are left as they are."""
+    def own_encoder(
+        self, env: EnvBase, section: str = "network", keys: Any = None
+    ) -> CustomEncoder | None:
+        """Return what ``encoder`` names, if anything, for the entries that ``keys`` pick."""
         if (kind := self.encoder_class(section)) is None:
             return None
-        spec, kwargs = observed_spec(env), self.encoder_kwargs or {}
+        spec, kwargs = observed_spec(env, keys), self.encoder_kwargs or {}
         takes = list(inspect.signature(kind.__init__).parameters)[2:]
         with in_one_line(f"{section}.encoder={self.encoder}", takes):
             return CustomEncoder(kind, spec, **kwargs).to(env.device)
@@ -50,18 +55,15 @@ class EncoderChoice:
 
 @dataclass
 class ConvNetworkConfig(EncoderChoice):
-    layers: list[list[int]] = setting(
-        NATURE_CNN,
-        "for images: each convolution's channels, kernel and stride",
-        only="network.encoder=null",
-    )
+    layers: list[list[int]] | None = layers_setting("for images", only="network.encoder=null")
+    observation_keys: Any = setting(None, "observation entries that the policy sees; null: all")
 
     def build_encoder(self, env: EnvBase, size: int | None, **options: Any) -> nn.Module:
         """Return the user's own encoder, or else a ``learned_encoder`` with these arguments."""
-        if (own := self.own_encoder(env)) is not None:
+        if (own := self.own_encoder(env, keys=self.observation_keys)) is not None:
             return own
+        spec = observed_spec(env, self.observation_keys)
         with as_setting_error("network.layers"):
-            spec = observed_spec(env)
             return learned_encoder(spec, size, layers=self.layers, lookup=True, **options)
 
 
@@ -93,4 +95,4 @@ def convolutions_in(network: nn.Module | None) -> list[ConvEncoder]:
 def has_large_image(env: EnvBase) -> bool:
     """Whether the observation has an image that is large enough to augment."""
     entries = entries_of(env.full_observation_spec_unbatched["observation"])
-    return any(is_image(spec.shape) for spec in entries.values())
+    return any(is_image_spec(spec) and is_image(spec.shape) for spec in entries.values())

@@ -2,19 +2,25 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import torch
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import VectorEnv, VectorWrapper
 from omegaconf import MISSING
 from torchrl.envs import EnvBase, Transform
 
 from trl_explore import envs
 from trl_explore.envs import GraphSimulators, TorchRLSimulators, UserEnv
+from trl_explore.envs.adapters.gym_families import register_family
 from trl_explore.envs.adapters.gym_simulators import GymSimulators
+from trl_explore.envs.adapters.vector_simulators import AUTORESET_MODES, VectorSimulators
 from trl_explore.envs.minigrid.env import BACKENDS
 from trl_explore.envs.user.simulators import Simulators
 from trl_explore.recipes.common.classes import (
@@ -22,6 +28,7 @@ from trl_explore.recipes.common.classes import (
     find_class,
     import_named,
     in_one_line,
+    is_class_name,
 )
 from trl_explore.recipes.common.envs import EnvConfig, Role
 from trl_explore.recipes.common.settings import (
@@ -31,11 +38,10 @@ from trl_explore.recipes.common.settings import (
     setting,
 )
 from trl_explore.recipes.common.units import ask_for_standardizing
+from trl_explore.recipes.common.wrapper_checks import check_wrappers, taken_over
 from trl_explore.runs import SettingError, say
-from trl_explore.runs.states import randomness_set_aside, seed_everything
 
 LONGEST_EPISODE = 27_000  # Half an hour of Atari.
-_TRIAL_STEPS = 16
 
 
 @dataclass
@@ -54,9 +60,11 @@ class OwnEnvConfig(EnvConfig):
     learning_wrappers: bool = setting(
         False, "let wrappers learn statistics that the agent's weights do not keep"
     )
-    observation_keys: Any = setting(None, "entries to read, such as [sensors.camera]; null: all")
-    read_as: Any = setting(None, "override how entries are read, as in {board:image,scan:vector}")
-    exact_integers: bool = setting(True, "keep integers beyond 2^24 as int64; false: as float32")
+    observation_keys: Any = setting(None, "entries to read, such as [camera,stats[0:2]]; null: all")
+    read_as: Any = setting(None, "override how entries are read, as in {board:grid,scan:vector}")
+    exact_integers: bool = setting(
+        True, "tell ids and text from quantities, and keep large integers exact"
+    )
     action_mask: str | None = setting(
         "action_mask", "entry or info key of the legal actions; null: ignore"
     )
@@ -86,20 +94,89 @@ class OwnEnvConfig(EnvConfig):
         bonus = getattr(run, "bonus", None)
         reads_elapsed = bonus is not None and any(x.reads_elapsed for x in bonus.kinds.values())
         options["timed"] = options.get("timed", False) or reads_elapsed
+        keys = self.for_evaluation(run.eval.env_kwargs) if role == "evaluation" else self
         with as_setting_error(run.env.as_typed):
             copies, limit = run.env.copies_and_limit(run, role)
-            env = _read(self, device, copies, limit, for_eval=role == "evaluation", **options)
-        env.role = role
+            read = keys.read(device, copies, limit, for_eval=role == "evaluation", **options)
+        read.role = role
         if role == "learner" and not run.resume:
-            _check_wrappers(self, env)
-        is_asked = self.normalize_observations or "observations" in _taken_over(self, env)
+            check_wrappers(self, read)
+        env = run.env.with_frames(read)
+        is_asked = self.normalize_observations or "observations" in taken_over(self, read)
         if is_standardized := is_asked and "env.normalize_observations" not in run.unused_keys():
             ask_for_standardizing(env)
         if role == "learner" and self is run.env:
-            _announce(self, env, is_standardized=is_standardized)
-            if bonus is not None:
-                say(bonus.announcement)
+            self._announce(read, is_standardized=is_standardized)
         return env
+
+    def for_evaluation(self, changes: dict[str, Any] | None) -> Self:
+        """Return these keys with ``eval.env_kwargs``, which replace arguments of the env."""
+        return dataclasses.replace(self, kwargs=(self.kwargs or {}) | changes) if changes else self
+
+    def read(
+        self, device: torch.device, count: int, limit: int | None, *, for_eval: bool, **options: Any
+    ) -> UserEnv:
+        """``options`` are those of ``UserEnv`` that the recipe decides."""
+        allow_imports_from_here()
+        is_flat = getattr(self, "flatten", False)
+        fallback = (None if is_flat else self.max_steps) or LONGEST_EPISODE if for_eval else None
+        try:
+            simulators = self.simulators(count, limit, fallback)
+        except (TypeError, AssertionError, LookupError) as error:
+            if not self.kwargs:
+                raise
+            reason = str(error).partition(" was raised from")[0]
+            raise SettingError(
+                f"env.kwargs={self.kwargs} gives {type(error).__name__}: {reason}"
+            ) from error
+        if for_eval and self.learning_wrappers and "observations" in simulators.normalizers:
+            say(
+                "This run has env.learning_wrappers=true, so NormalizeObservation starts afresh "
+                "here, and the agent sees other values than in training. Train with it false."
+            )
+        options = {"rescale_actions": self.rescale_actions} | options
+        options["exact_integers"] = self.exact_integers
+        options["join"] = options.get("join", False) and not is_flat
+        try:
+            read_as = "array" if is_flat else self.read_as
+            return UserEnv(simulators, read_as=read_as, device=device, **options)
+        except BaseException:
+            simulators.close()
+            raise
+
+    def simulators(self, count: int, limit: int | None, fallback: int | None) -> Simulators:
+        """Return ``count`` copies, with a time limit or one for an env that has none."""
+        raise NotImplementedError
+
+    def shared_options(self, limit: int | None, fallback: int | None) -> dict[str, Any]:
+        """Return the arguments that all simulators take."""
+        return {
+            "max_steps": limit,
+            "fallback_max_steps": fallback,
+            "action_mask": self.action_mask,
+            "observation_keys": names_in("env.observation_keys", self.observation_keys),
+        }
+
+    def wrapping(self, base: type) -> list[Callable]:
+        return [
+            functools.partial(_wrap, name, find_class("env.wrappers", name, base), arguments)
+            for name, arguments in self.wrapper_arguments()
+        ]
+
+    def _announce(self, env: UserEnv, *, is_standardized: bool) -> None:
+        """Say how each entry is read, and whether an episode may never end."""
+        say(f"Reading {self.id}{', with vectors standardised' if is_standardized else ''}:")
+        for line in env.describe():
+            say(f"  {line}")
+        if size := self.new_size():
+            say(f"  Images are resized to {size[0]} x {size[1]}.")
+        for kind in taken_over(self, env):
+            say(f"The wrapper that normalises {kind} is frozen, and the agent does that itself.")
+        if not env.simulators.has_time_limit:
+            say(
+                f"{self.id} declares no time limit, so an episode lasts until the env ends it, and "
+                f"in evaluation up to {LONGEST_EPISODE:,} steps. To set one, use env.max_steps."
+            )
 
 
 @dataclass
@@ -110,11 +187,54 @@ class GymConfig(OwnEnvConfig):
         False, "step each copy in its own process: for slow envs", resumable=True
     )
     flatten: bool = setting(False, "read any observation as one array, in its own dtype")
+    vectorized: bool = setting(False, "make the id's own batched env, in place of single copies")
+    autoreset: str | None = setting(
+        None, "when a batched env resets; null: as it declares", choices=tuple(AUTORESET_MODES)
+    )
 
     def check_together(self) -> None:
         super().check_together()
         if self.flatten and (self.observation_keys or self.read_as):
             raise SettingError("env.observation_keys and env.read_as need env.flatten=false.")
+
+    def simulators(self, count: int, limit: int | None, fallback: int | None) -> Simulators:
+        options = self.shared_options(limit, fallback)
+        module, colon, _ = self.id.partition(":")
+        if colon and all(map(str.isidentifier, module.split("."))):
+            with suppress(ModuleNotFoundError):  # Gymnasium tells of that.
+                import_named(module)
+        if (make := self._batched_maker()) is None:
+            options |= {"wrappers": self.wrapping(gymnasium.Wrapper), "flatten": self.flatten}
+            options |= {"freeze_normalizers": not self.learning_wrappers}
+            return GymSimulators(
+                self.id, count, kwargs=self.kwargs, asynchronous=self.asynchronous, **options
+            )
+        if self.flatten or self.asynchronous:
+            raise SettingError("env.flatten and env.asynchronous are not for a batched env.")
+        takes_a_limit = limit and "max_episode_steps" in inspect.signature(make).parameters
+        own = {"num_envs": count} | ({"max_episode_steps": limit} if takes_a_limit else {})
+        env = make(**(self.kwargs or {}) | own)
+        for wrap in self.wrapping(VectorWrapper):
+            env = wrap(env)
+        return VectorSimulators(env, autoreset=self.autoreset, **options)
+
+    def _batched_maker(self) -> Callable | None:
+        """Return what takes ``num_envs``, if the id is a batched env's or ``vectorized`` asks."""
+        register_family(self.id)
+        module, _, name = self.id.rpartition(":")
+        if (spec := gymnasium.registry.get(name)) is None:
+            is_a_class = is_class_name(self.id) and hasattr(sys.modules.get(module), name)
+            return find_class("env.id", self.id, VectorEnv) if is_a_class else None
+        is_batched = self.vectorized or spec.entry_point is None
+        entry = (spec.vector_entry_point if is_batched else None) or spec.entry_point
+        make: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+        if not (is_batched or (isinstance(make, type) and issubclass(make, VectorEnv))):
+            return None
+        takes_a_limit = (
+            spec.max_episode_steps and "max_episode_steps" in inspect.signature(make).parameters
+        )
+        limit = {"max_episode_steps": spec.max_episode_steps} if takes_a_limit else {}
+        return functools.partial(make, **limit | spec.kwargs)
 
 
 @dataclass
@@ -122,6 +242,12 @@ class TorchRLConfig(OwnEnvConfig):
     name: str = "torchrl"
     id: str = setting("torchrl.envs:PendulumEnv", "any EnvBase, as module:Class", main=True)
     in_graph: bool = setting(False, "step a batched env inside the policy's compiled graph")
+
+    def simulators(self, count: int, limit: int | None, fallback: int | None) -> Simulators:
+        kind, options = find_class("env.id", self.id, EnvBase), self.shared_options(limit, fallback)
+        options |= {"kwargs": self.kwargs, "transforms": self.wrapping(Transform)}
+        with in_one_line(self.as_typed):
+            return (GraphSimulators if self.in_graph else TorchRLSimulators)(kind, count, **options)
 
 
 @dataclass
@@ -182,150 +308,8 @@ def _as_it_is(task: str) -> GymConfig:
     return GymConfig(id=task, flatten=True, action_mask=None, learning_wrappers=True, **unscaled)
 
 
-def _read(
-    keys: OwnEnvConfig,
-    device: torch.device,
-    num_envs: int,
-    max_steps: int | None,
-    *,
-    for_eval: bool,
-    **options: Any,
-) -> UserEnv:
-    """``options`` are those of ``UserEnv`` that the recipe decides."""
-    allow_imports_from_here()
-    is_flat = getattr(keys, "flatten", False)
-    fallback = (None if is_flat else keys.max_steps) or LONGEST_EPISODE if for_eval else None
-    simulators = _simulators(keys, num_envs, max_steps, fallback)
-    if for_eval and keys.learning_wrappers and "observations" in simulators.normalizers:
-        say(
-            "This run has env.learning_wrappers=true, so NormalizeObservation starts afresh here, "
-            "and the agent sees other values than in training. Train with it set to false."
-        )
-    options = {"rescale_actions": keys.rescale_actions} | options
-    options["exact_integers"] = keys.exact_integers
-    options["join"] = options.get("join", False) and not is_flat
-    try:
-        read_as = "array" if is_flat else keys.read_as
-        return UserEnv(simulators, read_as=read_as, device=device, **options)
-    except BaseException:
-        simulators.close()
-        raise
-
-
-def _simulators(
-    keys: OwnEnvConfig, count: int, limit: int | None, fallback: int | None
-) -> Simulators:
-    shared: dict[str, Any] = {"kwargs": keys.kwargs, "action_mask": keys.action_mask}
-    shared["observation_keys"] = names_in("env.observation_keys", keys.observation_keys)
-    if not isinstance(keys, GymConfig):
-        kind, transforms = find_class("env.id", keys.id, EnvBase), _wrappers(keys, Transform)
-        with in_one_line(keys.as_typed):
-            return (GraphSimulators if getattr(keys, "in_graph", False) else TorchRLSimulators)(
-                kind,
-                count,
-                transforms=transforms,
-                max_steps=limit,
-                fallback_max_steps=fallback,
-                **shared,
-            )
-    shared |= {"wrappers": _wrappers(keys, gymnasium.Wrapper), "flatten": keys.flatten}
-    module, colon, _ = keys.id.partition(":")
-    if colon and all(map(str.isidentifier, module.split("."))):
-        with suppress(ModuleNotFoundError):  # Gymnasium tells of that.
-            import_named(module)
-    try:
-        return GymSimulators(
-            keys.id,
-            count,
-            max_steps=limit,
-            fallback_max_steps=fallback,
-            asynchronous=keys.asynchronous,
-            freeze_normalizers=not keys.learning_wrappers,
-            **shared,
-        )
-    except (TypeError, AssertionError, LookupError) as error:
-        if not keys.kwargs:
-            raise
-        reason = str(error).partition(" was raised from")[0]
-        raise SettingError(
-            f"env.kwargs={keys.kwargs} gives {type(error).__name__}: {reason}"
-        ) from error
-
-
-def _wrappers(keys: OwnEnvConfig, base: type) -> list[Callable]:
-    return [
-        functools.partial(_wrap, name, find_class("env.wrappers", name, base), arguments)
-        for name, arguments in keys.wrapper_arguments()
-    ]
-
-
 def _wrap(name: str, kind: type, arguments: dict[str, Any], *env: Any) -> Any:
     if env:  # YAML has no tuples, and Gymnasium's wrappers insist on them.
         arguments = {key: tuple(x) if isinstance(x, list) else x for key, x in arguments.items()}
     with in_one_line(f"env.wrappers: {name}"):
         return kind(*env, **arguments)
-
-
-def _taken_over(keys: OwnEnvConfig, env: UserEnv) -> Sequence[str]:
-    """Return what the agent normalises in place of one of Gymnasium's wrappers."""
-    return () if keys.learning_wrappers else env.simulators.normalizers
-
-
-def _check_wrappers(keys: OwnEnvConfig, env: UserEnv) -> None:
-    """Refuse wrappers whose statistics could not follow the agent into evaluation."""
-    if "rewards" in _taken_over(keys, env) and not keys.normalize_rewards:
-        env.close()
-        raise SettingError(
-            "The agent does the work of NormalizeReward, so that scores stay the task's own: set "
-            "env.normalize_rewards=true, or take that wrapper out."
-        )
-    if keys.learning_wrappers or not keys.wrappers:
-        return
-    bare = dataclasses.replace(keys, wrappers=None)
-    count = 1 if isinstance(keys, GymConfig) else env.num_envs
-    # The last two rule out noise that no seed fixes, and a memory in the env itself.
-    if _differs(keys, count, 2) and not (_differs(keys, count, 1) or _differs(bare, count, 2)):
-        env.close()
-        names = " or ".join(name for name, _ in keys.wrapper_arguments())
-        raise SettingError(
-            f"In env.wrappers, {names} learns from earlier episodes, so evaluation, act and an "
-            "export would see other observations than training did. Give it fixed statistics, or "
-            "take it out: env.normalize_observations=true standardises with statistics that are "
-            "saved with the weights."
-        )
-
-
-def _differs(keys: OwnEnvConfig, count: int, seed: int) -> bool:
-    """Whether an episode begins differently after play from seed 1, and from ``seed``."""
-    keys = dataclasses.replace(keys, asynchronous=False) if isinstance(keys, GymConfig) else keys
-
-    def play(seed: int, steps: int) -> tuple[int, Any]:
-        with closing(UserEnv(_simulators(keys, count, None, None))) as spare:
-            rollouts = []
-            for own, length in ((seed, steps), (0, 2)):
-                seed_everything(own)
-                spare.set_seed(own)
-                rollouts.append(spare.rollout(length))
-        return rollouts[0].shape[-1], rollouts[1].select("observation", ("next", "observation"))
-
-    # An env that fails here does so in the run too, which says where.
-    with randomness_set_aside(), suppress(Exception):
-        (steps, first), (other_steps, second) = play(1, _TRIAL_STEPS), play(seed, _TRIAL_STEPS)
-        if steps != other_steps:  # A wrapper's own generator must have moved equally far.
-            first, second = (play(own, min(steps, other_steps))[1] for own in (1, seed))
-        return not (first[:, 0] == second[:, 0]).all()
-    return False
-
-
-def _announce(keys: OwnEnvConfig, env: UserEnv, *, is_standardized: bool) -> None:
-    """Say how each entry is read, and whether an episode may never end."""
-    say(f"Reading {keys.id}{', with vectors standardised' if is_standardized else ''}:")
-    for line in env.describe():
-        say(f"  {line}")
-    for kind in _taken_over(keys, env):
-        say(f"The wrapper that normalises {kind} is frozen, and the agent does that in its place.")
-    if not env.simulators.has_time_limit:
-        say(
-            f"{keys.id} declares no time limit, so an episode lasts until the env ends it, and in "
-            f"evaluation up to {LONGEST_EPISODE:,} steps. To set one, use env.max_steps."
-        )

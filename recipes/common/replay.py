@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from omegaconf import MISSING
 from tensordict import TensorDictBase
-from torchrl.envs import CatFrames, EnvBase
+from torchrl.envs import EnvBase
 
 from trl_explore.data import SequenceReplayBuffer
+from trl_explore.envs import FrameStack
 from trl_explore.recipes.common.settings import (
     count,
     fraction,
@@ -45,9 +46,14 @@ class StorageConfig:
         """
         if (mask := action_mask_key(env)) is not None:
             options["observation_keys"] = [*options.get("observation_keys", ["observation"]), mask]
+        stacks = [
+            x.frames
+            for x in env.modules()
+            if isinstance(x, FrameStack) and x.is_along_the_first_dimension
+        ]
         buffer = SequenceReplayBuffer(
             self.capacity,
-            frame_stack=next((x.N for x in env.modules() if isinstance(x, CatFrames)), 1),
+            frame_stack=stacks[0] if stacks and mask is None else 1,
             device=(device := self.place_for(env)),
             memmap_dir=self.memmap_dir,
             pin_memory=device != env.device,

@@ -158,6 +158,8 @@ class TimedConfig(RunConfig):
 
     def check_together(self) -> None:
         super().check_together()
+        if self.env.frame_stack > 1:
+            raise SettingError("env.frame_stack is not needed here, since the model has a memory.")
         if not self.policy.hidden_sizes:
             raise SettingError("policy.hidden_sizes needs at least one width.")
         if not self.has_model and (self.policy.use_latent or self.data.load):

@@ -3,21 +3,25 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, fields
+from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import nn
 from torchrl.collectors import Collector
+from torchrl.envs import EnvBase
 
 from trl_explore.functional.nested import leaves
+from trl_explore.modules.specs import entries_of, grid_classes, index_classes
 from trl_explore.recipes.common.agent import BaseAgent
+from trl_explore.recipes.common.announcing import announce
 from trl_explore.recipes.common.config import RunConfig
 from trl_explore.recipes.common.settings import (
     as_setting_error,
     names_in,
     value_at,
 )
-from trl_explore.recipes.common.units import Units, reward_scales
+from trl_explore.recipes.common.units import Units, observation_spec, reward_scales
 from trl_explore.runs import Accelerator, Agent, Run, RunOptions, SettingError, say
 from trl_explore.runs.actors.pool import ActorPool
 from trl_explore.runs.checkpoints import Checkpoints
@@ -29,9 +33,9 @@ from trl_explore.runs.measures.base import Measure
 from trl_explore.runs.measures.bonus_watch import BonusWatch
 from trl_explore.runs.measures.coverage import Coverage
 from trl_explore.runs.measures.evaluations import Evaluations
-from trl_explore.runs.measures.info import EpisodeInfo
+from trl_explore.runs.measures.info import EpisodeInfo, keys_to_log
 from trl_explore.runs.resources import allow_tf32, choose_device, keep_freed_memory
-from trl_explore.runs.states import seed_everything
+from trl_explore.runs.states import randomness_set_aside, seed_everything
 from trl_explore.runs.weights import warm_start
 from trl_explore.transforms import IntrinsicReward
 
@@ -65,6 +69,11 @@ def set_up(cfg: RunConfig) -> Accelerator:
             "calls CUDA during a capture breaks it: set replay.prefetch=0, or cuda_graphs=false."
         )
     return accelerator
+
+
+def _layout(env: EnvBase) -> list[Any]:
+    specs = [*entries_of(observation_spec(env)).values(), env.action_spec_unbatched]
+    return [(x.shape, x.dtype, index_classes(x), grid_classes(x)) for x in specs]
 
 
 class Loaded(list[str]):
@@ -127,8 +136,10 @@ class Training(Run):
         """Return the context to train in. Call it once all that changes is tracked."""
         cfg, scoring = self.cfg, self.cfg.eval
         env = collector.example_env if isinstance(collector, ActorPool) else collector.env
+        announce(self.agent, env)
+        self._check_the_evaluations_env(env)
         measures: dict[str, Measure | None] = {
-            "info": EpisodeInfo(cfg.env.info_keys),
+            "info": EpisodeInfo(keys_to_log(env, cfg.env.info_keys)),
             "coverage": Coverage.of(env, **vars(cfg.coverage)),
             "watch": BonusWatch(
                 self.agent,
@@ -147,6 +158,16 @@ class Training(Run):
         }
         chosen = {name: measure for name, measure in measures.items() if measure is not None}
         return self.open(self.agent, collector, self.agent_to_evaluate, chosen, has_stages)
+
+    def _check_the_evaluations_env(self, env: EnvBase) -> None:
+        """Find out now, and not after training, whether the agent can play there."""
+        if not (changes := self.cfg.eval.env_kwargs):
+            return
+        with randomness_set_aside(), as_setting_error(f"eval.env_kwargs={changes}"):
+            other = self.agent.make_env(self.cfg, self.device, "evaluation")
+            other.close()
+            if _layout(other) != _layout(env):
+                raise ValueError("That env has other observations or actions than in training.")
 
     def collected(self, rollout: TensorDictBase) -> None:
         """Also move each bonus's scale along its schedule."""

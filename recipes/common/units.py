@@ -17,7 +17,7 @@ from trl_explore.envs.user.observations import as_key
 from trl_explore.functional import running_returns
 from trl_explore.functional.nested import entry_at
 from trl_explore.modules import ConvEncoder, JoinedEncoder
-from trl_explore.modules.specs import entries_of, named
+from trl_explore.modules.specs import Path, entries_of, name_of, parts_named
 from trl_explore.modules.standardizer import entries_with_units
 from trl_explore.recipes.common.settings import (
     as_setting_error,
@@ -82,17 +82,41 @@ def _calibrated(view: ObservationView, env: EnvBase) -> ObservationView:
     return view
 
 
-def observed_spec(env: EnvBase) -> TensorSpec:
-    """Return the spec to make an encoder for, which :func:`normalized` then wraps."""
-    spec = env.full_observation_spec_unbatched["observation"]
-    return spec if _first_observations(env) is None else ObservationView(spec).spec
+def observation_spec(env: EnvBase) -> TensorSpec:
+    """Return one copy's, as the env gives it."""
+    return env.full_observation_spec_unbatched["observation"]
 
 
-def normalized(encoder: nn.Module, env: EnvBase) -> nn.Module:
-    view = ObservationView(env.full_observation_spec_unbatched["observation"])
-    if _first_observations(env) is None or not view.standardizes:
-        return encoder.to(env.device)
-    return NormalizedEncoder(_calibrated(view, env), encoder).to(env.device)
+def _picked(env: EnvBase, key: str, value: Any) -> list[Path] | None:
+    """Return the entries and parts that a key such as ``bonus.observation_keys`` names."""
+    if (names := names_in(key, value)) is None:
+        return None
+    paths = [as_key(tuple(name.split("."))) for name in names]
+    with as_setting_error(f"{key}={value}"):
+        parts_named(entries_of(observation_spec(env)), list(map(name_of, paths)))
+    return paths
+
+
+def _view_of_a_network(env: EnvBase, keys: Any) -> ObservationView | None:
+    picked = _picked(env, "network.observation_keys", keys)
+    standardized = [] if _first_observations(env) is None else None
+    view = ObservationView(observation_spec(env), picked, standardized)
+    return view if view.standardizes or picked else None
+
+
+def observed_spec(env: EnvBase, keys: Any = None) -> TensorSpec:
+    """Return the spec to make an encoder for, which :func:`normalized` then wraps.
+
+    ``keys`` is ``network.observation_keys``, here and there.
+    """
+    view = _view_of_a_network(env, keys)
+    return observation_spec(env) if view is None else view.spec
+
+
+def normalized(encoder: nn.Module, env: EnvBase, keys: Any = None) -> nn.Module:
+    if (view := _view_of_a_network(env, keys)) is not None:
+        encoder = NormalizedEncoder(_calibrated(view, env), encoder)
+    return encoder.to(env.device)
 
 
 def as_the_bonus_sees(
@@ -103,13 +127,7 @@ def as_the_bonus_sees(
     The view has the entries that ``keys`` name. It keeps the statistics of random play, so that
     counts and random targets stay put.
     """
-    spec, picked = env.full_observation_spec_unbatched["observation"], None
-    entries = entries_of(spec)
-    if (names := names_in("bonus.observation_keys", keys)) is not None:
-        with as_setting_error(f"bonus.observation_keys={keys}"):
-            if not isinstance(spec, Composite):
-                raise ValueError("The agent reads one entry alone, so there is none to pick.")
-            picked = named(list(entries), [".".join(as_key(tuple(x.split(".")))) for x in names])
+    spec, picked = observation_spec(env), _picked(env, "bonus.observation_keys", keys)
     is_asked = _first_observations(env) is not None
     standardized = entries_with_units(spec, to_count=counts) if is_asked else []
     if picked is None and not standardized and not (counts and is_asked):

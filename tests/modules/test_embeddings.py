@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from trl_explore.modules.encoders import GridEncoder, one_hot_columns
+from trl_explore.modules.encoders import GridEncoder
+from trl_explore.modules.flat import one_hot_columns
 
 
 @pytest.mark.parametrize("classes", [[5], [11, 6, 3], [40, 40, 3, 60]])

@@ -8,6 +8,7 @@ from trl_explore.envs.adapters.crafter import Crafter, CrafterScore
 from trl_explore.envs.adapters.dm_control import DMControl
 from trl_explore.envs.adapters.torchrl_simulators import GraphSimulators, TorchRLSimulators
 from trl_explore.envs.checks import EnvError
+from trl_explore.envs.frames import FrameStack, Resize
 from trl_explore.envs.imagined import ImaginedEnv
 from trl_explore.envs.minigrid.env import MiniGrid
 from trl_explore.envs.task_batch import TaskBatch
@@ -22,26 +23,35 @@ from trl_explore.envs.tasks.windy import WindyGrid
 from trl_explore.envs.user.env import UserEnv
 
 if TYPE_CHECKING:
+    from trl_explore.envs.adapters.craftax import CraftaxSimulators
+    from trl_explore.envs.adapters.envpool import EnvPoolSimulators
     from trl_explore.envs.adapters.gym_simulators import GymSimulators
     from trl_explore.envs.adapters.gym_vector import GymVectorEnv
+    from trl_explore.envs.adapters.gymnax import GymnaxSimulators
     from trl_explore.envs.adapters.split_images import SplitImages
+    from trl_explore.envs.adapters.vector_simulators import VectorSimulators
 
 __all__ = [
     "RAM_LABELS",
     "Atari",
     "Catch",
     "ChangingRoom",
+    "CraftaxSimulators",
     "Crafter",
     "CrafterScore",
     "DMControl",
     "EnvError",
+    "EnvPoolSimulators",
+    "FrameStack",
     "GraphSimulators",
     "GymSimulators",
     "GymVectorEnv",
+    "GymnaxSimulators",
     "HIVTreatment",
     "ImaginedEnv",
     "Labyrinth",
     "MiniGrid",
+    "Resize",
     "SocialRoom",
     "SplitImages",
     "TaskBatch",
@@ -49,11 +59,16 @@ __all__ = [
     "TimedEnv",
     "TorchRLSimulators",
     "UserEnv",
+    "VectorSimulators",
     "WindyGrid",
 ]
 
 # These are imported on use, since they load Gymnasium.
 _MODULES = {
+    "CraftaxSimulators": "craftax",
+    "EnvPoolSimulators": "envpool",
+    "GymnaxSimulators": "gymnax",
+    "VectorSimulators": "vector_simulators",
     "GymSimulators": "gym_simulators",
     "GymVectorEnv": "gym_vector",
     "SplitImages": "split_images",

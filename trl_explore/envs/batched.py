@@ -34,6 +34,7 @@ class BatchedEnv(EnvBase):
             state in place, and take any random numbers from ``supplies``.
         supplies: each gives an env at most one item in a step and the reset that follows it.
         notebook: if set, it is told of each step that is taken through a transform.
+        info_keys: those of :meth:`said` that are always logged, since its benchmark needs them.
     """
 
     max_steps: int | None = None
@@ -42,6 +43,7 @@ class BatchedEnv(EnvBase):
     draws_apart = steps_in_a_graph = False
     grid: Grid | None = None
     notebook: Notebook | None = None
+    info_keys: Sequence[str] = ()
 
     def __init__(
         self,

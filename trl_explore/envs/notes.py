@@ -46,7 +46,7 @@ def values_in(infos: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Notes:
     """
     notes = {}
     for key in keys:
-        given = {row: x for row, info in enumerate(infos) if (x := _at(info, key)) is not None}
+        given = {row: x for row, info in enumerate(infos) if (x := value_at(info, key)) is not None}
         if given:
             try:
                 numbers = np.array([np.ravel(x) for x in given.values()], dtype=np.float64)
@@ -59,11 +59,12 @@ def values_in(infos: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Notes:
     return notes
 
 
-def _at(info: Any, key: str) -> Any:
+def value_at(info: Any, key: str) -> Any:
+    """Return what a dotted key leads to, or None."""
     if key in info or "." not in key:
         return info.get(key)
     first, _, rest = key.partition(".")
-    return _at(info[first], rest) if isinstance(info.get(first), Mapping) else None
+    return value_at(info[first], rest) if isinstance(info.get(first), Mapping) else None
 
 
 def stacked(parts: Sequence[Notes], dim: int) -> Notes:

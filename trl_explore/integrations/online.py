@@ -12,8 +12,8 @@ from torch import Tensor
 from torchrl.data import TensorSpec
 
 from trl_explore.envs.adapters.gym_spaces import SpaceEntries, spec_of, start_of, unreadable
-from trl_explore.envs.adapters.gym_vector import autoreset_mode_of, first_env_of
 from trl_explore.envs.adapters.gym_wrappers import time_limit_of
+from trl_explore.envs.adapters.vector_simulators import autoreset_mode_of, first_env_of
 from trl_explore.envs.batched import SpecsOnly
 from trl_explore.envs.checks import NonFiniteError
 from trl_explore.envs.user.observations import Observations

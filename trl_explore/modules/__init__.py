@@ -10,11 +10,11 @@ from trl_explore.modules.dreamer.world_model import DreamerSizes, DreamerWorldMo
 from trl_explore.modules.dynamics import CPCPredictor
 from trl_explore.modules.encoders import (
     ConvEncoder,
-    FlatEncoder,
     JoinedEncoder,
     default_encoder,
     learned_encoder,
 )
+from trl_explore.modules.flat import FlatEncoder
 from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.head import ClusterEncoder, init_orthogonal
 from trl_explore.modules.ode.base import TimedModel
@@ -26,7 +26,7 @@ from trl_explore.modules.ode.timers import EmpiricalTimer
 from trl_explore.modules.r2d2 import RecurrentQActor, RecurrentQNetwork, epsilon_ladder
 from trl_explore.modules.sac import SoftCritic, SquashedActor, SquashedPolicy
 from trl_explore.modules.scan import steps_compiled_with
-from trl_explore.modules.specs import is_image_spec
+from trl_explore.modules.specs import is_image_spec, is_vector
 from trl_explore.modules.standardizer import StateEncoder
 
 __all__ = [
@@ -78,6 +78,7 @@ __all__ = [
     "heads_for",
     "init_orthogonal",
     "is_image_spec",
+    "is_vector",
     "learned_encoder",
     "steps_compiled_with",
 ]

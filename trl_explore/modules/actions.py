@@ -18,8 +18,14 @@ from torchrl.data import (
     TensorSpec,
 )
 
-from trl_explore.modules.encoders import FlatEncoder, one_hot_columns
-from trl_explore.modules.specs import entries_of, index_classes, middle_and_reach, one_hot_sizes
+from trl_explore.modules.flat import FlatEncoder, one_hot_columns
+from trl_explore.modules.specs import (
+    MixedActionSpec,
+    entries_of,
+    index_classes,
+    middle_and_reach,
+    one_hot_sizes,
+)
 
 Gates = Mapping[int, tuple[int, int]]
 
@@ -93,8 +99,25 @@ class CompositeActionEncoder(ActionEncoder):
         return torch.stack([x.error(*own) for x, *own in zip(parts, *pieces, strict=True)]).sum(0)
 
 
+class MixedActionEncoder(CompositeActionEncoder):
+    """Give the choices of a :class:`MixedActionSpec` as one-hot vectors, before its floats."""
+
+    def __init__(self, spec: MixedActionSpec) -> None:
+        self.count = count = len(spec.sizes)
+        low, high = spec.space.low[count:], spec.space.high[count:]
+        floats = Bounded(low, high, low.shape, spec.device)
+        super().__init__(Composite(choices=MultiCategorical(spec.sizes), floats=floats))
+        self.shape = tuple(spec.shape)
+
+    def forward(self, value: Tensor) -> Tensor:
+        choices, floats = value[..., : self.count].round(), value[..., self.count :]
+        return super().forward({("choices",): choices, ("floats",): floats})
+
+
 def action_encoder(spec: TensorSpec) -> ActionEncoder:
     """Return the encoder for one env's action, which may be composite."""
+    if isinstance(spec, MixedActionSpec):
+        return MixedActionEncoder(spec)
     return CompositeActionEncoder(spec) if isinstance(spec, Composite) else ActionEncoder(spec)
 
 
@@ -212,8 +235,48 @@ class GaussianHead(nn.Module):
         return self.log_std.new_ones(*action.shape[: action.ndim - len(self.shape)], 1)
 
 
-def heads_for(spec: TensorSpec, gates: Gates | None = None) -> CategoricalHeads | GaussianHead:
+class MixedHeads(nn.Module):
+    """A head for each choice of a :class:`MixedActionSpec`, and last a Gaussian for its floats."""
+
+    def __init__(self, spec: MixedActionSpec) -> None:
+        super().__init__()
+        self.choices = CategoricalHeads(spec.sizes)
+        self.floats = GaussianHead((spec.shape[0] - len(spec.sizes),))
+        self._widths = [self.choices.in_features, self.floats.in_features]
+        self._counts = [len(spec.sizes), self.floats.in_features]
+        self.in_features = sum(self._widths)
+
+    def _of_both(self, method: str, logits: Tensor | None, action: Tensor | None = None) -> Tensor:
+        given = ((logits, self._widths), (action, self._counts))
+        first, second = zip(
+            *(x.split(sizes, -1) for x, sizes in given if x is not None), strict=True
+        )
+        results = getattr(self.choices, method)(*first), getattr(self.floats, method)(*second)
+        return torch.cat([result.float() for result in results], -1)
+
+    def sample(self, logits: Tensor) -> Tensor:
+        return self._of_both("sample", logits)
+
+    def mode(self, logits: Tensor) -> Tensor:
+        return self._of_both("mode", logits)
+
+    def log_prob(self, logits: Tensor, action: Tensor) -> Tensor:
+        return self._of_both("log_prob", logits, action)
+
+    def entropy(self, logits: Tensor) -> Tensor:
+        return self._of_both("entropy", logits)
+
+    def mask(self, action: Tensor) -> Tensor:
+        return self._of_both("mask", None, action)
+
+
+Heads = CategoricalHeads | GaussianHead | MixedHeads
+
+
+def heads_for(spec: TensorSpec, gates: Gates | None = None) -> Heads:
     """Return the heads for one env's action spec."""
+    if isinstance(spec, MixedActionSpec):
+        return MixedHeads(spec)
     if spec.dtype.is_floating_point and not isinstance(spec, OneHot | Categorical):
         return GaussianHead(spec.shape)
     if isinstance(spec, OneHot) and len(spec.shape) == 1:

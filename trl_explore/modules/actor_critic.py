@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from trl_explore.functional.choices import only_legal
 from trl_explore.functional.masks import episode_starts
-from trl_explore.modules.actions import CategoricalHeads, GaussianHead, with_mask_key
+from trl_explore.modules.actions import Heads, with_mask_key
 from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.head import Head, init_orthogonal, width_of
 
@@ -34,6 +34,7 @@ class ActorCritic(nn.Module):
 
     Example:
         >>> from trl_explore.modules import FlatEncoder
+        >>> from trl_explore.modules.actions import CategoricalHeads
         >>> ActorCritic(FlatEncoder((4,)), CategoricalHeads(3), hidden_size=16).in_keys
         ['observation', 'prev_action', 'recurrent_state']
     """
@@ -41,7 +42,7 @@ class ActorCritic(nn.Module):
     def __init__(
         self,
         encoder: nn.Module,
-        heads: CategoricalHeads | GaussianHead,
+        heads: Heads,
         *,
         hidden_size: int = 128,
         head_size: int = 64,
@@ -121,6 +122,7 @@ class PolicyActor(TensorDictModuleBase):
     Example:
         >>> from trl_explore.envs import Labyrinth
         >>> from trl_explore.modules import FlatEncoder
+        >>> from trl_explore.modules.actions import CategoricalHeads
         >>> network = ActorCritic(FlatEncoder((4,)), CategoricalHeads(4), hidden_size=0)
         >>> Labyrinth(num_envs=8).rollout(3, PolicyActor(network))["action_log_prob"].shape
         torch.Size([8, 3, 1])

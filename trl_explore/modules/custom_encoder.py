@@ -11,8 +11,9 @@ from torchrl.data import Categorical, Composite, TensorSpec
 
 from trl_explore.functional.images import channels_first
 from trl_explore.functional.nested import map_entries
-from trl_explore.modules.encoders import FlatEncoder, default_encoder
-from trl_explore.modules.specs import ImageSpec, is_image_spec
+from trl_explore.modules.encoders import default_encoder
+from trl_explore.modules.flat import FlatEncoder
+from trl_explore.modules.specs import ImageSpec, TextSpec, is_image_spec
 
 
 class _AsFloats(nn.Module):
@@ -30,7 +31,9 @@ class _AsFloats(nn.Module):
             flat: Any = default_encoder(spec, None)
             self.sees_images = flat.scale != 1 and len(spec.shape) in (2, 3)
             is_grid = flat.classes and not isinstance(spec, Categorical)
-            self.flatten = FlatEncoder(spec.shape) if is_grid else flat
+            self.flatten = (
+                FlatEncoder(spec.shape) if is_grid or isinstance(spec, TextSpec) else flat
+            )
         self.input_shape = tuple(self(spec.zero((1,))).shape[1:])
 
     def forward(self, observations: Tensor) -> Tensor:

@@ -13,9 +13,14 @@ from torchrl.data import Composite, TensorSpec
 
 from trl_explore.functional.choices import boltzmann, epsilon_greedy, only_legal
 from trl_explore.modules.actions import with_mask_key
-from trl_explore.modules.encoders import NATURE_LAYERS, Layers, default_encoder, learned_encoder
+from trl_explore.modules.encoders import (
+    NATURE_LAYERS,
+    ConvEncoder,
+    Layers,
+    default_encoder,
+    learned_encoder,
+)
 from trl_explore.modules.head import mlp, width_of
-from trl_explore.modules.specs import is_image_spec
 
 
 class QNetwork(nn.Module):
@@ -153,7 +158,7 @@ class MultiTaskQNetwork(nn.Module):
         input_size: int = 80,
         shared_sizes: Sequence[int] = (80, 80),
         activation: Literal["sigmoid", "relu"] = "sigmoid",
-        layers: Layers = NATURE_LAYERS,
+        layers: Layers | None = NATURE_LAYERS,
         share: bool = True,
         encoders: Sequence[nn.Module] | None = None,
     ) -> Self:
@@ -243,11 +248,11 @@ class _Unpad(nn.Module):
         return rows.reshape(len(rows), -1)[:, : math.prod(self.shape)].reshape(-1, *self.shape)
 
 
-def _input_block(spec: TensorSpec, size: int, layers: Layers) -> tuple[nn.Module, int]:
+def _input_block(spec: TensorSpec, size: int, layers: Layers | None) -> tuple[nn.Module, int]:
     if isinstance(spec, Composite):
         return nn.Sequential(learned_encoder(spec, size, layers=layers), nn.ReLU()), size
     encoder = default_encoder(spec, None, layers)
-    if is_image_spec(spec):
+    if isinstance(encoder, ConvEncoder):
         return encoder, encoder.out_features
     linear = nn.Linear(encoder.out_features, size)
     return nn.Sequential(_Unpad(spec.shape), encoder, linear, nn.ReLU()), size

@@ -5,7 +5,7 @@ Each accepts any leading dimensions, and gives its width as ``out_features``.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, cast
+from typing import Literal, cast
 
 import torch
 from tensordict import TensorDictBase
@@ -15,10 +15,12 @@ from torchrl.data import Composite, TensorSpec
 from trl_explore.functional.images import channels_first, is_image, scale_bytes
 from trl_explore.functional.nested import entry_at
 from trl_explore.functional.ops import at_least_float32, look_up
+from trl_explore.modules.flat import FlatEncoder, IdBits, TextBag
 from trl_explore.modules.head import Head
 from trl_explore.modules.specs import (
     ImageSpec,
     Path,
+    TextSpec,
     entries_of,
     grid_classes,
     index_classes,
@@ -31,60 +33,9 @@ Layers = Sequence[Sequence[int]]
 NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _LARGEST_GRID = 15
 _LARGEST_TABLE = 1024
-_CELL_SIZE = 8  # The width of one grid cell's embedding.
-
-
-class FlatEncoder(nn.Module):
-    """Flatten an observation to floats, times ``scale``. It has no weights.
-
-    With ``classes``, each integer becomes a one-hot vector first. A sequence gives the classes of
-    each entry along the last dimension.
-
-    Example:
-        >>> FlatEncoder((), classes=3)(torch.tensor([2]))
-        tensor([[0., 0., 1.]])
-    """
-
-    dtype = torch.float32
-
-    def __init__(
-        self,
-        shape: Sequence[int],
-        *,
-        classes: int | Sequence[int] | None = None,
-        scale: float = 1.0,
-    ) -> None:
-        super().__init__()
-        self.shape, self.classes, self.scale = tuple(shape), classes, scale
-        if isinstance(classes, Sequence):
-            self.out_features = math.prod(shape[:-1]) * sum(classes)
-        else:
-            self.out_features = math.prod(shape) * (classes or 1)
-
-    def forward(self, value: Tensor) -> Tensor:
-        leading = value.shape[: value.ndim - len(self.shape)]
-        if isinstance(self.classes, Sequence):
-            value = one_hot_columns(value, self.classes)
-        elif self.classes is not None:
-            value = value.unsqueeze(-1) == torch.arange(self.classes, device=value.device)
-        flat = value.reshape(*leading, self.out_features).to(self.dtype)
-        return flat if self.scale == 1.0 else flat * self.scale
-
-    def _apply(self, function: Any, recurse: bool = True) -> Self:
-        # It has no weights to follow `double()`.
-        self.dtype = function(torch.empty(0, dtype=self.dtype, device="cpu")).dtype
-        return super()._apply(function, recurse)
-
-
-def one_hot_columns(codes: Tensor, classes: Sequence[int]) -> Tensor:
-    """Return ``[..., C]`` integers as ``[..., sum(classes)]`` floats, each column one-hot."""
-    # Floats throughout: on a CPU they are faster than bytes and booleans, compiled or not.
-    codes = codes.float()
-    columns = [
-        (codes[..., column : column + 1] - torch.arange(count, device=codes.device)).abs()
-        for column, count in enumerate(classes)
-    ]
-    return (1 - torch.cat(columns, dim=-1)).clamp(min=0)
+_MOST_ONE_HOT = 64  # A grid with more ids in a channel is never one-hot.
+_LARGEST_BOARD = 1024  # An image with no more values than this needs no convolution.
+_MOST_CELLS = 128  # Convolutions go on until their feature map has no more cells than this.
 
 
 class ConvEncoder(nn.Module):
@@ -95,7 +46,7 @@ class ConvEncoder(nn.Module):
     Args:
         shape: ``[C, H, W]``, ``[H, W, C]`` or ``[H, W]``. The shorter end is the channels.
         out_features: the width of the embedding. With None, there is no linear layer.
-        layers: the channels, kernel size and stride of each convolution.
+        layers: the channels, kernel size and stride of each convolution. None suits the size.
         is_planar: whether ``shape`` is ``[C, H, W]`` even if ``C`` is not the shorter end.
 
     Example:
@@ -110,15 +61,16 @@ class ConvEncoder(nn.Module):
         self,
         shape: Sequence[int],
         out_features: int | None,
-        layers: Layers = NATURE_LAYERS,
+        layers: Layers | None = NATURE_LAYERS,
         *,
         is_planar: bool = False,
     ) -> None:
         super().__init__()
-        if any(len(layer) != 3 or min(layer) < 1 for layer in layers):
-            raise ValueError(f"Each layer needs a positive channels, kernel and stride: {layers}.")
         self.shape, self.is_planar = tuple(shape), is_planar
         channels, height, width = self._planes(torch.empty(shape, device="meta")).shape[1:]
+        layers = _layers_for(height, width) if layers is None else layers
+        if any(len(layer) != 3 or min(layer) < 1 for layer in layers):
+            raise ValueError(f"Each layer needs a positive channels, kernel and stride: {layers}.")
         self.register_buffer("pixel_mean", torch.zeros(channels, height, width))
         self.register_buffer("pixel_gain", torch.ones(()))
         self.convolutions = nn.Sequential()
@@ -173,6 +125,30 @@ class ConvEncoder(nn.Module):
         return self.linear(features).view(*images.shape[: -len(self.shape)], self.out_features)
 
 
+def _layers_for(height: int, width: int) -> Layers:
+    """The Nature CNN, with more layers for a large image, and fewer for a small one."""
+    if not is_image((height, width)):
+        side = min(height, width)
+        return [(16, min(3, side), 1)] if side <= 16 else [(16, 4, 2), (32, 3, 2)]
+    layers = list(NATURE_LAYERS)
+    while _side_after(layers, min(height, width)) >= 3 and (
+        _side_after(layers, height) * _side_after(layers, width) > _MOST_CELLS
+    ):
+        layers.append((64, 3, 2))
+    return layers
+
+
+def _side_after(layers: Layers, side: int) -> int:
+    for _, kernel, stride in (x for x in layers if len(x) == 3 and min(x) > 0):
+        side = (side - kernel) // stride + 1
+    return side
+
+
+def cell_size(classes: Sequence[int]) -> int:
+    """Return the width of one grid cell's embedding."""
+    return 16 if max(classes) > _MOST_ONE_HOT else 8
+
+
 class GridEncoder(nn.Module):
     """Embed each cell of a symbolic grid with shared weights, and then the whole grid with an MLP.
 
@@ -202,11 +178,12 @@ class GridEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.classes, self.out_features = list(classes), out_features
-        self.codes = nn.Parameter(torch.empty(sum(classes), _CELL_SIZE))
+        cell = cell_size(classes)
+        self.codes = nn.Parameter(torch.empty(sum(classes), cell))
         self.mlp = Head(
-            math.prod(shape[:2]) * _CELL_SIZE, hidden_size, out_features, layer_norm=layer_norm
+            math.prod(shape[:2]) * cell, hidden_size, out_features, layer_norm=layer_norm
         )
-        kinds = min(math.prod(classes), _LARGEST_TABLE)
+        kinds = max(min(math.prod(classes), _LARGEST_TABLE), classes[-1])
         self.present = nn.Parameter(torch.empty(kinds, hidden_size)) if presence else None
         self.reset_parameters()
 
@@ -326,13 +303,13 @@ def learned_encoder(
     out_features: int | None,
     *,
     hidden_size: int = 128,
-    layers: Layers = NATURE_LAYERS,
+    layers: Layers | None = NATURE_LAYERS,
     lookup: bool = False,
     flatten: Literal["none", "lone", "all"] = "none",
     presence: bool = False,
     layer_norm: bool = False,
 ) -> nn.Module:
-    """Return a network that suits an image, a symbolic grid, integers or a vector.
+    """Return a network that suits an image, a symbolic grid, integers, text or a vector.
 
     In a composite observation each image and grid gets such a network, each discrete entry an
     embedding table, and all the vectors one MLP. One more layer mixes their outputs.
@@ -342,7 +319,7 @@ def learned_encoder(
         out_features: the width of the embedding. With None, a lone image's embedding ends at its
             convolutions, and any other has ``hidden_size``.
         hidden_size: the width of the MLP, for a grid or a vector.
-        layers: the convolutions, for an image.
+        layers: the convolutions, for an image. With None they suit its size.
         lookup: whether a lone discrete observation gets a table too. Otherwise it is one-hot.
         flatten: what gets no MLP, since the caller's own first layer reads it. ``"lone"`` is an
             observation that is one vector or grid, and ``"all"`` is also a composite of vectors.
@@ -366,7 +343,7 @@ def learned_encoder(
     if not isinstance(spec, Composite):
         if lookup and (counts := index_classes(spec)):
             return DiscreteEncoder(spec.shape, counts, width)
-        if flatten == "none" and (classes := grid_classes(spec)):
+        if (classes := grid_classes(spec)) and (flatten == "none" or max(classes) > _MOST_ONE_HOT):
             return grid(spec, classes)
         plain = default_encoder(spec, out_features, layers)
         return plain if flatten != "none" or isinstance(plain, ConvEncoder) else mlp_on(plain)
@@ -387,7 +364,7 @@ def learned_encoder(
 
 
 def default_encoder(
-    spec: TensorSpec, image_features: int | None, layers: Layers = NATURE_LAYERS
+    spec: TensorSpec, image_features: int | None, layers: Layers | None = NATURE_LAYERS
 ) -> ConvEncoder | FlatEncoder | JoinedEncoder:
     """Return a :class:`ConvEncoder` for images, and a :class:`FlatEncoder` for anything else.
 
@@ -397,7 +374,8 @@ def default_encoder(
         spec: the observation spec of one env, without batch dimensions.
         image_features: the width of an image's embedding. None ends it at the convolutions.
         layers: the convolutions for an image. One under 36 pixels a side that they do not fit
-            gets their channels, with kernels of 3.
+            gets their channels, with kernels of 3. With None they suit its size, and a board of up
+            to 1,024 values is flattened.
 
     Example:
         >>> from torchrl.data import Categorical
@@ -409,12 +387,19 @@ def default_encoder(
         return JoinedEncoder(
             {x: default_encoder(own, image_features, layers) for x, own in entries}
         )
+    if isinstance(spec, TextSpec):
+        return TextBag(spec.shape)
     if is_image_spec(spec):
-        layers = layers if is_image(spec.shape) else _fitted(layers, min(spec.shape[-2:]))
+        if layers is None and spec.shape.numel() <= _LARGEST_BOARD:
+            return FlatEncoder(spec.shape, scale=1 / 255 if spec.dtype == torch.uint8 else 1.0)
+        if layers is not None and not is_image(spec.shape):
+            layers = _fitted(layers, min(spec.shape[-2:]))
         return ConvEncoder(
             spec.shape, image_features, layers, is_planar=isinstance(spec, ImageSpec)
         )
-    if classes := index_classes(spec) or grid_classes(spec):
+    if (ids := grid_classes(spec)) and max(ids) > _MOST_ONE_HOT:
+        return IdBits(spec.shape, ids)
+    if classes := index_classes(spec) or ids:
         return FlatEncoder(spec.shape, classes=classes)
     # Bytes that use their whole range, as a console's RAM does, are scaled. Small codes are not.
     high = getattr(spec.space, "high", None)
@@ -425,10 +410,7 @@ def default_encoder(
 
 
 def _fitted(layers: Layers, side: int) -> Layers:
-    left = side
-    for _, kernel, stride in (x for x in layers if len(x) == 3 and min(x) > 0):
-        left = (left - kernel) // stride + 1
-    if left >= 1:
+    if _side_after(layers, side) >= 1:
         return layers
     small = []
     for channels, *_ in layers:

@@ -2,8 +2,9 @@
 
 import abc
 import math
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from torchrl.data import (
     MultiCategorical,
     OneHot,
     TensorSpec,
+    Unbounded,
 )
 
 from trl_explore.functional.images import is_image
@@ -24,6 +26,7 @@ Path = tuple[str, ...]
 EXACT_FLOATS = 2**24  # float32 holds every integer up to this.
 _MOST_CODES = 64
 _NO_BOUND = 2e9
+INDEX = r"\[[-\d:, ]+\]"  # What follows an entry's name to pick a part of it.
 
 
 class _KeepsItsClass(type(Bounded)):  # type: ignore[misc]
@@ -33,7 +36,16 @@ class _KeepsItsClass(type(Bounded)):  # type: ignore[misc]
         return abc.ABCMeta.__call__(cls, *args, **kwargs)
 
 
-class ImageSpec(Bounded, metaclass=_KeepsItsClass):
+class _Marked(Bounded, metaclass=_KeepsItsClass):
+    """A spec whose class says what its values mean."""
+
+    def to(self, dest: Any) -> Self:
+        moved = super().to(dest)  # TorchRL makes a plain `Bounded` here.
+        moved.__class__ = type(self)
+        return moved
+
+
+class ImageSpec(_Marked):
     """The spec of a ``[C, H, W]`` image of any size, in bytes or in floats.
 
     Without it, only an observation of 36 pixels a side or more is given to convolutions.
@@ -44,15 +56,32 @@ class ImageSpec(Bounded, metaclass=_KeepsItsClass):
         'ConvEncoder'
     """
 
-    def to(self, dest: Any) -> "ImageSpec":
-        moved = super().to(dest)  # TorchRL makes a plain `Bounded` here.
-        moved.__class__ = ImageSpec
-        return moved
+
+class GridSpec(_Marked):
+    """The spec of ``[H, W, C]`` ids from 0, of any size and range. Each channel has its own ids."""
+
+
+class TextSpec(_Marked):
+    """The spec of ``[1, L]`` bytes of text, in which zeros are padding."""
+
+
+class MixedActionSpec(_Marked):
+    """The spec of a float vector that holds discrete choices, and then continuous actions.
+
+    A choice among ``n`` has the bounds -0.5 and ``n - 0.5``, and is rounded. Any other entry lies
+    in [-1, 1], or lacks a bound.
+    """
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of values of each choice."""
+        low, high = self.space.low, self.space.high
+        return (high[(low == -0.5) & is_a_bound(high)] + 0.5).long().tolist()
 
 
 def is_image_spec(spec: TensorSpec) -> bool:
     """Whether one env's observation is an image, by its spec's class or by its size."""
-    return isinstance(spec, ImageSpec) or is_image(spec.shape)
+    return isinstance(spec, ImageSpec) if isinstance(spec, _Marked) else is_image(spec.shape)
 
 
 def entries_of(spec: TensorSpec) -> dict[Path, TensorSpec]:
@@ -78,16 +107,80 @@ def name_of(path: Path) -> str:
 
 
 def named(paths: Sequence[Path], names: Sequence[str]) -> list[Path]:
-    """Return the ``paths`` that ``names`` pick. The name of a group picks all of its entries."""
-    chosen = {
-        name: [path for path in paths if f"{name_of(path)}.".startswith(f"{name}.")]
-        for name in names
-    }
+    """Return the ``paths`` that ``names`` pick, or pick parts of. A group has all its entries."""
+
+    def under(name: str) -> list[Path]:
+        return [path for path in paths if f"{name_of(path)}.".startswith(f"{name}.")]
+
+    chosen = {name: under(name) or under(re.sub(f"{INDEX}$", "", name)) for name in names}
     for name, found in chosen.items():
         if not found:
             known = ", ".join(map(name_of, paths))
             raise ValueError(f"The observation has no entry {name!r}: it has {known}.")
     return [path for path in paths if any(path in found for found in chosen.values())]
+
+
+class Part(NamedTuple):
+    """An entry of an observation, with a slice along each dimension if it is only a part of one."""
+
+    source: Path
+    index: tuple[slice, ...] = ()
+
+    def of(self, values: Tensor) -> Tensor:
+        """Take the entry's values, with any leading dimensions."""
+        return values[(..., *self.index)] if self.index else values
+
+    def spec_in(self, specs: Mapping[Path, TensorSpec]) -> TensorSpec:
+        return rearranged(specs[self.source], self.of) if self.index else specs[self.source]
+
+
+def parts_named(specs: Mapping[Path, TensorSpec], names: Sequence[str] | None) -> dict[Path, Part]:
+    """Return what ``names`` pick, or with None all. A name may end in an index, as in NumPy.
+
+    Example:
+        >>> parts_named({("stats",): Unbounded(27)}, ["stats[0:2]"])
+        {('stats[0:2]',): Part(source=('stats',), index=(slice(0, 2, None),))}
+    """
+    paths, parts = list(specs), {}
+    for path in paths if names is None else named(paths, names):
+        for name in [x for x in names or () if path in named(paths, [x])] or [name_of(path)]:
+            index = None if name == name_of(path) else re.search(f"{INDEX}$", name)
+            if index is None:
+                parts[path] = Part(path)
+            else:
+                own = (*path[:-1], name_of(path[-1:]) + index[0])
+                parts[own] = Part(path, _slices(name, index[0], specs[path].shape))
+    return parts
+
+
+def _slices(name: str, index: str, shape: torch.Size) -> tuple[slice, ...]:
+    """A single position keeps its dimension, so that a part of a grid is a grid."""
+    terms, slices = index[1:-1].replace(" ", "").split(","), []
+    for term, size in zip(terms, shape, strict=False):
+        if re.fullmatch(r"-?\d+", term):
+            term = f"{term}:{int(term) + 1 or ''}"
+        if found := re.fullmatch(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*))?", term):
+            own = slice(*(x and int(x) for x in found.groups()))
+            if range(size)[own] and max(abs(own.start or 0), abs(own.stop or 0)) <= size:
+                slices.append(own)
+    if len(slices) < len(terms):
+        raise ValueError(f"{name} is no part of that entry, whose shape is {list(shape)}.")
+    return (*slices, *[slice(None)] * (len(shape) - len(slices)))
+
+
+def rearranged(spec: TensorSpec, function: Callable[[Tensor], Tensor]) -> TensorSpec:
+    """Return the spec of ``function(values)``, which may pick, repeat and move the values."""
+    shape = function(spec.zero()).shape
+    if isinstance(spec, Bounded):
+        low, high = (function(x.expand(spec.shape)) for x in (spec.space.low, spec.space.high))
+        kind = type(spec) if isinstance(spec, _Marked) else Bounded
+        return kind(low, high, shape, spec.device, spec.dtype)
+    if isinstance(spec, OneHot | Binary):
+        return Binary(shape=shape, device=spec.device, dtype=spec.dtype)
+    if classes := index_classes(spec):
+        counts = function(torch.tensor(classes).expand(spec.shape))
+        return MultiCategorical(counts, device=spec.device, dtype=spec.dtype)
+    return Unbounded(shape, spec.device, spec.dtype)
 
 
 def most_values(spec: TensorSpec, together: int = 1) -> int:
@@ -109,8 +202,9 @@ def grid_classes(spec: TensorSpec) -> list[int] | None:
     if spec.dtype == torch.bool or spec.dtype.is_floating_point:
         return None
     high = spec.space.high.flatten(0, 1).amax(0)
-    is_codes = spec.space.low.min() >= 0 and 1 < high.max() < _MOST_CODES
-    return [int(code) + 1 for code in high] if is_codes and not is_image_spec(spec) else None
+    looks_so = spec.space.low.min() >= 0 and 1 < high.max() < _MOST_CODES
+    is_grid = isinstance(spec, GridSpec) or (looks_so and not is_image_spec(spec))
+    return [int(code) + 1 for code in high] if is_grid else None
 
 
 def index_classes(spec: TensorSpec) -> int | list[int] | None:
@@ -123,8 +217,9 @@ def index_classes(spec: TensorSpec) -> int | list[int] | None:
 
 
 def is_vector(spec: TensorSpec) -> bool:
-    """Whether an entry holds plain numbers: it is no image, symbolic grid or index."""
-    return not (is_image_spec(spec) or grid_classes(spec) or index_classes(spec))
+    """Whether an entry holds plain numbers: it is no image, symbolic grid, index or text."""
+    is_marked = isinstance(spec, _Marked)
+    return not (is_marked or is_image_spec(spec) or grid_classes(spec) or index_classes(spec))
 
 
 def one_hot_sizes(spec: OneHot) -> list[int]:

@@ -17,10 +17,13 @@ from trl_explore.modules.specs import (
     EXACT_FLOATS,
     ImageSpec,
     Path,
+    TextSpec,
     entries_of,
     grid_classes,
     has_bounds,
     is_image_spec,
+    name_of,
+    parts_named,
 )
 
 _LINEAR_UP_TO = 10.0
@@ -231,7 +234,7 @@ def has_units(spec: TensorSpec) -> bool:
     """Whether an entry is a vector of measurements, or an image with no known range."""
     if is_image_spec(spec):
         return isinstance(spec, ImageSpec) and bool(spec.space.high.isinf().any())
-    is_codes = isinstance(spec, Categorical | OneHot) or spec.dtype == torch.bool
+    is_codes = isinstance(spec, Categorical | OneHot | TextSpec) or spec.dtype == torch.bool
     return not (is_codes or grid_classes(spec))
 
 
@@ -244,7 +247,7 @@ class ObservationView(nn.Module):
     Args:
         spec: the observation spec of one env, without batch dimensions.
         picked: the nested keys of the entries to keep, or None for all. A lone one comes out as a
-            tensor.
+            tensor. A key may end in an index, as ``("stats[0:2]",)`` does.
         standardized: those of them to standardise. By default, each one that ``has_units``.
         is_fixed: whether it is updated only once, as a bonus's is.
 
@@ -267,10 +270,12 @@ class ObservationView(nn.Module):
         is_fixed: bool = False,
     ) -> None:
         super().__init__()
-        specs = {x: own for x, own in entries_of(spec).items() if picked is None or x in picked}
-        self.paths, self.entries = list(specs), nn.ModuleList()
+        whole = entries_of(spec)
+        self.parts = parts_named(whole, None if picked is None else list(map(name_of, picked)))
+        specs = {path: part.spec_in(whole) for path, part in self.parts.items()}
+        self.entries, self._entry_dims = nn.ModuleList(), len(next(iter(specs.values())).shape)
         for path, own in specs.items():
-            if has_units(own) if standardized is None else path in standardized:
+            if has_units(own) if standardized is None else self.parts[path].source in standardized:
                 self.entries.append(RunningStandardizer(own, is_fixed=is_fixed))
                 specs[path] = (
                     ImageSpec(-torch.inf, torch.inf, own.shape, own.device)
@@ -281,7 +286,9 @@ class ObservationView(nn.Module):
                 self.entries.append(nn.Identity())
         self.is_fixed = is_fixed
         self.is_lone = len(specs) == 1 and (picked is not None or not isinstance(spec, Composite))
-        self.spec = specs[self.paths[0]] if self.is_lone else Composite(specs, device=spec.device)
+        self.spec = (
+            next(iter(specs.values())) if self.is_lone else Composite(specs, device=spec.device)
+        )
 
     @property
     def standardizes(self) -> bool:
@@ -289,9 +296,9 @@ class ObservationView(nn.Module):
 
     def update(self, observation: Observation) -> None:
         """Add raw observations, with any leading dimensions, to the statistics."""
-        for path, entry in zip(self.paths, self.entries, strict=True):
+        for part, entry in zip(self.parts.values(), self.entries, strict=True):
             if isinstance(entry, RunningStandardizer):
-                entry.update(entry_at(observation, path))
+                entry.update(part.of(entry_at(observation, part.source)))
 
     def forward(self, observation: Observation) -> Observation:
         return self._mapped(observation, lambda entry, values: entry(values))
@@ -302,10 +309,15 @@ class ObservationView(nn.Module):
 
     def _mapped(self, observation: Observation, function: Callable) -> Observation:
         seen = {}
-        for path, entry in zip(self.paths, self.entries, strict=True):
-            values = entry_at(observation, path)
+        for (path, part), entry in zip(self.parts.items(), self.entries, strict=True):
+            values = part.of(entry_at(observation, part.source))
             seen[path] = values if isinstance(entry, nn.Identity) else function(entry, values)
-        return seen[self.paths[0]] if self.is_lone else TensorDict(seen, observation.batch_size)
+        first = next(iter(seen.values()))
+        return (
+            first
+            if self.is_lone
+            else TensorDict(seen, first.shape[: first.ndim - self._entry_dims])
+        )
 
 
 class NormalizedEncoder(nn.Module):

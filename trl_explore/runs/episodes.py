@@ -11,12 +11,15 @@ import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torchrl.data import Composite
 from torchrl.envs import EnvBase
 
 from trl_explore.envs import EnvError, Labyrinth, TaskBatch
+from trl_explore.envs.adapters.crafter import ACHIEVEMENTS, crafter_score
 from trl_explore.envs.batched import BatchedEnv
+from trl_explore.modules.specs import ImageSpec, entries_of
 from trl_explore.runs.compile.accelerator import Step
-from trl_explore.runs.measures.info import InfoTally
+from trl_explore.runs.measures.info import InfoTally, keys_to_log
 from trl_explore.runs.metrics import reward_and_end
 from trl_explore.runs.progress import say
 from trl_explore.runs.states import randomness_set_aside
@@ -30,7 +33,8 @@ _SECONDS_BETWEEN_LINES = 10
 class Recording:
     """Follow a batched env's first copy from its reset to the end of its episode.
 
-    No fault of a renderer costs a score, or passes unnoticed.
+    No fault of a renderer costs a score, or passes unnoticed. An env without a renderer is shown by
+    the first image of its observation. ``state`` is what its reset gave, or None to record nothing.
 
     Attributes:
         pictures: an image for each step, if the env can be rendered.
@@ -41,20 +45,22 @@ class Recording:
         cells: in a labyrinth, where the agent was at each moment.
     """
 
-    def __init__(self, env: EnvBase, wanted: bool = True) -> None:
-        self._env, self.is_over, self.score = env, not wanted, 0.0
+    def __init__(self, env: EnvBase, state: TensorDictBase | None) -> None:
+        self._env, self.is_over, self.score = env, state is None, 0.0
         self.fault: str | None = None
         self.pictures: list[np.ndarray] = []
         self.bonuses: list[float] = []
         self.cells: list[int] = []
         is_maze = isinstance(getattr(env, "base_env", env), Labyrinth)
         self.openings = env.openings[0].tolist() if is_maze else None
-        if wanted:
-            self._look()
+        if state is not None:
+            self._look(state)
 
-    def _look(self) -> None:
+    def _look(self, state: TensorDictBase) -> None:
         try:
             picture = getattr(self._env, "draw", lambda: None)()
+            if picture is None and not getattr(self._env, "draws_apart", False):
+                picture = _image_in(self._env, state)
             if picture is not None or self.pictures:
                 self.pictures.append(_as_rgb(picture, self.pictures))
         except Exception as error:  # A renderer may fail in any way.
@@ -65,7 +71,7 @@ class Recording:
 
     def add(self, step: TensorDictBase, over: Tensor) -> None:
         if not self.is_over:
-            self._look()
+            self._look(step["next"])
             self.score += step["next", "reward"][0].item()
             if (bonus := step.get(("next", "intrinsic_reward_raw"), None)) is not None:
                 self.bonuses.append(bonus[0].item())
@@ -82,11 +88,11 @@ class Recording:
 
 def record_apart(env: EnvBase, policy: Step) -> Recording:
     """Play and draw one episode, with the renderer in a process of its own."""
-    recording = Recording(env, wanted=False)
+    recording = Recording(env, None)
     try:
         with randomness_set_aside(), env.drawing():
             state = env.reset()
-            recording = Recording(env)
+            recording = Recording(env, state)
             if not (recording.pictures or recording.fault):
                 raise EnvError("render() gave nothing")
             while not recording.is_over:
@@ -96,6 +102,16 @@ def record_apart(env: EnvBase, policy: Step) -> Recording:
     except Exception as error:  # The scores are in, and nothing here may lose them.
         recording.give_up(error)
     return recording
+
+
+def _image_in(env: EnvBase, state: TensorDictBase) -> np.ndarray | None:
+    """Return the first env's first image. Of a stack, that is its newest frame or plane."""
+    specs = entries_of(env.full_observation_spec_unbatched.get("observation", Composite()))
+    for path in (path for path, spec in specs.items() if isinstance(spec, ImageSpec)):
+        planes = state["observation", *path][0].cpu()
+        planes = planes[-3:] if len(planes) % 3 == 0 else planes[-1:]
+        return planes.movedim(0, -1).clamp(0, 1 if planes.is_floating_point() else 255).numpy()
+    return None
 
 
 def _as_rgb(picture: Any, earlier: list[np.ndarray]) -> np.ndarray:
@@ -144,6 +160,8 @@ class Evaluation:
         if self.terminated is not None:
             figures["eval_terminated_share"] = self.terminated.double().mean().item()
         figures |= {f"eval_{name}": sum(x) / len(x) for name, x in self.info.items() if x}
+        if rates := [x for name, x in figures.items() if ACHIEVEMENTS in name]:
+            figures["eval_crafter_score"] = crafter_score(torch.tensor(rates, dtype=torch.float64))
         if self.discounted is not None:
             figures["eval_discounted_return_mean"] = self.discounted.mean().item()
         for kind, values in (("return", self.returns), ("discounted_return", self.discounted)):
@@ -178,8 +196,8 @@ def evaluate(
     state = env.reset()
     base = getattr(env, "base_env", env)
     is_apart = record and isinstance(base, BatchedEnv) and base.draws_apart
-    first, told_at = Recording(env, record and not is_apart), time.monotonic()
-    tally, info = InfoTally(info_keys), defaultdict[str, list[float]](list)
+    first, told_at = Recording(env, state if record and not is_apart else None), time.monotonic()
+    tally, info = InfoTally(keys_to_log(base, info_keys)), defaultdict[str, list[float]](list)
     while left.any():
         step = env.step(policy(state))
         reward, over = reward_and_end(step)
@@ -206,6 +224,8 @@ def evaluate(
             )
             say(f"Evaluating: {done} of {episodes} episodes are over; one is at step {longest:,}.")
     first = record_apart(env, policy) if is_apart else first
+    if record and not (first.pictures or first.fault):
+        first.fault = "the env renders no rgb_array, and its observation has no image"
     if first.fault is not None:
         say(f"The episode is not drawn: {first.fault}.")
     returns, lengths, discounted, played_by, terminated = torch.cat(finished).cpu().unbind(1)

@@ -95,6 +95,9 @@ def _with_current_snapshots(state: Any) -> Any:
         return [_with_current_snapshots(part) for part in state]
     if not isinstance(state, dict):
         return state
+    if isinstance(state.get("transforms"), dict):  # `CatFrames` kept a copy of the stack.
+        kept = {key: x for key, x in state["transforms"].items() if "_cat_buffers" not in key}
+        state = state | {"transforms": kept}
     return {
         key: _current_snapshot(part) if key == "simulators" else _with_current_snapshots(part)
         for key, part in state.items()

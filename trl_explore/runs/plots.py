@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_LEAST_VIDEO_SIDE = 256
 _ROUTE_COLOURS = ["#3b7dd8", "#a24fb0", "#f2650f"]
 # The ends of a cell's left, lower, right and upper wall, from its centre. Rows count downwards.
 _WALLS = np.array([[[-1, -1], [-1, 1]], [[-1, 1], [1, 1]], [[1, -1], [1, 1]], [[-1, -1], [1, -1]]])
@@ -83,11 +84,16 @@ def save_episode(stem: Path, evaluation: Evaluation) -> list[Path]:
 
 
 def _save_gif(path: Path, frames: list[np.ndarray]) -> None:
-    """Save an episode. A short one plays slowly, and each pauses on its last frame."""
+    """Save an episode. Small frames are enlarged, a short one plays slowly, and the end pauses."""
     from PIL import Image
 
+    height, width = frames[0].shape[:2]
+    zoom = math.ceil(_LEAST_VIDEO_SIDE / max(height, width))
     # Pillow's own choice, the median cut, takes several times as long.
-    first, *others = (Image.fromarray(x).quantize(method=Image.Quantize.FASTOCTREE) for x in frames)
+    images = (Image.fromarray(x).quantize(method=Image.Quantize.FASTOCTREE) for x in frames)
+    first, *others = (
+        x.resize((zoom * width, zoom * height), Image.Resampling.NEAREST) for x in images
+    )
     milliseconds = 200 if len(frames) < 100 else 50
     durations = [milliseconds] * len(others) + [1000]
     with replacing(path) as file:

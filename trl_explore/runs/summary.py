@@ -74,6 +74,8 @@ def result_details(figures: dict[str, Any]) -> list[str]:
     ]
     if not lines and f"{discounted}mean" in figures:
         lines = [f"Discounted return {figures[f'{discounted}mean']:.4g}."]
+    if "eval_crafter_score" in figures:
+        lines.append(f"Its achievements give a score of {figures['eval_crafter_score']:.1f}%.")
     if "eval_success" in figures:
         lines.append(f"It succeeds in {figures['eval_success']:.0%} of those episodes.")
     return lines

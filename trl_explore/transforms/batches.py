@@ -12,6 +12,7 @@ from trl_explore.functional.nested import Observation, leaves, tensors_in
 from trl_explore.functional.private_ops import assert_on_device
 from trl_explore.transforms.keys import (
     EPISODE_KEY,
+    LOST_KEY,
     MASK_KEY,
     Keys,
     is_in_group_of,
@@ -30,7 +31,7 @@ class Rows(NamedTuple):
 
     steps: TensorDictBase
     valid: Tensor | None
-    """False in padding. None if there is no padding."""
+    """False in padding, and where the next observation is lost. None if there is neither."""
     starts: Tensor
     """The steps, after a row's first, that begin an episode."""
     done: Tensor
@@ -78,9 +79,10 @@ class RowReader:
         if counts is not None:
             valid = counts.expand(shape) if valid is None else valid & counts
         done = self._done(steps).reshape(shape)
-        return Rows(
-            steps, valid, episode_starts(done, optional_flag(steps, "is_init"), valid), done
-        )
+        starts = episode_starts(done, optional_flag(steps, "is_init"), valid)
+        if (lost := optional_flag(steps, next_key(LOST_KEY))) is not None:
+            valid = ~lost if valid is None else valid & ~lost
+        return Rows(steps, valid, starts, done)
 
     def on_rows(
         self,

@@ -26,6 +26,8 @@ ELAPSED_KEY = "elapsed"
 OBSERVED_KEY = "observed"
 # True for each legal action, in an env that has illegal ones.
 ACTION_MASK_KEY = "action_mask"
+# Under "next": true where a simulator that resets itself lost the episode's last observation.
+LOST_KEY = "observation_lost"
 
 
 def key_parts(key: NestedKey) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ class Sizes(NamedTuple):
     encoder: nn.Module | None = None
     embedding_size: int = 64
     hidden_size: int = 128
-    conv_layers: Layers = NATURE_LAYERS
+    conv_layers: Layers | None = NATURE_LAYERS
 
 
 class Sized(NamedTuple):

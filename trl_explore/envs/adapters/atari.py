@@ -54,7 +54,7 @@ class Atari(BatchedEnv):
 
     A step is four frames, of which the last two are max-pooled. A game begins with some no-ops.
     ``"game_over"`` marks the end of a whole game, which a score is summed over; ``"done"`` may also
-    mark a lost life. Stack frames with TorchRL's ``CatFrames(N, dim=-3)``.
+    mark a lost life. Stack frames with :class:`FrameStack`.
 
     At game over ALE repeats the frame before as the last one. No value is bootstrapped from it, but
     a bonus sees no change in that one step.

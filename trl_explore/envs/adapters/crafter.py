@@ -10,6 +10,8 @@ from torchrl.data import Binary, Bounded, Categorical
 
 from trl_explore.envs.batched import BatchedEnv, spread_seeds
 
+ACHIEVEMENTS = "Achievements/"  # What Craftax's keys of `info` begin with.
+
 
 class Crafter(BatchedEnv):
     """Copies of Crafter (Hafner 2021, arXiv:2109.06780), as ``[64, 64, 3]`` uint8 images.
@@ -84,11 +86,13 @@ def _world(length: int | None, seed: int) -> Any:
     return Repeatable(length=length, seed=seed)
 
 
+def crafter_score(percentages: Tensor) -> float:
+    """Return ``exp(mean_i ln(1 + s_i)) - 1`` over each achievement's percentage of episodes."""
+    return percentages.log1p().mean().expm1().item()
+
+
 class CrafterScore:
     """Crafter's score over all the episodes of training, as its benchmark defines it.
-
-    With ``s_i`` the percentage of episodes that unlocked achievement ``i``, it is
-    ``exp(mean_i ln(1 + s_i)) - 1``.
 
     Example:
         >>> score = CrafterScore(["wood", "diamond"])
@@ -108,7 +112,7 @@ class CrafterScore:
     def figures(self) -> dict[str, Any]:
         rates = 100 * self.unlocked.double() / max(1, self.episodes)
         return {
-            "crafter_score": rates.log1p().mean().expm1().item(),
+            "crafter_score": crafter_score(rates),
             "crafter_episodes": self.episodes,
             "crafter_success_percent": dict(zip(self.names, rates.tolist(), strict=True)),
         }

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -15,15 +14,17 @@ from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation, TimeLimit
 from torch import Tensor
 
-from trl_explore.envs.adapters import gym_spaces, gym_wrappers
+from trl_explore.envs.adapters import gym_spaces, gym_wrappers, minihack
+from trl_explore.envs.adapters.gym_actions import SpaceActions
 from trl_explore.envs.adapters.gym_copy import MaskSource, PlainCopy, RemoteCopy, call_each
-from trl_explore.envs.adapters.gym_families import positions_of
+from trl_explore.envs.adapters.gym_families import positions_of, register_family
 from trl_explore.envs.adapters.gym_pickling import Trial, pickled, unpickled
-from trl_explore.envs.adapters.gym_spaces import SpaceEntries, own_actions
+from trl_explore.envs.adapters.gym_spaces import SpaceEntries
 from trl_explore.envs.checks import EnvError
 from trl_explore.envs.user.actions import choice_sizes
 from trl_explore.envs.user.simulators import Outcome, Seen, Simulators
 from trl_explore.modules import Rules
+from trl_explore.modules.specs import Path
 from trl_explore.transforms.keys import ACTION_MASK_KEY
 
 Wrappers = Sequence[Callable[[gymnasium.Env], gymnasium.Env]]
@@ -41,9 +42,10 @@ class _Maker:
     freeze_normalizers: bool
 
     def __call__(self, **kwargs: Any) -> gymnasium.Env:
-        _register_family(self.env_id)
+        register_family(self.env_id)
+        make: Any = minihack.make if minihack.PREFIX in self.env_id else gymnasium.make
         # `PlainCopy` makes the same checks, with errors in place of warnings.
-        env = gymnasium.make(self.env_id, **{"disable_env_checker": True, **self.kwargs, **kwargs})
+        env = make(self.env_id, **{"disable_env_checker": True, **self.kwargs, **kwargs})
         for wrapper in self.wrappers:
             env = wrapper(env)
         if self.freeze_normalizers:
@@ -51,16 +53,6 @@ class _Maker:
         if self.fallback_max_steps and not gym_wrappers.is_wrapped_in(env, TimeLimit):
             env = TimeLimit(env, self.fallback_max_steps)
         return gym_spaces.flattened(env) if self.flatten else env
-
-
-def _register_family(env_id: str) -> None:
-    """Import the package whose id this is, where Gymnasium would not."""
-    if env_id.startswith((".", ":")) or env_id.count(":") > 1:
-        raise ValueError("An id is Name-v0, or module:Name-v0 with a module's full name.")
-    if env_id.startswith("ALE/") or "NoFrameskip" in env_id:
-        gymnasium.register_envs(importlib.import_module("ale_py"))
-    if env_id.startswith(("MiniGrid-", "BabyAI-")) and env_id not in gymnasium.registry:
-        importlib.import_module("minigrid")
 
 
 class GymSimulators(Simulators):
@@ -73,8 +65,8 @@ class GymSimulators(Simulators):
         wrappers: functions that each wrap a copy, from the inside out.
         max_steps: replaces the env's own time limit.
         fallback_max_steps: the time limit if it has none.
-        observation_keys: the entries to read, such as ``"sensors.camera"``. By default, all those
-            that are arrays or integers.
+        observation_keys: the entries to read, such as ``"sensors.camera"`` or ``"stats[0:2]"``.
+            By default, all those that are arrays or integers.
         action_mask: the entry, or else the key of ``info``, that marks the legal actions if the env
             has it. An ``action_masks()`` method serves too. With None, masks are ignored.
         asynchronous: whether each copy steps in a process of its own, which suits slow simulators.
@@ -86,6 +78,8 @@ class GymSimulators(Simulators):
         copies: the envs, or their stand-ins if they step in other processes.
         flattened_space: the observation space that was flattened, if one was.
     """
+
+    action_parts: SpaceActions
 
     def __init__(
         self,
@@ -129,7 +123,7 @@ class GymSimulators(Simulators):
         is_flattened = self._make.flatten and isinstance(env, FlattenObservation)
         self.flattened_space = env.env.observation_space if is_flattened else None
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.action_spec = gym_spaces.action_spec_of(env.action_space)
+        self.action_parts = SpaceActions(env.action_space)
         self.grid = positions_of(env.unwrapped)[0]
         self.normalizers = gym_wrappers.normalized_by(env)
         self.can_draw = "rgb_array" in env.metadata.get("render_modes", ())
@@ -145,7 +139,7 @@ class GymSimulators(Simulators):
         # A flattened observation is read as its space declares it, whatever the env.
         known = None if self._make.flatten else env
         read = SpaceEntries(env.observation_space, known, names, mask_name)
-        self.entries, self.left_out = read.specs, read.left_out
+        self.entries, self.left_out, self.observation_keys = read.specs, read.left_out, names
         self.declared_dtypes = {leaf.path: str(leaf.space.dtype) for leaf in read.leaves}
         self.starts = {leaf.path: gym_spaces.start_of(leaf.space) for leaf in read.leaves}
         self._mask = None if mask_name is None else self._find_mask(env, read, mask_name)
@@ -158,7 +152,7 @@ class GymSimulators(Simulators):
         )
 
     def _find_mask(self, env: gymnasium.Env, read: SpaceEntries, name: str) -> MaskSource | None:
-        size = sum(choice_sizes(self.action_spec))
+        size = sum(choice_sizes(self.action_parts.spec))
         if read.mask is not None:
             return MaskSource(size, leaf=read.mask)
         if name == ACTION_MASK_KEY and env.has_wrapper_attr("action_masks"):
@@ -174,9 +168,9 @@ class GymSimulators(Simulators):
         return lambda: as_copy(make(**kwargs), row)
 
     def _legal_action(self, arrays: tuple[np.ndarray, ...], generator: np.random.Generator) -> Any:
-        masks = np.split(arrays[-1], np.cumsum(choice_sizes(self.action_spec))[:-1])
+        masks = np.split(arrays[-1], np.cumsum(choice_sizes(self.action_parts.spec))[:-1])
         choices = torch.tensor([[generator.choice(x.nonzero()[0]) for x in masks]], device="cpu")
-        return own_actions(self.action_space, choices)[0]
+        return self.action_parts.for_each(choices)[0]
 
     def seed(self, seed: int) -> None:
         self._pending_seed = seed
@@ -203,7 +197,7 @@ class GymSimulators(Simulators):
     def step(self, action: Tensor) -> Outcome:
         if self._ended.any():
             raise EnvError(f"Env {self._ended.argmax()}: its episode has ended, so reset it first.")
-        steps = call_each(self.copies, "step", own_actions(self.action_space, action))
+        steps = call_each(self.copies, "step", self.action_parts.for_each(action))
         observations, *columns, self._said = zip(*steps, strict=True)
         reward, terminated, truncated = map(np.array, columns)
         self._arrays, self._ended = _stacked(observations), terminated | truncated
@@ -233,8 +227,10 @@ class GymSimulators(Simulators):
         return self._seen([array[None] for array in arrays])
 
     def own_action(self, action: Tensor) -> Any:
-        own = own_actions(self.action_space, action)[0]
-        return int(own) if isinstance(self.action_space, spaces.Discrete) else np.asarray(own)
+        return self.action_parts.for_one(action)
+
+    def own_tensors(self, action: Tensor) -> dict[Path, Tensor]:
+        return {path: x[0] for path, x in self.action_parts.tensors(action).items()}
 
     def around(self, env: gymnasium.Env) -> "GymSimulators":
         """Return one copy that is ``env``, read as these are."""

@@ -14,12 +14,20 @@ from trl_explore.envs.adapters.gym_families import is_a, largest_codes, minigrid
 from trl_explore.envs.adapters.gym_wrappers import layers_of
 from trl_explore.envs.user.simulators import chosen_entries, find_entry
 from trl_explore.functional.images import is_image
-from trl_explore.modules.specs import Path
+from trl_explore.modules.specs import Path, TextSpec, name_of
 
 _READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # torch has next to no operations on these.
 _WIDER = {"uint16": np.int32, "uint32": np.int64, "uint64": np.float64, "float128": np.float64}
-_MOST_CHOICES, _MOST_ACTIONS = 1024, 2**24
+_LONGEST_MISSION = 256
+
+
+class TextBox(spaces.Box):
+    """Stands for a space of strings, which are read as their bytes."""
+
+    def encode(self, text: str) -> np.ndarray:
+        (length,) = self.shape
+        return np.frombuffer(text.encode()[:length].ljust(length, b"\0"), np.uint8)
 
 
 class Leaf(NamedTuple):
@@ -35,6 +43,9 @@ class Leaf(NamedTuple):
     def value_in(self, observation: Any) -> Any:
         for key in self.keys:
             observation = observation[key]
+        if isinstance(self.space, TextBox):
+            texts = [observation] if isinstance(observation, str) else observation
+            return np.stack([self.space.encode(text) for text in texts])
         return observation
 
 
@@ -45,6 +56,7 @@ class SpaceEntries:
         space: one env's.
         env: that env, if it is at hand. It shows which entries are MiniGrid's grids of codes.
         names: the entries to read. By default, all that are arrays or integers, but the mask.
+            A string is read only if it is named.
         mask_name: the entry that marks the legal actions, if the space has it.
 
     Attributes:
@@ -61,7 +73,11 @@ class SpaceEntries:
         names: Sequence[str] | None = None,
         mask_name: str | None = None,
     ) -> None:
-        found = {leaf.path: leaf for leaf in _leaves(space, (), env)}
+        found = {leaf.path: leaf for leaf in leaves_of(space, (), env)}
+        for path, leaf in found.items():
+            if unreadable(leaf.space) == "text" and name_of(path) in (names or ()):
+                length = getattr(leaf.space, "max_length", _LONGEST_MISSION)
+                found[path] = Leaf(leaf.keys, TextBox(0, 255, (length,), np.uint8))
         self.left_out = {x: kind for x, leaf in found.items() if (kind := unreadable(leaf.space))}
         mask = find_entry(found, mask_name)
         self.mask = None if mask is None else found[mask]
@@ -74,15 +90,26 @@ class SpaceEntries:
         """Return the entries of observations that are stacked as a vector env stacks them."""
         entries = {}
         for leaf, dtype in zip(self.leaves, self._dtypes, strict=True):
-            values = np.asarray(leaf.value_in(observations)).reshape(-1, *leaf.space.shape)
-            entries[leaf.path] = torch.from_numpy((values - start_of(leaf.space)).astype(dtype))
+            values, shape = leaf.value_in(observations), (-1, *leaf.space.shape)
+            if isinstance(values, Tensor):  # It stays on its device.
+                values = values.detach().reshape(shape).to(self.specs[leaf.path].dtype, copy=True)
+                if np.any(start := start_of(leaf.space)):
+                    values -= torch.as_tensor(start, device=values.device)
+                entries[leaf.path] = values
+            else:
+                values = np.asarray(values).reshape(shape)
+                values = values - start_of(leaf.space) if np.any(start_of(leaf.space)) else values
+                entries[leaf.path] = torch.from_numpy(values.astype(dtype))
         return entries
 
 
-def _leaves(space: spaces.Space, keys: tuple, env: gymnasium.Env | None) -> Iterator[Leaf]:
+def leaves_of(
+    space: spaces.Space, keys: tuple = (), env: gymnasium.Env | None = None
+) -> Iterator[Leaf]:
+    """Yield the parts of a space, however deeply they are nested."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, (*keys, key), env)
+            yield from leaves_of(part, (*keys, key), env)
     else:
         yield Leaf(keys, space if env is None else _true_space(env, space))
 
@@ -127,6 +154,8 @@ def stored_space(space: Any) -> spaces.Box:
 
 def spec_of(space: Any) -> TensorSpec:
     """Return the spec of a readable space's stored values."""
+    if isinstance(space, TextBox):
+        return TextSpec(0, 255, space.shape, dtype=torch.uint8)
     if isinstance(space, spaces.Discrete):
         return Categorical(int(space.n))
     if isinstance(space, spaces.MultiDiscrete):
@@ -136,38 +165,6 @@ def spec_of(space: Any) -> TensorSpec:
     box = stored_space(space)
     low, high = torch.tensor(box.low), torch.tensor(box.high)
     return Bounded(low, high, box.shape, dtype=low.dtype)
-
-
-def action_spec_of(space: Any) -> TensorSpec:
-    """Return one env's action as indices from 0, or as a vector of floats."""
-    if not isinstance(space, _READABLE):
-        raise ValueError(f"Actions in {space} are not supported. Use a Discrete or a Box space.")
-    if unreadable(space):
-        raise ValueError(f"The action space {space} is empty.")
-    if isinstance(space, spaces.Discrete):
-        if space.n > _MOST_ACTIONS:
-            raise ValueError(f"The action space {space} has too many actions to score each.")
-        return spec_of(space)
-    box = stored_space(space)
-    if np.issubdtype(space.dtype, np.floating):
-        low, high = (torch.tensor(x.flatten()).float() for x in (box.low, box.high))
-        return Bounded(low, high, low.shape)
-    counts = box.high.astype(float) - box.low + 1
-    if isinstance(space, spaces.Box) and not counts.max() <= _MOST_CHOICES:
-        raise ValueError(
-            f"The action space {space} has over {_MOST_CHOICES} integers to choose from: declare "
-            "it as floats, and round them in the env."
-        )
-    return MultiCategorical(counts.flatten().astype(np.int64).tolist())
-
-
-def own_actions(space: Any, actions: Tensor) -> np.ndarray:
-    """Return a batch of actions of :func:`action_spec_of` as the env takes them."""
-    values = actions.cpu().numpy().reshape(-1, *space.shape)
-    if space.dtype.kind == "f":  # float32 may have rounded a bound outwards.
-        return values.astype(space.dtype).clip(space.low, space.high)
-    first = space.low if isinstance(space, spaces.Box) else start_of(space)
-    return (values + first).astype(space.dtype)
 
 
 def flattened(env: gymnasium.Env) -> gymnasium.Env:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import itertools
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -18,12 +19,13 @@ from torchrl.envs import EnvBase, Transform, TransformedEnv
 
 from trl_explore.envs.checks import EnvError
 from trl_explore.envs.notes import Notes
+from trl_explore.envs.user.actions import ActionParts
 from trl_explore.envs.user.simulators import Outcome, Seen, Simulators, chosen_entries, find_entry
 from trl_explore.functional.masks import select
 from trl_explore.functional.nested import leaves
 from trl_explore.modules import Rules
-from trl_explore.modules.encoders import one_hot_columns
-from trl_explore.modules.specs import name_of, one_hot_sizes
+from trl_explore.modules.flat import one_hot_columns
+from trl_explore.modules.specs import Path, name_of, one_hot_sizes
 from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY, key_parts, time_limit
 
 # TorchRL lists these beside the observations, but they are not the task's state.
@@ -91,7 +93,9 @@ class TorchRLSimulators(Simulators):
         self.envs = [first, *(make() for _ in range(num_envs - 1 if self._is_serial else 0))]
         self._states: list[TensorDictBase] = []
         self._steps = torch.zeros(num_envs, dtype=torch.long)
-        self.device = torch.device(first.device or self._native_action.device or "cpu")
+        action_device = next(iter(self._native_actions.values())).device
+        self.device = torch.device(first.device or action_device or "cpu")
+        self._already_reset = torch.zeros(num_envs, dtype=torch.bool)
 
     def _note_what_it_offers(
         self, env: EnvBase, names: Sequence[str] | None, mask_name: str | None
@@ -99,14 +103,21 @@ class TorchRLSimulators(Simulators):
         base = env.base_env if isinstance(env, TransformedEnv) else env
         rewards = list(env.full_reward_spec_unbatched.values(True, True))
         is_one_reward = sum(spec.shape.numel() for spec in rewards) == 1
-        if len(env.action_keys) != 1 or not is_one_reward or "done" not in env.done_keys:
+        if not env.action_keys or not is_one_reward or "done" not in env.done_keys:
             raise ValueError(
                 f"It has the actions {env.action_keys}, the rewards {env.reward_keys} and the "
-                f"flags {env.done_keys}, but an agent here takes one action and one reward a step."
+                f"flags {env.done_keys}, but an agent here takes one reward and one flag a step."
             )
-        self._action_key, self._reward_key = env.action_keys[0], env.reward_keys[0]
-        self._native_action = env.full_action_spec_unbatched[self._action_key]
-        self.action_spec = _plain_action(self._native_action)
+        self._reward_key, self.observation_keys = env.reward_keys[0], names
+        actions = env.full_action_spec_unbatched
+        self._native_actions = {key_parts(key): actions[key] for key in env.action_keys}
+        self.action_parts = ActionParts(
+            {k: _plain_action(x) for k, x in self._native_actions.items()}
+        )
+        # TorchRL's mark on an env whose step gives the next episode's first observation.
+        self.loses_observations = vars(env).get("_torchrl_native_autoreset", False)
+        if self.loses_observations:
+            self.remarks = ["It resets itself, so the bonus leaves each episode's last step out."]
         specs = {key_parts(x): y for x, y in env.full_observation_spec_unbatched.items(True, True)}
         self.left_out = {path: kind for path, x in specs.items() if (kind := _unreadable(x))}
         self._mask = find_entry(specs, mask_name)
@@ -128,6 +139,7 @@ class TorchRLSimulators(Simulators):
     def seed(self, seed: int) -> None:
         for place, env in enumerate(self.envs):
             env.set_seed(seed + place)
+        self._already_reset[:] = False
 
     def _gather(self, states: list[TensorDictBase], key: NestedKey, *shape: int) -> Tensor:
         """Return a new ``[num_envs, *shape]`` tensor, since an env may write into its own again."""
@@ -147,7 +159,8 @@ class TorchRLSimulators(Simulators):
         return Seen(entries, self._gather(states, self._mask, self._mask_size).bool())
 
     def reset(self, rows: Tensor) -> Seen:
-        self._steps[rows.cpu()] = 0
+        self._steps[rows := rows.cpu()] = 0
+        rows, self._already_reset = rows & ~self._already_reset, self._already_reset & ~rows
         env, restarted = self.envs[0], rows.nonzero().flatten().tolist()
         if self._is_serial:
             fresh = {row: self.envs[row].reset() for row in restarted}
@@ -166,18 +179,15 @@ class TorchRLSimulators(Simulators):
                 state[row] = env.reset().select(*state.keys(True, True), strict=False)
         return self._seen(self._states)
 
-    def _for_env(self, action: Tensor) -> Tensor:
-        spec, rows = self._native_action, len(action)
-        if isinstance(spec, data.OneHot):
-            action = one_hot_columns(action.reshape(rows, -1), _sizes(spec))
-        elif isinstance(spec, data.Bounded) and not spec.dtype.is_floating_point:
-            action = action.reshape(rows, -1) + spec.space.low.flatten().to(action.device)
-        return action.reshape(rows, *spec.shape).to(spec.device or "cpu", spec.dtype)
+    def _for_env(self, action: Tensor) -> dict[Path, Tensor]:
+        parts = self.action_parts.split(action).items()
+        return {key: _native_action(self._native_actions[key], x) for key, x in parts}
 
     def step(self, action: Tensor) -> Outcome:
-        actions = self._for_env(action).unbind() if self._is_serial else [self._for_env(action)]
+        whole, before = TensorDict(self._for_env(action), [self.num_envs]), self._states
+        actions = whole.unbind(0) if self._is_serial else [whole]
         steps = [
-            env.step(state.copy().set(self._action_key, own))
+            env.step(state.copy().update(own))
             for env, state, own in zip(self.envs, self._states, actions, strict=True)
         ]
         self._states = [env.step_mdp(step) for env, step in zip(self.envs, steps, strict=True)]
@@ -186,9 +196,13 @@ class TorchRLSimulators(Simulators):
         done, terminated = (self._gather(after, x).bool() for x in ("done", "terminated"))
         self._steps += 1
         is_late = (self._steps >= (self._max_steps or math.inf)).to(done.device)
-        return Outcome(
-            self._seen(after), reward.float(), terminated, (done & ~terminated) | is_late
-        )
+        seen, lost = self._seen(after), done if self.loses_observations else None
+        if lost is not None:
+            self._already_reset, earlier = lost.cpu(), self._seen(before).entries
+            seen.entries.update({k: select(lost, earlier[k], x) for k, x in seen.entries.items()})
+            for state, key in itertools.product(self._states, self.envs[0].done_keys):
+                state.set(key, torch.zeros_like(state.get(key)))
+        return Outcome(seen, reward.float(), terminated, (done & ~terminated) | is_late, lost)
 
     def seen_in(self, observation: Any, info: Mapping[str, Any], mask: Any) -> Seen:
         if not isinstance(observation, Mapping | TensorDictBase):
@@ -199,8 +213,13 @@ class TorchRLSimulators(Simulators):
         twin.num_envs = 1
         return twin._seen([step])
 
-    def own_action(self, action: Tensor) -> Tensor:
-        return self._for_env(action)[0]
+    def own_action(self, action: Tensor) -> Tensor | TensorDictBase:
+        parts = self.own_tensors(action)
+        return parts[()] if () in parts else TensorDict(parts)
+
+    def own_tensors(self, action: Tensor) -> dict[Path, Tensor]:
+        parts = self._for_env(action)
+        return {path if len(parts) > 1 else (): x[0] for path, x in parts.items()}
 
     def infos(self) -> list[Mapping[str, Any]]:
         if not self._states or ELAPSED_KEY not in self._states[0]:
@@ -231,6 +250,16 @@ def _unreadable(spec: TensorSpec) -> str | None:
 
 def _sizes(spec: TensorSpec) -> list[int]:
     return one_hot_sizes(spec) * math.prod(spec.shape[:-1])
+
+
+def _native_action(spec: TensorSpec, action: Tensor) -> Tensor:
+    """Undo :func:`_plain_action` on ``[num_envs, ...]`` actions."""
+    rows = len(action)
+    if isinstance(spec, data.OneHot):
+        action = one_hot_columns(action.reshape(rows, -1), _sizes(spec))
+    elif isinstance(spec, data.Bounded) and not spec.dtype.is_floating_point:
+        action = action.reshape(rows, -1) + spec.space.low.flatten().to(action.device)
+    return action.reshape(rows, *spec.shape).to(spec.device or "cpu", spec.dtype)
 
 
 def _plain_action(spec: TensorSpec) -> TensorSpec:
@@ -279,6 +308,8 @@ class GraphSimulators(TorchRLSimulators):
         if self._is_serial or isinstance(env, TransformedEnv):
             fault = "it is not batched" if self._is_serial else "it has transforms"
             raise ValueError(_refusal(fault))
+        if self.loses_observations:
+            raise ValueError(_refusal("it resets itself"))
         everyone = torch.ones(num_envs, dtype=torch.bool, device=self.device)
         self._steps = self._steps.to(self.device)
         with torch.random.fork_rng([] if self.device.type == "cpu" else [self.device]):
@@ -289,7 +320,7 @@ class GraphSimulators(TorchRLSimulators):
 
     def _try_a_step(self, rows: Tensor) -> None:
         env = self.envs[0]
-        spec = self.action_spec.expand(self.num_envs, *self.action_spec.shape)
+        spec = self.action_parts.spec.expand(self.num_envs, *self.action_parts.spec.shape)
         action, before, generators = spec.zero().to(self.device), _attributes(env), _generators()
         with _Trial(is_on_a_cpu=self.device.type == "cpu"):
             self.step(action)
@@ -314,7 +345,7 @@ class GraphSimulators(TorchRLSimulators):
 
     def step(self, action: Tensor) -> Outcome:
         copies = {key: value.clone() for key, value in self._state.items()}
-        after = self.envs[0]._step(self._packed(copies | {self._action_key: self._for_env(action)}))
+        after = self.envs[0]._step(self._packed(copies | self._for_env(action)))
         given = leaves(after.filter_non_tensor_data())
         self._keep({key: value.clone() for key, value, _ in self._beside_the_state(given)})
         self._after = self._states = [after]

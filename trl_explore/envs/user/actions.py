@@ -1,14 +1,57 @@
 """From the actions that a policy gives to those that a user's env takes."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torchrl.data import Bounded, Categorical, MultiCategorical, TensorSpec
 
-from trl_explore.modules.specs import has_bounds, is_a_bound, middle_and_reach
+from trl_explore.modules.specs import (
+    MixedActionSpec,
+    Path,
+    has_bounds,
+    is_a_bound,
+    middle_and_reach,
+)
 
 _MOST_JOINT_ACTIONS = 4096
+
+
+class ActionParts:
+    """The parts of a Dict or a Tuple action, joined into one tensor with the choices first.
+
+    Args:
+        specs: each part's, by its path: ``Categorical``, ``MultiCategorical`` or a float vector.
+
+    Attributes:
+        spec: the joint one, of the same kinds. Beside floats, a choice is a float to be rounded.
+        rounded: the number of values of each such choice.
+    """
+
+    def __init__(self, specs: Mapping[Path, TensorSpec]) -> None:
+        self._specs = dict(sorted(specs.items(), key=lambda item: not choice_sizes(item[1])))
+        sizes = [size for spec in self._specs.values() for size in choice_sizes(spec)]
+        floats = [spec.space for spec in self._specs.values() if not choice_sizes(spec)]
+        self.rounded = sizes if floats else []
+        if len(specs) == 1:
+            (self.spec,) = specs.values()
+        elif floats:
+            low = torch.cat([torch.full([len(sizes)], -0.5), *(x.low for x in floats)])
+            high = torch.cat([torch.tensor(sizes) - 0.5, *(x.high for x in floats)])
+            self.spec = Bounded(low, high, low.shape)
+        else:
+            self.spec = MultiCategorical(sizes)
+
+    def split(self, action: Tensor) -> dict[Path, Tensor]:
+        """Take ``[num_envs, ...]`` joint actions that lie within their bounds."""
+        if len(self._specs) == 1:
+            return dict.fromkeys(self._specs, action)
+        pieces = action.split([spec.shape.numel() for spec in self._specs.values()], -1)
+        return {
+            path: piece.round().long() if self.rounded and choice_sizes(spec) else piece
+            for (path, spec), piece in zip(self._specs.items(), pieces, strict=True)
+        }
 
 
 class Actions:
@@ -18,26 +61,38 @@ class Actions:
         spec: the env's: ``Categorical``, ``MultiCategorical``, or a vector of floats.
         joint: whether several discrete choices become one index over all their combinations.
         rescale: whether floats with finite bounds are given in [-1, 1].
+        rounded: the sizes of the choices that a vector of floats begins with. Unless ``joint``,
+            the policy is told of them by a :class:`MixedActionSpec`.
 
     Attributes:
         spec: the policy's.
         sizes: the number of values of each of the env's discrete choices.
     """
 
-    def __init__(self, spec: TensorSpec, *, joint: bool, rescale: bool) -> None:
-        self.spec, self.sizes = spec, choice_sizes(spec)
+    def __init__(
+        self, spec: TensorSpec, *, joint: bool, rescale: bool, rounded: Sequence[int] = ()
+    ) -> None:
+        self.spec, self.sizes, self._rounded = spec, choice_sizes(spec), list(rounded)
         self._combinations: Tensor | None = None
         self._is_rescaled = False
         if joint and isinstance(spec, MultiCategorical):
             self._join()
         elif not self.sizes:
-            self._low, self._high = spec.space.low, spec.space.high
-            self._middle, self._reach = middle_and_reach(self._low, self._high)
-            self._is_rescaled = rescale and bool(has_bounds(self._low, self._high).any())
-            if self._is_rescaled:
-                is_bounded = has_bounds(self._low, self._high)
-                low, high = self._low.where(~is_bounded, -1.0), self._high.where(~is_bounded, 1.0)
-                self.spec = Bounded(low, high, spec.shape, spec.device)
+            self._fit_to_bounds(rescale=rescale, is_mixed=bool(rounded) and not joint)
+
+    def _fit_to_bounds(self, *, rescale: bool, is_mixed: bool) -> None:
+        low, high, device = self.spec.space.low, self.spec.space.high, self.spec.device
+        is_choice = torch.arange(len(low), device=low.device) < len(self._rounded)
+        is_mapped = has_bounds(low, high) & (~is_choice if is_mixed else rescale)
+        middle, reach = middle_and_reach(low, high)
+        self._middle, self._reach = middle.where(is_mapped, 0.0), reach.where(is_mapped, 1.0)
+        self._low, self._high = low + 0.5 * is_choice, high - 0.5 * is_choice
+        self._is_rescaled = bool(is_mapped.any())
+        if self._is_rescaled or is_mixed:
+            kind = MixedActionSpec if is_mixed else Bounded
+            self.spec = kind(
+                low.where(~is_mapped, -1.0), high.where(~is_mapped, 1.0), low.shape, device
+            )
 
     def _join(self) -> None:
         if (count := math.prod(self.sizes)) > _MOST_JOINT_ACTIONS:
@@ -80,9 +135,19 @@ class Actions:
         if len(self.sizes) == 1:
             return f"{self.sizes[0]} choices"
         if self.sizes:
-            return f"choices of {self.sizes}"
+            return f"choices of {brief(self.sizes)}"
         scale = ", mapped from [-1, 1] to the env's bounds" if self._is_rescaled else ""
-        return f"{self.spec.shape[0]} continuous{scale}"
+        floats = f"{self.spec.shape[0] - len(self._rounded)} continuous{scale}"
+        how = "" if isinstance(self.spec, MixedActionSpec) else ", rounded from continuous values"
+        return f"choices of {brief(self._rounded)}{how}, and {floats}" if self._rounded else floats
+
+
+def brief(sizes: int | list[int]) -> str:
+    """Return the sizes of some choices in a few characters, however many there are."""
+    if isinstance(sizes, int) or len(sizes) <= 8:
+        return str(sizes)
+    least, most = min(sizes), max(sizes)
+    return f"[{most} x {len(sizes)}]" if least == most else f"[{least} to {most}, x {len(sizes)}]"
 
 
 def choice_sizes(spec: TensorSpec) -> list[int]:

@@ -17,7 +17,7 @@ from trl_explore.envs.user.actions import Actions, random_action, random_legal_a
 from trl_explore.envs.user.observations import Observations
 from trl_explore.envs.user.simulators import Seen, Simulators, label_of
 from trl_explore.modules.specs import name_of
-from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY
+from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY, LOST_KEY
 
 
 class UserEnv(BatchedEnv):
@@ -27,14 +27,17 @@ class UserEnv(BatchedEnv):
     ``[C, H, W]``, and discrete entries count from 0. Vectors are float32 or bytes, or int64 where
     float32 would merge their integers. Legal actions are marked in ``"action_mask"``, if the env
     has illegal ones. A value that is not finite, or not in its declared range of codes, raises
-    :class:`EnvError` before anything else sees it.
+    :class:`EnvError` before anything else sees it. If the simulator can lose an episode's last
+    observation, ``"observation_lost"`` marks those steps, which repeat the one before.
 
     Args:
-        simulators: a :class:`GymSimulators` or a :class:`TorchRLSimulators`.
-        read_as: ``"image"``, ``"vector"`` or ``"array"`` by an entry's name, where its shape
-            misleads, or one of them for all entries. An array keeps its dtype and layout.
+        simulators: such as a :class:`GymSimulators` or a :class:`TorchRLSimulators`.
+        read_as: ``"image"``, ``"grid"``, ``"categories"``, ``"text"``, ``"vector"`` or ``"array"``
+            by an entry's name, where its spec misleads, or one of them for all entries. An array
+            keeps its dtype and layout.
         join: whether the entries become one float vector, if none is an image.
-        exact_integers: with False, vectors are float32 even where that merges their integers.
+        exact_integers: with False, no integer ``Box`` is taken for ids or text unless it is a small
+            grid of few codes, and vectors are float32 even where that merges their integers.
         joint_actions: whether several discrete choices are one index over their combinations.
         rescale_actions: whether continuous actions are taken in [-1, 1], and mapped to the env's
             bounds. Either way they are clipped to those.
@@ -65,20 +68,26 @@ class UserEnv(BatchedEnv):
         device: torch.device | str = "cpu",
     ) -> None:
         reading: Any = {"read_as": read_as, "join": join, "exact_integers": exact_integers}
-        observations = Observations(simulators.entries, narrow=timed, **reading)
-        actions = Actions(simulators.action_spec, joint=joint_actions, rescale=rescale_actions)
+        names, parts = simulators.observation_keys, simulators.action_parts
+        observations = Observations(simulators.entries, names=names, narrow=timed, **reading)
+        actions = Actions(
+            parts.spec, joint=joint_actions, rescale=rescale_actions, rounded=parts.rounded
+        )
         if simulators.mask_source and not actions.sizes:
             raise ValueError(f"It has {simulators.mask_source}, but its actions are continuous.")
         super().__init__(simulators.num_envs, observations.spec, actions.spec, device)
         self.simulators, self.observations, self.actions = simulators, observations, actions
         self.rules, self.draws_apart, self._is_timed = simulators.rules, simulators.can_draw, timed
         self.grid, self.time_limit = simulators.grid, simulators.time_limit
+        self.info_keys = simulators.info_keys
         self._options = reading | {"timed": timed}
         self._options |= {"joint_actions": joint_actions, "rescale_actions": rescale_actions}
         if simulators.mask_source:
             self._add_observations(**{ACTION_MASK_KEY: Binary(actions.mask_size, dtype=torch.bool)})
         if timed:
             self._add_observations(**{ELAPSED_KEY: Unbounded(1)})
+        if simulators.loses_observations:
+            self._add_observations(**{LOST_KEY: Binary(1, dtype=torch.bool)})
         self._checks = Checks(self.num_envs, self.device)
         self.steps_in_a_graph = simulators.has_fixed_shapes and not timed
         if self.steps_in_a_graph:
@@ -93,7 +102,7 @@ class UserEnv(BatchedEnv):
             )
         self.actions.move_to(self.device)
         for entry in self.observations.entries.values():
-            entry.limits = entry.limits and (entry.limits[0], entry.limits[1].to(self.device))
+            entry.move_to(self.device)
 
     @contextmanager
     def supplied_for(self, steps: int) -> Iterator[None]:
@@ -110,6 +119,7 @@ class UserEnv(BatchedEnv):
             *self.observations.describe(source.declared_dtypes),
             *left_out,
             f"action: {self.actions.describe()}{masked}",
+            *source.remarks,
         ]
 
     def _set_seed(self, seed: int | None) -> None:
@@ -122,6 +132,8 @@ class UserEnv(BatchedEnv):
         values = self.read(self.simulators.reset(rows), must_act=rows)
         if self._is_timed:
             values[ELAPSED_KEY] = torch.zeros(self.num_envs, 1, device=self.device)
+        if self.simulators.loses_observations:
+            values[LOST_KEY] = torch.zeros(self.num_envs, 1, dtype=torch.bool, device=self.device)
         return dict(self._on_the_device(values).items())
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -134,6 +146,8 @@ class UserEnv(BatchedEnv):
         columns |= {"terminated": outcome.terminated, "truncated": outcome.truncated}
         if self._is_timed:
             columns[ELAPSED_KEY] = self._elapsed()
+        if outcome.lost is not None:
+            columns[LOST_KEY] = outcome.lost
         values = {name: column.unsqueeze(1) for name, column in columns.items()}
         return self._on_the_device(values | self.read(outcome.seen, ~done))
 
@@ -146,14 +160,19 @@ class UserEnv(BatchedEnv):
 
     def read(self, seen: Seen, must_act: Tensor | None = None) -> dict[str, Tensor]:
         """Convert and check what copies show. All need a legal action, or all that ``must_act``."""
-        entries = self.observations(seen.entries)
-        for path, value in entries.items():
+        entries = {}
+        for path, given in self.observations.cut(seen.entries).items():
+            entry = self.observations.entries[path]
+            entries[path] = value = entry.convert(given)
             if value.is_floating_point():
                 self._checks.require_finite(label_of(path), value)
-            if (limits := self.observations.entries[path].limits) is not None:
-                given = seen.entries[path].long()
-                is_known = (given >= limits[0]) & (given <= limits[1].to(given.device))
-                self._checks.require(is_known, label_of(path), given, "within its space")
+            if entry.limits is not None:
+                demand = (
+                    "a whole number within its space"
+                    if given.is_floating_point()
+                    else "within its space"
+                )
+                self._checks.require(entry.allows(given), label_of(path), given, demand)
         values = {"observation": self.observations.pack(entries)}
         if (mask := seen.mask) is not None:
             can_act = self.actions.can_act(mask)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchrl.data import TensorSpec
 
 from trl_explore.envs.notes import Grid, Notes, values_in
+from trl_explore.envs.user.actions import ActionParts
 from trl_explore.modules import Rules
 from trl_explore.modules.specs import Path, name_of, named
 
@@ -28,6 +29,8 @@ class Outcome(NamedTuple):
     reward: Tensor
     terminated: Tensor
     truncated: Tensor
+    lost: Tensor | None = None
+    """Where the true observation is lost, and ``seen`` repeats the one before."""
 
 
 class Simulators:
@@ -37,7 +40,8 @@ class Simulators:
         entries: the spec of each entry of one copy's observation, in the env's order.
         left_out: the entries that cannot be read, each with what it is.
         declared_dtypes: the env's own name for an entry's dtype, where torch has a wider one.
-        action_spec: one copy's: ``Categorical``, ``MultiCategorical``, or a vector of floats.
+        observation_keys: the names that chose the entries, which may pick parts of them.
+        action_parts: one copy's action.
         starts: what was subtracted from a discrete entry, so that it counts from 0.
         mask_source: where the mask of legal actions comes from, in words, if there is one.
         has_time_limit: whether the env declares one, or was given one.
@@ -48,6 +52,9 @@ class Simulators:
         grid: the cells that :meth:`place` falls in, if its agent has a position.
         device: where the copies take their actions.
         has_fixed_shapes: whether a graph can hold :meth:`step` and :meth:`reset`.
+        loses_observations: whether a step says where an episode's last observation is lost.
+        info_keys: the keys of its ``info`` that are always logged.
+        remarks: what a user should be told about how it is stepped.
     """
 
     num_envs: int
@@ -55,10 +62,13 @@ class Simulators:
     left_out: dict[Path, str]
     declared_dtypes: Mapping[Path, str] = {}
     starts: Mapping[Path, Any] = {}
-    action_spec: TensorSpec
+    observation_keys: Sequence[str] | None = None
+    action_parts: ActionParts
     mask_source: str | None = None
     normalizers: Sequence[str] = ()
-    has_time_limit = can_draw = has_fixed_shapes = False
+    info_keys: Sequence[str] = ()
+    remarks: Sequence[str] = ()
+    has_time_limit = can_draw = has_fixed_shapes = loses_observations = False
     time_limit: int | None = None
     device = torch.device("cpu")
     rules: Rules | None = None
@@ -90,6 +100,10 @@ class Simulators:
 
     def own_action(self, action: Tensor) -> Any:
         """Return one copy's action, given as ``[1, ...]``, in the form that the env takes."""
+        raise NotImplementedError
+
+    def own_tensors(self, action: Tensor) -> dict[Path, Tensor]:
+        """As :meth:`own_action`, but as a tensor for each part, by operators that a graph holds."""
         raise NotImplementedError
 
     def snapshot(self) -> dict[str, Any] | None:

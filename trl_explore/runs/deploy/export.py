@@ -15,7 +15,7 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from trl_explore.envs import GymSimulators, UserEnv
+from trl_explore.envs import UserEnv
 from trl_explore.envs.user.simulators import Seen
 from trl_explore.functional.images import scaled_bytes
 from trl_explore.modules.specs import Path as Entry
@@ -37,7 +37,8 @@ def export_agent(agent: Agent, path: str | Path, *, task: str | None = None) -> 
 
     The inputs are the env's own observation, any mask and reward that the agent reads, and its
     ``state.*``, which is all zeros at an episode's start. The outputs are the env's own
-    ``action``, and each ``next_state.*``. None has a batch dimension.
+    ``action``, or each ``action.*`` if it has parts, and each ``next_state.*``. None
+    has a batch dimension.
 
     Args:
         agent: one on the CPU.
@@ -93,7 +94,7 @@ def _as_pt2(program: ExportedProgram) -> bytes:
 
 def _as_onnx(program: ExportedProgram) -> bytes:
     inputs = list(program.example_inputs[0][0])
-    outputs = ["action", *(NEXT + name for name in inputs if name.startswith(STATE))]
+    outputs = list(program.module()(program.example_inputs[0][0]))
     with _explained("This agent exports as .pt2, but not as .onnx"):
         model = torch.onnx.export(program, input_names=inputs, output_names=outputs, verbose=False)
     assert model is not None
@@ -147,7 +148,6 @@ class NamedStep(nn.Module):
         self._keys = {_state_name(key): key for key in last.keys(True, True)}
         self.zeros[_STARTED] = torch.zeros((), dtype=torch.bool)
         self.zeros |= {name: torch.zeros_like(last[key][0]) for name, key in self._keys.items()}
-        self._first_action = _first_action(source)
 
     def _values(self, inputs: Named) -> Named:
         if not isinstance(source := self.stepper.source, UserEnv):
@@ -168,28 +168,18 @@ class NamedStep(nn.Module):
         step = stepper.policy(step)
         state = {name: step[key][0].clone() for name, key in self._keys.items()}
         state[_STARTED] = torch.ones((), dtype=torch.bool)
-        return {"action": self._own(step["action"])} | {NEXT + x: y for x, y in state.items()}
+        return self._own(step["action"]) | {NEXT + x: y for x, y in state.items()}
 
-    def _own(self, action: Tensor) -> Tensor:
+    def _own(self, action: Tensor) -> Named:
         if not isinstance(source := self.stepper.source, UserEnv):
-            return action[0]
-        action = source.actions.for_env(action)
-        if (first := self._first_action) is None:
-            return source.simulators.own_action(action)
-        action = action.reshape(first.shape).to(first.dtype)
-        return action + first if source.actions.sizes else action
+            return {"action": action[0]}
+        parts = source.simulators.own_tensors(source.actions.for_env(action))
+        return {".".join(("action", *path)): part for path, part in parts.items()}
 
 
 def _starts(source: Any) -> dict[Entry, Tensor]:
     starts = source.simulators.starts if isinstance(source, UserEnv) else {}
     return {path: torch.tensor(start) for path, start in starts.items() if np.any(start)}
-
-
-def _first_action(source: Any) -> Tensor | None:
-    """A Gymnasium env's form of action 0 gives the shape, the dtype and where choices start."""
-    if not isinstance(simulators := getattr(source, "simulators", None), GymSimulators):
-        return None
-    return torch.tensor(simulators.own_action(simulators.action_spec.zero([1])))
 
 
 def _input_name(path: Entry) -> str:
@@ -201,6 +191,10 @@ def _state_name(key: Any) -> str:
     return STATE + ".".join(rest if first == "next" else [f"last_{first}", *rest])
 
 
+def _actions_among(outputs: Collection[str]) -> list[str]:
+    return [name for name in outputs if not name.startswith(NEXT)]
+
+
 class _Pruned(nn.Module):
     def __init__(self, whole: nn.Module, zeros: Named, kept: Collection[str]) -> None:
         super().__init__()
@@ -209,7 +203,8 @@ class _Pruned(nn.Module):
     def forward(self, inputs: Named) -> Named:
         given = {name: inputs.get(name, zero) for name, zero in self._zeros.items()}
         outputs = self.whole(given)
-        return {x: outputs[x] for x in ("action", *(NEXT + x for x in self._kept if STATE in x))}
+        states = (NEXT + name for name in self._kept if STATE in name)
+        return {name: outputs[name] for name in (*_actions_among(outputs), *states)}
 
 
 def as_program(step: NamedStep) -> ExportedProgram:
@@ -240,7 +235,7 @@ def _needed_inputs(program: ExportedProgram, inputs: list[str], outputs: list[st
     nodes, signature = {x.name: x for x in program.graph.nodes}, program.graph_signature
     names = dict(zip(signature.user_inputs, inputs, strict=True))
     ends = dict(zip(outputs, signature.user_outputs, strict=True))
-    waiting, seen = [ends["action"]], set()
+    waiting, seen = [ends[name] for name in _actions_among(outputs)], set()
     while waiting:
         if (node := waiting.pop()) not in seen:
             seen.add(node)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
-from torchrl.envs import CatFrames, Compose, EnvBase, GymWrapper, Transform
+from torchrl.envs import Compose, EnvBase, GymWrapper, Transform
 
 from trl_explore.envs import EnvError, GymSimulators, MiniGrid, TaskBatch, UserEnv
 from trl_explore.envs.batched import SpecsOnly
@@ -26,10 +26,8 @@ def base_of(env: EnvBase) -> Any:
 def transforms_of(env: EnvBase) -> list[Transform]:
     """Return copies of an env's transforms that share their weights, for another env."""
     own = getattr(env, "transform", [])
-    return [
-        CatFrames(x.N, x.dim, x.in_keys) if isinstance(x, CatFrames) else x.clone()
-        for x in ([own] if isinstance(own, Transform) and not isinstance(own, Compose) else own)
-    ]
+    is_lone = isinstance(own, Transform) and not isinstance(own, Compose)
+    return [transform.clone() for transform in ([own] if is_lone else own)]
 
 
 class Stepper(nn.Module):
@@ -61,10 +59,6 @@ class Stepper(nn.Module):
         self.policy, self._task = policy, task or next(iter(getattr(base, "tasks", [""])))
         specs = base.full_observation_spec_unbatched
         self.is_timed, spec = ELAPSED_KEY in specs.keys(), specs["observation"]  # noqa: SIM118
-        # `CatFrames` would keep the frames in a buffer, and not in the state.
-        self._frames = transforms.pop(0).N if _stacks_frames(transforms) else 1
-        if self._frames > 1:
-            spec = env.full_observation_spec_unbatched["observation"]
         shell = SpecsOnly(1, spec, base.action_spec_unbatched, base.device)
         passed_on = (ACTION_MASK_KEY, ELAPSED_KEY, "task")
         shell._add_observations(**{key: x for key, x in specs.items() if key in passed_on})
@@ -82,8 +76,6 @@ class Stepper(nn.Module):
     def first(self, values: dict[str, Tensor]) -> TensorDictBase:
         """Return the policy's input at an episode's start, from what the env shows."""
         step = self._step_of(values, torch.zeros(()))
-        if self._frames > 1:
-            step["observation"] = step["observation"].repeat(1, self._frames, 1, 1)
         return self.transform._reset(step.empty(), step)
 
     def later(
@@ -92,16 +84,9 @@ class Stepper(nn.Module):
         """Return it at a later step, where ``last`` is the policy's previous output."""
         step = self._step_of(values, elapsed)
         step["reward"] = reward.view(1, 1).to(step.device)
-        if self._frames > 1:
-            newest = step["observation"]
-            step["observation"] = torch.cat([last["observation"][:, newest.shape[1] :], newest], 1)
         if (preset := last.get("next", None)) is not None:
             step = preset.copy().update(step)
         return self.transform._step(last, step)
-
-
-def _stacks_frames(transforms: list[Transform]) -> bool:
-    return bool(transforms) and isinstance(transforms[0], CatFrames)
 
 
 def _chosen(base: Any, task: str | None) -> Any:

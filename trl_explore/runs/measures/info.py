@@ -27,6 +27,13 @@ def statistics_of(info_keys: Any) -> dict[str, str]:
     return dict.fromkeys(map(str, keys), "last")
 
 
+def keys_to_log(env: Any, info_keys: Any) -> dict[str, str]:
+    """Do as :func:`statistics_of` does, and add the keys that the env's own benchmark needs."""
+    return statistics_of(
+        list(vars(getattr(env, "base_env", env)).get("info_keys", ()))
+    ) | statistics_of(info_keys)
+
+
 class InfoTally:
     """Fold each key's values over each env's episode, across rollouts.
 

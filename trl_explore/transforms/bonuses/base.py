@@ -18,6 +18,7 @@ from trl_explore.transforms.bonuses.carried import CARRIED, Carried
 from trl_explore.transforms.bonuses.core import BonusCore, BonusStep
 from trl_explore.transforms.keys import (
     EPISODE_KEY,
+    LOST_KEY,
     Keys,
     agents_under,
     before_step,
@@ -82,6 +83,7 @@ class IntrinsicReward(BonusCore, placement.ReadsTransitions):
 
     default_sizes: ClassVar[Sizes | None] = None
     num_agents: int | None = None
+    _lost_keys: tuple[NestedKey, ...] = ()  # The flag of a lost observation, if the env has one.
 
     def __init__(
         self,
@@ -138,6 +140,7 @@ class IntrinsicReward(BonusCore, placement.ReadsTransitions):
     def _check_env(self, env: EnvBase) -> None:
         keys = (self.observation_key, self.action_key)
         self.num_agents = agents_under(env.full_observation_spec, self.out_key)
+        self._lost_keys = (next_key(LOST_KEY),) * (LOST_KEY in env.full_observation_spec.keys())  # noqa: SIM118
         specs = (self._observation_spec(env), specs_of(env, *keys, self.out_key)[1])
         for key, spec in zip(keys, specs, strict=True):
             expected = None if isinstance(key, list) else self._expected_shapes.get(key)
@@ -198,6 +201,7 @@ class IntrinsicReward(BonusCore, placement.ReadsTransitions):
         """The keys that replay must keep with each step, besides observations and actions."""
         usual = (self.observation_key, self.action_key, next_key(self.observation_key))
         others = [key for key in self.read_keys if key not in usual]
+        others += self._lost_keys
         return [*others, *self.reward_inputs.values(), *map(next_key, self.training_keys)]
 
     def as_seen(self, key: NestedKey, value: Any) -> Any:
@@ -402,30 +406,37 @@ class IntrinsicReward(BonusCore, placement.ReadsTransitions):
         To speed an env up, assign a compiled version of this method over it.
         """
         values = list(map(self.as_seen, self.read_keys, tensors))
-        rest = tensors[len(values) :]
-        named = dict(zip([*self.reward_inputs, *self._whole_initial_state()], rest, strict=True))
+        names, valid = [*self.reward_inputs, *self._whole_initial_state()], self._valid_in(tensors)
+        named = dict(zip(names, tensors[len(values) :], strict=False))
         if self.update_stats:
-            self.observe(values, None)
+            self.observe(values, None if valid is None else valid[:, 0])
         inputs = self.encode(*values) | {name: named[name] for name in self.reward_inputs}
         state = {name: named[name] for name in self.initial_state()}
-        return self._step_outputs(self.step(inputs, state), named)
+        return self._step_outputs(self.step(inputs, state), named, valid)
 
     def _env_step_keys(self) -> list[NestedKey]:
         """Where the arguments of :meth:`score_step` are."""
-        return [*self.read_keys, *self.reward_inputs.values(), *self.state_keys]
+        return [*self.read_keys, *self.reward_inputs.values(), *self.state_keys, *self._lost_keys]
 
-    def _step_outputs(self, result: BonusStep, named: State) -> dict[NestedKey, Tensor]:
+    def _valid_in(self, tensors: tuple[Tensor, ...]) -> Tensor | None:
+        """Return which of those steps count, as ``[B, 1]``, if some may not."""
+        return ~tensors[-1] if self._lost_keys else None
+
+    def _step_outputs(
+        self, result: BonusStep, named: State, valid: Tensor | None
+    ) -> dict[NestedKey, Tensor]:
         if result.reward.ndim != 1:
             raise ValueError(
                 f"{type(self).__name__}.step must return a reward of shape [B], but gave "
                 f"{list(result.reward.shape)}."
             )
-        raw = result.reward.float().unsqueeze(1)
+        raw = blank(result.reward.float().unsqueeze(1), valid)
         # `_reset` has already restarted the rows that needed it.
         starts = torch.zeros_like(raw, dtype=torch.bool)
-        reward, carried = self._normalize(raw, named, starts, None)
+        reward, carried = self._normalize(raw, named, starts, valid)
         carried = {name: value.squeeze(1) for name, value in carried.items()}
-        return {self.out_key: reward, self.raw_key: raw} | self._as_entries(result.state | carried)
+        rewards = {self.out_key: blank(reward, valid), self.raw_key: raw}
+        return rewards | self._as_entries(result.state | carried)
 
     def _outputs_at_reset(self) -> dict[NestedKey, Tensor]:
         zero = self.scale.new_zeros(1, dtype=torch.float32)

@@ -276,16 +276,17 @@ class EpisodicReward(IntrinsicReward):
     # On an env.
 
     def _env_step_keys(self) -> list[NestedKey]:
-        return [*self.read_keys, *self.state_keys]
+        return [*self.read_keys, *self.state_keys, *self._lost_keys]
 
     def score_step(self, *tensors: Tensor) -> dict[NestedKey, Tensor]:
         values, state = tensors[: len(self.read_keys)], tensors[len(self.read_keys) :]
         steps = [x.unsqueeze(1) for x in map(self._as_remembered, self.read_keys, values)]
         samples = {key: x[:, 0] for key, x in self._samples(steps, None, self._memory).items()}
-        factor = self.remember(steps, None, None, self._memory).float()
+        valid = self._valid_in(tensors)
+        factor = blank(self.remember(steps, None, valid, self._memory).float(), valid)
         if self.is_factor_alone:
-            named = dict(zip(self._whole_initial_state(), state, strict=True))
-            outputs = self._step_outputs(BonusStep(factor.squeeze(1), {}, {}), named)
+            named = dict(zip(self._whole_initial_state(), state, strict=False))
+            outputs = self._step_outputs(BonusStep(factor.squeeze(1), {}, {}), named, valid)
         else:
             outputs = super().score_step(*values, factor, *state)
         return outputs | samples | {self.factor_key: factor.clone()}

@@ -84,7 +84,7 @@ class LatentWorldModelReward(IntrinsicReward):
         input_size: int = 32,
         hidden_size: int = 128,
         image_embedding_size: int = 32,
-        conv_layers: Layers = NATURE_LAYERS,
+        conv_layers: Layers | None = NATURE_LAYERS,
         **options: Any,
     ) -> Self:
         """Size the networks from an env's specs.

@@ -77,7 +77,7 @@ class LatentODEReward(IntrinsicReward):
         *,
         encoder: nn.Module | None = None,
         embedding_size: int = 32,
-        conv_layers: Layers = NATURE_LAYERS,
+        conv_layers: Layers | None = NATURE_LAYERS,
         **options: Any,
     ) -> Self:
         """Size the networks from an env's specs, and read its gaps if it has any.

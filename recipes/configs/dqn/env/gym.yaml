@@ -17,8 +17,8 @@ bonus: {scale: 0.1, clip: 10, hidden_size: 64, embedding_size: 32, resolution: 0
 
 when:
   # A step's normalised reward may be 0.03. A bonus above that rewards the agent for avoiding the goal.
-  env=gym,torchrl:
+  env=gym,torchrl,envpool,gymnax,craftax,minihack:
     bonus: {scale: 0.01}
   # Centred, a bonus that comes on every step gives no such reason.
-  env=gym,torchrl bonus=rnd,icm,disagreement:
+  env=gym,torchrl,envpool,gymnax,craftax,minihack bonus=rnd,icm,disagreement:
     bonus: {normalizer: mean_std}

@@ -39,7 +39,7 @@ when:
   env=mujoco:
     eval: {max_steps: 1000}
   # Your own env may have no rules, and any unit of time.
-  env=gym,torchrl:
+  env=gym,torchrl,envpool,gymnax:
     model: {time_unit: null, learn_rules: true}
-  env=gym:
+  env=gym,envpool,gymnax:
     env: {id: Pendulum-v1}

@@ -9,7 +9,7 @@ learner: {frames_per_update: 4, lr: 2e-3, tau: 0.02, temperature: 0.1, temperatu
 bonus: {scale: 0.1, clip: 10, lr: 1e-3, hidden_size: 64, embedding_size: 32, resolution: 0.1, normalizer: auto}
 
 when:
-  env=gym:
+  env=gym,envpool,gymnax:
     env: {id: MountainCarContinuous-v0}
   # Centred, a bonus that comes on every step gives no reason to avoid the goal.
   bonus=rnd,icm,disagreement:

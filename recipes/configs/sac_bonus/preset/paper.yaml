@@ -9,5 +9,5 @@ replay: {capacity: 1e6, warmup_frames: 500}
 bonus: {lr: 3e-4, hidden_size: 256, momentum: 1.0}
 
 when:
-  env=gym:
+  env=gym,envpool,gymnax:
     env: {id: MountainCarContinuous-v0}

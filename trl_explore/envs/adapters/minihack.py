@@ -1,0 +1,106 @@
+"""MiniHack's tasks, made to keep Gymnasium's promises (Samvelyan et al. 2021, arXiv:2109.13202)."""
+
+import importlib
+import importlib.resources
+import importlib.util
+import math
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils.seeding import np_random
+from gymnasium.wrappers import TimeLimit
+
+PREFIX = "MiniHack-"
+
+_COLUMNS_DRAWN = 31  # Around the agent, of the map's 79.
+
+
+def import_minihack() -> Any:
+    """It takes one function from ``pkg_resources``, which setuptools no longer has."""
+    if not all(map(importlib.util.find_spec, ("minihack", "nle"))):
+        raise ImportError("This needs the minihack extra: run `pip install minihack`.")
+    if "minihack" not in sys.modules:
+
+        def resource_filename(package: str, name: str) -> str:
+            return str(importlib.resources.files(package) / name)
+
+        real = sys.modules.get("pkg_resources")
+        sys.modules["pkg_resources"] = real or SimpleNamespace(resource_filename=resource_filename)  # type: ignore[assignment]
+        try:
+            importlib.import_module("minihack")
+        finally:
+            if real is None:
+                del sys.modules["pkg_resources"]
+    return sys.modules["minihack"]
+
+
+def make(env_id: str, *, steps_per_level: int = 0, **kwargs: Any) -> gymnasium.Env:
+    """Do as ``gymnasium.make`` does. Its time limit truncates, and does not terminate."""
+    import_minihack()
+    limit = kwargs.pop("max_episode_steps", None)
+    kwargs.pop("render_mode", None)
+    game: Any = gymnasium.make(env_id, **kwargs).unwrapped
+    limit, game._max_episode_steps = limit or game._max_episode_steps, math.inf
+    return TimeLimit(MiniHackEnv(game, steps_per_level), limit)
+
+
+class MiniHackEnv(gymnasium.Wrapper):
+    """A seed fixes the game, ``info`` has ``is_success``, and it renders NetHack's tiles.
+
+    NetHack blanks the screen as a game ends. A success keeps its true last observation, since the
+    game is not quit before the reset. After a death, the last observation repeats the one before.
+
+    Args:
+        env: a MiniHack task, without wrappers.
+        steps_per_level: a task that compiles a new level at each reset, which takes as long as
+            a hundred steps, keeps each level until it has been played for this many.
+    """
+
+    env: Any
+
+    def __init__(self, env: gymnasium.Env, steps_per_level: int = 0) -> None:
+        super().__init__(env)
+        self.metadata = {"render_modes": ["rgb_array"]}
+        self.env._quit_game = lambda *_: None
+        self._steps_per_level, self._played = steps_per_level, math.inf
+        self._seeds = np_random()[0]
+        self._tiles: Any = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        game, base = self.env, import_minihack().MiniHack
+        if seed is not None:
+            self._seeds, self._played = np_random(seed)[0], math.inf
+            if hasattr(game, "minigrid_env"):  # It lays the levels out.
+                game.minigrid_env.reset(seed=seed)
+        base.seed(game, *self._seeds.integers(2**62, size=2).tolist(), reseed=False)
+        is_kept = self._played < self._steps_per_level and hasattr(game, "minigrid_env")
+        observation, info = base.reset(game) if is_kept else game.reset()
+        self._played = self._played if is_kept else 0
+        return self._kept(observation), info
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._played += 1
+        status, statuses = info["end_status"], self.env.StepStatus
+        info["is_success"] = status == statuses.TASK_SUCCESSFUL
+        observation = self._shown if status == statuses.DEATH else self._kept(observation)
+        return observation, reward, terminated, truncated, info
+
+    def _kept(self, observation: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The game writes each step into the same arrays."""
+        self._shown = {name: value.copy() for name, value in observation.items()}
+        game = self.env
+        self._glyphs = game.last_observation[game._glyph_index].copy()
+        self._column = int(game.last_observation[game._blstats_index][0])
+        return self._shown
+
+    def render(self) -> np.ndarray:
+        tiles = import_minihack().tiles
+        self._tiles = self._tiles or tiles.GlyphMapper()
+        left = np.clip(
+            self._column - _COLUMNS_DRAWN // 2, 0, self._glyphs.shape[1] - _COLUMNS_DRAWN
+        )
+        return self._tiles.to_rgb(self._glyphs[:, left : left + _COLUMNS_DRAWN])
