@@ -8,6 +8,9 @@ TORCH_INDEX ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),ht
 # The install compiles no bytecode, so without a cache each new process would parse all of torch.
 unexport PYTHONDONTWRITEBYTECODE
 
+# These would bring an older Gymnasium or a second pygame, and run without either.
+SIMULATORS := "craftax>=1.6" "gymnax>=1.1" "minihack>=1.0.2" "nle>=1.3"
+
 .PHONY: install run types docs test test-slow test-torch gpu-check peers
 
 install: .venv/.installed
@@ -16,6 +19,7 @@ install: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[dev]" \
 		$(addprefix --extra-index-url ,$(TORCH_INDEX))
+	$(BIN)/python -m pip install --no-compile --no-deps $(SIMULATORS)
 	touch $@
 
 run: install
@@ -47,6 +51,7 @@ test-torch:
 	$(OTHER)/bin/python -m pip install --quiet uv
 	$(OTHER)/bin/uv pip install --system-certs --python $(OTHER)/bin/python --upgrade-package torch \
 		"torch$(if $(filter newest,$(VERSION)),,==$(VERSION).*)" --editable ".[dev]"
+	$(OTHER)/bin/python -m pip install --quiet --no-deps $(SIMULATORS)
 	$(OTHER)/bin/python -c "import torch; print('Testing on torch', torch.__version__)"
 	$(subst $(BIN),$(OTHER)/bin,$(PYTEST)) $(ARGS)
 

@@ -292,3 +292,42 @@ class Board(gymnasium.Env):
 
 gymnasium.register("Serials-v0", Serials)
 gymnasium.register("Board-v0", Board, max_episode_steps=10)
+
+
+class Dungeon(Sampled):
+    """Ids, text, statistics and a camera. With `parts`, its action has a choice and a float."""
+
+    def __init__(self, parts=False, side=40, prize=1.0):
+        seen = spaces.Dict(
+            glyphs=spaces.Box(0, 5976, (5, 7), np.int16),
+            message=spaces.Box(0, 255, (16,), np.uint8),
+            stats=spaces.Box(0, 99, (4,), np.int64),
+            camera=spaces.Box(0, 255, (side, 48, 3), np.uint8),
+        )
+        mixed = spaces.Dict(gear=spaces.Discrete(3, start=1), turn=spaces.Box(-2, 2, (1,)))
+        super().__init__(seen, mixed if parts else None)
+        self.prize = prize
+
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return seen, self.prize * reward, *rest
+
+
+class Archer(gymnasium.Env):
+    """One step. The reward is 1 for the arrow that is shown, less the squared error of the aim."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Tuple([spaces.Box(-10, 10, ()), spaces.Discrete(2)])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self.seen, {}
+
+    def step(self, action):
+        reward = (action[1] == (self.seen[0] > 0)) - (action[0] / 10 - self.seen[1]) ** 2
+        return self.seen, float(reward), True, False, {}
+
+
+gymnasium.register("Dungeon-v0", Dungeon)
+gymnasium.register("Archer-v0", Archer)

@@ -29,9 +29,7 @@ def announce(agent: BaseAgent, env: EnvBase) -> None:
         names = " and ".join(repr(name_of(x)) for x in large)
         values = sum(specs[x].shape.numel() for x in large)
         key = "env.resize" if is_image_spec(specs[path]) else "env.observation_keys"
-        say(
-            f"Most of the time will go to the {values:,} values of {names}. To read fewer, set {key}."
-        )
+        say(f"Most of the time will go to the {values:,} values of {names}. Set {key} for fewer.")
 
 
 def _cost(spec: TensorSpec) -> float:

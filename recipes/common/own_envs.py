@@ -28,7 +28,6 @@ from trl_explore.recipes.common.classes import (
     find_class,
     import_named,
     in_one_line,
-    is_class_name,
 )
 from trl_explore.recipes.common.envs import EnvConfig, Role
 from trl_explore.recipes.common.settings import (
@@ -223,8 +222,8 @@ class GymConfig(OwnEnvConfig):
         register_family(self.id)
         module, _, name = self.id.rpartition(":")
         if (spec := gymnasium.registry.get(name)) is None:
-            is_a_class = is_class_name(self.id) and hasattr(sys.modules.get(module), name)
-            return find_class("env.id", self.id, VectorEnv) if is_a_class else None
+            kind = getattr(sys.modules.get(module), name, None)
+            return kind if isinstance(kind, type) and issubclass(kind, VectorEnv) else None
         is_batched = self.vectorized or spec.entry_point is None
         entry = (spec.vector_entry_point if is_batched else None) or spec.entry_point
         make: Any = load_env_creator(entry) if isinstance(entry, str) else entry

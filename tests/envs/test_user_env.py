@@ -101,7 +101,7 @@ def test_an_image_of_any_layout_and_dtype_meets_convolutions(space, shape, dtype
 )
 def test_it_says_what_it_took_an_observation_for(space, line):
     env = sampled(space)
-    assert env.describe()[0] == f"observation: {line}"
+    assert env.describe()[0].partition(", as quantities")[0] == f"observation: {line}"
     check_env_specs(env)
     assert spec_of(env).is_in(play(env)["observation"][0, 9])
 

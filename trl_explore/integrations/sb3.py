@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from trl_explore.envs.adapters.gym_vector import first_env_of
+from trl_explore.envs.adapters.vector_simulators import first_env_of
 from trl_explore.integrations.online import OnlineBonus, with_rewards
 from trl_explore.transforms import IntrinsicReward
 

@@ -184,7 +184,8 @@ class TorchRLSimulators(Simulators):
         return {key: _native_action(self._native_actions[key], x) for key, x in parts}
 
     def step(self, action: Tensor) -> Outcome:
-        whole, before = TensorDict(self._for_env(action), [self.num_envs]), self._states
+        whole = TensorDict(self._for_env(action), [self.num_envs])
+        earlier = self._seen(self._states).entries if self.loses_observations else {}
         actions = whole.unbind(0) if self._is_serial else [whole]
         steps = [
             env.step(state.copy().update(own))
@@ -198,7 +199,7 @@ class TorchRLSimulators(Simulators):
         is_late = (self._steps >= (self._max_steps or math.inf)).to(done.device)
         seen, lost = self._seen(after), done if self.loses_observations else None
         if lost is not None:
-            self._already_reset, earlier = lost.cpu(), self._seen(before).entries
+            self._already_reset = lost.cpu()
             seen.entries.update({k: select(lost, earlier[k], x) for k, x in seen.entries.items()})
             for state, key in itertools.product(self._states, self.envs[0].done_keys):
                 state.set(key, torch.zeros_like(state.get(key)))

@@ -91,7 +91,9 @@ class VectorSimulators(Simulators):
         self.declared_dtypes = {leaf.path: str(leaf.space.dtype) for leaf in self._read.leaves}
         self.starts = {leaf.path: start_of(leaf.space) for leaf in self._read.leaves}
         self.action_parts = SpaceActions(env.single_action_space)
-        self._look_at_a_reset(action_mask)
+        self._gives_tensors = False
+        if action_mask is not None or type(env) not in (SyncVectorEnv, AsyncVectorEnv):
+            self._look_at_a_reset(action_mask)
         usual = AutoresetMode.SAME_STEP if self._gives_tensors else None
         self._mode = AUTORESET_MODES[autoreset] if autoreset else autoreset_mode_of(env, usual)
         own_limit = _time_limit(env)

@@ -86,7 +86,8 @@ class Grid(Entry):
         if self._digits == 1:
             tops = (tops - self._first).amax((0, 1)).expand_as(tops)
         else:
-            last = min(2**ID_BITS - 1, (most - least) >> ID_BITS * (self._digits - 1))
+            wraps = most - least >= 2**63
+            last = 2**ID_BITS - 1 if wraps else (most - least) >> ID_BITS * (self._digits - 1)
             each = torch.tensor([2**ID_BITS - 1] * (self._digits - 1) + [last])
             tops = each.repeat(*tops.shape)
         self._is_shifted = self._first != 0 or self._digits > 1

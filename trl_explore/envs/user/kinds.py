@@ -23,6 +23,7 @@ _MOST_DECLARED_ROWS = 2**16  # Likewise for those of a `MultiDiscrete`.
 _SHORTEST_BOARD = 16
 # Words in an entry's name, without any plural's s.
 _TEXT_WORDS = {"message", "mission", "text", "instruction", "description", "prompt", "str"}
+_IMAGE_WORDS = {"image", "camera", "pixel", "screen", "frame", "depth", "rgb"}
 _ID_WORDS = {"id", "glyph", "char", "letter", "token", "tile", "symbol", "type", "kind", "special"}
 _ID_WORDS |= {"category", "categorie", "classe", "oclasse", "label"}
 
@@ -93,6 +94,9 @@ def _guess(name: str, spec: TensorSpec) -> tuple[str, str | None]:
     if is_photo:
         return usual, None
     has_levels = least == 0 and most >= 255 and (most + 1).bit_count() == 1
+    has_levels |= usual == "image" and bool(
+        words & _IMAGE_WORDS or (is_image(spec.shape) and most > 255)
+    )
     is_unbounded = not is_a_bound(torch.stack([low, high]).double()).all()
     is_unbounded |= spec.dtype != torch.uint8 and most == torch.iinfo(spec.dtype).max
     is_one_range = bool((low == least).all() and (high == most).all()) and not is_unbounded

@@ -1,0 +1,181 @@
+"""Vector envs, EnvPool and JAX envs give the transitions that single envs would."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from torchrl.envs import check_env_specs
+
+from tests.batched_envs import Counts, Late, LikeIsaacLab, LikeManiSkill
+from tests.own_envs import Walkers
+from trl_explore.envs import (
+    CraftaxSimulators,
+    EnvError,
+    EnvPoolSimulators,
+    GymnaxSimulators,
+    GymSimulators,
+    TorchRLSimulators,
+    UserEnv,
+    VectorSimulators,
+)
+from trl_explore.objectives import IntrinsicLoss
+from trl_explore.runs import evaluate
+from trl_explore.transforms import EpisodicCountReward, ICMReward
+
+
+def play(env, steps=8):
+    return env.rollout(steps, break_when_any_done=False)
+
+
+def first_row(rollout, *keys):
+    return [rollout[key][0].flatten().tolist() for key in keys]
+
+
+SIDES = ("observation", ("next", "observation"), ("next", "reward"), ("next", "done"))
+LOST = ("next", "observation_lost")
+
+
+@pytest.mark.parametrize("kind", [Counts, LikeManiSkill])
+def test_each_episode_ends_with_its_true_last_observation(kind):
+    check_env_specs(env := UserEnv(VectorSimulators(kind())))
+    before, after, reward, done = first_row(rollout := play(env, 7), *SIDES)
+    assert before == [0, 1, 2, 0, 1, 2, 0] and after == reward == [1, 2, 3, 1, 2, 3, 1]
+    assert done == [0, 0, 1, 0, 0, 1, 0] and not rollout.get(LOST, torch.zeros(())).any()
+    assert rollout["observation"][2].flatten().tolist() == [0, 1, 2, 3, 4, 0, 1]
+
+
+def test_a_lost_last_observation_repeats_the_one_before_and_is_marked():
+    env = UserEnv(VectorSimulators(LikeIsaacLab()))
+    before, after, reward, done, lost = first_row(play(env, 5), *SIDES, LOST)
+    assert (before, after, reward) == ([0, 1, 2, 0, 1], [1, 2, 2, 1, 2], [1, 2, 3, 1, 2])
+    assert done == lost == [0, 0, 1, 0, 0] and "leaves that step out" in env.describe()[-1]
+
+
+def test_an_env_that_resets_late_ends_each_episode_with_the_step_that_resets_it():
+    env = UserEnv(VectorSimulators(Late(), max_steps=2))
+    before, after, reward, done, lost = first_row(play(env, 6), *SIDES, LOST)
+    assert (before, after, reward) == ([0, 1, 2, 3, 0, 1], [1, 2, 3, 3, 1, 2], [1, 2, 3, 0, 1, 2])
+    assert done == lost == [0, 0, 0, 1, 0, 0] and "no episode is cut at 2" in env.describe()[-1]
+
+
+@pytest.mark.parametrize("kind", [Counts, Late, LikeIsaacLab, LikeManiSkill])
+def test_returns_and_successes_are_the_envs_own(kind):
+    env = UserEnv(VectorSimulators(kind()))
+    result = evaluate(env, env.rand_action, 6, record=False)
+    assert sorted(result.returns.tolist()) == [6, 6, 10, 10, 15, 15]
+    assert result.figures()["eval_success"] == 1
+
+
+@pytest.mark.parametrize("is_on_the_env", [True, False])
+def test_a_lost_step_gets_no_bonus_and_moves_no_count_or_statistic(is_on_the_env):
+    env = UserEnv(VectorSimulators(LikeIsaacLab(1)))
+    bonus = EpisodicCountReward.from_env(env, lifelong=True, exponent=1.0, capacity=64)
+    rollout = play(env.append_transform(bonus), 6) if is_on_the_env else bonus.follow(play(env, 6))
+    assert first_row(rollout, ("next", "intrinsic_reward")) == [[1, 1, 0, 0.5, 0.5, 0]]
+
+    learned = ICMReward.from_env(env)
+    rollout = play(env.append_transform(learned), 6) if is_on_the_env else learned(play(env, 6))
+    assert learned.normalizer.moments.count == 4 and LOST in learned.step_keys
+    loss = IntrinsicLoss(learned, rescore=False)
+    first = loss(rollout)
+    rollout["next", "observation"][rollout[LOST]] = 7
+    assert (first == loss(rollout)).all()
+
+
+def test_a_torchrl_env_that_resets_itself_is_served_likewise():
+    class ResetsItself(Walkers):
+        def __init__(self, num_envs):
+            super().__init__(num_envs=num_envs)
+            self._torchrl_native_autoreset, self.resets = True, 0
+
+        def _reset(self, *arguments, **options):
+            self.resets += 1
+            return super()._reset(*arguments, **options)
+
+        def _step(self, tensordict):
+            after = super()._step(tensordict)
+            self.place.masked_fill_(after["done"], 0)
+            return after
+
+    env = UserEnv(TorchRLSimulators(ResetsItself, 4), seed=0)
+    rollout = play(env, 40)
+    ended = rollout[rollout["next", "done"].squeeze(-1)]
+    assert len(ended) and ended[LOST].all() and env.simulators.envs[0].resets == 1
+    assert (ended["observation"] == 2).all() and (ended["next", "observation"] == 2).all()
+
+
+def test_a_time_limit_truncates_and_a_misfit_is_named():
+    rollout = play(UserEnv(VectorSimulators(Counts(), max_steps=2)), 4)
+    assert first_row(rollout, "observation", ("next", "truncated")) == [[0, 1] * 2, [0, 1] * 2]
+    wide = Counts()
+    wide.single_observation_space = gymnasium.spaces.Box(0, 9, (3,))
+    with pytest.raises(EnvError, match="has 1 rows, and not 3"):
+        VectorSimulators(wide)
+
+
+def pendulum_laws_hold(rollout):
+    """The angle moves by the new speed times 0.05, within every step and across no reset."""
+    before, after = rollout["observation"], rollout["next", "observation"]
+    angle = before[..., 1].atan2(before[..., 0]) + 0.05 * after[..., 2]
+    return torch.allclose(angle.sin(), after[..., 1], atol=2e-3)
+
+
+@pytest.mark.parametrize("kind", [EnvPoolSimulators, GymnaxSimulators])
+@pytest.mark.slow_except(kind=EnvPoolSimulators)
+def test_a_pool_follows_its_seed_and_cuts_episodes_with_true_steps(kind):
+    env = UserEnv(kind("Pendulum-v1", 3, max_steps=4))
+    rollouts = []
+    for seed in (0, 0, 1):
+        env.set_seed(seed)
+        rollouts.append(play(env, 9))
+    starts = [x["observation"][:, ::4] for x in rollouts]
+    assert (
+        starts[0].equal(starts[1]) and len(torch.cat(starts[1:]).flatten(0, 1).unique(dim=0)) == 18
+    )
+    assert first_row(rollouts[0], ("next", "truncated")) == [[0, 0, 0, 1] * 2 + [0]]
+    assert pendulum_laws_hold(rollouts[0]) and not rollouts[0]["next", "terminated"].any()
+
+
+def test_envpool_names_a_near_task_and_opens_its_false_lower_bounds():
+    with pytest.raises(ValueError, match="Try MazeEasy-v0"):
+        EnvPoolSimulators("MazeEasy")
+    assert EnvPoolSimulators("CartpoleSwingup-v1").entries["velocity",].space.low.max() < 0
+
+
+@pytest.mark.slow
+def test_craftax_makes_a_world_only_for_a_copy_that_ended_and_scores_achievements():
+    env = UserEnv(CraftaxSimulators(num_envs=2, max_steps=60), seed=0)
+    made, restart = [], env.simulators.vector_env._restart
+    env.simulators.vector_env._restart = lambda *x: made.append(x[1]) or restart(*x)
+    figures = evaluate(env, env.rand_action, 8, record=False).figures()
+    rates = [x for name, x in figures.items() if "Achievements/" in name]
+    assert len(rates) == 22 and max(rates) > 0 and len(made) <= 12
+    assert figures["eval_crafter_score"] == pytest.approx(np.expm1(np.log1p(rates).mean()))
+
+
+def minihack(task, **kwargs):
+    keys = ["glyphs_crop", "blstats[0:2]"]
+    return GymSimulators(f"MiniHack-{task}-v0", kwargs=kwargs, observation_keys=keys, max_steps=20)
+
+
+def test_minihack_follows_its_seed_and_keeps_the_last_observation():
+    env, rollouts = UserEnv(minihack("Room-Random-5x5")), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        env.set_seed(3)
+        rollouts.append(play(env, 200))
+    assert (rollouts[0] == rollouts[1]).all()
+    after = rollouts[0]["next"][0]
+    assert after["terminated"].equal(after["reward"] > 0.5) and after["terminated"].any()
+    assert after["truncated"].any() and (after["observation", "blstats[0:2]"] > 0).all()
+    assert env.draw().shape == (336, 496, 3)
+
+
+@pytest.mark.slow
+def test_minihack_keeps_a_compiled_level_for_some_steps():
+    env = UserEnv(minihack("MultiRoom-N6-Lava", steps_per_level=50), seed=0)
+    game, levels = env.simulators.copies[0].unwrapped, []
+    game.update = lambda level, update=game.update: levels.append(level) or update(level)
+    after = play(env, 200)["next"]
+    assert 3 <= len(set(levels)) == len(levels) <= 4 < after["done"].sum()
+    assert (after["observation", "blstats[0:2]"] > 0).all()
