@@ -38,6 +38,7 @@ nav:
       - comparison.md
   - Guides:
       - own_env.md
+      - benchmarks.md
       - extending.md
       - own_recipe.md
       - your_code.md

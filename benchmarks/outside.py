@@ -19,9 +19,12 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import torch
+
 sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
+from benchmarks.learning_tables import runs_of, scores
 
 # Each has a title, the frames that are run, and its overrides.
 BENCHMARKS = {
@@ -36,12 +39,14 @@ BENCHMARKS = {
         "env=gym env.id=VizdoomMyWayHome-v1 env.resize=[60,80]",
     ),
 }
+LEARNED = ("minatar", "popgym", "minihack")  # Experiments of `learning.py`.
+_RANDOM_EPISODES = 512
 
 
 def measure(name: str) -> dict[str, Any]:
     from trl_explore.recipes.cli.launch import load_config
     from trl_explore.recipes.cli.scripts import recipe_named
-    from trl_explore.runs import Run
+    from trl_explore.runs import Run, evaluate
 
     marks: list[tuple[int, float, float, int]] = []
     simulating = 0.0
@@ -70,14 +75,27 @@ def measure(name: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(Run, "tick", tick):
         os.chdir(folder)
         keys = [f"total_frames={frames}", "threads=1", "device=cpu", "eval.episodes=1", "out=run"]
+        recipe, config = (
+            recipe_named("ppo_bonus"),
+            load_config("ppo_bonus", [*overrides.split(), *keys]),
+        )
         with mock.patch("trl_explore.runs.episodes._MOST_STEPS_DRAWN", 1):
-            recipe_named("ppo_bonus").train(load_config("ppo_bonus", [*overrides.split(), *keys]))
+            recipe.train(config)
         os.chdir(records.ROOT)
     halves = zip(marks[len(marks) // 2], marks[-1], strict=True)
     counted, seconds, in_simulator, graphs = (last - first for first, last in halves)
     if graphs:
         sys.exit(f"{name} was still compiling in its second half. Run it again, with a warm cache.")
-    return {"frames_per_second": counted / seconds, "simulator_per_second": counted / in_simulator}
+    figures = {
+        "frames_per_second": counted / seconds,
+        "simulator_per_second": counted / in_simulator,
+    }
+    if name in LEARNED:
+        config.eval.episodes = _RANDOM_EPISODES
+        env = recipe.agent.make_env(config, torch.device("cpu"), "evaluation")
+        played = evaluate(env, env.rand_action, _RANDOM_EPISODES, record=False)
+        figures["random_return"] = played.returns.mean().item()
+    return figures
 
 
 def outside_speed() -> str:
@@ -97,6 +115,19 @@ def outside_speed() -> str:
     return records.markdown(header, rows)
 
 
+def outside_returns() -> str:
+    rows = [
+        [
+            BENCHMARKS[name][0],
+            ", ".join({f"{x['summary']['frames'] / 1e6:.1f}M" for x in runs_of(name)}),
+            scores(runs_of(name), "eval_return_mean", 2),
+            f"{records.load(f'outside/{name}')['random_return']:.2f}",
+        ]
+        for name in LEARNED
+    ]
+    return records.markdown(["benchmark", "frames", "return", "random play"], rows)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}")
@@ -105,6 +136,6 @@ if __name__ == "__main__":
         if hasattr(os, "sched_setaffinity"):  # JAX and ViZDoom would use the other cores.
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         records.save(f"outside/{names[0]}", figures := measure(names[0]))
-        print(names[0], {key: round(value) for key, value in figures.items()})
+        print(names[0], {key: round(value, 2) for key, value in figures.items()})
     for name in names if len(names) > 1 else ():
         subprocess.run([sys.executable, __file__, name], check=True)

@@ -10,6 +10,7 @@ from benchmarks.behaviour import GENERAL
 from benchmarks.hard_tables import hard_runs
 from benchmarks.hard_tasks import COMPARED, DEFAULT, TASKS
 from benchmarks.learning_tables import TITLES, Result, runs_of, runs_with
+from benchmarks.outside import BENCHMARKS, LEARNED
 
 Panels = dict[str, dict[str, list[Result]]]  # For each task's title, the runs of each method.
 _CONTROLS = ("none", "plain", "separate", "model_free", "greedy")
@@ -58,6 +59,7 @@ def _figures() -> dict[str, Panels]:
             "HIV, discounted": _evaluations("hiv", "eval_discounted_return_mean"),
             **{task: _evaluations(task, "eval_return_mean") for task in ("windy", "acrobot")},
         },
+        "benchmarks": {BENCHMARKS[name][0]: _panel(name, "count") for name in LEARNED},
         "hopper": {"Hopper": _panel("hopper", "hybrid", "random", "model_free")},
         "dreamer": {
             "CartPole": _panel("dreamer", "curious"),

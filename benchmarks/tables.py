@@ -14,6 +14,7 @@ from benchmarks import (
     behaviour,
     hard_tables,
     learning_tables,
+    outside,
     own_env_tables,
     plots,
     real_logs,
@@ -31,6 +32,7 @@ PAGES = {
     | vars(hard_tables)
     | vars(real_logs),
     DOCS / "tutorial.md": vars(own_env_tables),
+    DOCS / "benchmarks.md": vars(outside),
     DOCS / "choosing.md": vars(behaviour),
     DOCS / "speed.md": vars(speed_tables),
     DOCS / "scaling.md": vars(speed_tables),

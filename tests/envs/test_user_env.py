@@ -68,7 +68,7 @@ def spec_of(env):
             torch.float32,
             lambda x: x[None, ..., 0] / 255,
         ),
-        (Box(0, 5000, (1, 6, 6), np.uint16), (1, 6, 6), torch.float32, lambda x: x / 5000),
+        (Box(0, 4095, (1, 6, 6), np.uint16), (1, 6, 6), torch.float32, lambda x: x / 4095),
         (Box(-1, 1, (1, 6, 6), np.float16), (1, 6, 6), torch.float32, lambda x: x / 2 + 0.5),
         (
             Box(0, 255, (4, 6, 7, 3), np.uint8),
@@ -164,8 +164,7 @@ def test_entries_are_picked_by_name_or_by_group():
     space = own_envs.everything().observation_space
     assert {x[0] for x in entries_of(spec_of(sampled(space, keys=["sensors"])))} == {"sensors"}
     assert spec_of(sampled(space, keys=["sensors.depth"])).shape == (2, 6, 6)
-    with pytest.raises(ValueError, match="'mission' is text, which cannot be read"):
-        sampled(space, keys=["mission"])
+    assert sampled(space, keys=["mission"]).describe()[0].startswith("mission: text")
     with pytest.raises(ValueError, match="'observation' is a Sequence space"):
         sampled(spaces.Sequence(spaces.Discrete(2)))
 

@@ -50,10 +50,10 @@ def test_every_bonus_compiles_on_ids_mixed_actions_and_lost_steps(tmp_path, reci
 @pytest.mark.slow_except(recipe=PPO)
 def test_the_bonus_sees_what_the_policy_does_not(tmp_path, recipe, capsys):
     keys = ["network.observation_keys=[glyphs,stats[2:]]", "bonus.observation_keys=[stats[0:2]]"]
-    keys += ["bonus=rnd", "bonus.plus={count:0.5}"]
+    keys += ["bonus=rnd", "bonus.plus={icm:0.5}"]
     run(tmp_path, *(PARTS if recipe == "sac_bonus" else DUNGEON), *keys, recipe=recipe)
     said, agent = capsys.readouterr().err, load_agent(tmp_path)
-    assert "plus count at 0.5. It sees stats[0:2]." in said
+    assert "plus icm at 0.5. It sees stats[0:2]." in said
     assert f"has {sum(x.numel() for x in agent.networks.parameters()):,} parameters" in said
     assert agent.networks.bonus.view.spec.shape == (2,)
     inputs = export_agent(agent, tmp_path / "agent.pt2")
@@ -85,7 +85,8 @@ def test_ids_text_and_resizing_export_to_onnx(tmp_path):
     export_agent(agent, tmp_path / "agent.onnx")
     seen = gymnasium.make("Dungeon-v0").reset(seed=0)[0]
     inputs = {f"observation.{name}": x for name, x in seen.items()}
-    gear, turn = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(None, inputs)
+    inputs["state.started"] = np.array(False)
+    gear, turn, _ = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(None, inputs)
     agent.reset()
     assert gear == (action := agent.act(seen))["gear"] and np.allclose(
         turn, action["turn"], atol=1e-3

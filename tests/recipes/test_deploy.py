@@ -54,6 +54,7 @@ BUILT_IN = [
     (PPO, "env=minigrid"),
     (R2D2, "env=atari"),
     (DQN, "env=windy"),
+    (PPO, "env=labyrinth"),
     (SAC, "env=dmc"),
     ("latent_ode", "env=windy"),
 ]
@@ -301,3 +302,9 @@ def test_an_agent_that_cannot_be_exported_says_why(tmp_path, cli, recipe, overri
     run(tmp_path / "run", *overrides, recipe=recipe)
     status, said = cli("export", "run", "--out", "agent.onnx")
     assert status == 1 and reason in said and not (tmp_path / "agent.onnx").exists()
+
+
+def test_an_agent_that_reads_a_bonus_with_a_memory_says_why_it_is_not_exported(tmp_path):
+    run(tmp_path, "bonus=count", "total_frames=208")
+    with pytest.raises(RunError, match="reads a bonus that has a memory"):
+        export_agent(load_agent(tmp_path), tmp_path / "agent.pt2")

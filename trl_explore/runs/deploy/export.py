@@ -23,6 +23,7 @@ from trl_explore.runs.agent import Agent
 from trl_explore.runs.deploy.player import Stepper
 from trl_explore.runs.errors import RunError
 from trl_explore.runs.files import replacing, writing
+from trl_explore.transforms import EpisodicReward
 from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY, key_parts
 
 Named = dict[str, Tensor]
@@ -53,6 +54,10 @@ def export_agent(agent: Agent, path: str | Path, *, task: str | None = None) -> 
     if agent.env.device.type != "cpu":
         raise RunError("Load the agent on the CPU to export it.")
     stepper = Stepper(agent.policy, agent.env, task)
+    if any(isinstance(x, EpisodicReward) for x in stepper.transform):
+        raise RunError(
+            f"This agent cannot be exported, since it reads a bonus that has a memory. {_OTHER_WAY}"
+        )
     with torch.no_grad(), _explained("This agent cannot be exported"):
         program = as_program(NamedStep(stepper))
     if own := {str(x.target) for x in program.graph.nodes if "trl_explore" in str(x.target)}:

@@ -16,6 +16,7 @@ from trl_explore.envs import EnvError, GymSimulators, MiniGrid, TaskBatch, UserE
 from trl_explore.envs.batched import SpecsOnly
 from trl_explore.modules import GapChooser
 from trl_explore.runs.errors import RunError
+from trl_explore.transforms import IntrinsicReward, MixRewards
 from trl_explore.transforms.keys import ACTION_MASK_KEY, ELAPSED_KEY
 
 
@@ -54,6 +55,8 @@ class Stepper(nn.Module):
         if any(isinstance(module, GapChooser) for module in policy.modules()):
             raise RunError("This agent also chooses when to act next: add eval.gaps=env.")
         base, transforms = base_of(env), transforms_of(env)
+        if not any(isinstance(x, MixRewards) for x in transforms):  # No policy reads a bonus then.
+            transforms = [x for x in transforms if not isinstance(x, IntrinsicReward)]
         # As plain attributes, so that an exported file holds nothing of them.
         vars(self).update(_base=base, source=_chosen(base, task))
         self.policy, self._task = policy, task or next(iter(getattr(base, "tasks", [""])))
