@@ -18,7 +18,7 @@ from torchrl.envs import EnvBase, Transform
 
 from trl_explore import envs
 from trl_explore.envs import GraphSimulators, TorchRLSimulators, UserEnv
-from trl_explore.envs.adapters.gym_families import register_family
+from trl_explore.envs.adapters.gym_packages import register_family
 from trl_explore.envs.adapters.gym_simulators import GymSimulators
 from trl_explore.envs.adapters.vector_simulators import AUTORESET_MODES, VectorSimulators
 from trl_explore.envs.minigrid.env import BACKENDS

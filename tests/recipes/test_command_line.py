@@ -128,10 +128,10 @@ def test_a_mistake_in_a_file_gets_one_message(composed, content, message):
         (f"{R2D2} preset=fast", "preset=fast is not known: choose from default, paper, smoke."),
         (
             f"{R2D2} env=maze",
-            "env=maze is not known: choose from labyrinth, atari, gym, torchrl, minigrid.",
+            "env=maze is not known: choose from labyrinth, atari, gym, torchrl, envpool",
         ),
         (f"{R2D2} env.size=-4", "env.size=-4 is not allowed"),
-        (f"{R2D2} env.size=big", "env.size: Value 'big'"),
+        (f"{R2D2} env.size=big", "env.size=big is not allowed"),
         (f"{R2D2} seed=0,1", "--multirun"),
         (f"{R2D2} smoke", "smoke cannot be read: write key=value"),
         (f"{R2D2} out=", "out= is not allowed"),

@@ -22,7 +22,8 @@ def test_each_tuned_file_is_of_a_choice_and_sets_only_keys_that_exist(recipe):
     known |= {key for x, own in groups.items() for y in own.values() for key in keys_in(y, f"{x}.")}
     files = {(x.parent.name, x.stem) for x in (CONFIGS / recipe).glob("*/*.yaml")}
     choices = {(group, name) for group in ("env", "preset") for name in groups[group]}
-    assert files | {("preset", "default")} == choices
+    borrowed = {("env", name) for name, keys in groups["env"].items() if keys.TUNED_LIKE}
+    assert files | borrowed | {("preset", "default")} == choices
     for group, name in files:
         blocks = composing._blocks(script, f"{recipe}/{group}/{name}")
         assert {key for _, values in blocks for key in values} <= known, name

@@ -17,7 +17,8 @@ from torch import Tensor
 from trl_explore.envs.adapters import gym_spaces, gym_wrappers, minihack
 from trl_explore.envs.adapters.gym_actions import SpaceActions
 from trl_explore.envs.adapters.gym_copy import MaskSource, PlainCopy, RemoteCopy, call_each
-from trl_explore.envs.adapters.gym_families import positions_of, register_family
+from trl_explore.envs.adapters.gym_families import positions_of
+from trl_explore.envs.adapters.gym_packages import register_family
 from trl_explore.envs.adapters.gym_pickling import Trial, pickled, unpickled
 from trl_explore.envs.adapters.gym_spaces import SpaceEntries
 from trl_explore.envs.checks import EnvError

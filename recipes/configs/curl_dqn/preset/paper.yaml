@@ -7,7 +7,7 @@ report_every: 2e5
 checkpoint_every: 2e6
 variant: reference
 env: {num_envs: 5}
-network: {hidden_sizes: [512], max_pool: true}
+network: {layers: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], hidden_sizes: [512], max_pool: true}
 actor: {epsilon_start: 0.5, epsilon_end: 0.05, decay_frames: 1e6, steps_per_turn: 1}
 replay: {capacity: 5e5, warmup_frames: 1e4, batch_size: 32, alpha: 0}
 curl: {optimizer_eps: 1e-5}

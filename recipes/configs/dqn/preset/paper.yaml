@@ -7,7 +7,7 @@ total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6
 env: {num_envs: 1}
-network: {hidden_sizes: [512]}
+network: {layers: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], hidden_sizes: [512]}
 actor: {epsilon_end: 0.01, decay_frames: 1e6}
 replay: {capacity: 1e6, warmup_frames: 5e4, batch_size: 32}
 learner:

@@ -19,7 +19,7 @@ when:
     checkpoint_every: ${score.every}
     env: {frame_stack: 4, clip_reward: 1}
     eval: {epsilon: 0.05}
-    network: {shared_sizes: 512}
+    network: {layers: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], shared_sizes: 512}
     actor: {epsilon_end: 0.1, decay_frames: 1e6}
     replay: {capacity: 5e5, warmup_frames: 5e4, batch_size: 32}
     learner: {frames_per_update: 4, target_every: 2500, lr: 2.5e-4}

@@ -1,10 +1,10 @@
 # Ermolov and Sebe 2020, arXiv:2010.02302.
 ignore_env_file: true
 like: shared/paper
-network: {standardize: false, signed_pixels: true}
+network: {layers: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], standardize: false, signed_pixels: true}
 learner: {optimizer_eps: 1e-3}
 bonus: {optimizer_eps: 1e-8, max_grad_norm: null, whole_windows: true, pretrain_length: 100}
-encoder: {optimizer_eps: 1e-8, max_grad_norm: null}
+encoder: {layers: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], optimizer_eps: 1e-8, max_grad_norm: null}
 
 when:
   # The paper has no Gymnasium or MiniGrid setting, so those take its labyrinth's.
