@@ -99,7 +99,7 @@ def _picked(env: EnvBase, key: str, value: Any) -> list[Path] | None:
 
 def _view_of_a_network(env: EnvBase, keys: Any) -> ObservationView | None:
     picked = _picked(env, "network.observation_keys", keys)
-    standardized = [] if _first_observations(env) is None else None
+    standardized: Any = [] if _first_observations(env) is None else None
     view = ObservationView(observation_spec(env), picked, standardized)
     return view if view.standardizes or picked else None
 

@@ -124,14 +124,14 @@ class Part(NamedTuple):
     """An entry of an observation, with a slice along each dimension if it is only a part of one."""
 
     source: Path
-    index: tuple[slice, ...] = ()
+    slices: tuple[slice, ...] = ()
 
     def of(self, values: Tensor) -> Tensor:
         """Take the entry's values, with any leading dimensions."""
-        return values[(..., *self.index)] if self.index else values
+        return values[(..., *self.slices)] if self.slices else values
 
     def spec_in(self, specs: Mapping[Path, TensorSpec]) -> TensorSpec:
-        return rearranged(specs[self.source], self.of) if self.index else specs[self.source]
+        return rearranged(specs[self.source], self.of) if self.slices else specs[self.source]
 
 
 def parts_named(specs: Mapping[Path, TensorSpec], names: Sequence[str] | None) -> dict[Path, Part]:
@@ -139,7 +139,7 @@ def parts_named(specs: Mapping[Path, TensorSpec], names: Sequence[str] | None) -
 
     Example:
         >>> parts_named({("stats",): Unbounded(27)}, ["stats[0:2]"])
-        {('stats[0:2]',): Part(source=('stats',), index=(slice(0, 2, None),))}
+        {('stats[0:2]',): Part(source=('stats',), slices=(slice(0, 2, None),))}
     """
     paths, parts = list(specs), {}
     for path in paths if names is None else named(paths, names):
@@ -160,7 +160,7 @@ def _slices(name: str, index: str, shape: torch.Size) -> tuple[slice, ...]:
         if re.fullmatch(r"-?\d+", term):
             term = f"{term}:{int(term) + 1 or ''}"
         if found := re.fullmatch(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*))?", term):
-            own = slice(*(x and int(x) for x in found.groups()))
+            own = slice(*(int(x) if x else None for x in found.groups()))
             if range(size)[own] and max(abs(own.start or 0), abs(own.stop or 0)) <= size:
                 slices.append(own)
     if len(slices) < len(terms):

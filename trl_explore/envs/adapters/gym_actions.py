@@ -39,7 +39,8 @@ class SpaceActions(ActionParts):
         parts = self._arrays(actions)
         if () in parts:
             return parts[()]
-        return [self._nested(lambda path, row=row: parts[path][row]) for row in range(len(actions))]
+        rows = (dict(zip(parts, own, strict=True)) for own in zip(*parts.values(), strict=True))
+        return [self._nested(row.__getitem__) for row in rows]
 
     def for_all(self, actions: Tensor, *, as_tensors: bool = False) -> Any:
         """Return the actions of all copies, stacked as a vector env takes them."""

@@ -92,7 +92,9 @@ class Observations:
     def _meant_by(self, name: str) -> list[Path]:
         """The name of an entry stands for its parts too."""
         own = [
-            path for path, part in self.parts.items() if part.index and name_of(part.source) == name
+            path
+            for path, part in self.parts.items()
+            if part.slices and name_of(part.source) == name
         ]
         return (
             own + [x for x in self.parts if name_of(x) == name]
@@ -107,7 +109,7 @@ class Observations:
             x.kind in ("image", "categories") or x.spec.shape != x.given.shape
             for x in self.entries.values()
         )
-        return bool(self._flat) or any(changed) or any(x.index for x in self.parts.values())
+        return bool(self._flat) or any(changed) or any(x.slices for x in self.parts.values())
 
     @property
     def whole_paths(self) -> list[Path]:

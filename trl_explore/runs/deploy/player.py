@@ -26,7 +26,7 @@ def base_of(env: EnvBase) -> Any:
 
 def transforms_of(env: EnvBase) -> list[Transform]:
     """Return copies of an env's transforms that share their weights, for another env."""
-    own = getattr(env, "transform", [])
+    own: Any = getattr(env, "transform", [])
     is_lone = isinstance(own, Transform) and not isinstance(own, Compose)
     return [transform.clone() for transform in ([own] if is_lone else own)]
 
