@@ -36,7 +36,7 @@ BENCHMARKS = {
     "vizdoom": (
         "ViZDoom MyWayHome",
         30_000,
-        "env=gym env.id=VizdoomMyWayHome-v1 env.resize=[60,80]",
+        "env=gym env.id=VizdoomMyWayHome-v1 env.resize=60x80",
     ),
 }
 LEARNED = ("minatar", "popgym", "minihack")  # Experiments of `learning.py`.

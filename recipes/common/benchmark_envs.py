@@ -11,7 +11,7 @@ from trl_explore.envs.adapters import craftax
 from trl_explore.envs.adapters.gymnax import GymnaxEnv
 from trl_explore.envs.adapters.minihack import PREFIX
 from trl_explore.envs.user.simulators import Simulators
-from trl_explore.recipes.common.classes import find_class, in_one_line, is_class_name
+from trl_explore.recipes.common.classes import find_class, is_class_name
 from trl_explore.recipes.common.own_envs import OwnEnvConfig
 from trl_explore.recipes.common.settings import names_in, setting
 from trl_explore.runs import SettingError
@@ -41,15 +41,14 @@ class EnvPoolConfig(_BatchedConfig):
 class GymnaxConfig(_BatchedConfig):
     name: str = "gymnax"
     id: str = setting("CartPole-v1", "an id of gymnax's, or module:Class for your own", main=True)
-    kwargs: Any = setting(None, "values for the env's params, such as {gravity:5}", main=True)
+    kwargs: Any = setting(None, "the env's params or arguments, such as {size:20}", main=True)
 
     def simulators(self, count: int, limit: int | None, fallback: int | None) -> Simulators:
         env: Any = self.id
         if is_class_name(self.id):
-            with in_one_line(self.as_typed):
-                env = find_class("env.id", self.id, GymnaxEnv)()  # type: ignore[type-abstract]
+            env = find_class("env.id", self.id, GymnaxEnv)  # type: ignore[type-abstract]
         return GymnaxSimulators(
-            env, count, params=self.kwargs, **self.shared_options(limit, fallback)
+            env, count, kwargs=self.kwargs, **self.shared_options(limit, fallback)
         )
 
 
@@ -62,7 +61,7 @@ class CraftaxConfig(GymnaxConfig):
 
     def simulators(self, count: int, limit: int | None, fallback: int | None) -> Simulators:
         options = self.shared_options(limit, fallback)
-        return CraftaxSimulators(self.id, count, params=self.kwargs, **options)
+        return CraftaxSimulators(self.id, count, kwargs=self.kwargs, **options)
 
 
 @dataclass

@@ -184,6 +184,8 @@ class RunConfig:
     def fill_in(self, given: Collection[str], recipe: str) -> None:
         """For a new run, set the keys that follow from others and are not among ``given``."""
         self.env.follow_its_name(given)
+        if "env.observation_keys" in given and "bonus.observation_keys" not in given:
+            self._keep_the_bonus_to_what_is_read()
         if not (self.loads_from and is_run(as_path(self.loads_from))):
             return
         # Weights fit only their own shapes, and mean what they did only if the env is read alike.
@@ -197,6 +199,14 @@ class RunConfig:
             for key in own if getattr(ours, "name", None) == theirs.get("name") else ():
                 if hasattr(ours, key) and key in theirs and f"{name}.{key}" not in given:
                     setattr(ours, key, theirs[key])
+
+    def _keep_the_bonus_to_what_is_read(self) -> None:
+        """A tuned ``bonus.observation_keys`` may name entries that the user has left out."""
+        read = names_in("env.observation_keys", getattr(self.env, "observation_keys", None))
+        bonus: Any = getattr(self, "bonus", None)
+        if read and bonus is not None and isinstance(tuned := bonus.observation_keys, list):
+            kept = [name for name in tuned if {name, name.partition("[")[0]} & set(read)]
+            bonus.observation_keys = kept or None
 
     def _loaded_sections(self) -> set[str]:
         """Return the sections that shape the networks that are loaded whole."""

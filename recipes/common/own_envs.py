@@ -37,7 +37,11 @@ from trl_explore.recipes.common.settings import (
     setting,
 )
 from trl_explore.recipes.common.units import ask_for_standardizing
-from trl_explore.recipes.common.wrapper_checks import check_wrappers, taken_over
+from trl_explore.recipes.common.wrapper_checks import (
+    check_wrappers,
+    refuse_vector_normalizers,
+    taken_over,
+)
 from trl_explore.runs import SettingError, say
 
 LONGEST_EPISODE = 27_000  # Half an hour of Atari.
@@ -109,8 +113,10 @@ class OwnEnvConfig(EnvConfig):
         return env
 
     def for_evaluation(self, changes: dict[str, Any] | None) -> Self:
-        """Return these keys with ``eval.env_kwargs``, which replace arguments of the env."""
-        return dataclasses.replace(self, kwargs=(self.kwargs or {}) | changes) if changes else self
+        """Return these keys with ``eval.env_kwargs``, which replace its id or its arguments."""
+        kwargs = (self.kwargs or {}) | (changes or {})
+        task = kwargs.pop("id") if "id" in (changes or {}) else self.id
+        return dataclasses.replace(self, id=task, kwargs=kwargs or None)
 
     def read(
         self, device: torch.device, count: int, limit: int | None, *, for_eval: bool, **options: Any
@@ -210,11 +216,17 @@ class GymConfig(OwnEnvConfig):
             )
         if self.flatten or self.asynchronous:
             raise SettingError("env.flatten and env.asynchronous are not for a batched env.")
-        takes_a_limit = limit and "max_episode_steps" in inspect.signature(make).parameters
-        own = {"num_envs": count} | ({"max_episode_steps": limit} if takes_a_limit else {})
-        env = make(**(self.kwargs or {}) | own)
+        takes = inspect.signature(make).parameters
+        if not ("num_envs" in takes or any(x.kind is x.VAR_KEYWORD for x in takes.values())):
+            raise ValueError("It has no batched version, which would take num_envs.")
+        spec = gymnasium.registry.get(self.id.rpartition(":")[2])
+        options["max_steps"] = limit = limit or (spec and spec.max_episode_steps)
+        own = {"max_episode_steps": limit} if limit and "max_episode_steps" in takes else {}
+        env = make(**(self.kwargs or {}) | own, num_envs=count)
         for wrap in self.wrapping(VectorWrapper):
             env = wrap(env)
+        if not self.learning_wrappers:
+            refuse_vector_normalizers(env)
         return VectorSimulators(env, autoreset=self.autoreset, **options)
 
     def _batched_maker(self) -> Callable | None:
@@ -229,11 +241,7 @@ class GymConfig(OwnEnvConfig):
         make: Any = load_env_creator(entry) if isinstance(entry, str) else entry
         if not (is_batched or (isinstance(make, type) and issubclass(make, VectorEnv))):
             return None
-        takes_a_limit = (
-            spec.max_episode_steps and "max_episode_steps" in inspect.signature(make).parameters
-        )
-        limit = {"max_episode_steps": spec.max_episode_steps} if takes_a_limit else {}
-        return functools.partial(make, **limit | spec.kwargs)
+        return functools.partial(make, **spec.kwargs)
 
 
 @dataclass

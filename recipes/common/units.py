@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torchrl.data import Composite, TensorSpec
 from torchrl.envs import EnvBase, Transform, TransformedEnv
 
+from trl_explore.envs import FrameStack
 from trl_explore.envs.user.actions import random_action, random_legal_action
 from trl_explore.envs.user.observations import as_key
 from trl_explore.functional import running_returns
@@ -87,20 +88,24 @@ def observation_spec(env: EnvBase) -> TensorSpec:
     return env.full_observation_spec_unbatched["observation"]
 
 
+def _frames(env: EnvBase) -> int:
+    return next((x.frames for x in env.modules() if isinstance(x, FrameStack)), 1)
+
+
 def _picked(env: EnvBase, key: str, value: Any) -> list[Path] | None:
     """Return the entries and parts that a key such as ``bonus.observation_keys`` names."""
     if (names := names_in(key, value)) is None:
         return None
     paths = [as_key(tuple(name.split("."))) for name in names]
     with as_setting_error(f"{key}={value}"):
-        parts_named(entries_of(observation_spec(env)), list(map(name_of, paths)))
+        parts_named(entries_of(observation_spec(env)), list(map(name_of, paths)), _frames(env))
     return paths
 
 
 def _view_of_a_network(env: EnvBase, keys: Any) -> ObservationView | None:
     picked = _picked(env, "network.observation_keys", keys)
     standardized: Any = [] if _first_observations(env) is None else None
-    view = ObservationView(observation_spec(env), picked, standardized)
+    view = ObservationView(observation_spec(env), picked, standardized, frames=_frames(env))
     return view if view.standardizes or picked else None
 
 
@@ -133,7 +138,9 @@ def as_the_bonus_sees(
     if picked is None and not standardized and not (counts and is_asked):
         # An encoder that is made for `env` itself would standardise, and its statistics move.
         return TransformedEnv(env) if is_asked else env, None
-    view = _calibrated(ObservationView(spec, picked, standardized, is_fixed=is_asked), env)
+    view = _calibrated(
+        ObservationView(spec, picked, standardized, is_fixed=is_asked, frames=_frames(env)), env
+    )
     return TransformedEnv(env, _Viewed(view), auto_unwrap=False), view
 
 

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import Any
 
+from gymnasium.vector import VectorWrapper
+from gymnasium.wrappers import vector
+
 from trl_explore.envs import GymSimulators, UserEnv
 from trl_explore.runs import SettingError, randomness_set_aside, seed_everything
 
@@ -38,6 +41,17 @@ def check_wrappers(keys: Any, env: UserEnv) -> None:
             "take it out: env.normalize_observations=true standardises with statistics that are "
             "saved with the weights."
         )
+
+
+def refuse_vector_normalizers(env: Any) -> None:
+    """Its scores would not be the task's, and its statistics would not be saved."""
+    while env is not None:
+        if isinstance(env, vector.NormalizeObservation | vector.NormalizeReward):
+            raise SettingError(
+                f"Take the vector wrapper {type(env).__name__} out: env.normalize_observations and "
+                "env.normalize_rewards do its work, with statistics that the weights keep."
+            )
+        env = env.env if isinstance(env, VectorWrapper) else None
 
 
 def _differs(keys: Any, count: int, seed: int) -> bool:

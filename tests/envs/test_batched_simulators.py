@@ -48,14 +48,14 @@ def test_a_lost_last_observation_repeats_the_one_before_and_is_marked():
     env = UserEnv(VectorSimulators(LikeIsaacLab()))
     before, after, reward, done, lost = first_row(play(env, 5), *SIDES, LOST)
     assert (before, after, reward) == ([0, 1, 2, 0, 1], [1, 2, 2, 1, 2], [1, 2, 3, 1, 2])
-    assert done == lost == [0, 0, 1, 0, 0] and "leaves that step out" in env.describe()[-1]
+    assert done == lost == [0, 0, 1, 0, 0] and "leaves that step out" in env.describe()[-2]
 
 
 def test_an_env_that_resets_late_ends_each_episode_with_the_step_that_resets_it():
-    env = UserEnv(VectorSimulators(Late(), max_steps=2))
+    env = UserEnv(VectorSimulators(Late()))
     before, after, reward, done, lost = first_row(play(env, 6), *SIDES, LOST)
     assert (before, after, reward) == ([0, 1, 2, 3, 0, 1], [1, 2, 3, 3, 1, 2], [1, 2, 3, 0, 1, 2])
-    assert done == lost == [0, 0, 0, 1, 0, 0] and "no episode is cut at 2" in env.describe()[-1]
+    assert done == lost == [0, 0, 0, 1, 0, 0] and "ignores reset_mask" in env.describe()[-1]
 
 
 @pytest.mark.parametrize("kind", [Counts, Late, LikeIsaacLab, LikeManiSkill])
@@ -111,6 +111,42 @@ def test_a_time_limit_truncates_and_a_misfit_is_named():
     wide.single_observation_space = gymnasium.spaces.Box(0, 9, (3,))
     with pytest.raises(EnvError, match="has 1 rows, and not 3"):
         VectorSimulators(wide)
+
+
+@pytest.mark.parametrize("kind", [Late, LikeIsaacLab, LikeManiSkill])
+@pytest.mark.parametrize("steps", [3, 4, 5])
+def test_all_copies_restart_whichever_have_just_ended(kind, steps):
+    play(env := UserEnv(VectorSimulators(kind())), steps)
+    assert not env.reset()["observation"].any()
+
+
+def test_copies_that_cannot_restart_alone_keep_their_own_limit_or_restart_together():
+    rollout = play(UserEnv(VectorSimulators(LikeIsaacLab(), max_steps=4)), 6)
+    assert (
+        rollout["observation"][..., 0].tolist() == [[0, 1, 2, 0, 0, 1]] + [[0, 1, 2, 3, 0, 1]] * 2
+    )
+    limited = LikeIsaacLab()
+    limited.max_episode_length = 9
+    assert "no episode is cut at 4" in VectorSimulators(limited, max_steps=4).remarks[-1]
+
+
+def test_an_env_that_is_wrongly_taken_to_reset_itself_is_stopped():
+    never = Counts()
+    never.metadata, never.as_own = {}, torch.as_tensor
+    with pytest.raises(EnvError, match="does not seem to reset itself"):
+        play(UserEnv(VectorSimulators(never)), 30)
+
+
+def test_a_vector_envs_copies_give_their_masks_by_their_method():
+    env = UserEnv(VectorSimulators(gymnasium.make_vec("Room-v0", 4, mask="method")))
+    assert not play(env, 60)["action_mask"].all()  # The env refuses an illegal action.
+
+
+@pytest.mark.slow
+def test_a_jax_env_takes_arguments_and_params():
+    copies = GymnaxSimulators("DeepSea-bsuite", 2, kwargs={"size": 5, "unscaled_move_cost": 5.0})
+    rollout = play(UserEnv(copies, seed=0), 20)
+    assert rollout["next", "done"].sum() == 8 and rollout["next", "reward"].min() == -1
 
 
 def pendulum_laws_hold(rollout):

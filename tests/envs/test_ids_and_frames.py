@@ -32,6 +32,7 @@ def spec_of(env):
         ("map", Box(0, 400, (4, 12, 12), np.int32), "symbolic grid", (12, 12, 4)),
         ("map", Box(0, 10**6, (5, 5, 2), np.int64), "symbolic grid", (5, 5, 4)),
         ("map", Box(0, 12, (64,), np.int8), "categories [64] with [13 x 64] values", (64,)),
+        ("tile_ids", Box(0, 255, (9, 9, 2), np.uint8), "symbolic grid", (9, 9, 2)),
         ("chars", Box(0, 255, (9, 9), np.uint8), "symbolic grid", (9, 9, 1)),
         ("item_ids", Box(100, 5976, (55,), np.int16), "categories [55] of int16", (55, 1, 1)),
         ("id", Box(WIDEST.min, WIDEST.max - 1, (2,), np.int64), "categories", (2, 1, 5)),
@@ -104,6 +105,8 @@ def test_a_key_names_parts_of_an_entry_for_the_env_and_for_a_view():
     assert seen["map[1:4, ::2]"][..., 0].tolist() == given["map"][1:4, ::2].tolist()
     view = ObservationView(Unbounded(4), [("observation[2:]",), ("observation[0]",)], [])
     assert view(torch.arange(8.0).view(2, 4))["observation[2:]"].tolist() == [[2, 3], [6, 7]]
+    of_each_frame = ObservationView(Unbounded(6), [("observation[-2:]",)], [], frames=2)
+    assert of_each_frame(torch.arange(6.0)).tolist() == [1, 2, 4, 5]
 
 
 @pytest.mark.parametrize("index", ["[6]", "[0:7]", "[2:2]", "[0,0]", "[::-1]", "[-7]", "[1:2:3:4]"])

@@ -119,6 +119,8 @@ def test_a_choice_and_a_float_are_learned_together(tmp_path, recipe, frames):
         (R2D2, "env=gym env.id=MinAtar/Breakout-v1 network.layers=null encoder.layers=null"),
         ("dqn", "env=gym env.id=popgym-RepeatPreviousEasy-v0 env.frame_stack=5"),
         (PPO, "env=gym env.id=VizdoomMyWayHome-v1 env.resize=[60,80]"),
+        (PPO, "env=minihack env.observation_keys=[glyphs] eval.env_kwargs.id=Room-5x5"),
+        (PPO, "env=minihack env.frame_stack=2"),
         ("dqn", "env=atari env.resize=42"),
         (R2D2, "env=labyrinth env.frame_stack=3"),
     ],
@@ -181,6 +183,11 @@ def test_evaluation_takes_other_arguments_and_a_misfit_is_refused_at_once(tmp_pa
         (
             "env=labyrinth eval.env_kwargs.walls=3",
             "has walls, but env=labyrinth takes pixels, size",
+        ),
+        ("env=gym env.id=Pendulum-v1 env.vectorized=true", "has no batched version"),
+        (
+            "env=gym env.vectorized=true env.wrappers=[gymnasium.wrappers.vector:NormalizeReward]",
+            "Take the vector wrapper NormalizeReward out",
         ),
         ("env=envpool env.wrappers=[a:B]", "takes no env.wrappers"),
     ],

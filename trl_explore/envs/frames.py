@@ -19,6 +19,7 @@ from trl_explore.modules.specs import (
     entries_of,
     is_image_spec,
     rearranged,
+    stacked_dim,
 )
 
 _LUMINANCE = (0.299, 0.587, 0.114)
@@ -122,10 +123,10 @@ class FrameStack(_OnEntries):
     @property
     def is_along_the_first_dimension(self) -> bool:
         """Whether the observation is one tensor that is stacked so, as a replay buffer can use."""
-        return list(self._specs) == [()] and _stacked_dim(self._specs[()]) == -3
+        return list(self._specs) == [()] and stacked_dim(self._specs[()]) == -3
 
     def _repeated(self, spec: TensorSpec, values: Tensor) -> Tensor:
-        return torch.cat([_as_frame(spec, values)] * self.frames, _stacked_dim(spec))
+        return torch.cat([_as_frame(spec, values)] * self.frames, stacked_dim(spec))
 
     def _new_specs(self) -> dict[Path, TensorSpec]:
         specs = {}
@@ -146,17 +147,13 @@ class FrameStack(_OnEntries):
 
     def _step(self, before: TensorDictBase, after: TensorDictBase) -> TensorDictBase:
         def stack(key: Path, spec: TensorSpec, newest: Tensor) -> Tensor:
-            newest, dim = _as_frame(spec, newest), _stacked_dim(spec)
+            newest, dim = _as_frame(spec, newest), stacked_dim(spec)
             size = newest.shape[dim]
             return torch.cat(
                 [before.get(key).narrow(dim, size, (self.frames - 1) * size), newest], dim
             )
 
         return self._set_each(after, stack)
-
-
-def _stacked_dim(spec: TensorSpec) -> int:
-    return -3 if is_image_spec(spec) else -1
 
 
 def _as_frame(spec: TensorSpec, values: Tensor) -> Tensor:

@@ -121,25 +121,40 @@ def named(paths: Sequence[Path], names: Sequence[str]) -> list[Path]:
 
 
 class Part(NamedTuple):
-    """An entry of an observation, with a slice along each dimension if it is only a part of one."""
+    """An entry of an observation, with a slice along each dimension if it is only a part of one.
+
+    In an entry that stacks ``frames`` along ``dim``, the slices are of each frame.
+    """
 
     source: Path
     slices: tuple[slice, ...] = ()
+    frames: int = 1
+    dim: int = -1
 
     def of(self, values: Tensor) -> Tensor:
         """Take the entry's values, with any leading dimensions."""
-        return values[(..., *self.slices)] if self.slices else values
+        if not self.slices:
+            return values
+        frames = [frame[(..., *self.slices)] for frame in values.chunk(self.frames, self.dim)]
+        return frames[0] if self.frames == 1 else torch.cat(frames, self.dim)
 
     def spec_in(self, specs: Mapping[Path, TensorSpec]) -> TensorSpec:
         return rearranged(specs[self.source], self.of) if self.slices else specs[self.source]
 
 
-def parts_named(specs: Mapping[Path, TensorSpec], names: Sequence[str] | None) -> dict[Path, Part]:
+def stacked_dim(spec: TensorSpec) -> int:
+    """Return the dimension along which an entry's frames are stacked."""
+    return -3 if is_image_spec(spec) else -1
+
+
+def parts_named(
+    specs: Mapping[Path, TensorSpec], names: Sequence[str] | None, frames: int = 1
+) -> dict[Path, Part]:
     """Return what ``names`` pick, or with None all. A name may end in an index, as in NumPy.
 
     Example:
-        >>> parts_named({("stats",): Unbounded(27)}, ["stats[0:2]"])
-        {('stats[0:2]',): Part(source=('stats',), slices=(slice(0, 2, None),))}
+        >>> parts_named({("stats",): Unbounded(27)}, ["stats[0:2]"])["stats[0:2]",].slices
+        (slice(0, 2, None),)
     """
     paths, parts = list(specs), {}
     for path in paths if names is None else named(paths, names):
@@ -149,11 +164,14 @@ def parts_named(specs: Mapping[Path, TensorSpec], names: Sequence[str] | None) -
                 parts[path] = Part(path)
             else:
                 own = (*path[:-1], name_of(path[-1:]) + index[0])
-                parts[own] = Part(path, _slices(name, index[0], specs[path].shape))
+                shape, dim = list(specs[path].shape), stacked_dim(specs[path]) if frames > 1 else -1
+                if frames > 1:
+                    shape[dim] //= frames
+                parts[own] = Part(path, _slices(name, index[0], shape), frames, dim)
     return parts
 
 
-def _slices(name: str, index: str, shape: torch.Size) -> tuple[slice, ...]:
+def _slices(name: str, index: str, shape: list[int]) -> tuple[slice, ...]:
     """A single position keeps its dimension, so that a part of a grid is a grid."""
     terms, slices = index[1:-1].replace(" ", "").split(","), []
     for term, size in zip(terms, shape, strict=False):

@@ -250,6 +250,7 @@ class ObservationView(nn.Module):
             tensor. A key may end in an index, as ``("stats[0:2]",)`` does.
         standardized: those of them to standardise. By default, each one that ``has_units``.
         is_fixed: whether it is updated only once, as a bonus's is.
+        frames: how many each entry stacks. An index picks its part of every one.
 
     Attributes:
         spec: the spec of what it returns.
@@ -268,10 +269,12 @@ class ObservationView(nn.Module):
         standardized: Sequence[Path] | None = None,
         *,
         is_fixed: bool = False,
+        frames: int = 1,
     ) -> None:
         super().__init__()
         whole = entries_of(spec)
-        self.parts = parts_named(whole, None if picked is None else list(map(name_of, picked)))
+        names = None if picked is None else list(map(name_of, picked))
+        self.parts = parts_named(whole, names, frames)
         specs = {path: part.spec_in(whole) for path, part in self.parts.items()}
         self.entries, self._entry_dims = nn.ModuleList(), len(next(iter(specs.values())).shape)
         for path, own in specs.items():

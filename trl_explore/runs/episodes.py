@@ -225,7 +225,7 @@ def evaluate(
             say(f"Evaluating: {done} of {episodes} episodes are over; one is at step {longest:,}.")
     first = record_apart(env, policy) if is_apart else first
     if record and not (first.pictures or first.fault):
-        first.fault = "the env renders no rgb_array, and its observation has no image"
+        first.fault = "the env has no rgb_array renderer here, and its observation has no image"
     if first.fault is not None:
         say(f"The episode is not drawn: {first.fault}.")
     returns, lengths, discounted, played_by, terminated = torch.cat(finished).cpu().unbind(1)

@@ -1,5 +1,6 @@
 """Craftax, with its achievements and its renderer (Matthews et al. 2024, arXiv:2402.16801)."""
 
+import functools
 import importlib
 import importlib.util
 import sys
@@ -29,8 +30,6 @@ class CraftaxSimulators(GymnaxSimulators):
         **options: the other arguments of :class:`GymnaxSimulators`.
     """
 
-    can_draw = True
-
     def __init__(self, task: str = TASKS[0], num_envs: int = 1, **options: Any) -> None:
         if task not in TASKS:
             raise ValueError(f"Craftax has no task {task!r}: it has {', '.join(TASKS)}.")
@@ -41,7 +40,8 @@ class CraftaxSimulators(GymnaxSimulators):
         self._render: Any = None
         with redirect_stdout(sys.stderr):  # It tells of its textures.
             make = importlib.import_module("craftax.craftax_env").make_craftax_env_from_name
-            super().__init__(make(task, auto_reset=False), num_envs, **options)
+            super().__init__(functools.partial(make, task, auto_reset=False), num_envs, **options)
+        self.can_draw = True
         achievements = importlib.import_module(f"{self._game}.constants").Achievement
         self.info_keys = [ACHIEVEMENTS + x.name.lower() for x in achievements]
 

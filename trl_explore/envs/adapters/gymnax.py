@@ -1,8 +1,9 @@
 """JAX envs with gymnax's interface, for :class:`UserEnv`."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -40,32 +41,30 @@ class GymnaxSimulators(VectorSimulators):
     would make a new world at every step.
 
     Args:
-        env: an env with gymnax's interface, or the id of one of gymnax's own.
+        env: what builds an env with gymnax's interface, or the id of one of gymnax's own.
         num_envs: how many copies.
-        params: values that replace those of its ``default_params``.
+        kwargs: values for the fields of its ``default_params``. Its constructor gets any others.
         max_steps: replaces the env's own time limit.
         **options: the other arguments of :class:`VectorSimulators`.
     """
 
     def __init__(
         self,
-        env: GymnaxEnv | str,
+        env: Callable[..., GymnaxEnv] | str,
         num_envs: int = 1,
         *,
-        params: Mapping[str, Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
         max_steps: int | None = None,
         **options: Any,
     ) -> None:
         import_jax()
-        if isinstance(env, str):
-            try:
-                import gymnax
-            except ImportError as error:
-                raise ImportError("This id needs gymnax: run `pip install gymnax`.") from error
-            env = gymnax.make(env)[0]
-        super().__init__(
-            _Copies(env, num_envs, params or {}, max_steps), max_steps=max_steps, **options
-        )
+        make: Any = functools.partial(_from_gymnax, env) if isinstance(env, str) else env
+        built, given = make(), dict(kwargs or {})
+        params = {
+            name: given.pop(name) for name in vars(built.default_params).keys() & given.keys()
+        }
+        copies = _Copies(make(**given) if given else built, num_envs, params, max_steps)
+        super().__init__(copies, max_steps=max_steps, **options)
 
     def _honours_reset_mask(self) -> bool:
         return True
@@ -88,6 +87,14 @@ class GymnaxSimulators(VectorSimulators):
         return True
 
 
+def _from_gymnax(name: str, **kwargs: Any) -> GymnaxEnv:
+    try:
+        import gymnax
+    except ImportError as error:
+        raise ImportError("This id needs the gymnax extra: run `pip install gymnax`.") from error
+    return gymnax.make(name, **kwargs)[0]
+
+
 class _Copies(VectorEnv):
     """A vector env that never resets itself. A partial reset returns only its own rows.
 
@@ -98,8 +105,6 @@ class _Copies(VectorEnv):
     def __init__(self, env: Any, count: int, changes: Mapping[str, Any], limit: int | None) -> None:
         self._jax = jax = import_jax()
         known = vars(env.default_params)
-        if unknown := changes.keys() - known.keys():
-            raise ValueError(f"It has no parameter {min(unknown)}: it has {', '.join(known)}.")
         name = next((x for x in ("max_steps_in_episode", "max_timesteps") if x in known), None)
         changes = {**changes, name: limit} if name and limit else changes
         params = dataclasses.replace(env.default_params, **changes)
@@ -128,9 +133,10 @@ class _Copies(VectorEnv):
             jax.lax.map(step, given) if is_cpu else jax.vmap(step)(given)
         )
         after = jax.tree.map(lambda x, old: x.astype(old.dtype).reshape(old.shape), after, states)
-        # Most envs set one flag, for the time limit too.
         is_late = steps + 1 >= (self.max_episode_steps or 2**31 - 1)
-        return (keys[0], after, steps + 1), (seen, reward, done & ~is_late, is_late, info)
+        if not hasattr(self.env, "is_truncated"):  # Its one flag is for the time limit too.
+            done &= ~is_late
+        return (keys[0], after, steps + 1), (seen, reward, done, is_late & ~done, info)
 
     def _reset_one(self, carried: Any, row: Any) -> Any:
         jax, (key, states, steps) = self._jax, carried

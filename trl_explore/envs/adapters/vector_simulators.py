@@ -1,5 +1,6 @@
 """A Gymnasium vector env, of arrays or of tensors, for :class:`UserEnv`."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,13 +29,17 @@ AUTORESET_MODES = {
 }
 _MASK: Path = ("", "mask")  # Among the entries. No key of an observation leads there.
 _TRIAL_STEPS = 8
+_MOST_ENDS_IN_A_ROW = 16
 
 
 def autoreset_mode_of(env: VectorEnv, default: AutoresetMode | None = None) -> AutoresetMode:
     # Gymnasium writes the mode into a dictionary that all envs of a class share, so that is last.
     mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode")) or default
     if mode is None:
-        raise ValueError(f"{env} does not say when it resets: set its metadata['autoreset_mode'].")
+        raise ValueError(
+            f"{env} does not say when it resets: set its metadata['autoreset_mode'], or in a "
+            "recipe env.autoreset."
+        )
     return AutoresetMode(mode)
 
 
@@ -59,11 +64,12 @@ class VectorSimulators(Simulators):
         env: the vector env, or any batched env with its attributes and methods.
         autoreset: ``"next_step"``, ``"same_step"`` or ``"disabled"``. By default it is what the env
             declares. One that declares nothing and gives tensors resets in the same step.
-        max_steps: a time limit, beside the env's own. It needs an env that can reset one copy.
+        max_steps: a time limit, beside the env's own. An env that cannot reset one copy keeps its
+            own, and if it has none, all its copies restart together.
         fallback_max_steps: the time limit if the env declares none.
         observation_keys: the entries to read. By default, all those that are arrays or integers.
         action_mask: the entry, or else the key of ``info``, that marks the legal actions if the env
-            has it. With None, masks are ignored.
+            has it. An ``action_masks()`` method serves too. With None, masks are ignored.
 
     Example:
         >>> import gymnasium
@@ -96,6 +102,10 @@ class VectorSimulators(Simulators):
             self._look_at_a_reset(action_mask)
         usual = AutoresetMode.SAME_STEP if self._gives_tensors else None
         self._mode = AUTORESET_MODES[autoreset] if autoreset else autoreset_mode_of(env, usual)
+        self._is_mode_assumed = not autoreset and self._mode is not autoreset_mode_of(
+            env, AutoresetMode.DISABLED
+        )
+        self.can_draw = getattr(env, "render_mode", None) == "rgb_array"
         own_limit = _time_limit(env)
         self._plan_resets(max_steps if own_limit else max_steps or fallback_max_steps, own_limit)
         self._pending_seed: int | None = None
@@ -108,10 +118,13 @@ class VectorSimulators(Simulators):
         self._gives_tensors = isinstance(first, Tensor)
         self.device = first.device if self._gives_tensors else torch.device("cpu")
         self._mask_key = mask_name if self._read.mask is None and mask_name in info else None
+        self._mask_method = _mask_method(self.vector_env) if mask_name == ACTION_MASK_KEY else None
         if self._read.mask is not None:
             self.mask_source = f"the entry {name_of(self._read.mask.path)!r}"
         elif self._mask_key is not None:
             self.mask_source = f"info[{mask_name!r}]"
+        elif self._mask_method is not None:
+            self.mask_source = "action_masks()"
         elif mask_name not in (None, ACTION_MASK_KEY):
             raise ValueError(
                 f"The action mask {mask_name!r} is neither in the observation nor in info."
@@ -128,7 +141,8 @@ class VectorSimulators(Simulators):
             raise ValueError("It never resets itself, and it ignores the option reset_mask.")
         self._resets_late = self._mode is AutoresetMode.NEXT_STEP and not has_mask
         self.loses_observations = self._resets_late or (is_same_step and not is_gymnasiums)
-        self._max_steps = limit if has_mask else None
+        self._max_steps = limit if has_mask or not own_limit else None
+        self._restarts_together = not has_mask and self._max_steps is not None
         self.time_limit = self._max_steps or own_limit
         self.has_time_limit = self.time_limit is not None
         remarks = {
@@ -136,8 +150,12 @@ class VectorSimulators(Simulators):
             "leaves that step out.": self.loses_observations and is_same_step,
             "It ignores reset_mask, so each episode ends with the step that resets it, which has "
             "no reward and no bonus.": self._resets_late,
+            "It declares no autoreset_mode, so that is assumed. If it is wrong, set "
+            "env.autoreset.": self._is_mode_assumed,
             f"It cannot reset one copy alone, so no episode is cut at {limit} steps.": limit
-            and not has_mask,
+            and not self._max_steps,
+            f"It cannot reset one copy alone, so all restart when one reaches {limit} "
+            "steps.": self._restarts_together,
         }
         self.remarks = [text for text, holds in remarks.items() if holds]
 
@@ -165,18 +183,25 @@ class VectorSimulators(Simulators):
         never = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self._already_reset = self._reset_in_step = never
         self._info: dict[str, Any] = {}
+        self._ends_in_a_row = never.long()
         self._ends_to_tell = torch.stack([never, never])  # Terminated, and truncated.
 
     def seed(self, seed: int) -> None:
         self._pending_seed = seed
         self._forget_the_last_step()
 
-    def _shown_in(self, observations: Any, info: Mapping[str, Any], rows: int) -> Shown:
+    def _mask_in(self, observations: Any, info: Mapping[str, Any]) -> Any:
+        if self._read.mask is not None:
+            return self._read.mask.value_in(observations)
+        return info[self._mask_key] if self._mask_key else self._mask_method()
+
+    def _shown_in(
+        self, observations: Any, info: Mapping[str, Any], rows: int, mask: Any = None
+    ) -> Shown:
         try:
             shown = self._read.in_batch(observations)
             if self.mask_source:
-                leaf = self._read.mask
-                mask = info[self._mask_key or ""] if leaf is None else leaf.value_in(observations)
+                mask = self._mask_in(observations, info) if mask is None else mask
                 shown[_MASK] = self._column(mask).reshape(rows, -1).bool()
         except (LookupError, TypeError, ValueError, RuntimeError) as error:
             space = " ".join(str(self.vector_env.single_observation_space).split())[:120]
@@ -202,7 +227,7 @@ class VectorSimulators(Simulators):
     def reset(self, rows: Tensor) -> Seen:
         rows = rows.to(self.device)
         wanted, self._already_reset = rows & ~self._already_reset, self._already_reset & ~rows
-        if wanted.all() or (self._resets_late and rows.all()):
+        if wanted.all() or (rows.all() and (self._resets_late or wanted.any())):
             seed, self._pending_seed = self._pending_seed, None
             self._latest = self._shown_in(*self._reset_all(seed), self.num_envs)
             self._forget_the_last_step()
@@ -255,10 +280,23 @@ class VectorSimulators(Simulators):
             shown = {path: select(lost, before[path], x) for path, x in shown.items()}
         self._steps += 1
         if self._max_steps is not None:
-            truncated = truncated | (self._steps >= self._max_steps)
+            is_late = self._steps >= self._max_steps
+            if self._restarts_together:
+                is_late = (is_late & ~ended & ~lost).any().expand_as(is_late)
+            truncated = truncated | is_late
+        if self._is_mode_assumed:
+            self._check_that_it_resets(ended)
         self._reset_in_step = self._already_reset
         flag = lost if self.loses_observations else None
         return Outcome(self._seen(shown), reward, terminated, truncated, flag)
+
+    def _check_that_it_resets(self, ended: Tensor) -> None:
+        self._ends_in_a_row = (self._ends_in_a_row + 1) * ended
+        if self._ends_in_a_row.max() > _MOST_ENDS_IN_A_ROW:
+            raise EnvError(
+                "A copy ends on every step, so the env does not seem to reset itself. Wrap it in "
+                "one that does, or set env.autoreset."
+            )
 
     def _last_observations(self, ended: Tensor) -> Shown | None:
         """Gymnasium has one for each copy that ended, and ManiSkill has a batch."""
@@ -304,9 +342,9 @@ class VectorSimulators(Simulators):
         return [{ELAPSED_KEY: gap} for gap in gaps.nan_to_num(1).flatten().tolist()]
 
     def seen_in(self, observation: Any, info: Mapping[str, Any], mask: Any) -> Seen:
-        if mask is not None and self._mask_key is not None:
-            info = {self._mask_key: mask}
-        shown = self._shown_in(observation, info, 1)
+        if mask is None and self.mask_source == "action_masks()":
+            raise EnvError("The legal actions are in action_masks(): pass action_mask=.")
+        shown = self._shown_in(observation, info, 1, mask)
         return self._seen({path: values.cpu() for path, values in shown.items()})
 
     def own_action(self, action: Tensor) -> Any:
@@ -315,8 +353,18 @@ class VectorSimulators(Simulators):
     def own_tensors(self, action: Tensor) -> dict[Path, Tensor]:
         return {path: x[0] for path, x in self.action_parts.tensors(action).items()}
 
+    def draw(self) -> np.ndarray | None:
+        return self._column(self.vector_env.render()[0]).cpu().numpy() if self.can_draw else None
+
     def close(self) -> None:
         self.vector_env.close()
+
+
+def _mask_method(env: Any) -> Any:
+    """Return what gives all copies' masks, if the env or each copy has ``action_masks()``."""
+    if (first := first_env_of(env)) is not None and first.has_wrapper_attr("action_masks"):
+        return functools.partial(env.unwrapped.call, "action_masks")
+    return getattr(env, "action_masks", getattr(env.unwrapped, "action_masks", None))
 
 
 def _same(expected: Shown, shown: Shown, rows: Any) -> bool:

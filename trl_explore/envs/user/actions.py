@@ -43,6 +43,11 @@ class ActionParts:
         else:
             self.spec = MultiCategorical(sizes)
 
+    def describe(self) -> str:
+        """Return the order of the parts, which a mask must follow, if there are a few."""
+        names = [".".join(path) for path in self._specs]
+        return f", for {', '.join(names)}" if 1 < len(names) <= 8 else ""
+
     def split(self, action: Tensor) -> dict[Path, Tensor]:
         """Take ``[num_envs, ...]`` joint actions that lie within their bounds."""
         if len(self._specs) == 1:

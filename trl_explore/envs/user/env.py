@@ -74,7 +74,10 @@ class UserEnv(BatchedEnv):
             parts.spec, joint=joint_actions, rescale=rescale_actions, rounded=parts.rounded
         )
         if simulators.mask_source and not actions.sizes:
-            raise ValueError(f"It has {simulators.mask_source}, but its actions are continuous.")
+            raise ValueError(
+                f"It has {simulators.mask_source}, but its actions are continuous, or partly so. "
+                "To ignore the mask, set env.action_mask=null."
+            )
         super().__init__(simulators.num_envs, observations.spec, actions.spec, device)
         self.simulators, self.observations, self.actions = simulators, observations, actions
         self.rules, self.draws_apart, self._is_timed = simulators.rules, simulators.can_draw, timed
@@ -118,7 +121,7 @@ class UserEnv(BatchedEnv):
         return [
             *self.observations.describe(source.declared_dtypes),
             *left_out,
-            f"action: {self.actions.describe()}{masked}",
+            f"action: {self.actions.describe()}{source.action_parts.describe()}{masked}",
             *source.remarks,
         ]
 

@@ -21,11 +21,22 @@ _MOST_VALUES = 2**24  # Each has a row in an embedding table.
 _MOST_OWN_ROWS = 4096  # With more rows in all, the ids of a `Box` share one table.
 _MOST_DECLARED_ROWS = 2**16  # Likewise for those of a `MultiDiscrete`.
 _SHORTEST_BOARD = 16
-# Words in an entry's name, without any plural's s.
+# Words in an entry's name. A singular stands for its plural too.
 _TEXT_WORDS = {"message", "mission", "text", "instruction", "description", "prompt", "str"}
 _IMAGE_WORDS = {"image", "camera", "pixel", "screen", "frame", "depth", "rgb"}
-_ID_WORDS = {"id", "glyph", "char", "letter", "token", "tile", "symbol", "type", "kind", "special"}
-_ID_WORDS |= {"category", "categorie", "classe", "oclasse", "label"}
+_ID_WORDS = {
+    "id",
+    "glyph",
+    "chars",
+    "letter",
+    "token",
+    "tiles",
+    "symbol",
+    "type",
+    "kind",
+    "special",
+}
+_ID_WORDS |= {"category", "categories", "classes", "oclasses", "label"}
 
 
 def entry_for(name: str, spec: TensorSpec, kind: str | None, *, exact_integers: bool) -> Entry:
@@ -84,24 +95,26 @@ def _guess(name: str, spec: TensorSpec) -> tuple[str, str | None]:
     least, most = int(low.min()), int(high.max())
     if most - least < 2:  # Flags are the same as ids and as quantities.
         return usual, None
-    words = {word.removesuffix("s") for word in re.split(r"[\W_\d]+", name.lower())}
+    words = set(re.split(r"[\W_\d]+", name.lower()))
+    words |= {word.removesuffix("s") for word in words}
     has_sides = len(spec.shape) <= 4 and _has_sides(spec.shape)
     as_ids = "grid" if has_sides else "categories"
     is_bytes = least == 0 and most in (127, 255)
     if is_bytes and spec.shape and spec.shape[-1] >= _SHORTEST_BOARD and words & _TEXT_WORDS:
         return "text", "vector"
-    is_photo = usual == "image" and len(spec.shape) > 2 and (least, most) == (0, 255)
-    if is_photo:
+    if words & _ID_WORDS:
+        return as_ids, usual
+    if words & _IMAGE_WORDS and has_sides:
+        return "image", None
+    if usual == "image" and len(spec.shape) > 2 and (least, most) == (0, 255):
         return usual, None
     has_levels = least == 0 and most >= 255 and (most + 1).bit_count() == 1
-    has_levels |= usual == "image" and bool(
-        words & _IMAGE_WORDS or (is_image(spec.shape) and most > 255)
-    )
+    has_levels |= usual == "image" and is_image(spec.shape) and most > 255
     is_unbounded = not is_a_bound(torch.stack([low, high]).double()).all()
     is_unbounded |= spec.dtype != torch.uint8 and most == torch.iinfo(spec.dtype).max
     is_one_range = bool((low == least).all() and (high == most).all()) and not is_unbounded
     is_board = len(spec.shape) == 1 and len(low) >= _SHORTEST_BOARD and most - least < 2**ID_BITS
-    if words & _ID_WORDS or (is_one_range and not has_levels and (has_sides or is_board)):
+    if is_one_range and not has_levels and (has_sides or is_board):
         return as_ids, usual
     return usual, as_ids
 
