@@ -82,7 +82,10 @@ class MiniHackConfig(OwnEnvConfig):
         return dataclasses.replace(super().for_evaluation(changes), steps_per_level=0)
 
     def simulators(self, count: int, limit: int | None, fallback: int | None) -> Simulators:
-        kwargs: dict[str, Any] = {"steps_per_level": self.steps_per_level}
+        kwargs: dict[str, Any] = {
+            "steps_per_level": self.steps_per_level,
+            "lean": not self.wrappers,
+        }
         if names := names_in("env.observation_keys", self.observation_keys):
             kwargs["observation_keys"] = sorted({name.partition("[")[0] for name in names})
         return GymSimulators(

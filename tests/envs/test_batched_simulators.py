@@ -195,10 +195,10 @@ def minihack(task, **kwargs):
 
 
 def test_minihack_follows_its_seed_and_keeps_the_last_observation():
-    env, rollouts = UserEnv(minihack("Room-Random-5x5")), []
-    for _ in range(2):
+    rollouts = []
+    for lean in (False, True):  # A crop of 31 cells reaches past the map's top and bottom.
+        env = UserEnv(minihack("Room-Random-5x5", lean=lean, obs_crop_h=31, obs_crop_w=31), seed=3)
         torch.manual_seed(0)
-        env.set_seed(3)
         rollouts.append(play(env, 200))
     assert (rollouts[0] == rollouts[1]).all()
     after = rollouts[0]["next"][0]

@@ -1,6 +1,8 @@
 """MiniHack's tasks, made to keep Gymnasium's promises (Samvelyan et al. 2021, arXiv:2109.13202)."""
 
+import functools
 import importlib
+import importlib.metadata
 import importlib.resources
 import importlib.util
 import math
@@ -37,14 +39,41 @@ def import_minihack() -> Any:
     return sys.modules["minihack"]
 
 
-def make(env_id: str, *, steps_per_level: int = 0, **kwargs: Any) -> gymnasium.Env:
-    """Do as ``gymnasium.make`` does. Its time limit truncates, and does not terminate."""
+def make(
+    env_id: str, *, steps_per_level: int = 0, lean: bool = False, **kwargs: Any
+) -> gymnasium.Env:
+    """Do as ``gymnasium.make`` does. Its time limit truncates, and does not terminate.
+
+    With ``lean``, no caller may ask the game for the descriptions of its cells.
+    """
     import_minihack()
     limit = kwargs.pop("max_episode_steps", None)
     kwargs.pop("render_mode", None)
     game: Any = gymnasium.make(env_id, **kwargs).unwrapped
     limit, game._max_episode_steps = limit or game._max_episode_steps, math.inf
+    if lean and importlib.metadata.version("nle").startswith("1.3."):
+        _spare_work(game)
     return TimeLimit(MiniHackEnv(game, steps_per_level), limit)
+
+
+def _spare_work(game: Any) -> None:
+    """Half of a step goes to describing every cell in words, and to padding the whole map."""
+    is_stock = type(game).__module__.startswith("minihack.") and game.reward_manager is None
+    if is_stock and not any("screen_descriptions" in x for x in game.observation_space):
+        buffers = game.nethack._obs_buffers
+        del buffers["screen_descriptions"]
+        game.nethack._pynethack.set_buffers(**buffers)
+        game.nethack._obs = tuple(buffers.get(x, np.empty(0)) for x in game._observation_keys)
+    if (side := game.obs_crop_h) == game.obs_crop_w:
+        game._crop_observation = functools.partial(_crop, side=side, pad=game.obs_crop_pad)
+
+
+def _crop(cells: np.ndarray, place: Any, *, side: int, pad: int) -> np.ndarray:
+    left, top = (int(x) - side // 2 for x in place)
+    seen = cells[max(top, 0) : top + side, max(left, 0) : left + side]
+    crop = np.full((side, side, *cells.shape[2:]), pad, cells.dtype)
+    crop[max(-top, 0) :, max(-left, 0) :][: seen.shape[0], : seen.shape[1]] = seen
+    return crop
 
 
 class MiniHackEnv(gymnasium.Wrapper):
