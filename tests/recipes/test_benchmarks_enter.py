@@ -120,6 +120,7 @@ def test_a_choice_and_a_float_are_learned_together(tmp_path, recipe, frames):
         ("dqn", "env=gym env.id=popgym-RepeatPreviousEasy-v0 env.frame_stack=5"),
         (PPO, "env=gym env.id=VizdoomMyWayHome-v1 env.resize=[60,80]"),
         (PPO, "env=minihack env.observation_keys=[glyphs] eval.env_kwargs.id=Room-5x5"),
+        (PPO, "env=minihack env.id=LavaCrossingS19N13"),
         (PPO, "env=minihack env.frame_stack=2"),
         ("dqn", "env=atari env.resize=42"),
         (R2D2, "env=labyrinth env.frame_stack=3"),

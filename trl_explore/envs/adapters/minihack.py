@@ -17,6 +17,7 @@ from gymnasium.wrappers import TimeLimit
 
 PREFIX = "MiniHack-"
 
+_ALWAYS_READ = {"glyphs", "chars", "blstats", "message", "program_state", "internal", "tty_cursor"}
 _COLUMNS_DRAWN = 31  # Around the agent, of the map's 79.
 
 
@@ -32,11 +33,17 @@ def import_minihack() -> Any:
         real = sys.modules.get("pkg_resources")
         sys.modules["pkg_resources"] = real or SimpleNamespace(resource_filename=resource_filename)  # type: ignore[assignment]
         try:
-            importlib.import_module("minihack")
+            layouts: Any = importlib.import_module("minihack.envs.minigrid")
+            layouts.gym = SimpleNamespace(make=_make_layouts)
         finally:
             if real is None:
                 del sys.modules["pkg_resources"]
     return sys.modules["minihack"]
+
+
+def _make_layouts(name: str, **size: int) -> gymnasium.Env:
+    """MiniHack 1.0.2 passes a size that MiniGrid's crossings refuse, as they have their own."""
+    return gymnasium.make(name, **({} if "Crossing" in name else size))  # type: ignore[arg-type]
 
 
 def make(
@@ -44,7 +51,7 @@ def make(
 ) -> gymnasium.Env:
     """Do as ``gymnasium.make`` does. Its time limit truncates, and does not terminate.
 
-    With ``lean``, no caller may ask the game for the descriptions of its cells.
+    With ``lean``, no caller may ask the game for entries that are not in its observation.
     """
     import_minihack()
     limit = kwargs.pop("max_episode_steps", None)
@@ -57,11 +64,10 @@ def make(
 
 
 def _spare_work(game: Any) -> None:
-    """Half of a step goes to describing every cell in words, and to padding the whole map."""
-    is_stock = type(game).__module__.startswith("minihack.") and game.reward_manager is None
-    if is_stock and not any("screen_descriptions" in x for x in game.observation_space):
-        buffers = game.nethack._obs_buffers
-        del buffers["screen_descriptions"]
+    """Half of a step goes to entries that no one reads, and to padding the whole map."""
+    if type(game).__module__.startswith("minihack.") and game.reward_manager is None:
+        read = {name.removesuffix("_crop") for name in game.observation_space} | _ALWAYS_READ
+        buffers = {name: x for name, x in game.nethack._obs_buffers.items() if name in read}
         game.nethack._pynethack.set_buffers(**buffers)
         game.nethack._obs = tuple(buffers.get(x, np.empty(0)) for x in game._observation_keys)
     if (side := game.obs_crop_h) == game.obs_crop_w:

@@ -212,6 +212,8 @@ class Image(Entry):
         is_bytes = self.spec.dtype == torch.uint8
         if is_bytes and (planes.dtype, self.low, self.range) == (torch.uint8, 0, 255):
             return planes.contiguous()
+        if planes.dtype == torch.bool:
+            return planes.contiguous().byte() * 255
         scaled = (planes.float() - self.low) / self.range
         return ((255 * scaled).round().byte() if is_bytes else scaled).contiguous()
 
