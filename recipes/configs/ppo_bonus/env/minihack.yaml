@@ -26,3 +26,7 @@ bonus:
   lr: 1e-3
   hidden_size: 64
   embedding_size: 32
+
+when:
+  env.id=MiniHack-Room-Random-15x15-v0:
+    total_frames: 5e5
