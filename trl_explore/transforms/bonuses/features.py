@@ -1,5 +1,6 @@
 """A count of an observation's parts, which rewards the rare ones most."""
 
+import functools
 from typing import Any, ClassVar
 
 import torch
@@ -163,7 +164,10 @@ class FeatureCountReward(EpisodicReward):
             last = filled_in.gather(1, own[:, t])
             filled_in.scatter_(1, own[:, t], torch.where(valid[:, t, None], now, last))
             new.append((last != now).view_as(shared[:, t]).any(1) & counts[:, t])
-            earlier.append(episodes_with.take(shared[:, t]).amin(1))
+            # On a CPU, `amin` over so short a dimension is many times slower.
+            earlier.append(
+                functools.reduce(torch.minimum, episodes_with.take(shared[:, t]).unbind(1))
+            )
             added = new[-1].long().unsqueeze(1).expand_as(shared[:, t])
             episodes_with.scatter_add_(0, shared[:, t].flatten(), added.flatten())
         share = (torch.stack(earlier, 1) + 1.0) / (episodes.unsqueeze(1) + 1.0)
