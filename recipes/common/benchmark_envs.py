@@ -46,7 +46,7 @@ class GymnaxConfig(_BatchedConfig):
     def simulators(self, count: int, limit: int | None, fallback: int | None) -> Simulators:
         env: Any = self.id
         if is_class_name(self.id):
-            env = find_class("env.id", self.id, GymnaxEnv)  # type: ignore[type-abstract]
+            env = find_class("env.id", self.id, GymnaxEnv)
         return GymnaxSimulators(
             env, count, kwargs=self.kwargs, **self.shared_options(limit, fallback)
         )

@@ -220,7 +220,7 @@ class GymConfig(OwnEnvConfig):
         if not ("num_envs" in takes or any(x.kind is x.VAR_KEYWORD for x in takes.values())):
             raise ValueError("It has no batched version, which would take num_envs.")
         spec = gymnasium.registry.get(self.id.rpartition(":")[2])
-        options["max_steps"] = limit = limit or (spec and spec.max_episode_steps)
+        options["max_steps"] = limit = limit or getattr(spec, "max_episode_steps", None)
         own = {"max_episode_steps": limit} if limit and "max_episode_steps" in takes else {}
         env = make(**(self.kwargs or {}) | own, num_envs=count)
         for wrap in self.wrapping(VectorWrapper):

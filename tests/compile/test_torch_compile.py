@@ -16,7 +16,7 @@ from trl_explore import modules, objectives, transforms
 from trl_explore.modules.scan import steps_compiled_with
 from trl_explore.objectives import IntrinsicLoss
 
-BASES = {"Augmentation", "EncoderLoss", "EpisodicReward", "IntrinsicReward"}
+BASES = {"EncoderLoss", "EpisodicReward", "IntrinsicReward"}
 
 
 def outcome(part, call, batch):

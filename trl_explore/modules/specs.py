@@ -135,7 +135,8 @@ class Part(NamedTuple):
         """Take the entry's values, with any leading dimensions."""
         if not self.slices:
             return values
-        frames = [frame[(..., *self.slices)] for frame in values.chunk(self.frames, self.dim)]
+        index: Any = (..., *self.slices)
+        frames = [frame[index] for frame in values.chunk(self.frames, self.dim)]
         return frames[0] if self.frames == 1 else torch.cat(frames, self.dim)
 
     def spec_in(self, specs: Mapping[Path, TensorSpec]) -> TensorSpec:

@@ -118,7 +118,9 @@ class VectorSimulators(Simulators):
         self._gives_tensors = isinstance(first, Tensor)
         self.device = first.device if self._gives_tensors else torch.device("cpu")
         self._mask_key = mask_name if self._read.mask is None and mask_name in info else None
-        self._mask_method = _mask_method(self.vector_env) if mask_name == ACTION_MASK_KEY else None
+        self._mask_method: Any = (
+            _mask_method(self.vector_env) if mask_name == ACTION_MASK_KEY else None
+        )
         if self._read.mask is not None:
             self.mask_source = f"the entry {name_of(self._read.mask.path)!r}"
         elif self._mask_key is not None:
