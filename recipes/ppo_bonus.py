@@ -18,6 +18,7 @@ from torchrl.envs import Compose, EnvBase, InitTracker
 
 from trl_explore import runs
 from trl_explore.envs import Labyrinth
+from trl_explore.functional import leaves
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, init_orthogonal
 from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.recipes import launch
@@ -252,11 +253,9 @@ def make_rewards(cfg: Config, agent: Agent) -> tuple[Compose, list[RewardStream]
     ]
 
 
-def minibatches(cfg: Config, rollout: TensorDictBase) -> Iterator[TensorDictBase]:
-    """Cut a rollout into chunks, and deal them out at random, once for each epoch."""
+def dealt(cfg: Config, rollout: TensorDictBase) -> Iterator[TensorDictBase]:
+    """Cut a rollout into chunks, and deal out their rows at random, once for each epoch."""
     chunks = rollout.reshape(-1, cfg.learner.chunk_steps)
-    # A reset changes the order of a rollout's keys, and the update would be compiled again.
-    columns = {key: chunks.get(key) for key in sorted(chunks.keys(True, True), key=str)}
     device = chunks["action"].device  # A rollout from a GPU names no device of its own.
     for _ in range(cfg.learner.epochs):
         if device.type == "cpu":
@@ -264,8 +263,14 @@ def minibatches(cfg: Config, rollout: TensorDictBase) -> Iterator[TensorDictBase
         else:  # torch does not promise that a CUDA graph can hold `randperm`.
             order = torch.rand(len(chunks), device=device).argsort()
         for rows in order.chunk(cfg.learner.minibatches):
-            values = {key: column.index_select(0, rows) for key, column in columns.items()}
-            yield TensorDict(values, [len(rows), chunks.shape[1]], device)
+            yield TensorDict(chunks=chunks, rows=rows)
+
+
+def minibatch(hand: TensorDictBase) -> TensorDictBase:
+    """Pick the rows that were dealt. Inside the update's graph, only columns in use are copied."""
+    rows, chunks = hand["rows"], hand["chunks"]
+    values = {key: column.index_select(0, rows) for key, column in leaves(chunks).items()}
+    return TensorDict(values, values["action"].shape[:2], rows.device)
 
 
 def train(cfg: Config) -> dict[str, Any]:
@@ -300,12 +305,12 @@ def train(cfg: Config) -> dict[str, Any]:
 
     optimizer = Optimizer({network: learner.lr}, **optimizer_keys(learner))
     optimizer.add(bonus_rates, **optimizer_keys(cfg.bonus))
-    update = run.accelerator.update(objective, optimizer)
+    update = run.accelerator.update(lambda hand: objective(minibatch(hand)), optimizer)
 
     # On a GPU, each of these is one CUDA graph.
     add_bonuses = run.following(scorers)
     add_advantages = run.captured(lambda rollout: advantages(mix(rollout)))
-    learn = run.captured_updates(lambda rollout: map(update, minibatches(cfg, rollout)))
+    learn = run.captured_updates(lambda rollout: map(update, dealt(cfg, rollout)))
 
     # The loop.
     collector = make_collector(run, agent, agent.acting(env, run.accelerator))

@@ -56,7 +56,7 @@ from trl_explore.recipes.common import (
     with_reward_scale,
 )
 from trl_explore.runs import (
-    LeanCollector,
+    GraphCollector,
     Optimizer,
     Pace,
     Polyak,
@@ -293,7 +293,7 @@ def train(cfg: Config) -> dict[str, Any]:
     env = env.append_transform(EpisodeStarts())
     buffer, stored = make_flat_buffer(cfg, env, bonuses), stored_keys(bonuses)
     actor, steps = SquashedActor(agent.policy, agent.view), cfg.actor.steps_per_turn
-    collector = LeanCollector(env, run.accelerator.policy(actor), steps, cfg.total_frames)
+    collector = GraphCollector(env, actor, run.accelerator, steps, cfg.total_frames)
     pace, units = (
         Pace(cfg.replay.warmup_frames, learner.frames_per_update),
         run.units(learner.gamma),

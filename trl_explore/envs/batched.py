@@ -34,6 +34,7 @@ class BatchedEnv(EnvBase):
             state in place, and take any random numbers from ``supplies``.
         supplies: each gives an env at most one item in a step and the reset that follows it.
         notebook: if set, it is told of each step that is taken through a transform.
+        stepper: if set, it is given ``_step`` and its argument for each such step, to call them.
         info_keys: those of :meth:`said` that are always logged, since its benchmark needs them.
     """
 
@@ -43,6 +44,7 @@ class BatchedEnv(EnvBase):
     draws_apart = steps_in_a_graph = False
     grid: Grid | None = None
     notebook: Notebook | None = None
+    stepper: Callable[..., TensorDictBase] | None = None
     info_keys: Sequence[str] = ()
 
     def __init__(
@@ -133,13 +135,23 @@ class BatchedEnv(EnvBase):
         """Go back to a :meth:`snapshot`, and return whether that worked."""
         return False
 
+    def step_with_notes(self, given: TensorDictBase) -> TensorDictBase:
+        """Call ``_step``, through any ``stepper``, and tell any ``notebook`` of it."""
+        after = self._step(given) if self.stepper is None else self.stepper(self._step, given)
+        if self.notebook is not None:
+            self.notebook.add()
+        return after
+
     def _reset(self, tensordict: TensorDictBase | None = None, **_: object) -> TensorDictBase:
         rows = None if tensordict is None else tensordict.get("_reset", None)
         if rows is None:
             rows = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
+        return self._first_step(self._restart(rows.flatten()))
+
+    def _first_step(self, observations: dict[str, Tensor]) -> TensorDictBase:
         never = torch.zeros(3, self.num_envs, 1, dtype=torch.bool, device=self.device)
         flags = dict(zip(("done", "terminated", "truncated"), never, strict=True))
-        return TensorDict(self._restart(rows.flatten()) | flags, self.batch_size, self.device)
+        return TensorDict(observations | flags, self.batch_size, self.device)
 
     def _action_of_all(self, tensordict: TensorDictBase) -> Tensor:
         """Return the action, in an env that cannot pause some of its copies."""
@@ -198,10 +210,11 @@ class FastTransformedEnv(TransformedEnv):
     def step(self, tensordict: TensorDictBase) -> TensorDictBase:
         if tensordict.get("_step", None) is not None or tensordict.batch_size != self.batch_size:
             return super().step(tensordict)
-        given = self.transform.inv(tensordict)
-        after = (base := self.base_env)._step(given)
-        if base.notebook is not None:
-            base.notebook.add()
+        return self.step_through(self.base_env.step_with_notes, tensordict)
+
+    def step_through(self, step_base: Callable, tensordict: TensorDictBase) -> TensorDictBase:
+        """Do as :meth:`step` does, with this function for the base env's step."""
+        after = step_base(given := self.transform.inv(tensordict))
         # A recurrent policy has already written its next state.
         if (preset := given.get("next", None)) is not None:
             after = preset.copy().update(after)
@@ -215,10 +228,11 @@ class FastTransformedEnv(TransformedEnv):
             return tensordict
         return _merged(tensordict, self._reset(tensordict.empty().set("_reset", done)))
 
-    def masked_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
-        """Do as :meth:`maybe_reset` does, in fixed shapes, if the base ``steps_in_a_graph``."""
-        asked = tensordict.empty().set("_reset", tensordict.get("done"))
-        return _merged(tensordict, self.transform._reset(asked, self.base_env._reset(asked)))
+    def masked_reset(self, tensordict: TensorDictBase, restart: Callable) -> TensorDictBase:
+        """Do as :meth:`maybe_reset` does, in fixed shapes, with this for the base's ``_restart``."""
+        base, asked = self.base_env, tensordict.empty().set("_reset", done := tensordict.get("done"))
+        first = base._first_step(restart(done.flatten()))
+        return _merged(tensordict, self.transform._reset(asked, first))
 
 
 def _merged(ended: TensorDictBase, fresh: TensorDictBase) -> TensorDictBase:

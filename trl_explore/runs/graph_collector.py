@@ -16,6 +16,7 @@ from trl_explore.functional.nested import leaves
 from trl_explore.runs.collecting import LeanCollector
 from trl_explore.runs.compile.accelerator import Accelerator, Step
 from trl_explore.runs.compile.compilers import Outputs
+from trl_explore.runs.host_steps import HostSteps
 from trl_explore.transforms import IntrinsicReward
 from trl_explore.transforms.keys import next_key
 
@@ -30,9 +31,10 @@ class _Note:
 class GraphCollector(LeanCollector):
     """Collect ``[num_envs, steps]`` rollouts with a policy that ``accelerator`` compiles.
 
-    Where the env ``steps_in_a_graph``, it joins the policy's graph with its transforms and its
-    resets. On CUDA, a whole rollout is one CUDA graph. On a CPU, the tracer compiles each step as
-    one graph. The transitions are those of a plain collector.
+    On a CPU, the tracer compiles each step as one graph of the policy, the env and its transforms,
+    and the resets as another. A simulator that needs Python is called from within those. On CUDA, a
+    whole rollout is one CUDA graph if the env ``steps_in_a_graph``. The transitions are those of a plain
+    collector.
     """
 
     _carrier: TensorDictBase
@@ -47,19 +49,23 @@ class GraphCollector(LeanCollector):
     ) -> None:
         self._compiled_act = accelerator.policy(policy)
         super().__init__(env, self._compiled_act, steps, total_frames)
-        self._act, self._accelerator, self._steps = policy, accelerator, steps
+        self._accelerator, self._steps = accelerator, steps
         self._base: Any = getattr(env, "base_env", env)
         self._env_compiles = _compiles(env)
+        is_on_the_host = self._env_compiles and not self._base.steps_in_a_graph
+        self._host = HostSteps(self._base) if is_on_the_host else None
         self._keys: list[NestedKey] = [*env.observation_keys, *env.done_keys]
         self._later_keys = list(map(next_key, self._keys))
-        self._compiled_step = accelerator.function(self._step_in_a_graph)
+        self._done_place = self._keys.index("done")
+        self._compiled_step = accelerator.function(lambda *values: self._step(policy, values))
+        self._compiled_reset = accelerator.function(self._reset_ended)
         self._captured_steps = accelerator.captured(self._steps_from)
 
     @property
     def uses_the_graph(self) -> bool:
         accelerator = self._accelerator
         may_trace = accelerator.compiler.name == "traced" and not accelerator.is_warming_up
-        is_worthwhile = accelerator.cuda_graphs or (may_trace and self.env.device.type == "cpu")
+        is_worthwhile = self._host is None if accelerator.cuda_graphs else may_trace
         return is_worthwhile and self._env_compiles
 
     def _packed(self, values: Sequence[Tensor]) -> TensorDictBase:
@@ -67,32 +73,32 @@ class GraphCollector(LeanCollector):
         return TensorDict(entries, self.env.batch_size, self.env.device)
 
     def _step(self, policy: Step, values: Sequence[Tensor]) -> Outputs:
-        """Return what a step adds to its first entries, the env's notes, and the next entries."""
-        notebook, self._base.notebook = self._base.notebook, None
-        try:
-            step = leaves(self.env.step(policy(self._packed(values))))
-        finally:
-            self._base.notebook = notebook
-        notes = {} if notebook is None else notebook.read()
-        fresh = self.env.masked_reset(self._packed([step[key] for key in self._later_keys]))
+        """Return what a step adds to its first entries, and the env's notes."""
+        base, given = self._base, policy(self._packed(values))
+        step = leaves(self.env.step_through((self._host or base)._step, given))
+        notes = {} if self._host or base.notebook is None else base.notebook.read()
         added = {key: x for key, x in step.items() if key not in self._keys}
-        carried = {place: fresh.get(key) for place, key in enumerate(self._keys)}
-        return added | {_Note(name): x for name, x in notes.items()} | carried
+        return added | {_Note(name): x for name, x in notes.items()}
 
-    def _step_in_a_graph(self, *values: Tensor) -> Outputs:
-        return self._step(self._act, values)
+    def _reset_ended(self, *values: Tensor) -> Outputs:
+        fresh = self.env.masked_reset(self._packed(values), (self._host or self._base)._restart)
+        return {key: fresh.get(key) for key in self._keys}
 
     def _steps_from(self, *arguments: Any) -> Outputs:
         """Return a rollout's columns and notes, and by their numbers the entries that follow."""
-        values, is_captured, steps = arguments[:-1], arguments[-1], []
+        values, is_captured, steps = list(arguments[:-1]), arguments[-1], []
         for _ in range(self._steps):
-            if is_captured:
-                step = self._step(self._compiled_act, values)
-            else:
-                with self._base.supplied_for(1):
+            with nullcontext() if is_captured or self._host else self._base.supplied_for(1):
+                if is_captured:
+                    step = self._step(self._compiled_act, values)
+                else:
                     step = self._compiled_step(*values)
-            steps.append(dict(zip(self._keys, values, strict=True)) | step)
-            values = tuple(steps[-1].pop(place) for place in range(len(values)))
+                steps.append(dict(zip(self._keys, values, strict=True)) | step)
+                values = [step[key] for key in self._later_keys]
+                if is_captured:
+                    values = [*self._reset_ended(*values).values()]
+                elif values[self._done_place].numpy().any():
+                    values = [*self._compiled_reset(*values).values()]
         columns = {key: torch.stack([step[key] for step in steps], 1) for key in steps[0]}
         return columns | dict(enumerate(values))
 
@@ -117,5 +123,4 @@ def _compiles(env: EnvBase) -> bool:
         return False
     transforms = env.transform if isinstance(env.transform, Compose) else [env.transform]
     others = [x for x in transforms if not isinstance(x, IntrinsicReward | InitTracker)]
-    is_ours = all(type(x).__module__.startswith("trl_explore.") for x in (env.base_env, *others))
-    return is_ours and env.base_env.steps_in_a_graph
+    return all(type(x).__module__.startswith("trl_explore.") for x in (env.base_env, *others))

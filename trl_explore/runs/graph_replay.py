@@ -71,6 +71,7 @@ class GraphReplay:
         self._whole_update = accelerator.update(self._sampled_objective, optimizer, after)
         self._write = accelerator.captured_on_batches(self._write_planned)
         self._score = accelerator.captured(self._score_windows)
+        self._score_many = accelerator.fused(self._score_windows)
         self._fixed: FixedShapes
         self._on_batch, self.uses_the_graph = on_batch, False
         self._may_use_the_graph = isinstance(buffer, SequenceReplayBuffer) and on_batch is None
@@ -93,10 +94,11 @@ class GraphReplay:
     @torch.no_grad()
     def prioritize(self, windows: Tensor) -> list[TensorDictBase]:
         """Give windows their own priorities. Return the objective's results, to check."""
-        pieces = windows.split(4 * self._batch_size) if len(windows) else ()
-        return [
-            TensorDict(self._score(x)) if self.uses_the_graph else self._scored(x) for x in pieces
-        ]
+        pieces = windows.split(most := 4 * self._batch_size) if len(windows) else ()
+        if not self.uses_the_graph:
+            return list(map(self._scored, pieces))
+        # The last piece may have any size, and each would be compiled.
+        return [TensorDict((self._score_many if len(x) == most else self._score)(x)) for x in pieces]
 
     def _scored(self, windows: Tensor) -> TensorDictBase:
         results = self._objective(self.buffer[windows].to(self._accelerator.device))

@@ -73,9 +73,18 @@ class Optimizer:
             )
             self.groups.append([weight for weight in weights if weight.requires_grad])
         self.initial_rates |= rates
+        if self.steps_in_a_graph:  # Adam would make its moments in its first step.
+            for weight in (x for group in self.groups for x in group if x not in self.inner.state):
+                moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+                self.inner.state[weight] = {"step": torch.zeros((), device=weight.device)} | moments
         # Adam's kernel wakes the other threads for each weight, however small.
         is_small = all(w.is_cpu and w.numel() <= 2**16 for group in self.groups for w in group)
         self._threads = one_thread if is_small else nullcontext
+
+    @property
+    def steps_in_a_graph(self) -> bool:
+        """Whether :meth:`apply` only changes tensors that exist, so that the tracer can hold it."""
+        return private_ops.IS_TESTED_TORCH and isinstance(self.inner, torch.optim.Adam)
 
     def decay(self, factor: float, *, frozen: nn.Module | None = None) -> None:
         """Set each learning rate to ``factor`` times its first value, and ``frozen``'s to zero."""
@@ -106,8 +115,7 @@ class Optimizer:
         """Take one step along what :meth:`gradients` returned."""
         given, state = iter(gradients), self.inner.state
         steps = [{w: x for w in group if (x := next(given)) is not None} for group in self.groups]
-        has_shortcut = private_ops.IS_TESTED_TORCH and isinstance(self.inner, torch.optim.Adam)
-        if has_shortcut and all(w in state for x in steps for w in x):
+        if self.steps_in_a_graph:
             with self._threads():
                 for group, step in zip(self.inner.param_groups, steps, strict=True):
                     if step:
@@ -129,10 +137,16 @@ class Optimizer:
         return self.inner.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore the moments and rates, wherever they were saved. Do it before any capture."""
-        groups = self.inner.state_dict()["param_groups"]
-        self.inner.load_state_dict({"state": copy.deepcopy(state["state"]), "param_groups": groups})
-        for group, saved in zip(self.inner.param_groups, state["param_groups"], strict=True):
+        """Restore the moments and rates in place, wherever they were saved."""
+        held, groups = dict(self.inner.state), self.inner.param_groups
+        packed = self.inner.state_dict()["param_groups"]
+        self.inner.load_state_dict({"state": copy.deepcopy(state["state"]), "param_groups": packed})
+        for weight, moments in held.items():
+            for name, moment in moments.items():  # A weight that had no step yet may have none.
+                moment.copy_(self.inner.state[weight].get(name, 0))
+        self.inner.state.update(held)
+        self.inner.param_groups = groups
+        for group, saved in zip(groups, state["param_groups"], strict=True):
             group["lr"].copy_(saved["lr"])
 
 

@@ -97,6 +97,12 @@ class PlainCopy(gymnasium.Wrapper):
         return self.render()
 
     def read(self, observation: Any, info: Mapping[str, Any], *, has_ended: bool = False) -> tuple:
+        # The usual case, at less cost.
+        if type(observation) is np.ndarray and self._mask is None and self._leaves:
+            box, space = self._boxes[0], self._leaves[0].space
+            is_as_declared = observation.shape == box.shape and observation.dtype == box.dtype
+            if is_as_declared and type(space) is spaces.Box and not self._leaves[0].keys:
+                return (observation.copy(),)
         arrays = [
             self._array(x, box, observation)
             for x, box in zip(self._leaves, self._boxes, strict=True)

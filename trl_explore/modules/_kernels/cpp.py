@@ -21,9 +21,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_FLAGS: tuple[str, ...] = ("-std=c++17", "-shared", "-fPIC", "-O3", "-march=native")
-_FLAGS += ("-ffp-contract=fast", "-fno-math-errno")
-_MOST_SECONDS = 120
+_FLAGS: tuple[str, ...] = ("-std=c++17", "-shared", "-fPIC", "-march=native", "-fno-math-errno")
+_KERNEL_FLAGS = ("-O3", "-ffp-contract=fast")
+_MOST_SECONDS = 600
 
 
 class Array(NamedTuple):
@@ -40,10 +40,10 @@ def library(name: str) -> ctypes.CDLL | None:
     if os.environ.get("TRL_EXPLORE_KERNELS") == "0":
         return None
     try:
-        return _load(Path(__file__).with_name(f"{name}.cpp"))
-    except (OSError, subprocess.SubprocessError) as error:
+        return load_kernel(name)
+    except OSError as error:
         warnings.warn(
-            f"{name}.cpp could not be built ({_reason(error)}), so slower loops in plain torch "
+            f"{name}.cpp could not be built ({error}), so slower loops in plain torch "
             "take its place. Set CXX to a C++17 compiler, or TRL_EXPLORE_KERNELS=0 to accept this.",
             RuntimeWarning,
             stacklevel=1,
@@ -66,39 +66,50 @@ def call(name: str, function: str, sizes: Sequence[int], **arrays: Array) -> Non
     )
 
 
-def _load(source: Path) -> ctypes.CDLL:
-    name = os.environ.get("CXX", "g++")
-    if (compiler := shutil.which(name)) is None:
-        raise FileNotFoundError(f"the C++ compiler {name} was not found")
+def load_kernel(name: str) -> ctypes.CDLL:
+    """Return ``<name>.cpp``, built."""
+    source = Path(__file__).with_name(f"{name}.cpp")
+    return load(name, source.read_text(), [source.with_name("vectors.h")], _KERNEL_FLAGS)
+
+
+def load(name: str, source: str, headers: Sequence[Path], flags: Sequence[str]) -> ctypes.CDLL:
+    """Return C++ text as a library, from the cache if it is there. A failure is an ``OSError``."""
+    asked = os.environ.get("CXX", "g++")
+    if (compiler := shutil.which(asked)) is None:
+        raise FileNotFoundError(f"the C++ compiler {asked} was not found")
+    command = [compiler, *_FLAGS, *flags]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "trl_explore")
-    kept = cache / f"{source.stem}-{_fingerprint(source, compiler)}.so"
+    kept = cache / f"{name}-{_fingerprint(command, source, headers)}.so"
     with suppress(OSError):
         return ctypes.CDLL(str(kept))
     with tempfile.TemporaryDirectory() as folder:
-        built = Path(folder, kept.name)
-        _build(compiler, source, built)
+        built, file = Path(folder, kept.name), Path(folder, f"{name}.cpp")
+        file.write_text(source)
+        _build([*command, *(f"-I{x.parent}" for x in headers), str(file), "-o", str(built)])
         with suppress(OSError):  # With a read-only cache, each process builds its own.
             _keep(built, kept)
         return ctypes.CDLL(str(built))
 
 
-def _fingerprint(source: Path, compiler: str) -> str:
-    program = os.stat(compiler)
+def _fingerprint(command: list[str], source: str, headers: Sequence[Path]) -> str:
+    program = os.stat(command[0])
     parts = (
-        [path.read_bytes() for path in (source, source.with_name("vectors.h"))],
-        (os.path.realpath(compiler), program.st_size, program.st_mtime_ns, _FLAGS),
+        (source, [path.read_bytes() for path in headers]),
+        (os.path.realpath(command[0]), program.st_size, program.st_mtime_ns, command[1:]),
         sorted(torch.cpu.get_capabilities().items()),
     )
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
-def _build(compiler: str, source: Path, built: Path) -> None:
-    command = [compiler, *_FLAGS, str(source), "-o", str(built)]
+def _build(command: list[str]) -> None:
     run = functools.partial(
         subprocess.run, capture_output=True, errors="replace", timeout=_MOST_SECONDS
     )
-    if run([*command, "-fopenmp"]).returncode:
-        run(command, check=True)  # Apple's clang has no OpenMP. The loops then use one thread.
+    try:
+        if run([*command, "-fopenmp"]).returncode:
+            run(command, check=True)  # Apple's clang has no OpenMP. The loops then use one thread.
+    except subprocess.SubprocessError as error:
+        raise OSError(_reason(error)) from None
 
 
 def _keep(built: Path, kept: Path) -> None:

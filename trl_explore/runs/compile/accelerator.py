@@ -92,8 +92,8 @@ class Accelerator:
         """Return a step that minimises the sum of ``objective``'s ``loss_*`` entries on a batch.
 
         The step returns all of the objective's entries, detached, and leaves the batch as it was.
-        The losses and their gradients are compiled. The optimiser is already one fused kernel, so
-        it runs as it is, followed by ``after``. A CUDA graph holds all of these.
+        The losses and their gradients are compiled, and under the tracer Adam's step too. Then
+        ``after`` is called. A CUDA graph holds all of these.
         """
 
         def evaluate(batch: TensorDictBase) -> Outputs:
@@ -104,17 +104,24 @@ class Accelerator:
             detached = {key: value.detach() for key, value in leaves(results).items()}
             return detached | {_TOTAL: torch.stack(losses).sum()}
 
-        def differentiate(outputs: Outputs) -> Outputs:
-            gradients = optimizer.gradients(outputs.pop(_TOTAL))
-            return outputs | {i: x for i, x in enumerate(gradients) if x is not None}
+        weights, is_whole = sum(map(len, optimizer.groups)), optimizer.steps_in_a_graph
 
-        compiled = _on_batches(evaluate, lambda flat: self.compiler.compiled(flat, differentiate))
-        weights = sum(map(len, optimizer.groups))
+        def apply(outputs: Outputs) -> Outputs:
+            optimizer.apply([outputs.pop(place, None) for place in range(weights)])
+            return outputs
+
+        def finish(outputs: Outputs) -> Outputs:
+            gradients = optimizer.gradients(outputs.pop(_TOTAL))
+            outputs |= {i: x for i, x in enumerate(gradients) if x is not None}
+            return apply(outputs) if is_whole else outputs
+
+        compiled = _on_batches(evaluate, lambda flat: self.compiler.compiled(flat, finish))
 
         def step(batch: TensorDictBase) -> Outputs:
             self.is_warming_up = False
-            outputs = differentiate(evaluate(batch.copy())) if self._is_eager else compiled(batch)
-            optimizer.apply([outputs.pop(place, None) for place in range(weights)])
+            outputs = finish(evaluate(batch.copy())) if self._is_eager else compiled(batch)
+            if not is_whole:
+                apply(outputs)
             if after is not None:
                 after()
             return outputs
@@ -179,6 +186,14 @@ class Accelerator:
         if not self.cuda_graphs:
             return function
         return self._timed(functools.partial(self.captures.call, function))
+
+    def fused(self, function: Named) -> Named:
+        """As :meth:`captured`, but the tracer compiles it too, since that takes only seconds.
+
+        It takes no gradients, and calls none of this accelerator's other steps.
+        """
+        compiled, captured = self.function(function), self.captured(function)
+        return lambda *x: (compiled if self.compiler.name == "traced" else captured)(*x)
 
     def captured_on_batches(self, function: Callable[..., Outputs]) -> Callable[..., Outputs]:
         """As :meth:`captured`, for a function of a batch and then of values that are no tensors."""

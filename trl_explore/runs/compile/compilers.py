@@ -63,10 +63,13 @@ class Compiler:
         self.networks = nn.ModuleList()
         self.steps_down = choice in ("auto", "eager")
         if choice == "auto":
-            self.name = (
-                "traced" if device.type == "cpu" and private_ops.IS_TESTED_TORCH else "torch"
-            )
-        if choice != "eager" and backend == "inductor" and (missing := missing_build_tool()):
+            self.name = "traced" if private_ops.IS_TESTED_TORCH else "torch"
+        if self.name == "traced" and device.type != "cpu":
+            if choice == "traced":
+                say("The tracer writes code for a CPU, so this run uses torch.compile.")
+            self.name = "torch"
+        builds = self.name == "traced" or (self.name == "torch" and backend == "inductor")
+        if builds and (missing := missing_build_tool(with_python=self.name == "torch")):
             if not self.steps_down:
                 raise SettingError(
                     f"compiler={choice}: {missing} was not found. Install it, or set compile=false."
@@ -110,7 +113,7 @@ class Compiler:
                     if name == "torch":
                         graph, outputs = self._through_torch(function, finish, tensors)
                     else:
-                        graph, outputs = self._through_tracer(eager, tensors, before)
+                        graph, outputs = self._through_tracer(eager, tensors, before), None
             except Exception as error:
                 if self.is_stopping():
                     raise
@@ -127,7 +130,8 @@ class Compiler:
             graph, outputs = eager, eager(*tensors)
         if failure is not None:
             self._step_down(name, failure)
-        return graph, outputs
+        # A traced step runs only now, so that a simulator's error is not taken for the tracer's.
+        return graph, graph(*tensors) if outputs is None else outputs
 
     def _without_graph(self, call: Callable[[], Outputs], error: Exception) -> Outputs:
         """Make a call that a user's part kept from compiling, and watch it for the reason."""
@@ -172,17 +176,15 @@ class Compiler:
     def _options(self) -> dict[str, Any]:
         return inductor_options(self.device) if self.backend == "inductor" else {}
 
-    def _through_tracer(
-        self, function: Named, tensors: Sequence[Tensor], before: Snapshot
-    ) -> tuple[Named, Outputs]:
+    def _through_tracer(self, function: Named, tensors: Sequence[Tensor], before: Snapshot) -> Named:
         from trl_explore.runs.compile._traced.tracing import compile_named
 
         # Copies, since two arguments may be one tensor in this call and not in the next.
-        examples = [x.detach().contiguous().clone() for x in tensors]
-        graph = compile_named(function, examples, self.backend, self._options())
+        examples = [x.detach().clone(memory_format=torch.contiguous_format) for x in tensors]
+        graph = compile_named(function, examples)
         if fault := self.user_parts.fault_of_call(before):
             raise _UserPartError(*fault)
-        return graph, graph(*tensors)
+        return graph
 
     def _through_torch(
         self, function: Named, finish: Callable[[Outputs], Outputs], tensors: Sequence[Tensor]
@@ -253,13 +255,13 @@ def reason_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {line[-300:]}"
 
 
-def missing_build_tool() -> str | None:
-    """Name what Inductor needs and this machine lacks, if anything."""
+def missing_build_tool(*, with_python: bool = True) -> str | None:
+    """Name what a build needs and this machine lacks. Only Inductor needs Python's header."""
     default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
     compiler = os.environ.get("CXX", default)
     if shutil.which(compiler) is None:
         return f"A C++ compiler ({compiler})"
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+    if with_python and not Path(sysconfig.get_path("include"), "Python.h").exists():
         return "Python.h, which the C++ compiler needs,"
     return None
 
@@ -275,7 +277,7 @@ def inductor_options(device: torch.device) -> dict[str, Any]:
         # Checking each intermediate tensor would take a sixth of a small step.
         "size_asserts": False,
         "alignment_asserts": False,
-        # The patterns are slow to load, and would undo the tracer's choice of matrix products.
+        # The patterns are slow to load, and gain nothing on small networks.
         "pattern_matcher": False,
         "cpp.use_decompose_tanh": True,
         "aot_inductor.enable_line_tables": False,  # They are for debuggers, and slow every build.
