@@ -29,10 +29,10 @@ from trl_explore.recipes.common import (
     ConvNetworkConfig,
     EnvConfig,
     EpsilonEvalConfig,
+    OverlapConfig,
     PrefetchingConfig,
     RunConfig,
     Training,
-    TurnConfig,
     as_setting_error,
     bonus_losses_and_rates,
     choice,
@@ -72,7 +72,7 @@ class NetworkConfig(ConvNetworkConfig):
 
 
 @dataclass
-class ActorConfig(TurnConfig):
+class ActorConfig(OverlapConfig):
     exploration: str = setting(
         "epsilon", "how actions are sampled in training", choices=("epsilon", "boltzmann")
     )
@@ -258,6 +258,7 @@ class QLearning:
         q_loss: its ``td_error`` is the priority.
         prepare: gives a batch its rewards, and anything else that the loss reads.
         trained: the networks that ``q_loss`` trains.
+        before_update: is called before each update.
         **options: those of :class:`GraphReplay`.
     """
 
@@ -269,6 +270,7 @@ class QLearning:
         q_loss: NStepDQNLoss,
         prepare: Callable[[TensorDictBase], TensorDictBase],
         trained: list[nn.Module],
+        before_update: Callable[[], None] = lambda: None,
         **options: Any,
     ) -> None:
         self.run, self.cfg, self.buffer = run, cast(QLearningConfig, run.cfg), buffer
@@ -287,6 +289,7 @@ class QLearning:
         self.actor = QActor(run.agent["q_network"], ones, temperature)
         steps = cfg.actor.steps_per_turn
         self.collector = GraphCollector(env, self.actor, run.accelerator, steps, cfg.total_frames)
+        self.before_update, self.take = before_update, run.overlapping(self._take, env, cfg.actor)
         self.pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
         self.units = run.units(torch.tensor(learner.gamma).double().max().item(), cfg.num_tasks)
         run.track(optimizer=self.optimizer, replay=buffer)
@@ -300,12 +303,7 @@ class QLearning:
             own = slice(place, None, cfg.num_tasks)
             cfg.task(place).actor.explore(self.actor, frames, is_trained=is_trained, envs=own)
 
-    def learn_from(
-        self,
-        rollout: TensorDictBase,
-        before_update: Callable[[], None] = lambda: None,
-        frozen: nn.Module | None = None,
-    ) -> None:
+    def learn_from(self, rollout: TensorDictBase, frozen: nn.Module | None = None) -> None:
         """Store a rollout, and take the updates that are due. They leave ``frozen`` alone."""
         run, replay, learner = self.run, self.cfg.replay, self.cfg.learner
         self.units.update(rollout)
@@ -316,15 +314,18 @@ class QLearning:
                 run.checked(scores)
         progress = run.frames / (learner.lr_decay_frames or self.cfg.total_frames)
         self.optimizer.decay(ramp(1, learner.final_lr_factor, progress), frozen=frozen)
-        due = self.pace.updates_due(self.buffer.write_count, rollout.numel() // self.cfg.num_tasks)
-        updates = self.learning.updates(due)
-        for _ in range(due):
-            before_update()
+        added = rollout.numel() // self.cfg.num_tasks
+        self.take(self.pace.updates_due(self.buffer.write_count, added))
+        self.explore()
+
+    def _take(self, count: int) -> None:
+        run, updates = self.run, self.learning.updates(count)
+        for _ in range(count if len(self.buffer) else 0):  # A resume may have left replay out.
+            self.before_update()
             run.log(next(updates))
             run.updates += 1
-            if run.updates % learner.target_every == 0:
+            if run.updates % self.cfg.learner.target_every == 0:
                 self.target.step()
-        self.explore()
 
 
 def train(cfg: Config) -> dict[str, Any]:
@@ -359,13 +360,13 @@ def train(cfg: Config) -> dict[str, Any]:
     # The loop.
     env = env.append_transform(EpisodeStarts())
     buffer = make_buffer(cfg, env, bonuses)
-    q_learning = QLearning(run, env, buffer, q_loss, with_rewards, [network])
+    q_learning = QLearning(run, env, buffer, q_loss, with_rewards, [network], train_bonuses)
     with run.collecting(q_learning.collector):
         q_learning.explore()
         for rollout in run.rollouts(add_bonuses):
             if bonuses and run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(scorers, bonus_optimizer)
-            q_learning.learn_from(rollout, train_bonuses)
+            q_learning.learn_from(rollout)
         return run.finish()
 
 

@@ -284,6 +284,9 @@ class InTurn:
     def write_count(self) -> int:
         return self.buffers[0].write_count
 
+    def __len__(self) -> int:
+        return len(self.buffers[0])
+
     def _shares(self, rows: Any) -> list[Any]:
         return [rows[place :: len(self.buffers)] for place in range(len(self.buffers))]
 

@@ -35,10 +35,10 @@ from trl_explore.recipes.common import (
     ConvNetworkConfig,
     EnvConfig,
     EvalConfig,
+    OverlapConfig,
     RunConfig,
     StorageConfig,
     Training,
-    TurnConfig,
     as_setting_error,
     bonus_losses_and_rates,
     choice,
@@ -115,7 +115,7 @@ class Config(RunConfig):
     env: EnvConfig = env_choice("gym", *OWN_ENVS, "dmc")
     eval: SACEvalConfig = section(SACEvalConfig)
     network: NetworkConfig = section(NetworkConfig)
-    actor: TurnConfig = section(TurnConfig)
+    actor: OverlapConfig = section(OverlapConfig)
     replay: ReplayConfig = section(ReplayConfig)
     learner: LearnerConfig = section(LearnerConfig)
     bonus: BonusConfig = choice("maxinfo", BonusChoices(BonusConfig))
@@ -236,7 +236,7 @@ def make_flat_buffer(cfg: Config, env: EnvBase, bonuses: list[IntrinsicReward]) 
 
 def batches(buffer: ReplayBuffer, count: int, size: int) -> Iterator[TensorDictBase]:
     """Yield uniform samples. No update changes them, so many are sampled at once."""
-    if count:
+    if count and len(buffer):  # A resume may have left replay out.
         step_bytes = sum(value.nbytes for value in leaves(buffer[:1]).values())
         together = max(1, _MOST_BYTES_AT_ONCE // (size * step_bytes))
         for done in range(0, count, together):
@@ -294,17 +294,21 @@ def train(cfg: Config) -> dict[str, Any]:
     buffer, stored = make_flat_buffer(cfg, env, bonuses), stored_keys(bonuses)
     actor, steps = SquashedActor(agent.policy, agent.view), cfg.actor.steps_per_turn
     collector = GraphCollector(env, actor, run.accelerator, steps, cfg.total_frames)
-    pace, units = (
-        Pace(cfg.replay.warmup_frames, learner.frames_per_update),
-        run.units(learner.gamma),
-    )
+    pace = Pace(cfg.replay.warmup_frames, learner.frames_per_update)
+    units = run.units(learner.gamma)
     add_bonuses = run.following(scorers)  # Writes any state and episodic factor that replay keeps.
     run.track(optimizer=optimizer, targets=targets, replay=FlatReplayState(buffer))
 
     def warm_up_at_random() -> None:
         actor.at_random.fill_("policy" not in run.loaded and run.frames < pace.warmup_frames)
 
+    def take_updates(count: int) -> None:
+        for batch in batches(buffer, count, cfg.replay.batch_size):
+            run.log(update(batch))
+            run.updates += 1
+
     # The loop.
+    take = run.overlapping(take_updates, env, cfg.actor)
     with run.collecting(collector):
         warm_up_at_random()
         for rollout in run.rollouts(add_bonuses):
@@ -313,10 +317,7 @@ def train(cfg: Config) -> dict[str, Any]:
                 reinitialize(scorers, optimizer)
             buffer.extend(rollout.select(*stored).reshape(-1))
             optimizer.decay(ramp(1, learner.final_lr_factor, run.fraction_done))
-            due = pace.updates_due(buffer.write_count, rollout.numel())
-            for batch in batches(buffer, due, cfg.replay.batch_size):
-                run.log(update(batch))
-                run.updates += 1
+            take(pace.updates_due(buffer.write_count, rollout.numel()))
             warm_up_at_random()
         return run.finish()
 

@@ -30,6 +30,7 @@ from trl_explore.recipes.common.config import (
     USUAL_ENVS,
     EpsilonEvalConfig,
     EvalConfig,
+    OverlapConfig,
     RunConfig,
     TurnConfig,
     env_choice,

@@ -81,6 +81,11 @@ class TurnConfig:
 
 
 @dataclass
+class OverlapConfig(TurnConfig):
+    overlap: bool = setting(False, "take the updates on another core, while the simulator steps")
+
+
+@dataclass
 class EvalConfig:
     episodes: int = setting(
         32, "number of episodes in each evaluation", low=1, resumable=True, main=True

@@ -15,7 +15,7 @@ from trl_explore.functional.nested import leaves
 from trl_explore.modules.specs import entries_of, grid_classes, index_classes
 from trl_explore.recipes.common.agent import BaseAgent
 from trl_explore.recipes.common.announcing import announce
-from trl_explore.recipes.common.config import RunConfig
+from trl_explore.recipes.common.config import OverlapConfig, RunConfig
 from trl_explore.recipes.common.settings import (
     as_setting_error,
     names_in,
@@ -34,6 +34,7 @@ from trl_explore.runs.measures.bonus_watch import BonusWatch
 from trl_explore.runs.measures.coverage import Coverage
 from trl_explore.runs.measures.evaluations import Evaluations
 from trl_explore.runs.measures.info import EpisodeInfo, keys_to_log
+from trl_explore.runs.overlap import Overlap
 from trl_explore.runs.resources import allow_tf32, choose_device, keep_freed_memory
 from trl_explore.runs.states import randomness_set_aside, seed_everything
 from trl_explore.runs.weights import warm_start
@@ -128,6 +129,15 @@ class Training(Run):
         if reward_scales(self.agent):
             self.track(units=units)
         return units
+
+    def overlapping(
+        self, take: Callable[[int], None], env: EnvBase, actor: OverlapConfig
+    ) -> Callable[[int], None]:
+        """Return ``take``, or with ``actor.overlap`` what calls it during the next rollout."""
+        if not actor.overlap:
+            return take
+        self.track(overlap=(overlap := Overlap(env, actor.steps_per_turn, take, self.accelerator)))
+        return overlap
 
     def agent_to_evaluate(self) -> Agent:
         return self.agent.to_evaluate(self.agent.make_env(self.cfg, self.device, "evaluation"))

@@ -23,7 +23,6 @@ ON_CUDA = [pytest.param("cuda", "torch", x, marks=cuda) for x in ("aot_eager", "
 MODES = [
     ("cpu", "traced", "aot_eager"),
     ("cpu", "torch", "aot_eager"),
-    pytest.param("cpu", "traced", "inductor", marks=slow),  # As is the default run, in its test.
     pytest.param("cpu", "torch", "inductor", marks=slow),
     *ON_CUDA,
 ]
@@ -107,18 +106,17 @@ def test_the_update_agrees_with_eager_never_recompiles_and_sees_later_changes(
 
 @pytest.mark.parametrize("ends_by", ["update", "request"])
 def test_a_policy_that_warms_up_is_compiled_only_once_that_ends(ends_by):
-    built = []
-    agent = Agent("cpu", backend=lambda graph, _: (built.append(graph), graph)[1], warm_up=True)
+    agent = Agent("cpu", backend="eager", warm_up=True)
     policy = agent.fast.policy(actor := RecurrentQActor(agent.network, 0.0))
     start = agent.env.reset()
     expected = actor(start.clone())["next", "recurrent_state"].detach()
     assert_close(policy(start.clone())["next", "recurrent_state"], expected)
-    assert not built
+    assert not agent.fast.graphs
 
     agent.update(agent.batches[0]) if ends_by == "update" else agent.fast.end_warm_up()
     expected = actor(start.clone())["next", "recurrent_state"].detach()
     assert_close(policy(start.clone())["next", "recurrent_state"], expected)
-    assert len(built) == agent.fast.graphs == (2 if ends_by == "update" else 1)
+    assert agent.fast.graphs == (2 if ends_by == "update" else 1)
 
 
 @pytest.mark.parametrize("compiler", ["torch", "traced"])

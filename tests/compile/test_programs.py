@@ -14,7 +14,21 @@ from trl_explore.runs.compile._traced.steps import Call, Kernel
 from trl_explore.runs.compile._traced.tracing import compile_flat, record
 
 aten = torch.ops.aten
-AWKWARD = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 1e-6, 30.0, -100.0, 100.0, math.inf, -math.inf, math.nan]
+AWKWARD = [
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    0.5,
+    -2.5,
+    1e-6,
+    30.0,
+    -100.0,
+    100.0,
+    math.inf,
+    -math.inf,
+    math.nan,
+]
 
 
 def steps_of(function, *examples):
@@ -53,12 +67,16 @@ def test_float_formulas_agree_on_every_pair_of_awkward_values(dtype):
             *(aten.tanh_backward(y, x), x.addcmul(x, y, value=2), x.nan_to_num(1, 2)),
         ]
 
-    agrees(function, *torch.cartesian_prod(*2 * [torch.tensor(AWKWARD, dtype=dtype)]).T.contiguous())
+    agrees(
+        function, *torch.cartesian_prod(*2 * [torch.tensor(AWKWARD, dtype=dtype)]).T.contiguous()
+    )
 
 
 def test_gradients_agree():
     layers = [torch.nn.Linear(5, 9), torch.nn.SiLU(), torch.nn.Linear(9, 9), torch.nn.Softplus()]
-    network = torch.nn.Sequential(*layers, torch.nn.LayerNorm(9), torch.nn.Linear(9, 4), torch.nn.Tanh())
+    network = torch.nn.Sequential(
+        *layers, torch.nn.LayerNorm(9), torch.nn.Linear(9, 4), torch.nn.Tanh()
+    )
     table = torch.randn(4, 3, requires_grad=True)
 
     def function(x, picks):
@@ -74,15 +92,38 @@ def test_gradients_agree():
 def test_integers_wrap_divide_and_promote_as_in_torch():
     def function(x, small, flags, floats):
         return [
-            *(x * 6364136223846793005 + 1, x % 7, x // 7, ~x, x ^ 5, x & -4, x.abs(), x / 2, x >> 3, x**2, small >> 2, small.char() % 5),
+            *(
+                x * 6364136223846793005 + 1,
+                x % 7,
+                x // 7,
+                ~x,
+                x ^ 5,
+                x & -4,
+                x.abs(),
+                x / 2,
+                x >> 3,
+                x**2,
+                small >> 2,
+                small.char() % 5,
+            ),
             *(small + 200, small - small.T, -small, small > 2.5, small.char(), small * floats),
             *(flags + flags.T, flags * flags.T, ~flags, flags | (x > 0), flags.sum(0), x + flags),
             *(floats.long(), floats.abs().byte(), x.where(flags, 0.5), x == x.float(), x.sign()),
-            *(floats.view(torch.int32) + 1, x.view(torch.int32) * 3, floats.double().sum() * floats),
+            *(
+                floats.view(torch.int32) + 1,
+                x.view(torch.int32) * 3,
+                floats.double().sum() * floats,
+            ),
         ]
 
     x = torch.tensor([[-(2**62), -8, -7], [0, 2**24 + 1, 2**63 - 1], [1, 6, 7]])
-    agrees(function, x, torch.randint(256, (3, 3)).byte(), torch.rand(3, 3) < 0.5, 9 * torch.randn(3, 3))
+    agrees(
+        function,
+        x,
+        torch.randint(256, (3, 3)).byte(),
+        torch.rand(3, 3) < 0.5,
+        9 * torch.randn(3, 3),
+    )
 
 
 def test_an_integer_division_by_zero_is_an_error_and_not_a_crash():
@@ -96,11 +137,30 @@ def test_reductions_agree_over_every_choice_of_dimensions():
         choices = [0, 1, 2, (0, 1), (0, 2), (1, 2), (0, 1, 2)]
         ties = x.round().where(x < 2, torch.nan)
         return [
-            *(y.sum(dims) for y in (x, x.permute(2, 0, 1), x[:, :1].expand(5, 3, 17)) for dims in choices),
+            *(
+                y.sum(dims)
+                for y in (x, x.permute(2, 0, 1), x[:, :1].expand(5, 3, 17))
+                for dims in choices
+            ),
             *(f(dims, keepdim=True) for f in (x.mean, flags.all, flags.any) for dims in choices),
-            *(x.norm(dim=1), x.sum(), ties.amax(0), flags.long().amin(1), flags.all(), flags.any(-1)),
+            *(
+                x.norm(dim=1),
+                x.sum(),
+                ties.amax(0),
+                flags.long().amin(1),
+                flags.all(),
+                flags.any(-1),
+            ),
             *(ties.amax((0, 2), True), ties.amin(-1), x.max(), ties.min(), x.mT.cumsum(1)),
-            *(x.std(), x.std(1, correction=0, keepdim=True), flags.cumsum(-1), x.cumsum(0), x.softmax(1), x.mT.log_softmax(-1), x.softmax(-1)),
+            *(
+                x.std(),
+                x.std(1, correction=0, keepdim=True),
+                flags.cumsum(-1),
+                x.cumsum(0),
+                x.softmax(1),
+                x.mT.log_softmax(-1),
+                x.softmax(-1),
+            ),
             *(ties.argmax(1), ties.argmin(0, True), *ties.min(1), *ties.mT.max(-1, True)),
         ]
 
@@ -125,8 +185,16 @@ def test_looking_up_and_scattering_agree():
             *(table[:, columns, rows], table.index_select(-1, columns), table.gather(1, wide)),
             *(functional.embedding(rows, table[:, 1]), table.transpose(0, 2)[columns[:1]]),
             *(table.scatter_add(1, one, values), table.scatter(-2, one, 2), table.roll(2, 1)),
-            *(table.clone().scatter_(1, one, values), table.roll(-4, 0), torch.arange(2, 9, 3) * table[0, 0, :3]),
-            *(functional.pad(table, (2, 1), value=3), torch.cat([table, values.long()], 1), torch.stack([table, -table], -1)),
+            *(
+                table.clone().scatter_(1, one, values),
+                table.roll(-4, 0),
+                torch.arange(2, 9, 3) * table[0, 0, :3],
+            ),
+            *(
+                functional.pad(table, (2, 1), value=3),
+                torch.cat([table, values.long()], 1),
+                torch.stack([table, -table], -1),
+            ),
         ]
 
     agrees(function, torch.randn(4, 5, 6), torch.tensor([[3], [0]]), torch.tensor([4, 1, 4]))
@@ -201,37 +269,37 @@ def test_results_are_new_tensors_and_a_held_one_is_followed_into_shared_memory()
     assert first[0].tolist() == [1] * 5 and held[0] == 7 and first[1] is not x
 
 
+def random_result(chance, x, y):
+    at, y_alone = chance.randrange(5), chance.choice([y.clone(), y * 1])
+    operations = [
+        lambda: (x - y).tanh(),
+        lambda: x * y.sum(at % 2, keepdim=True).sin(),
+        lambda: x - y.amax(at % 2) / 2,
+        lambda: x.add_(y_alone, alpha=0.5),
+        lambda: (x[at].copy_(y_alone[:, at]), x)[1],
+        lambda: (x[1:].mul_(y_alone[:-1].cos()), y)[1],
+        lambda: (x[:3].sub_(x[3:]), x)[1],
+        lambda: (x[:, at].zero_(), x + 1)[1],
+        lambda: torch.full_like(x, at),
+        lambda: (x.reshape(4, 9) + y[at, at]).reshape(6, 6),
+        lambda: torch.cat([x[:2], y[2:]]),
+        lambda: x[torch.arange(6) * at % 6],
+        lambda: x.cumsum(at % 2) / 4,
+        lambda: x.index_fill_(0, torch.arange(1), 1),
+        lambda: x.scatter_add_(1, (y > 0).long(), y_alone.sin()),
+        lambda: (x @ y).tanh(),
+    ]
+    return chance.choice(operations)()
+
+
 def random_function(seed):
     """Return a function of views, changes in place and sums, which a wrong fusion would spoil."""
 
     def function(*given):
         chance, values = random.Random(seed), list(given)
         for _ in range(60):
-            x, y = (chance.choice(values) for _ in range(2))
-            x, y = (chance.choice([z, z.T]) for z in (x, y))
-            at, y_alone = chance.randrange(5), chance.choice([y.clone(), y * 1])
-            values.append(
-                chance.choice(
-                    [
-                        lambda: (x - y).tanh(),
-                        lambda: x * y.sum(at % 2, keepdim=True).sin(),
-                        lambda: x - y.amax(at % 2) / 2,
-                        lambda: x.add_(y_alone, alpha=0.5),
-                        lambda: (x[at].copy_(y_alone[:, at]), x)[1],
-                        lambda: (x[1:].mul_(y_alone[:-1].cos()), y)[1],
-                        lambda: (x[:3].sub_(x[3:]), x)[1],
-                        lambda: (x[:, at].zero_(), x + 1)[1],
-                        lambda: torch.full_like(x, at),
-                        lambda: (x.reshape(4, 9) + y[at, at]).reshape(6, 6),
-                        lambda: torch.cat([x[:2], y[2:]]),
-                        lambda: x[torch.arange(6) * at % 6],
-                        lambda: x.cumsum(at % 2) / 4,
-                        lambda: x.index_fill_(0, torch.arange(1), 1),
-                        lambda: x.scatter_add_(1, (y > 0).long(), y_alone.sin()),
-                        lambda: (x @ y).tanh(),
-                    ]
-                )()
-            )
+            pair = chance.choices(values, k=2)
+            values.append(random_result(chance, *(chance.choice([x, x.T]) for x in pair)))
         return chance.sample(values, 12)
 
     return function

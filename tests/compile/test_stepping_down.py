@@ -17,7 +17,7 @@ from trl_explore.runs import Accelerator, Optimizer, RunError
 from trl_explore.runs.compile._traced import tracing
 from trl_explore.runs.compile.compilers import _is_known, inductor_options
 
-CPU = torch.device("cpu")
+CPU, CACHES = torch.device("cpu"), ("TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME")
 
 
 def broken(*_, **__):
@@ -67,7 +67,8 @@ def test_when_the_tracer_fails_torch_compile_takes_over_and_it_is_said_once(
     assert "_moved_away" in said and "uses torch.compile" in said
 
 
-def test_when_both_fail_it_runs_eagerly_and_that_is_said_once(tested, capsys):
+def test_when_both_fail_it_runs_eagerly_and_that_is_said_once(tested, monkeypatch, capsys):
+    monkeypatch.setattr(tracing, "record", broken)
     accelerator, weight = updates(backend=broken)
     assert (accelerator.compiler.name, accelerator.graphs, weight) == ("eager", 0, 1 / 16)
     (said,) = capsys.readouterr().err.splitlines()
@@ -76,6 +77,7 @@ def test_when_both_fail_it_runs_eagerly_and_that_is_said_once(tested, capsys):
 
 @pytest.mark.parametrize("compiler", ["torch", "traced"])
 def test_an_explicit_compiler_does_not_step_down(monkeypatch, compiler):
+    monkeypatch.setattr(tracing, "record", broken)
     with pytest.raises(RunError, match=f"compiler={compiler} failed.*_moved_away.*compiler=auto"):
         updates(compiler=compiler, backend=broken)
     monkeypatch.setenv("CXX", "no-such-compiler")
@@ -90,7 +92,8 @@ def test_a_steps_own_error_is_raised_and_no_compiler_is_blamed(capsys, compiler)
     assert capsys.readouterr().err == ""
 
 
-def test_a_compiler_that_was_stopped_by_ctrl_c_is_not_replaced():
+def test_a_compiler_that_was_stopped_by_ctrl_c_is_not_replaced(monkeypatch):
+    monkeypatch.setattr(tracing, "record", broken)
     accelerator = Accelerator(CPU, backend=broken)
     accelerator.compiler.is_stopping = lambda: True
     with pytest.raises(Exception, match="_moved_away"):
@@ -187,7 +190,7 @@ def script(folder, *overrides, pinned=False, **variables):
     words = [sys.executable, ROOT / "recipes/dqn.py", "preset=smoke", "device=cpu", *overrides]
     result = subprocess.run(
         [*words, f"out={folder / 'run'}"],
-        env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(folder / "cache"), **variables},
+        env=os.environ | dict.fromkeys(CACHES, str(folder / "cache")) | variables,
         preexec_fn=(lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]))
         if pinned
         else None,
@@ -213,10 +216,9 @@ class TestOnAnAwkwardMachine:
         said = script(tmp_path, "compile=true", f"compiler={compiler}", pinned=True)
         assert f'"compiler": "{compiler}"' in said
 
-    def test_a_read_only_cache_is_named_once(self, tmp_path):
-        said = script(tmp_path, "compile=true", TORCHINDUCTOR_CACHE_DIR="/proc")
-        assert said.count("Compiling failed") == 1 and "/proc" in said
-        assert '"compiler": "eager"' in said
+    def test_the_tracer_needs_no_cache(self, tmp_path):
+        said = script(tmp_path, "compile=true", **dict.fromkeys(CACHES, "/proc"))
+        assert '"compiler": "traced"' in said and "failed" not in said
 
     def test_an_old_compilers_complaint_is_quoted_once(self, tmp_path):
         old = tmp_path / "g++"

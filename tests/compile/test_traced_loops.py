@@ -5,13 +5,11 @@ from torch.testing import assert_close
 from trl_explore.modules.scan import scan
 from trl_explore.runs.compile._traced.loops import collecting_loops
 from trl_explore.runs.compile._traced.tracing import compile_flat, record
-from trl_explore.runs.compile.compilers import inductor_options
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("steps", [1, 7])
 @pytest.mark.parametrize("is_costly", [False, True])
-def test_the_compiled_loop_has_the_plain_loops_states_and_gradients(backend, steps, is_costly):
+def test_the_compiled_loop_has_the_plain_loops_states_and_gradients(steps, is_costly):
     cell, head = torch.nn.GRUCell(3, 4), torch.nn.Linear(4, 2)
 
     def step(state, now):
@@ -31,8 +29,7 @@ def test_the_compiled_loop_has_the_plain_loops_states_and_gradients(backend, ste
     def draw():
         return [torch.randn(5, 4), torch.randn(5, steps, 3), torch.rand(5, steps, 1) < 0.3]
 
-    with torch._inductor.config.patch(inductor_options(torch.device("cpu"))):
-        compiled = compile_flat(whole, draw(), backend)
+    compiled = compile_flat(whole, draw())
     for _ in range(2):
         assert_close(
             list(compiled(*(arguments := draw()))), whole(*arguments), atol=1e-5, rtol=1e-4

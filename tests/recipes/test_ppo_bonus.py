@@ -93,11 +93,11 @@ def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
 def test_a_scale_of_zero_gives_the_extrinsic_advantages_and_a_positive_one_does_not(
     tmp_path, monkeypatch, heads
 ):
-    seen, minibatches = [], ppo_bonus.minibatches
+    seen, dealt = [], ppo_bonus.dealt
     monkeypatch.setattr(
         ppo_bonus,
-        "minibatches",
-        lambda cfg, steps: (seen.append(steps), minibatches(cfg, steps))[1],
+        "dealt",
+        lambda cfg, steps: (seen.append(steps), dealt(cfg, steps))[1],
     )
     for scale in (0, 1):
         with killed_at(1):

@@ -185,7 +185,7 @@ def test_a_larger_maze_has_a_larger_budget():
 
 
 @pytest.mark.first
-def test_the_default_command_is_compiled_by_inductor_and_explores_as_the_readme_says(tmp_path):
+def test_the_default_command_is_compiled_and_explores_as_the_readme_says(tmp_path):
     script = [sys.executable, SCRIPT]
     said = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, timeout=900)
     assert said.returncode == 0, said.stderr

@@ -70,7 +70,7 @@ def test_nothing_is_said_without_a_gpu_or_when_the_cpu_was_asked_for(machine, ca
 def set_up(recipe, *overrides):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training, "seed_everything", lambda seed: None)
-        patch.setattr("trl_explore.runs.compile.compilers.missing_build_tool", lambda: None)
+        patch.setattr("trl_explore.runs.compile.compilers.missing_build_tool", lambda **_: None)
         return training.set_up(load_config(recipe, overrides))
 
 

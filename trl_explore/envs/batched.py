@@ -229,9 +229,9 @@ class FastTransformedEnv(TransformedEnv):
         return _merged(tensordict, self._reset(tensordict.empty().set("_reset", done)))
 
     def masked_reset(self, tensordict: TensorDictBase, restart: Callable) -> TensorDictBase:
-        """Do as :meth:`maybe_reset` does, in fixed shapes, with this for the base's ``_restart``."""
-        base, asked = self.base_env, tensordict.empty().set("_reset", done := tensordict.get("done"))
-        first = base._first_step(restart(done.flatten()))
+        """Do as :meth:`maybe_reset` does, in fixed shapes, with this as the base's ``_restart``."""
+        asked = tensordict.empty().set("_reset", done := tensordict.get("done"))
+        first = self.base_env._first_step(restart(done.flatten()))
         return _merged(tensordict, self.transform._reset(asked, first))
 
 

@@ -33,8 +33,8 @@ class GraphCollector(LeanCollector):
 
     On a CPU, the tracer compiles each step as one graph of the policy, the env and its transforms,
     and the resets as another. A simulator that needs Python is called from within those. On CUDA, a
-    whole rollout is one CUDA graph if the env ``steps_in_a_graph``. The transitions are those of a plain
-    collector.
+    whole rollout is one CUDA graph if the env ``steps_in_a_graph``. The transitions are those of a
+    plain collector.
     """
 
     _carrier: TensorDictBase
@@ -58,7 +58,7 @@ class GraphCollector(LeanCollector):
         self._later_keys = list(map(next_key, self._keys))
         self._done_place = self._keys.index("done")
         self._compiled_step = accelerator.function(lambda *values: self._step(policy, values))
-        self._compiled_reset = accelerator.function(self._reset_ended)
+        self._compiled_reset = accelerator.function(self._reset_ended, "the resets")
         self._captured_steps = accelerator.captured(self._steps_from)
 
     @property

@@ -71,7 +71,7 @@ class GraphReplay:
         self._whole_update = accelerator.update(self._sampled_objective, optimizer, after)
         self._write = accelerator.captured_on_batches(self._write_planned)
         self._score = accelerator.captured(self._score_windows)
-        self._score_many = accelerator.fused(self._score_windows)
+        self._score_many = accelerator.fused(self._score_windows, "the first priorities")
         self._fixed: FixedShapes
         self._on_batch, self.uses_the_graph = on_batch, False
         self._may_use_the_graph = isinstance(buffer, SequenceReplayBuffer) and on_batch is None
@@ -98,7 +98,9 @@ class GraphReplay:
         if not self.uses_the_graph:
             return list(map(self._scored, pieces))
         # The last piece may have any size, and each would be compiled.
-        return [TensorDict((self._score_many if len(x) == most else self._score)(x)) for x in pieces]
+        return [
+            TensorDict((self._score_many if len(x) == most else self._score)(x)) for x in pieces
+        ]
 
     def _scored(self, windows: Tensor) -> TensorDictBase:
         results = self._objective(self.buffer[windows].to(self._accelerator.device))

@@ -24,7 +24,9 @@ class HostSteps:
         self.env, self._number = env, next(_numbers)
         seen = env.full_observation_spec.zero()
         self.actions, self.seen = list(env.action_keys), leaves(seen)
-        self.after = leaves(seen.update(env.full_reward_spec.zero()).update(env.full_done_spec.zero()))
+        self.after = leaves(
+            seen.update(env.full_reward_spec.zero()).update(env.full_done_spec.zero())
+        )
         _stand_ins[self._number] = self
 
     def _step(self, given: TensorDictBase) -> TensorDictBase:

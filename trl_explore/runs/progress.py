@@ -58,6 +58,15 @@ class Progress:
         self.done += count
         self._bar.update(count)
 
+    @contextmanager
+    def waiting(self, why: str) -> Iterator[None]:
+        """Say on the bar why it stands still."""
+        self._bar.set_description(why)
+        try:
+            yield
+        finally:
+            self._bar.set_description("")
+
     def report(self, row: dict[str, float | None]) -> None:
         scores = [
             f"{name} {x:.4g}" for key, name in _SHOWN.items() if (x := row.get(key)) is not None

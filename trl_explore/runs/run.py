@@ -149,6 +149,7 @@ class Run:
                 stack.callback(self._pool.shutdown)
             say(f"Training on {self.accelerator.device}, into {self.folder}")
             self._progress = Progress(self.frames, options.total_frames)
+            self.accelerator.compiler.waiting = lambda why: self._progress.waiting(why)
             self._held = stack.pop_all()
         self._clock.start_loop()
         return self

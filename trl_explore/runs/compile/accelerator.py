@@ -115,7 +115,9 @@ class Accelerator:
             outputs |= {i: x for i, x in enumerate(gradients) if x is not None}
             return apply(outputs) if is_whole else outputs
 
-        compiled = _on_batches(evaluate, lambda flat: self.compiler.compiled(flat, finish))
+        compiled = _on_batches(
+            evaluate, lambda flat: self.compiler.compiled(flat, "an update", finish)
+        )
 
         def step(batch: TensorDictBase) -> Outputs:
             self.is_warming_up = False
@@ -139,7 +141,9 @@ class Accelerator:
             return _tensors_at(policy(step), policy.out_keys)
 
         inputs_of = functools.partial(_tensors_at, keys=policy.in_keys)
-        compiled = _on_batches(eager, self.compiler.compiled, inputs_of)
+        compiled = _on_batches(
+            eager, lambda flat: self.compiler.compiled(flat, "the policy"), inputs_of
+        )
         captured = self.captured_on_batches(lambda x: eager(x) if self._is_eager else compiled(x))
 
         @torch.no_grad()
@@ -152,17 +156,17 @@ class Accelerator:
 
         return self._timed(act)
 
-    def function(self, function: Named) -> Callable:
+    def function(self, function: Named, what: str = "a step") -> Callable:
         """Return a compiled function from tensors to named tensors, as is a bonus's ``score_step``.
 
-        It takes no gradients.
+        It takes no gradients. The progress bar calls it ``what`` while it is being compiled.
         """
         if not self.compiles:
             return function
-        of_tensors = self.compiler.compiled(function)
+        of_tensors = self.compiler.compiled(function, what)
         of_batch = _on_batches(
             lambda batch: function(*[batch[str(i)] for i in range(len(list(batch.keys())))]),
-            self.compiler.compiled,
+            lambda flat: self.compiler.compiled(flat, what),
         )
 
         def call(*tensors: Tensor) -> Outputs:
@@ -187,12 +191,12 @@ class Accelerator:
             return function
         return self._timed(functools.partial(self.captures.call, function))
 
-    def fused(self, function: Named) -> Named:
+    def fused(self, function: Named, what: str) -> Named:
         """As :meth:`captured`, but the tracer compiles it too, since that takes only seconds.
 
         It takes no gradients, and calls none of this accelerator's other steps.
         """
-        compiled, captured = self.function(function), self.captured(function)
+        compiled, captured = self.function(function, what), self.captured(function)
         return lambda *x: (compiled if self.compiler.name == "traced" else captured)(*x)
 
     def captured_on_batches(self, function: Callable[..., Outputs]) -> Callable[..., Outputs]:

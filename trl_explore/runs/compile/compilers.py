@@ -6,9 +6,10 @@ import os
 import shutil
 import sys
 import sysconfig
+import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -53,12 +54,16 @@ class Compiler:
         user_parts: a step that one of these keeps from compiling runs eagerly, whatever the choice.
         eager_parts: the names of those that have done so.
         is_stopping: whether the run was told to stop. Ctrl-C also makes a C++ compiler fail.
+        waiting: given what is being done, it returns the context to compile in.
+        lock: is held while compiling, which changes how torch behaves on every thread.
     """
 
     def __init__(self, choice: str, device: torch.device, backend: Any) -> None:
         self.name, self.device, self.backend = choice, device, backend
         self.graphs = self.recompiles = self.attempts = 0
         self.is_stopping: Callable[[], bool] = lambda: False
+        self.waiting: Callable[[str], AbstractContextManager] = nullcontext
+        self.lock = threading.RLock()
         self.user_parts, self.eager_parts = UserParts(), list[str]()
         self.networks = nn.ModuleList()
         self.steps_down = choice in ("auto", "eager")
@@ -77,11 +82,14 @@ class Compiler:
             say(f"{missing} was not found, so this run is not compiled.")
             self.name = "eager"
 
-    def compiled(self, function: Named, finish: Callable[[Outputs], Outputs] = dict) -> Named:
+    def compiled(
+        self, function: Named, what: str, finish: Callable[[Outputs], Outputs] = dict
+    ) -> Named:
         """Return ``finish(function(*arguments))``, compiled for each kind of call that it meets.
 
         Arguments that are not tensors come last. Each value of those, and each shape, gets its own
         graph. ``finish`` may take gradients, which only the tracer can put in the same graph.
+        The progress bar calls the function ``what``.
         """
         graphs: dict[Hashable, Named] = {}
 
@@ -91,14 +99,18 @@ class Compiler:
                 return graphs[kind](*tensors)
             self.recompiles += bool(graphs)
             graphs[kind], outputs = self._first_call(
-                lambda *given: function(*given, *others), finish, tensors
+                lambda *given: function(*given, *others), what, finish, tensors
             )
             return outputs
 
         return call
 
     def _first_call(
-        self, function: Named, finish: Callable[[Outputs], Outputs], tensors: Sequence[Tensor]
+        self,
+        function: Named,
+        what: str,
+        finish: Callable[[Outputs], Outputs],
+        tensors: Sequence[Tensor],
     ) -> tuple[Named, Outputs]:
         """Try each compiler in turn. Return the first graph that works, and its result."""
 
@@ -109,7 +121,7 @@ class Compiler:
         while name != "eager":
             self.attempts += 1
             try:
-                with gc_paused():
+                with self.lock, self.waiting(f"compiling {what}"), gc_paused():
                     if name == "torch":
                         graph, outputs = self._through_torch(function, finish, tensors)
                     else:
@@ -176,7 +188,9 @@ class Compiler:
     def _options(self) -> dict[str, Any]:
         return inductor_options(self.device) if self.backend == "inductor" else {}
 
-    def _through_tracer(self, function: Named, tensors: Sequence[Tensor], before: Snapshot) -> Named:
+    def _through_tracer(
+        self, function: Named, tensors: Sequence[Tensor], before: Snapshot
+    ) -> Named:
         from trl_explore.runs.compile._traced.tracing import compile_named
 
         # Copies, since two arguments may be one tensor in this call and not in the next.

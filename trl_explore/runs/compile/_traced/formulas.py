@@ -46,11 +46,9 @@ FOR_ANY_DTYPE = {
     "_to_copy": "{0}",
     "where": "pick({0} != 0, {1}, {2})",
 }
+_SAME_NAME = "asinh ceil cos exp expm1 floor log log1p log2 sigmoid sin sinh sqrt tanh"
 FOR_FLOATS = {
-    **{
-        name: f"math::{name}({{0}})"
-        for name in "asinh ceil cos exp expm1 floor log log1p log2 sigmoid sin sinh sqrt tanh".split()  # noqa: SIM905
-    },
+    **{name: f"math::{name}({{0}})" for name in _SAME_NAME.split()},
     "div": "{0} / {1}",
     "lerp": "pick(magnitude({2}) < 0.5f, {0} + {2} * ({1} - {0}), {1} - ({1} - {0}) * (1 - {2}))",
     "pow": "math::pow({0}, {1})",

@@ -160,7 +160,9 @@ class Lowering:
             formula = formulas.FOR_FLOATS.get(name)
         elif name in formulas.FOR_INTEGERS and not is_float and isinstance(second, int):
             formula, safe = formulas.FOR_INTEGERS[name]
-            is_safe = second in safe and dtype is not torch.bool and second <= torch.iinfo(dtype).max
+            is_safe = (
+                second in safe and dtype is not torch.bool and second <= torch.iinfo(dtype).max
+            )
             formula, dtype = formula if is_safe else None, torch.int64
         if formula is not None:
             self._compute(out, formula, operands, dtype)
@@ -259,7 +261,9 @@ class Lowering:
         views = [x if len(x.shape) == 3 else x.unsqueeze(0) for x in (out, left, right)]
         self.steps.append(Product(*views))
 
-    def _product_and_bias(self, out: View, bias: View, left: View, right: View, *scales: Any) -> Any:
+    def _product_and_bias(
+        self, out: View, bias: View, left: View, right: View, *scales: Any
+    ) -> Any:
         product = self._temporary(out.shape, out.dtype)
         if scales != (1, 1) or self._product(product, left, right) is NotImplemented:
             return NotImplemented
@@ -288,7 +292,7 @@ class Lowering:
         self._add(Statement(later, "*{out} += {0}", (earlier,), Kind.IN_ORDER))
         self._copy(out, sums)
 
-    # Indexing. A place is a view of a table's first entries, and views of how far to go on from them.
+    # Indexing. A place is a view of a table's first entries, and of how far to go on from them.
 
     def _distance(self, index: View, table: View, dim: int, *, wraps: bool = False) -> View:
         size, stride = table.shape[dim], table.strides[dim]
@@ -365,7 +369,14 @@ class Lowering:
         return self._write(self._by_indices(out, indices, wraps=True), values, adds=adds)
 
     def _scatter(
-        self, out: View, table: View, dim: int, index: View, values: Any, *more: Any, adds: bool = False
+        self,
+        out: View,
+        table: View,
+        dim: int,
+        index: View,
+        values: Any,
+        *more: Any,
+        adds: bool = False,
     ) -> Any:
         if more:  # A reduction.
             return NotImplemented

@@ -125,7 +125,9 @@ class Program:
 
 def _tensor_at(base: Tensor, view: View, start: int = 0) -> Tensor:
     """Return a view whose block begins ``start`` bytes after ``base`` does."""
-    first = (int(base.storage_offset()) * base.itemsize + start + view.offset) // view.dtype.itemsize
+    first = (
+        int(base.storage_offset()) * base.itemsize + start + view.offset
+    ) // view.dtype.itemsize
     if base.dtype is view.dtype:
         return base.as_strided(view.shape, view.strides, first)
     empty = base.new_empty(0, dtype=view.dtype)

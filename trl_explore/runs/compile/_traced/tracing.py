@@ -79,7 +79,9 @@ class _StandIns(TorchDispatchMode):
         if op is not aten.lift_fresh.default:
             args, kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
         result = op(*args, **(kwargs or {}))
-        sizes = (n for x in tree_leaves(result) for n in (x.shape if isinstance(x, Tensor) else [x]))
+        sizes = (
+            n for x in tree_leaves(result) for n in (x.shape if isinstance(x, Tensor) else [x])
+        )
         if any(isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool) for x in sizes):
             raise RuntimeError(f"{op} is data-dependent: it reads a tensor's value")
         return result
