@@ -1,8 +1,6 @@
-"""The default R2D2 run from empty caches, as a new user's first. Run it alone on the machine.
+"""The default R2D2 run from empty caches, as a new user's first. Run it on an idle machine.
 
 python benchmarks/cold_start.py [key=value ...]
-
-It writes one results file for each torch version and compiler.
 """
 
 import json
@@ -12,24 +10,29 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
+from benchmarks.racing import CACHES
+
+
+def first_run(*overrides: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        run, start = Path(folder, "run"), time.perf_counter()
+        recipe = [sys.executable, "-m", "trl_explore.recipes.r2d2_curiosity", f"out='{run}'"]
+        caches = dict.fromkeys(CACHES, folder)
+        subprocess.run([*recipe, *overrides], env=os.environ | caches, check=True)
+        seconds = time.perf_counter() - start
+        return {"seconds": seconds, "summary": json.loads((run / "summary.json").read_text())}
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        # Inductor keeps its precompiled headers under TMPDIR, wherever its cache is.
-        caches = dict.fromkeys(("TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME"), folder)
-        run, start = Path(folder, "run"), time.perf_counter()
-        recipe = [sys.executable, "-m", "trl_explore.recipes.r2d2_curiosity", f"out='{run}'"]
-        subprocess.run([*recipe, *sys.argv[1:]], env=os.environ | caches, check=True)
-        seconds = time.perf_counter() - start
-        summary = json.loads((run / "summary.json").read_text())
-    version = summary["versions"]["torch"].rsplit(".", 1)[0]
-    figures = {"overrides": sys.argv[1:], "seconds": seconds, "summary": summary}
-    records.save(f"cold_start/torch_{version}_{summary['compiler']}", figures)
+    modes = {"compiled": [], "torch.compile": ["compiler=torch"], "eager": ["compile=false"]}
+    runs = {name: first_run(*keys, *sys.argv[1:]) for name, keys in modes.items()}
+    device = runs["eager"]["summary"]["device"]
+    records.save(f"speed_{device}/cold_start", {"overrides": sys.argv[1:], "runs": runs})
 
 
 if __name__ == "__main__":

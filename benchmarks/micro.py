@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.contenders.meter import now
+from benchmarks.contenders.turns import now
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.envs import Labyrinth
 from trl_explore.modules import ResetGRU

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks import records
-from benchmarks.contenders.meter import now
+from benchmarks.contenders.turns import now
 from trl_explore.data import Trajectories
 from trl_explore.modules import Flow
 from trl_explore.objectives import TimedModelLoss, timed_open_loop

@@ -21,6 +21,7 @@ from benchmarks import (
     actors,
     encoder_speed,
     everything,
+    fast_trainers,
     micro,
     minigrid_speed,
     ode_speed,
@@ -29,7 +30,7 @@ from benchmarks import (
     speed_tables,
 )
 from benchmarks.contenders import rllte_bonuses
-from benchmarks.racing import our_modes, race
+from benchmarks.racing import our_modes, race, sac_settings
 from trl_explore.runs.resources import keep_freed_memory
 
 _SB3_SIZES = ["network.hidden_sizes=[256,256]", "replay.batch_size=256"]
@@ -98,7 +99,10 @@ def sac(device: str) -> dict[str, Any]:
     ours, contenders = ["ours", "4", "sac_bonus", f"device={device}", "total_frames=1e8"], {}
     for suffix, sizes in (("", []), (", wide", _SB3_SIZES)):
         contenders[f"compiled{suffix}"] = [*ours, "bonus=none", *sizes]
-        contenders[f"stable-baselines3{suffix}"] = ["sb3_sac", "4", device, *sizes]
+        peer = ["sb3_sac", "4", sac_settings(sizes)]
+        contenders[f"stable-baselines3{suffix}"] = [*peer, "stable_baselines3", device]
+        if device == "cpu":  # `make peers` installs JAX without CUDA.
+            contenders[f"SBX{suffix}"] = [*peer, "sbx", device]
     contenders["eager"] = [*ours, "bonus=none", "compile=false"]
     contenders["compiled, with maxinfo"] = ours
     return {"frames_per_turn": 64, "contenders": race(contenders, bursts=9)}
@@ -123,6 +127,8 @@ def main() -> None:
     parts |= {"encoders": encoder_speed.measure, "dqn": dqn, "ode": ode_speed.measure}
     parts |= {"sac": sac, "dreamer": dreamer, "actors": actors.measure}
     parts |= {"minigrid": minigrid_speed.measure}
+    on_a_cpu = ("pendulum", "navix", "to_a_score", "emulator", "overlap")
+    parts |= {name: getattr(fast_trainers, name) for name in on_a_cpu}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
@@ -137,7 +143,8 @@ def main() -> None:
     keep_freed_memory()
     for name in options.parts or parts:
         with tempfile.TemporaryDirectory() as cache:
-            os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # Compile times are from cold.
+            # Compile times are from cold.
+            os.environ |= dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME"), cache)
             figures = parts[name](options.device)
         records.save(f"speed_{options.device}/{name}", figures)
         print(getattr(speed_tables, name)(options.device), end="\n\n", flush=True)

@@ -1,6 +1,7 @@
 """The tables of `docs/speed.md`."""
 
 import itertools
+import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,7 +43,8 @@ def recipes(device: str = "cpu") -> str:
     rows = []
     for name, modes in records.load(f"speed_{device}/recipes")["recipes"].items():
         compiled = modes["compiled"]
-        limit = compiled["arithmetic_ms"] + compiled["ms"].get("simulator", 0)
+        limit = compiled["arithmetic_ms"]
+        limit += sum(compiled["ms"].get(stage, 0) for stage in ("simulator", "kernels"))
         for mode, x in modes.items():
             ms, is_eager = x["ms"], mode == "eager"
             stages = ("turn", "collect", "replay", "update")
@@ -71,7 +73,7 @@ def recipes(device: str = "cpu") -> str:
 
 
 def every_bonus(device: str = "cpu") -> str:
-    rows, modes = [], ["compiled", "graphed"] if device == "cuda" else ["torch.compile", "compiled"]
+    rows, modes = [], ["compiled", "graphed"] if device == "cuda" else ["compiled"]
     for name, x in records.load(f"speed_{device}/every_bonus")["bonuses"].items():
         ms, cells = x["ms"], [""] * (len(modes) + 2)
         if "eager" in ms:
@@ -178,6 +180,46 @@ def sac(device: str = "cpu") -> str:
     return _against_peers(result, peer_of, ("collect", "replay", "update"))
 
 
+def pendulum(device: str = "cpu") -> str:
+    return _against_peers(records.load(f"speed_{device}/pendulum"), lambda _: "RLtools", ())
+
+
+def navix(device: str = "cpu") -> str:
+    return _against_peers(records.load(f"speed_{device}/navix"), lambda _: "NAVIX", ())
+
+
+def emulator(device: str = "cpu") -> str:
+    result, stages = records.load(f"speed_{device}/emulator"), ("collect", "simulator", "update")
+    return _against_peers(result, lambda _: "the emulator alone", stages)
+
+
+def overlap(device: str = "cpu") -> str:
+    result = records.load(f"speed_{device}/overlap")
+    return _against_peers(result, lambda name: name.split(",")[0], ())
+
+
+def to_a_score(device: str = "cpu") -> str:
+    rows = []
+    for task, contenders in records.load(f"speed_{device}/to_a_score")["tasks"].items():
+        for name, runs in contenders.items():
+            seconds = ", ".join(f"{x['seconds']:.0f}" if x["seconds"] else "never" for x in runs)
+            start_up = statistics.median(x["start_up"] for x in runs)
+            rows.append([task, "ours" if name == "compiled" else name, seconds, f"{start_up:.0f}"])
+    return markdown(["task", "", "seconds to the score", "of which start-up"], rows)
+
+
+def compile_modes() -> str:
+    rows = []
+    for name, modes in records.load("compile")["parts"].items():
+        x, eager = modes["default"], modes["eager"]
+        speeds = (f"{modes[mode]['speed_up']:.2f}x" for mode in ("default", "max-autotune"))
+        more = (f"{x['compile_seconds']:.0f}", f"{x['difference']:.0e}")
+        rows.append([f"`{name}`", f"{eager['ms']:.2f}", *speeds, *more])
+    return markdown(
+        ["part", "eager ms", "default", "max-autotune", "compile s", "difference"], rows
+    )
+
+
 def minigrid(device: str = "cpu") -> str:
     rows = [
         [task, f"{x['torch']:,.0f}", f"{x['envpool']:,.0f}", f"{x['torch'] / x['envpool']:.2f}x"]
@@ -255,31 +297,20 @@ def long_run(device: str = "cpu") -> str:
 
 
 def cold_start() -> str:
-    rows = []
-    for file in sorted(records.RESULTS.glob("cold_start/*.json")):
-        result = records.load(f"cold_start/{file.stem}")
-        x = result["summary"]
-        figures = (result["seconds"], x["compile_seconds"], x["frames_per_second"])
-        steps = f"{x['eval_length_mean']:.1f}"
-        rows.append([x["versions"]["torch"], x["compiler"], *(f"{y:,.0f}" for y in figures), steps])
-    header = ["torch", "compiler", "whole process, s", "compile s", "frames/s", "steps per episode"]
-    return markdown(header, rows)
-
-
-def other_cpu() -> str:
-    """The ratios of the two comparisons that were repeated on a second kind of CPU."""
-    times = {
-        name: x["ms"]["turn"]
-        for name, x in records.load("speed_zen5/labyrinth")["contenders"].items()
-    }
-    rows = [
-        [f"R2D2, against the eager {label}", f"{times[name] / times['compiled']:.2f}x"]
-        for name, label in (("stock pad", "stock agent"), ("plain", "plain loop"))
-    ]
-    for seen in ("grids", "pixels"):
-        each = [x["ms"] for x in records.load("speed_zen5/bonuses")[seen].values()]
-        ratios = sorted(ms["rllte"] / ms["compiled"] for ms in each)
+    runs, rows = records.load("speed_cpu/cold_start")["runs"], []
+    for name, run in runs.items():
+        x = run["summary"]
+        figures = (run["seconds"] - x["wall_seconds"], x["compile_seconds"], x["frames_per_second"])
         rows.append(
-            [f"Bonuses on {seen}, against RLeXplore", f"{ratios[0]:.1f}x to {ratios[-1]:.1f}x"]
+            [
+                *(
+                    name,
+                    f"{run['seconds']:.0f}",
+                    f"{run['seconds'] / runs['eager']['seconds']:.2f}",
+                ),
+                *(f"{y:,.0f}" for y in figures),
+                f"{x['eval_length_mean']:.1f}",
+            ]
         )
-    return markdown(["comparison", "speed"], rows)
+    header = ["", "whole process, s", "over eager", "starting and ending, s", "compile s"]
+    return markdown([*header, "frames/s", "steps per episode"], rows)

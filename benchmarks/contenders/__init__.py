@@ -1,5 +1,5 @@
-"""R2D2 with curiosity at the labyrinth's published setting, written three ways.
+"""Our recipes and their peers, each as a process that trains in bursts on command.
 
-Each is a process that trains in bursts on command, so that `benchmarks/speed.py` can time them in
-turns. All use the same env, network sizes, batch, update ratio, fused Adam and allocator setting.
+`benchmarks/speed.py` times them in turns. Those in one race have the same network sizes, batch and
+update ratio.
 """

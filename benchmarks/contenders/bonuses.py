@@ -31,7 +31,7 @@ def prepare(name: str, device: torch.device) -> tuple[dict[str, Callable], float
         calls: dict[str, Callable] = {"score": functools.partial(bonus.clone().follow, rollout)}
         batch, (losses, rates) = calls["score"]()[:8], bonus_losses_and_rates([bonus], 1e-4)
     modes: dict[str, Any] = {"eager": {"compile": False}, "compiled": {"cuda_graphs": False}}
-    modes |= {"graphed": {}} if device.type == "cuda" else {"torch.compile": {"compiler": "torch"}}
+    modes |= {"graphed": {}} if device.type == "cuda" else {}
     compile_seconds = 0.0
     for mode, options in modes.items() if rates else ():
         accelerator = Accelerator(device, **options)

@@ -1,5 +1,9 @@
-"""A recipe, with a stopwatch around its stages. Arguments: turns a burst, recipe, overrides."""
+"""A recipe, with a stopwatch around its stages. Arguments: turns a burst, recipe, overrides.
 
+With the word `returns` or `successes` among the overrides, it also reports a score.
+"""
+
+import ctypes
 import sys
 import tempfile
 from typing import Any
@@ -10,10 +14,13 @@ from torchrl.data import ReplayBuffer
 from benchmarks.contenders.meter import Meter
 from trl_explore.data import SequenceReplayBuffer
 from trl_explore.data.window_sampler import CuriousWindowSampler
+from trl_explore.modules._kernels import cpp
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.cli.scripts import recipe_named
 from trl_explore.runs import Accelerator, GraphReplay, Run
 from trl_explore.runs.collecting import LeanCollector
+from trl_explore.runs.compile._traced import program
+from trl_explore.runs.metrics import EpisodeTally, reward_and_end
 from trl_explore.transforms import IntrinsicReward
 
 _STAGES = {
@@ -24,6 +31,41 @@ _STAGES = {
     ),
     "sampler": (CuriousWindowSampler, ["sample", "update_priority", "follow"]),
 }
+
+_STOPWATCH = """
+#include <chrono>
+#include <cstdint>
+using I = int64_t;
+extern "C" {
+double seconds;
+void (*multiply)(int, I, I, I, I, I, I, I, I, I, I, void*, void*, void*);
+void timed(int threads, I a, I b, I c, I d, I e, I f, I g, I h, I i, I j,
+           void* x, void* y, void* z) {
+  const auto start = std::chrono::steady_clock::now();
+  multiply(threads, a, b, c, d, e, f, g, h, i, j, x, y, z);
+  seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+}
+"""
+
+
+def time_kernels(meter: Meter) -> ctypes.c_double:
+    """Time our C++ loops. Return the seconds in the tracer's products, which C++ itself calls."""
+    meter.time_method(cpp, "call", "kernels")
+    watch = cpp.load("stopwatch", _STOPWATCH, [], ["-O2"])
+    product = ctypes.cast(program._product(), ctypes.c_void_p)
+    ctypes.c_void_p.in_dll(watch, "multiply").value = product.value
+    program._product = lambda: watch.timed  # type: ignore[assignment]
+    return ctypes.c_double.in_dll(watch, "seconds")
+
+
+def keep_score(meter: Meter, *, counts_successes: bool) -> None:
+    def collected(run: Run, rollout: Any) -> None:
+        stock(run, rollout)
+        returns = tally.add(*reward_and_end(rollout))[0]
+        meter.returns.extend((returns > 0 if counts_successes else returns).tolist())
+
+    tally, stock, Run.collected = EpisodeTally(), Run.collected, collected  # type: ignore[method-assign,assignment]
 
 
 def time_collectors(meter: Meter) -> None:
@@ -39,12 +81,14 @@ def time_collectors(meter: Meter) -> None:
     stock, LeanCollector.__init__ = LeanCollector.__init__, make  # type: ignore[method-assign,assignment]
 
 
-def count_turns(meter: Meter) -> None:
+def count_turns(meter: Meter, products: ctypes.c_double) -> None:
     """End a turn at each tick, and each step of a stage, of a recipe that has begun to learn."""
 
     def end_turn(run: Run) -> None:
         if run.updates:
             accelerator = run.accelerator
+            meter.stages["kernels"] += products.value
+            products.value = 0
             meter.turn_done(
                 compile_seconds=accelerator.compile_seconds, recompiles=accelerator.recompiles
             )
@@ -93,7 +137,10 @@ def main() -> None:
     meter.time_product(Accelerator, "policy", "policy")
     meter.time_product(Accelerator, "update", "update")
     time_collectors(meter)
-    count_turns(meter)
+    if scores := {"returns", "successes"}.intersection(overrides):
+        overrides = [key for key in overrides if key not in scores]
+        keep_score(meter, counts_successes="successes" in scores)
+    count_turns(meter, ctypes.c_double() if scores else time_kernels(meter))
     if not any(key.startswith("threads=") for key in overrides):
         warm_up_on_one_thread()
     with tempfile.TemporaryDirectory() as folder:

@@ -4,13 +4,13 @@ It has no double targets, so it does less work. Arguments: turns a burst, the de
 """
 
 import sys
-from typing import Any
 
 import gymnasium
 from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from benchmarks.contenders.meter import Meter
+from benchmarks.contenders.sb3_turns import learn_in_turns
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs.resources import keep_freed_memory
 
@@ -36,18 +36,6 @@ def main() -> None:
         policy_kwargs={"net_arch": cfg.network.hidden_sizes, "optimizer_kwargs": {"fused": True}},
     )
     learn_in_turns(model, meter)
-
-
-def learn_in_turns(model: Any, meter: Meter) -> None:
-    train = meter.timed("update", model.train)
-
-    def end_turn(**options: Any) -> None:
-        train(**options)
-        meter.turn_done()
-
-    model.collect_rollouts = meter.timed("collect", model.collect_rollouts)
-    model.train = end_turn
-    model.learn(10**9)
 
 
 if __name__ == "__main__":

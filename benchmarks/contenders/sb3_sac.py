@@ -1,38 +1,47 @@
-"""Stable-Baselines3's SAC, with our recipe's envs, networks, batch and update ratio.
+"""The SAC of Stable-Baselines3 or of SBX, with our recipe's envs, networks, batch and update ratio.
 
-It normalises nothing, so it does less work. Arguments: turns a burst, the device, our overrides.
+Neither normalises anything, so they do less work. Arguments: turns a burst, `racing.sac_settings`,
+the package, and the device.
 """
 
+import importlib
+import json
 import sys
+from typing import Any
 
 import gymnasium
-from stable_baselines3 import SAC
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from benchmarks.contenders.meter import Meter
-from benchmarks.contenders.sb3_dqn import learn_in_turns
-from trl_explore.recipes.cli.launch import load_config
-from trl_explore.runs.resources import keep_freed_memory
+from benchmarks.contenders.sb3_turns import learn_in_turns
+from benchmarks.contenders.turns import Turns
 
 
 def main() -> None:
-    keep_freed_memory()
-    meter, cfg = Meter(int(sys.argv[1]), untimed_turns=2), load_config("sac_bonus", sys.argv[3:])
-    learner, envs, steps = cfg.learner, cfg.env.num_envs, cfg.actor.steps_per_turn
-    model = SAC(
+    turns, settings = Turns(int(sys.argv[1]), untimed_turns=2), json.loads(sys.argv[2])
+    package, device = sys.argv[3:]
+
+    def make_env() -> gymnasium.Env:
+        env: Any = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make(settings["env"]))
+        env.return_queue = turns.returns
+        return env
+
+    fused = {} if package == "sbx" else {"optimizer_kwargs": {"fused": True}}
+    model = importlib.import_module(package).SAC(
         "MlpPolicy",
-        DummyVecEnv([lambda: gymnasium.make(cfg.env.id)] * envs),
-        learning_rate=learner.lr,
-        buffer_size=cfg.replay.capacity,
-        learning_starts=cfg.replay.warmup_frames,
-        batch_size=cfg.replay.batch_size,
-        tau=learner.tau,
-        train_freq=steps,
-        gradient_steps=round(envs * steps / learner.frames_per_update),
-        device=sys.argv[2],
-        policy_kwargs={"net_arch": cfg.network.hidden_sizes, "optimizer_kwargs": {"fused": True}},
+        DummyVecEnv([make_env] * settings["envs"]),
+        learning_rate=settings["lr"],
+        buffer_size=settings["capacity"],
+        learning_starts=settings["warmup_frames"],
+        batch_size=settings["batch_size"],
+        tau=settings["tau"],
+        ent_coef=f"auto_{settings['temperature']}",
+        train_freq=settings["steps"],
+        gradient_steps=settings["updates"],
+        seed=settings["seed"],
+        device=device,
+        policy_kwargs={"net_arch": settings["hidden_sizes"], **fused},
     )
-    learn_in_turns(model, meter)
+    learn_in_turns(model, turns)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from trl_explore.functional.ops import look_up
+from trl_explore.functional.returns import first_step_return
 from trl_explore.runs.compile._traced.lowering import Lowering
 from trl_explore.runs.compile._traced.steps import Call, Kernel
 from trl_explore.runs.compile._traced.tracing import compile_flat, record
@@ -167,9 +168,20 @@ def test_reductions_agree_over_every_choice_of_dimensions():
     agrees(function, torch.randn(5, 3, 17), torch.rand(5, 3, 17) < 0.8)
 
 
+def test_sums_of_terms_that_are_often_known_to_be_zero_agree():
+    def function(reward, ends, table):
+        total, discount, last = first_step_return(reward, torch.full_like(reward, 0.9), ends)
+        rows, gone = torch.arange(64), last < 7
+        picked = [table[rows, last], reward[rows, last], discount.log2(), total]
+        return [*picked, (-total.where(gone, 0)).sum(), last.where(gone, 0).sum()]
+
+    agrees(function, torch.rand(64, 20), torch.rand(64, 20) < 0.05, torch.rand(64, 20, 4))
+
+
 def test_a_long_sum_keeps_its_precision():
-    x = torch.full((2**21, 2), 0.1)
-    assert_close(compile_flat(lambda x: [x.mean(0)], [x])(x)[0], x[0], rtol=1e-7, atol=0)
+    x = torch.full((2**21 + 3, 2), 0.1)
+    means = compile_flat(lambda x: [x.mean(0), x.mean()], [x])(x)
+    assert_close(means, [x[0], x[0, 0]], rtol=1e-7, atol=0)
 
 
 def test_looking_up_and_scattering_agree():

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch.testing import assert_close
 from torchrl.envs import InitTracker, Transform
 
+from benchmarks import parts
 from tests.compile import cases
 from tests.compile.cases import CASES
 from tests.transforms import test_contract as bonuses
@@ -78,7 +80,7 @@ def test_it_is_one_graph_with_eagers_values_and_gradients(name):
         "DreamerModelLoss",
         "DreamerBehaviourLoss through the dynamics",
         "IntrinsicLoss of Drift",
-        "TimedModelLoss of LatentODE",
+        "TimedModelLoss",
         "R2D2Loss",
     ],
 )
@@ -87,9 +89,9 @@ def test_inductor_agrees_too(name):
 
 
 LOOPS = {
-    "Dreamer's filter": functools.partial(cases.dreamer_model, cases.maze),
+    "Dreamer's filter": lambda steps: parts.dreamer_model(replace(cases.SMALL, steps=steps)),
     "a user's bonus": functools.partial(cases.bonus, bonuses.Drift),
-    "a plan": cases.planner,
+    "a plan": lambda steps: parts.planner(replace(cases.SMALL, steps=steps)),
     "the ODE bonus": functools.partial(cases.bonus, transforms.LatentODEReward),
 }
 

@@ -5,6 +5,7 @@ import torch
 
 from trl_explore.runs import Accelerator
 from trl_explore.runs.compile._traced.tracing import compile_flat
+from trl_explore.runs.progress import Progress
 
 
 def test_compiling_runs_nothing_and_each_call_reads_and_changes_the_tensors_it_holds():
@@ -60,3 +61,13 @@ def test_a_build_is_kept_for_other_weights_and_other_processes(tmp_path, monkeyp
         compiled = compile_flat(lambda x, layer=layer: [layer(x).detach()], [torch.ones(4, 3)])
         assert torch.allclose(compiled(x := torch.randn(4, 3))[0], layer(x), atol=1e-6)
     assert len(list(tmp_path.glob("trl_explore/traced-*.so"))) == 1
+
+
+def test_the_progress_bar_says_what_is_being_compiled_and_only_then(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    accelerator, progress = Accelerator(torch.device("cpu"), backend="eager"), Progress(0, 9)
+    accelerator.compiler.waiting = progress.waiting
+    accelerator.function(lambda x: {"y": x + 1}, "the resets")(torch.ones(1))
+    progress.close()
+    *earlier, last = capsys.readouterr().err.split("\r")
+    assert "compiling the resets" in "".join(earlier) and "compiling" not in last

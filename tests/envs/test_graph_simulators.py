@@ -25,7 +25,7 @@ def collector_of(simulators, **arguments):
 
 def test_the_transitions_are_those_of_torchrls_own_step_and_reset():
     fused, plain = collector_of(GraphSimulators), collector_of(TorchRLSimulators)
-    assert not plain.uses_the_graph
+    assert plain._host and not fused._host
     assert fused.uses_the_graph == (fused._accelerator.compiler.name == "traced")
     for rollout, expected in zip(fused, plain, strict=True):
         assert_close(rollout.to_dict(), expected.to_dict(), atol=0, rtol=0)

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -16,6 +16,7 @@ from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.cli.scripts import recipe_named
 from trl_explore.recipes.common import training
 from trl_explore.runs import Accelerator, Run, evaluate
+from trl_explore.runs.progress import Progress
 
 R2D2 = "r2d2_curiosity"
 ROOT = Path(__file__).parents[2]
@@ -102,9 +103,10 @@ def killed_at(frames):
 def compiled_run(folder, *overrides, backend="eager", may_fail=False, **options):
     """Return a compiled run's summary, and the number of graphs that it took.
 
-    By default the graphs run as recorded. The parts' own tests put them through `aot_eager`.
+    Those that only the tracer makes, of the resets and the first priorities, are not counted.
+    `torch.compile`'s graphs run as recorded. The parts' own tests put them through `aot_eager`.
     """
-    made = []
+    made, subjects = [], []
 
     def accelerator(*arguments, **settings):
         made.append(Accelerator(*arguments, **settings, backend=backend))
@@ -112,9 +114,10 @@ def compiled_run(folder, *overrides, backend="eager", may_fail=False, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training, "Accelerator", accelerator)
+        patch.setattr(Progress, "waiting", lambda _, why: nullcontext(subjects.append(why)))
         summary = run(folder, "compile=true", *overrides, **options)
     assert made[0].recompiles == 0 and (may_fail or made[0].compiler.attempts == made[0].graphs)
-    return summary, made[0].graphs
+    return summary, made[0].graphs - sum(x.endswith(("resets", "priorities")) for x in subjects)
 
 
 def cases_of(settings):

@@ -75,11 +75,7 @@ def test_the_update_is_one_graph_that_never_recompiles(tmp_path, overrides):
     summary, graphs = compiled_run(tmp_path, *overrides.split())
     trains_encoder = "loss_wmse" in (tmp_path / "metrics.csv").read_text()
     assert trains_encoder == any(x in overrides for x in ("Breakout", "ALE/", "pixels"))
-    # On our own envs, the bonus's step is in the policy's graph.
-    scores_apart = "bonus=none" not in overrides and (
-        "env=gym" in overrides or "atari" in overrides
-    )
-    assert graphs == 2 + trains_encoder + scores_apart
+    assert graphs == 2 + trains_encoder
     assert summary["updates"] >= 9
     assert all(value.isfinite().all() for value in weights(tmp_path).values())
 

@@ -57,13 +57,13 @@ def test_the_transitions_and_positions_are_the_plain_collectors(name):
     accelerator = Accelerator(torch.device("cpu"), backend="aot_eager", warm_up=True)
     collector, rollouts = collected(ENVS[name], accelerator)
     is_traced = accelerator.compiler.name == "traced"
-    assert collector.uses_the_graph == (is_traced and name != "package")
-    assert (accelerator.graphs, len(rollouts)) == (1, 3)
+    assert collector.uses_the_graph == is_traced
+    assert (accelerator.graphs, len(rollouts)) == (1 + is_traced, 3)
     for (rollout, notes), (plain, plain_notes) in zip(
         rollouts, collected(ENVS[name], None)[1], strict=True
     ):
         assert rollout.names == plain.names
-        assert_close(rollout.to_dict(), plain.to_dict(), atol=0, rtol=0)
+        assert_close(rollout.to_dict(), plain.to_dict(), atol=0, rtol=2e-7)
         assert_close(notes, plain_notes)
     assert rollouts[1][0]["next", "done"].any()
 

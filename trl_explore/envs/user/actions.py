@@ -87,7 +87,7 @@ class Actions:
 
     def _fit_to_bounds(self, *, rescale: bool, is_mixed: bool) -> None:
         low, high, device = self.spec.space.low, self.spec.space.high, self.spec.device
-        is_choice = torch.arange(len(low), device=low.device) < len(self._rounded)
+        is_choice = torch.ones_like(low).cumsum(0) <= len(self._rounded)
         is_mapped = has_bounds(low, high) & (~is_choice if is_mixed else rescale)
         middle, reach = middle_and_reach(low, high)
         self._middle, self._reach = middle.where(is_mapped, 0.0), reach.where(is_mapped, 1.0)

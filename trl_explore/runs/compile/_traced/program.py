@@ -107,7 +107,9 @@ class Program:
         kwargs = {name: self._filler(value) for name, value in call.kwargs.items()}
         kept = [(i, x, self._slots[x.block]) for i, x in enumerate(call.results) if x is not None]
         operator, table, tensors = call.operator, self._table, self._tensors
-        if operator.namespace == "trl_explore":  # Our own function needs no dispatcher.
+        if (
+            operator.namespace == "trl_explore" and operator.name() in OPDEFS
+        ):  # Skip the dispatcher.
             operator = OPDEFS[operator.name()]._init_fn
 
         def run(*_: Any) -> None:

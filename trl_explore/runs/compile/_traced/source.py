@@ -8,6 +8,9 @@ from trl_explore.runs.compile._traced.steps import Block, Check, Kernel, Kind, P
 
 # Waking other threads for fewer entries costs more than it saves.
 _FEWEST_TO_SHARE = 2**16
+# A sum's terms are kept, this many at a time, and added up by a loop of their own. GCC 12 gets
+# OpenMP's `reduction` wrong in a loop where it has turned a term of zero into a branch.
+_TERMS_AT_ONCE = 512
 
 
 class Source:
@@ -61,8 +64,8 @@ def _kernel(kernel: Kernel) -> tuple[str, list[View]]:
     arrays: dict[View, str] = {}
     values: dict[View, str] = {}  # The variable that holds each view's entry.
     stores: dict[View, str] = {}
-    sums: list[str] = []
     start, before, inside, after = (list[str]() for _ in range(4))
+    index, piece = f"i{len(outer)}", min(inner, _TERMS_AT_ONCE)
 
     def entry(view: View) -> str:
         terms = [f"i{dim} * {stride}" for dim, stride in enumerate(view.strides) if stride]
@@ -91,10 +94,13 @@ def _kernel(kernel: Kernel) -> tuple[str, list[View]]:
             continue
         total = entry(out)
         start.append(f"__builtin_memset({arrays[out]}, 0, {out.block.size});")
-        if not out.strides[-1]:
-            sums.append(define(before, out, "0"))
-            after.append(f"{total} += {sums[-1]};")
-        inside.append(f"{total if out.strides[-1] else sums[-1]} += {value};")
+        if out.strides[-1]:
+            inside.append(f"{total} += {value};")
+        else:
+            terms = f"terms{len(after)}"
+            before.append(f"{C_TYPES[out.dtype]} {terms}[{piece}];")
+            inside.append(f"{terms}[{index} - first] = {value};")
+            after.append(f"{total} += sum({terms}, end - first);")
     inside += [f"{entry(view)} = {x};" for view, x in stores.items() if view.block in kernel.writes]
 
     # Threads take the outer loops up to the first along which something is summed.
@@ -107,9 +113,14 @@ def _kernel(kernel: Kernel) -> tuple[str, list[View]]:
     if shared and outer:
         start.append(threads.format(f" collapse({min(shared, len(outer))})"))
     vectors = threads.format(" simd") if shared and not outer else "#pragma omp simd"
-    loops = [f"for (int64_t i{dim} = 0; i{dim} < {n}; i{dim}++)" for dim, n in enumerate(sizes)]
-    reduction = f" reduction(+ : {', '.join(sums)})" if sums else ""
-    lines = [*start, *loops[:-1], "{", *before, *[vectors + reduction] * has_vectors, loops[-1]]
-    body = "\n  ".join([*lines, "{", *inside, "}", *after, "}"])
+    loops = [f"for (int64_t i{dim} = 0; i{dim} < {n}; i{dim}++)" for dim, n in enumerate(outer)]
+    if after and inner > piece:
+        before.append(f"for (int64_t first = 0; first < {inner}; first += {piece})")
+        bounds = f"const int64_t end = smaller<int64_t>(first + {piece}, {inner});"
+    else:
+        bounds = f"constexpr int64_t first = 0, end = {inner};"
+    loop = f"for (int64_t {index} = first; {index} < end; {index}++)"
+    lines = [*start, *loops, "{", *before, "{", bounds, *[vectors] * has_vectors, loop]
+    body = "\n  ".join([*lines, "{", *inside, "}", *after, "}}"])
     parameters = [f"{C_TYPES[view.dtype]}* {name}" for view, name in arrays.items()]
     return f"({', '.join(['int threads', *parameters])}) {{\n  {body}\n}}", list(arrays)

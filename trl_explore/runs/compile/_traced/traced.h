@@ -64,6 +64,17 @@ template <class T> INLINE T magnitude(T x) { return x < 0 ? -x : x; }
 INLINE float magnitude(float x) { return math::fabs(x); }
 INLINE double magnitude(double x) { return math::fabs(x); }
 
+template <class T> INLINE T sum(const T* terms, int64_t count) {
+  T total = 0;
+  if (count < 8) {
+    for (int64_t i = 0; i < count; i++) total += terms[i];
+    return total;
+  }
+#pragma omp simd reduction(+ : total)
+  for (int64_t i = 0; i < count; i++) total += terms[i];
+  return total;
+}
+
 // A dead unit's moments would decay into denormal numbers, which a CPU is very slow on.
 namespace math {
 template <class T> INLINE T flushed(T x) { return pick(magnitude(x) < T(1e-35), T(0), x); }
