@@ -1,5 +1,6 @@
 """Races against the fastest trainers on a CPU: SBX, RLtools and NAVIX, and the emulator itself."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -72,11 +73,14 @@ def to_a_score(_: str) -> dict[str, Any]:
 
 def emulator(_: str) -> dict[str, Any]:
     """One turn is 1,024 steps of Pong."""
-    ours = _ours(1, "ppo_bonus", "env=atari", "env.id=Pong", "bonus=none")
+    ours = _ours(
+        1, "ppo_bonus", "env=atari", "env.id=Pong", "bonus=none", f"threads={os.cpu_count()}"
+    )
     small = [*ours, *_SMALL_ATARI, "actor.steps_per_turn=16"]
     contenders = {
         "the emulator alone": ["emulator", "1", "pong", "64", "16"],
         "compiled, a small network": small,
+        "compiled, a small network, less spinning": ["GOMP_SPINCOUNT=10000", *small],
         "compiled, the default network": ours,
     }
     return {"frames_per_turn": 1024, "contenders": race(contenders, bursts=11)}

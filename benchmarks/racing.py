@@ -56,6 +56,10 @@ def our_modes(turns: int, device: str, recipe: str, overrides: list[str]) -> dic
 
 
 def _start(contender: list[str], **variables: str) -> subprocess.Popen:
+    """As in a shell, words in capitals may come first, to set variables."""
+    while contender[0][0].isupper():
+        (name, value), contender = contender[0].split("="), contender[1:]
+        variables[name] = value
     module, *arguments = contender
     command = [sys.executable, "-m", f"benchmarks.contenders.{module}", *arguments]
     pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

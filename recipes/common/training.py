@@ -125,7 +125,7 @@ class Training(Run):
 
     def units(self, gamma: float, tasks: int = 1) -> Units:
         """Return what moves the agent's statistics. Returns with this discount scale rewards."""
-        units = Units(self.agent, gamma, self.cfg.env.clip_reward, tasks)
+        units = Units(self.agent, gamma, self.cfg.env.clip_reward, tasks, self.accelerator)
         if reward_scales(self.agent):
             self.track(units=units)
         return units

@@ -16,7 +16,7 @@ from trl_explore.envs import FrameStack
 from trl_explore.envs.user.actions import random_action, random_legal_action
 from trl_explore.envs.user.observations import as_key
 from trl_explore.functional import running_returns
-from trl_explore.functional.nested import entry_at
+from trl_explore.functional.nested import Observation, entry_at
 from trl_explore.modules import ConvEncoder, JoinedEncoder
 from trl_explore.modules.specs import Path, entries_of, name_of, parts_named
 from trl_explore.modules.standardizer import entries_with_units
@@ -24,6 +24,7 @@ from trl_explore.recipes.common.settings import (
     as_setting_error,
     names_in,
 )
+from trl_explore.runs import Accelerator
 from trl_explore.transforms import NormalizedEncoder, ObservationView, RewardScale
 from trl_explore.transforms.keys import action_mask_key
 
@@ -183,31 +184,60 @@ class Units:
         gamma: the discount of the returns whose spread scales the rewards.
         bound: the size that rewards are clipped to, if any.
         tasks: the rows of a rollout are this many tasks in turn, each with its own encoder.
+        accelerator: if it traces, :meth:`update` is one graph.
     """
 
-    def __init__(self, networks: nn.Module, gamma: float, bound: float | None, tasks: int) -> None:
+    def __init__(
+        self,
+        networks: nn.Module,
+        gamma: float,
+        bound: float | None,
+        tasks: int,
+        accelerator: Accelerator,
+    ) -> None:
         self._views = [x.view for x in networks.modules() if isinstance(x, NormalizedEncoder)]
         self._scale, self._tasks = reward_scales(networks).get("reward"), tasks
         self._gamma, self._bound = gamma, bound
         self._returns: Tensor | None = None
+        self._compiler = accelerator.compiler
+        self._traced = accelerator.function(self._update_all, "the statistics")
 
     def update(self, rollout: TensorDictBase) -> None:
-        self.update_rewards(rollout)
-        self.update_observations(rollout)
+        if self._scale is None and not any(view.standardizes for view in self._views):
+            return
+        update = self._traced if self._compiler.name == "traced" else self._update_all
+        self._returns = update(*self._rewards_in(rollout), rollout["observation"])["returns"]
 
     def update_observations(self, rollout: TensorDictBase) -> None:
-        for place, view in enumerate(self._views):
-            view.update(rollout["observation"][place % self._tasks :: self._tasks])
+        self._update_views(rollout["observation"])
 
     def update_rewards(self, rollout: TensorDictBase) -> None:
-        if self._scale is None:
-            return
+        if self._scale is not None:
+            self._returns = self._update_scale(*self._rewards_in(rollout))
+
+    def _rewards_in(self, rollout: TensorDictBase) -> tuple[Tensor, Tensor, Tensor]:
         rewards, starts = rollout["next", "reward"].squeeze(-1), rollout["is_init"].squeeze(-1)
-        rewards = rewards if self._bound is None else rewards.clamp(-self._bound, self._bound)
         before = torch.zeros_like(rewards[:, 0]) if self._returns is None else self._returns
-        returns = running_returns(rewards, starts, before.to(rewards), gamma=self._gamma)
+        return rewards, starts, before.to(rewards)
+
+    def _update_all(
+        self, rewards: Tensor, starts: Tensor, before: Tensor, observation: Observation
+    ) -> dict[str, Tensor]:
+        self._update_views(observation)
+        return {"returns": self._update_scale(rewards, starts, before)}
+
+    def _update_views(self, observation: Observation) -> None:
+        for place, view in enumerate(self._views):
+            view.update(observation[place % self._tasks :: self._tasks])
+
+    def _update_scale(self, rewards: Tensor, starts: Tensor, before: Tensor) -> Tensor:
+        """Return each env's discounted sum after these rewards."""
+        if self._scale is None:
+            return before
+        rewards = rewards if self._bound is None else rewards.clamp(-self._bound, self._bound)
+        returns = running_returns(rewards, starts, before, gamma=self._gamma)
         self._scale.update(rewards, returns)
-        self._returns = returns[:, -1].clone()
+        return returns[:, -1].clone()
 
     def state_dict(self) -> dict[str, Any]:
         return {"returns": self._returns}

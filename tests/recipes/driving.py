@@ -18,7 +18,7 @@ from trl_explore.recipes.common import training
 from trl_explore.runs import Accelerator, Run, evaluate
 from trl_explore.runs.progress import Progress
 
-R2D2 = "r2d2_curiosity"
+R2D2, TRACERS_OWN = "r2d2_curiosity", ("resets", "priorities", "statistics")
 ROOT = Path(__file__).parents[2]
 
 
@@ -103,7 +103,7 @@ def killed_at(frames):
 def compiled_run(folder, *overrides, backend="eager", may_fail=False, **options):
     """Return a compiled run's summary, and the number of graphs that it took.
 
-    Those that only the tracer makes, of the resets and the first priorities, are not counted.
+    Those that only the tracer makes, such as that of the resets, are not counted.
     `torch.compile`'s graphs run as recorded. The parts' own tests put them through `aot_eager`.
     """
     made, subjects = [], []
@@ -117,7 +117,7 @@ def compiled_run(folder, *overrides, backend="eager", may_fail=False, **options)
         patch.setattr(Progress, "waiting", lambda _, why: nullcontext(subjects.append(why)))
         summary = run(folder, "compile=true", *overrides, **options)
     assert made[0].recompiles == 0 and (may_fail or made[0].compiler.attempts == made[0].graphs)
-    return summary, made[0].graphs - sum(x.endswith(("resets", "priorities")) for x in subjects)
+    return summary, made[0].graphs - sum(x.endswith(TRACERS_OWN) for x in subjects)
 
 
 def cases_of(settings):

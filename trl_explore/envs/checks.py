@@ -1,6 +1,5 @@
 """Catching an env that breaks its own declarations."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -55,8 +54,8 @@ class Checks:
                 )
 
     def require_finite(self, name: str, values: Tensor) -> None:
-        may_look = not (self.are_deferred or torch.compiler.is_exporting())
-        if not (may_look and math.isfinite(values.sum())):  # One cheap look first.
+        may_look = values.is_cpu and not (self.are_deferred or torch.compiler.is_exporting())
+        if not (may_look and np.isfinite(values.detach().numpy()).all()):  # One cheap look first.
             self.require(values.isfinite(), name, values, "finite", NonFiniteError)
 
     def require(

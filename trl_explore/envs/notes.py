@@ -45,7 +45,7 @@ def values_in(infos: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Notes:
     A dot in a key leads into a nested dictionary.
     """
     notes = {}
-    for key in keys:
+    for key in keys if any(infos) else ():
         given = {row: x for row, info in enumerate(infos) if (x := value_at(info, key)) is not None}
         if given:
             try:

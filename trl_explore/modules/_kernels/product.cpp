@@ -9,7 +9,7 @@ namespace {
 
 constexpr int MOST_VECTORS = LANES == 16 ? 4 : 2;  // In a panel's row. Six rows fill the registers.
 constexpr int PANEL_DEPTH = 128;                   // A panel then fits in the first cache.
-constexpr int64_t FEWEST_TO_SHARE = 1 << 22;       // Multiplications that are worth waking a thread.
+constexpr int64_t FEWEST_OF_A_THREAD = 1 << 19;    // Multiplications that are worth waking one.
 constexpr int64_t FEWEST_ROWS_OF_A_THREAD = 24;
 
 struct Matrix {
@@ -89,11 +89,13 @@ void tiles(Matrix left, const Vec* panel, int64_t rows, int depth, int columns, 
   }
 }
 
-void product(Matrix left, Matrix right, float* out, int64_t rows, int64_t width, int64_t inner) {
+// It fills the columns from `column` up to `end`.
+void product(Matrix left, Matrix right, float* out, int64_t rows, int64_t width, int64_t inner,
+             int64_t column, int64_t end) {
   Vec panel[PANEL_DEPTH * MOST_VECTORS];
-  for (int64_t column = 0; column < width; column += MOST_VECTORS * LANES)
+  for (; column < end; column += MOST_VECTORS * LANES)
     for (int64_t k = 0; k < inner; k += PANEL_DEPTH) {
-      const int columns = std::min<int64_t>(MOST_VECTORS * LANES, width - column);
+      const int columns = std::min<int64_t>(MOST_VECTORS * LANES, end - column);
       const int depth = std::min<int64_t>(PANEL_DEPTH, inner - k);
       const int vectors = (columns + LANES - 1) / LANES;
       for (int v = 0; v < vectors; v++)
@@ -114,17 +116,28 @@ extern "C" void multiply(int threads, int64_t batch, int64_t rows, int64_t colum
                          int64_t left_step, int64_t left_down, int64_t left_across,
                          int64_t right_step, int64_t right_down, int64_t right_across, float* out,
                          const float* left, const float* right) {
-  const auto take = [=](int64_t first, int64_t end) {  // Of the rows of the whole batch.
-    for (int64_t count; first < end; first += count) {
+  constexpr int64_t WIDTH = MOST_VECTORS * LANES;
+  const int64_t all = batch * rows, panels = (columns + WIDTH - 1) / WIDTH;
+  // Threads that share the rows each copy all panels, which pays only if the rows are many.
+  const bool by_columns = batch == 1 && rows <= columns && panels >= threads;
+  const int64_t most = by_columns ? panels : all / FEWEST_ROWS_OF_A_THREAD;
+  const auto take = [=](int64_t share, int64_t shares) {
+    if (by_columns)
+      return product({left, left_down, left_across}, {right, right_down, right_across}, out, rows,
+                     columns, depth, panels * share / shares * WIDTH,
+                     std::min(columns, panels * (share + 1) / shares * WIDTH));
+    for (int64_t first = all * share / shares, end = all * (share + 1) / shares; first < end;) {
       const int64_t which = first / rows, row = first % rows;
-      count = std::min(rows - row, end - first);
+      const int64_t count = std::min(rows - row, end - first);
       product({left + which * left_step + row * left_down, left_down, left_across},
               {right + which * right_step, right_down, right_across}, out + first * columns, count,
-              columns, depth);
+              columns, depth, 0, columns);
+      first += count;
     }
   };
-  const int64_t all = batch * rows, shares = std::min<int64_t>(threads, all / FEWEST_ROWS_OF_A_THREAD);
-  if (shares < 2 || all * columns * depth < FEWEST_TO_SHARE) return take(0, all);
+  const int64_t worthwhile = all * columns * depth / FEWEST_OF_A_THREAD;
+  const int64_t shares = std::min({int64_t(threads), most, worthwhile});
+  if (shares < 2) return take(0, 1);
 #pragma omp parallel for num_threads(threads)
-  for (int64_t share = 0; share < shares; share++) take(all * share / shares, all * (share + 1) / shares);
+  for (int64_t share = 0; share < shares; share++) take(share, shares);
 }

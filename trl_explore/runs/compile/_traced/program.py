@@ -20,6 +20,8 @@ from trl_explore.runs.compile._traced.steps import Block, Call, Owner, View
 # Without contraction a formula rounds as eager mode does, which a count's cells depend on.
 _FLAGS = ("-O2", "-ffp-contract=off", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing")
 _PRODUCT, _ARENA, _FIRST_INPUT = range(3)
+# These take the same arguments through torch's own functions, which read them sooner.
+_DRAWS = ("rand", "rand_like", "randint", "randn", "randn_like")
 
 
 class Program:
@@ -111,6 +113,8 @@ class Program:
             operator.namespace == "trl_explore" and operator.name() in OPDEFS
         ):  # Skip the dispatcher.
             operator = OPDEFS[operator.name()]._init_fn
+        elif operator.overloadpacket.__name__ in _DRAWS:
+            operator = getattr(torch, operator.overloadpacket.__name__)
 
         def run(*_: Any) -> None:
             result = operator(*[x() for x in args], **{name: x() for name, x in kwargs.items()})
