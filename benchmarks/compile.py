@@ -11,6 +11,7 @@ import argparse
 import difflib
 import functools
 import json
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tensordict import TensorDictBase
 
 sys.path[0] = str(Path(__file__).parents[1])
 
@@ -54,7 +56,9 @@ def maker_of(name: str) -> Callable[[Size], Part]:
         raise SettingError(f"There is no part {name}. {hint} Write your own as module:Name.")
     module, _, attribute = name.partition(":")
     with in_one_line(f"{name} cannot be imported"):
-        found = getattr(import_named(module), attribute)
+        found = getattr(import_named(module), attribute, None)
+    if not callable(found):
+        raise SettingError(f"{module} has no class or function named {attribute}.")
     if not isinstance(found, type):
         return found
     if issubclass(found, IntrinsicReward):
@@ -68,7 +72,10 @@ def maker_of(name: str) -> Callable[[Size], Part]:
 
 
 def _made(name: str, size: Size) -> Part:
-    return maker_of(name)(size)
+    match maker_of(name)(size):
+        case (torch.nn.Module() as part, TensorDictBase() as batch):
+            return part, batch
+    raise SettingError(f"{name} must return two things: a module, and a TensorDict to call it on.")
 
 
 def line(mode: str, figures: dict[str, Any], earlier: dict[str, Any] | None) -> str:
@@ -133,7 +140,8 @@ def main(arguments: list[str] | None = None) -> None:
             out.parent.mkdir(parents=True, exist_ok=True)
             out.open("a").close()
     except SettingError as error:
-        parser.exit(2, f"{error}\n")
+        # The place of a fault is worth giving only if it is in the user's own file.
+        parser.exit(2, re.sub(rf" \({re.escape(__file__)}, line \d+\)", "", f"{error}\n"))
     modes = options.modes or (_MODES_ON_A_CPU if is_on_a_cpu else MODES)
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {size}")
     if is_on_a_cpu and not options.modes:

@@ -5,8 +5,9 @@ import math
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -119,12 +120,23 @@ def _peak_mb(call: Callable, is_on_cuda: bool) -> float:
         call()
         return torch.cuda.max_memory_reserved() / 1e6
     with tempfile.TemporaryDirectory() as folder:
-        with torch.profiler.profile(profile_memory=True) as profiler:
+        with _quietly(), torch.profiler.profile(profile_memory=True) as profiler:
             call()
         profiler.export_chrome_trace(str(trace := Path(folder, "trace.json")))
         events = json.loads(trace.read_bytes())["traceEvents"]
     changes = [x["args"]["Bytes"] for x in sorted(events, key=_time) if x["name"] == "[memory]"]
     return torch.tensor([0, *changes]).cumsum(0).max().item() / 1e6
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The profiler's C++ writes its own lines to the standard error."""
+    with open(os.dup(2), "w") as usual, open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(usual.fileno(), 2)
 
 
 def _time(event: dict[str, Any]) -> float:

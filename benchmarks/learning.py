@@ -25,6 +25,7 @@ sys.path[0] = str(Path(__file__).parents[1])
 from benchmarks import records
 from benchmarks.outside import BENCHMARKS, LEARNED
 from benchmarks.own_env_tables import GYM_TASKS
+from benchmarks.racing import CACHES
 from trl_explore.runs.folder import read_config
 from trl_explore.runs.metrics import read_rows
 
@@ -146,8 +147,7 @@ def run(name: str, seed: int, *, method: str | None, alone: bool, cold: bool) ->
     command = [sys.executable, "-m", f"trl_explore.recipes.{recipe}"]
     command += [_with_source(override, seed) for override in overrides]
     with tempfile.TemporaryDirectory() as scratch:
-        # Inductor keeps its precompiled headers under TMPDIR, apart from its cache.
-        settings = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TMPDIR": scratch} if alone or cold else {}
+        settings = dict.fromkeys(CACHES, scratch) if alone or cold else {}
         settings |= {} if alone else {"OMP_NUM_THREADS": "1"}
         start = time.perf_counter()
         process = subprocess.Popen(

@@ -81,6 +81,13 @@ class Counting(Rebuild):
         return {"error": super().encode(*values)["error"] / self.calls}
 
 
+class Rebinding(Rebuild):
+    def encode(self, *values):
+        weight = next(self.parameters())
+        weight.data = 0.9 * weight.data
+        return super().encode(*values)
+
+
 class Sampling(Rebuild):
     def encode(self, *values):
         return {"error": super().encode(*values)["error"] * random.random()}

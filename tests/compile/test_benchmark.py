@@ -70,6 +70,8 @@ def test_breaks_recompiles_memory_and_the_difference_are_measured(monkeypatch):
         ("R2D2loss", "Did you mean R2D2Loss"),
         ("absent:Bonus", "absent:Bonus cannot be imported"),
         ("torch.nn:Linear", "Name a function"),
+        ("torch.nn:Absent", "no class or function named Absent"),
+        ("copy:copy", "must return two things"),
         ("rnd --device gpu", "--device gpu"),
         ("rnd --envs 0", "above 0"),
         ("rnd --against absent.json", "absent.json cannot be read"),

@@ -272,6 +272,40 @@ def test_what_has_no_rule_is_left_to_torch_with_the_same_random_numbers():
     assert_close(ours, theirs)
 
 
+def test_an_lstm_trains():
+    lstm = torch.nn.LSTM(3, 4)
+
+    def function(x):
+        return torch.autograd.grad(lstm(x)[0].square().sum(), [*lstm.parameters()])
+
+    agrees(function, torch.randn(3, 2, 3), is_native=False)
+
+
+def test_constants_keep_their_sign_their_spread_and_a_short_text():
+    def function(x):
+        clock = torch.zeros(4)
+        for _ in range(40):
+            clock = clock + 0.1 * (1 - clock)
+        return [clock, x / 2**63 * 2**62, x.std(0) == 0]
+
+    agrees(function, torch.full((1024, 4), 0.7))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.fft.fft(x).conj().imag,
+        lambda x: torch.add(x, x, out=torch.empty(0)),
+        lambda x: (x + 1).set_(x * 2),
+        lambda x: (x + 1).resize_(9),
+        lambda x: setattr(x, "data", x * 2),
+    ],
+)
+def test_what_a_program_could_not_follow_is_refused(function):
+    with pytest.raises(RuntimeError, match=r"conjugates|resize|storage|\.data"):
+        compile_flat(lambda x: [function(x)], [torch.ones(4)])
+
+
 def test_results_are_new_tensors_and_a_held_one_is_followed_into_shared_memory():
     held = torch.zeros(8)[2:]
     compiled = compile_flat(lambda x: [held.add_(x)[1:], x], [x := torch.ones(6)])

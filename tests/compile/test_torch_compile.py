@@ -68,7 +68,14 @@ def test_no_public_loss_transform_or_policy_lacks_a_case():
     assert public - {name.split()[0] for name in CASES} == BASES | {"TimedModel"}
 
 
-@pytest.mark.parametrize("name", CASES)
+def is_a_variant(name):
+    """A bonus alone is within its loss's case, and the timed models share one loss."""
+    return name.endswith(("dynamics", "RNN")) or f"IntrinsicLoss of {name}" in CASES
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * is_a_variant(x)) for x in CASES]
+)
 def test_it_is_one_graph_with_eagers_values_and_gradients(name):
     assert_agree(CASES[name])
 

@@ -161,6 +161,7 @@ def test_own_parts_compile(recipe, compiler, tmp_path):
         ("bonus", "Branching", "auto", "reads a tensor's value, at"),
         ("bonus", "Counting", "auto", "self.calls changes during the run"),
         ("bonus", "Sampling", "auto", "it samples outside of torch"),
+        ("bonus", "Rebinding", "auto", "a weight's .data changes during the run"),
         ("network.encoder", "ThroughLists", "auto", "own_parts.py, line"),
         ("bonus", "Branching", "torch", "own_parts.py, line"),
         ("bonus", "Counting", "torch", "self.calls changes during the run"),

@@ -30,10 +30,12 @@ class Overlap:
         self, env: EnvBase, steps: int, take: Callable[[int], None], accelerator: Accelerator
     ) -> None:
         base: Any = getattr(env, "base_env", env)
-        if base.steps_in_a_graph or accelerator.device.type != "cpu":
+        if accelerator.device.type != "cpu":
+            raise SettingError("On a GPU, set actor.overlap=false: it works while the host steps.")
+        if base.steps_in_a_graph:
             raise SettingError(
-                "actor.overlap=true is for a learner on the CPU, and a simulator that steps "
-                "outside the graph: set actor.overlap=false."
+                "This env is tensor code that runs within the policy's step, so there is no "
+                "simulator to overlap with: set actor.overlap=false."
             )
         self._steps, self._take, self._lock = steps, take, accelerator.compiler.lock
         self._owed = self._steps_left = 0

@@ -169,6 +169,7 @@ class _PythonState:
         # By the name to show, each variable's namespace and its name there.
         self._variables: dict[str, tuple[Mapping[str, Any], str]] = {}
         self._seen: set[FunctionType] = set()
+        self._tensors = [*module.parameters(), *module.buffers()]
         for path, layer in module.named_modules():
             for name, value in vars(layer).items() if path else ():
                 if isinstance(value, _PLAIN) and name not in _OF_EVERY_MODULE:
@@ -187,7 +188,8 @@ class _PythonState:
         own = self.attributes().items()
         values = {"a buffer" if name == "_buffers" else f"self.{name}": x for name, x in own}
         values |= {shown: home.get(name) for shown, (home, name) in self._variables.items()}
-        return {shown: self.contents(value) for shown, value in values.items()}
+        places = {"a weight's .data": [x.data_ptr() for x in self._tensors]}
+        return {shown: self.contents(value) for shown, value in values.items()} | places
 
     def contents(self, value: Any, depth: int = 0) -> Any:
         """Return what stays equal while a graph is right. A tensor may change in place."""

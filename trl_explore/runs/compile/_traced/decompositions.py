@@ -64,9 +64,10 @@ def _layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float)
 def _std(x: Tensor, dims: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
     if x.dtype is not torch.float32:
         return NotImplemented
+    x = x.double()  # Or a constant's spread would not be zero.
     squares = (x - x.mean(dims, keepdim=True)).square().sum(dims, keepdim)
     count = x.numel() // max(1, squares.numel()) - (1 if correction is None else correction)
-    return (squares / max(0, count)).sqrt()
+    return (squares / max(0, count)).sqrt().float()
 
 
 def _softmax(x: Tensor, dim: int, _: bool, *, logs: bool = False) -> Any:

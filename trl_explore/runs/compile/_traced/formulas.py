@@ -98,6 +98,7 @@ def cast(value: str, source: torch.dtype, target: torch.dtype) -> str:
 
 def literal(number: float, dtype: torch.dtype) -> str:
     """Return a Python number as C++ of this dtype."""
+    number = float(number) if dtype.is_floating_point else number
     if not isinstance(number, float):
         return cast(f"int64_t({int(number) % 2**64}ULL)", torch.int64, dtype)
     sign = "-" * (number < 0)

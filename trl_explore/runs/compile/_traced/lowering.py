@@ -40,6 +40,8 @@ _FEWEST_FOR_BLAS = 2**27
 _LONGEST_FLOAT32_SUM = 4096
 # On more entries, torch's vectorised maximum is faster than our plain loop.
 _MOST_IN_ORDER = 2**14
+# A recurrence on constants may double its text at each step.
+_LONGEST_CONSTANT = 300
 
 Place = tuple[View, list[View]]
 
@@ -83,6 +85,7 @@ class Lowering:
     def _new(self, like: Tensor, owner: Owner = Owner.PROGRAM) -> View:
         if not like.is_cpu or like.layout is not torch.strided:
             raise NotImplementedError(f"it takes dense CPU tensors, but one is on {like.device}")
+        _check_is_plain(like)
         return self._allocated(like.dtype, tuple(like.shape), like.stride(), owner)
 
     def _allocated(self, dtype: torch.dtype, shape: Sizes, strides: Sizes, owner: Owner) -> View:
@@ -113,6 +116,8 @@ class Lowering:
         named |= dict(zip(named, args, strict=False))
         changed = views_in([named[x.name] for x in schema.arguments if x.is_write])
         made = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
+        if any(x.is_out for x in schema.arguments) and any(0 in x.shape for x in changed):
+            raise NotImplementedError(f"{op} would resize its out=")
         tensors: list[Any] = [*views_in([args, kwargs]), *made]
         if all(x.dtype in C_TYPES and 0 not in x.shape for x in tensors) and "out" not in named:
             if name == "arange":
@@ -190,7 +195,8 @@ class Lowering:
         text = cast(formula.format(*texts, T=C_TYPES[dtype]), dtype, out.dtype)
         self._add(Statement(out.expand(out.shape), text, tuple(inputs)))
         is_whole = math.prod(out.shape) * out.dtype.itemsize == out.block.size
-        if not inputs and is_whole and out.block.owner is Owner.PROGRAM:
+        is_short = len(text) <= _LONGEST_CONSTANT
+        if not inputs and is_whole and is_short and out.block.owner is Owner.PROGRAM:
             self._constants[out.block] = text, out.dtype
         return out
 
@@ -452,11 +458,17 @@ _RULES: dict[str, Any] = {
 }
 
 
+def _check_is_plain(tensor: Tensor) -> None:
+    if tensor.is_conj() or tensor.is_neg():  # A view has no place for these two marks.
+        raise NotImplementedError("it takes no conjugates of complex tensors")
+
+
 def _offset(tensor: Tensor) -> int:
     return int(tensor.storage_offset()) * tensor.itemsize
 
 
 def _seen_as(block: Block, like: Tensor, start: int) -> View:
+    _check_is_plain(like)
     return View(block, like.dtype, tuple(like.shape), like.stride(), start + _offset(like))
 
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, fx
 from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -60,10 +61,10 @@ def record(function: Flat, examples: Sequence[Tensor]) -> fx.GraphModule:
     """Return the operators that ``function`` would run, found without running them."""
 
     def traced(*tensors: Tensor) -> list[Tensor]:
-        with _StandIns():
+        with _StandIns(), _KeepsStorage():
             return list(function(*tensors))
 
-    with _as_compiling():
+    with _as_compiling(), _without_onednn():
         module = make_fx(traced, DECOMPOSITIONS, "fake", _allow_non_fake_inputs=True)(*examples)
     module.graph.eliminate_dead_code()
     return module
@@ -76,6 +77,8 @@ class _StandIns(TorchDispatchMode):
         def stand_in(value: Tensor) -> Tensor:
             return value if isinstance(value, FakeTensor) else aten.alias.default(value)
 
+        if op.overloadpacket in (aten.set_, aten.resize_, aten.resize_as_):
+            raise RuntimeError(f"{op} gives a tensor another storage")
         if op is not aten.lift_fresh.default:
             args, kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
         result = op(*args, **(kwargs or {}))
@@ -85,6 +88,26 @@ class _StandIns(TorchDispatchMode):
         if any(isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool) for x in sizes):
             raise RuntimeError(f"{op} is data-dependent: it reads a tensor's value")
         return result
+
+
+class _KeepsStorage(TorchFunctionMode):
+    """A program knows each tensor by its storage, and so could not follow it to another."""
+
+    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if call == Tensor.data.__set__:  # type: ignore[attr-defined]
+            raise RuntimeError("it assigns to a tensor's .data: use .data.copy_()")
+        return call(*args, **(kwargs or {}))
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    """Its LSTM returns a workspace whose size no tracing foretells."""
+    backend: Any = torch.backends.mkldnn
+    was_enabled, backend.enabled = backend.enabled, False
+    try:
+        yield
+    finally:
+        backend.enabled = was_enabled
 
 
 @contextmanager
