@@ -42,7 +42,7 @@ def in_a_new_process(make: Callable[[], Part], mode: str) -> dict[str, dict[str,
             return {mode: {"error": reason_of(error)}}
 
 
-def trial(make: Callable[[], Part], options: dict[str, str]) -> dict[str, dict[str, Any]]:
+def trial(make: Callable[[], Part], options: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Return the figures of the eager part, and of one that is compiled with these options."""
     (eager, batch), (twin, _) = (_seeded(make) for _ in range(2))
     batch, compiled = batch.apply(_contiguous), torch.compile(twin, **options)
@@ -61,7 +61,7 @@ def trial(make: Callable[[], Part], options: dict[str, str]) -> dict[str, dict[s
         graphs = counters["stats"]["unique_graphs"]
         for shift in range(1, _WARM_UP_CALLS + 1):
             outcome(twin, compiled, batch.apply(lambda x, by=shift: _contiguous(x.roll(by, 0))))
-        calls = {
+        calls: dict[str, Callable] = {
             "eager": lambda: outcome(eager, eager, batch),
             "compiled": lambda: outcome(twin, compiled, batch),
         }

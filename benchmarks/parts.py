@@ -19,7 +19,7 @@ from trl_explore.envs.batched import BatchedEnv
 from trl_explore.transforms.bonuses import BONUSES
 from trl_explore.transforms.bonuses.inspection import arguments_of, dry_run
 
-Part = tuple[nn.Module, TensorDictBase]
+Part = tuple[Any, TensorDictBase]  # A module, and its batch.
 
 
 @dataclass(frozen=True)
@@ -229,7 +229,11 @@ def planner(size: Size) -> Part:
     model = modules.LatentODE(seen, spec, gaps=(1, 3), solver="fixed", steps=2)
     rules = modules.Rules(reward=lambda seen, action, after, gap: after[:, 0])
     step = {"observation": torch.randn(size.envs, seen), "latent": torch.randn(size.envs, 10)}
-    search = {"horizon": size.steps, "candidates": size.width, "elites": max(2, size.width // 8)}
+    search: Any = {
+        "horizon": size.steps,
+        "candidates": size.width,
+        "elites": max(2, size.width // 8),
+    }
     part = modules.ShootingPlanner(model, rules, spec, **search)
     return part, TensorDict(step, [size.envs]).to(size.device)
 

@@ -1,4 +1,5 @@
 import gc
+import sys
 
 import pytest
 import torch
@@ -16,6 +17,13 @@ def _cheaper_runs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("os.fsync", lambda file: None)  # No test cuts the power.
         yield
+
+
+@pytest.fixture(autouse=True)
+def _capture_stays_open():
+    """Importing Ray closes all log handlers, and absl's would close the stream it first met."""
+    if logging := sys.modules.get("absl.logging"):
+        logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
 
 @pytest.fixture(autouse=True)

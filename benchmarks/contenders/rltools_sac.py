@@ -29,7 +29,7 @@ def main() -> None:
 
     def make_env() -> gymnasium.Env:
         one = np.float32(1)
-        env = gymnasium.wrappers.RescaleAction(gymnasium.make(settings["env"]), -one, one)
+        env: Any = gymnasium.wrappers.RescaleAction(gymnasium.make(settings["env"]), -one, one)
         env = gymnasium.wrappers.RecordEpisodeStatistics(env)
         env.return_queue = turns.returns
         env.reset(seed=settings["seed"])

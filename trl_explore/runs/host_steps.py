@@ -20,6 +20,9 @@ class HostSteps:
     of resets need no Python, whatever the simulator.
     """
 
+    seen: dict[Any, Tensor]
+    after: dict[Any, Tensor]
+
     def __init__(self, env: BatchedEnv) -> None:
         self.env, self._number = env, next(_numbers)
         seen = env.full_observation_spec.zero()
@@ -57,7 +60,7 @@ def _step(number: int, actions: Sequence[Tensor]) -> list[Tensor]:
 @torch.library.custom_op("trl_explore::host_restart", mutates_args=())
 def _restart(number: int, rows: Tensor) -> list[Tensor]:
     own = _stand_ins[number]
-    fresh = leaves(own.env._restart(rows.clone()))  # type: ignore[arg-type]
+    fresh = leaves(own.env._restart(rows.clone()))
     return [fresh[key] for key in own.seen]
 
 

@@ -61,7 +61,7 @@ def _in_memory_order(statement: Statement) -> Statement:
         else:
             sizes.append(size)
             strides.append(own)
-    columns = zip(views, zip(*strides or [[0] * len(views)], strict=True), strict=True)
+    columns = zip(views, zip(*strides or [(0,) * len(views)], strict=True), strict=True)
     shape = tuple(sizes or [1])
     return statement.with_views([x._replace(shape=shape, strides=own) for x, own in columns])
 

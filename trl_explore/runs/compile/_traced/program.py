@@ -119,7 +119,7 @@ class Program:
         def run(*_: Any) -> None:
             result = operator(*[x() for x in args], **{name: x() for name, x in kwargs.items()})
             results = [result] if isinstance(result, Tensor) else result
-            for place, (_, dtype, shape, strides, _), slot in kept:
+            for place, (_block, dtype, shape, strides, _offset), slot in kept:
                 tensor = results[place]
                 # The tracing only foretold the layout, and the loops rely on it.
                 if (tensor.stride(), tensor.shape, tensor.dtype) != (strides, shape, dtype):
@@ -137,7 +137,7 @@ def _tensor_at(base: Tensor, view: View, start: int = 0) -> Tensor:
     if base.dtype is view.dtype:
         return base.as_strided(view.shape, view.strides, first)
     empty = base.new_empty(0, dtype=view.dtype)
-    return empty.set_(base.untyped_storage(), first, view.shape, view.strides)  # type: ignore[call-overload]
+    return empty.set_(base.untyped_storage(), first, view.shape, view.strides)
 
 
 @functools.cache
