@@ -88,9 +88,10 @@ def emulator(_: str) -> dict[str, Any]:
 
 def overlap(_: str) -> dict[str, Any]:
     """One turn is the SAC default on two MuJoCo tasks, without a bonus."""
+    keys = ["bonus=none", f"threads={os.cpu_count()}"]
     contenders = {
-        f"{task}{suffix}": _ours(8, "sac_bonus", f"env.id={task}-v5", "bonus=none", *keys)
+        f"{task}{suffix}": _ours(8, "sac_bonus", f"env.id={task}-v5", *keys, *more)
         for task in ("Hopper", "Humanoid")
-        for suffix, keys in (("", []), (", overlapped", ["actor.overlap=true"]))
+        for suffix, more in (("", []), (", overlapped", ["actor.overlap=true"]))
     }
     return {"frames_per_turn": 64, "contenders": race(contenders, bursts=11)}

@@ -8,11 +8,20 @@ from typing import Any
 
 import jax
 from flax import linen
+from gymnax.environments import CartPole
 from rejax import DQN
 from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
 
 from benchmarks.contenders.meter import Meter
 from trl_explore.recipes.cli.launch import load_config
+
+
+class OneFlag(CartPole):
+    """rejax expects the one flag of an older gymnax, where there are now two."""
+
+    def step(self, *arguments: Any) -> tuple:
+        *outcome, terminated, truncated, info = super().step(*arguments)
+        return *outcome, terminated | truncated, info
 
 
 def main() -> None:
@@ -23,7 +32,7 @@ def main() -> None:
         hidden_layer_sizes=tuple(cfg.network.hidden_sizes), action_dim=2, activation=linen.relu
     )
     model = DQN.create(
-        env=cfg.env.id,
+        env=OneFlag(),
         num_envs=envs,
         num_epochs=round(envs / learner.frames_per_update),
         learning_rate=learner.lr,

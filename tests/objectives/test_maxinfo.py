@@ -6,10 +6,15 @@ import math
 import pytest
 import torch
 from torch.testing import assert_close
-from torchrl.objectives import SACLoss
+from torchrl.objectives import SACLoss, SoftUpdate
 
-from tests.compile.cases import maxinfo_sac, pendulum, play, with_target
+from tests.compile.cases import CASES, play
+from trl_explore.envs import GymVectorEnv
 from trl_explore.transforms import MaxInfoReward
+
+
+def pendulum():
+    return GymVectorEnv.from_id("Pendulum-v1", 3, max_steps=4)
 
 
 def test_the_raw_bonus_is_the_mean_log_variance_of_the_change_and_of_the_reward():
@@ -34,18 +39,19 @@ def test_information_is_the_bonus_and_its_gradient_reaches_the_action_alone():
 
 @pytest.mark.parametrize("terminated", [False, True])
 def test_a_constant_bonus_shifts_sacs_target_and_its_actors_loss(terminated, monkeypatch):
-    loss, batch = maxinfo_sac()
+    loss, batch = CASES["MaxInfoSACLoss"]()
     batch["next", "terminated"].fill_(terminated)
     loss.log_weight.data.fill_(math.log(0.5))
     monkeypatch.setattr(loss, "_information", lambda steps, _: torch.full((len(steps), 1), 3.0))
     plain = SACLoss(loss.actor_network, copy.deepcopy(loss.qvalue_network), target_entropy=-1.0)
     plain.make_value_estimator(gamma=0.9)
+    SoftUpdate(plain, tau=0.5)
     for name in ("qvalue_network_params", "target_qvalue_network_params"):
         getattr(plain, name).data.update_(getattr(loss, name).data)
     shifted, reward = batch.clone(), batch["next", "reward"].clone()
     shifted["next", "reward"] += 0.0 if terminated else 0.9 * 0.5 * 3
     torch.manual_seed(0)
-    expected = with_target(plain)(shifted)
+    expected = plain(shifted)
     torch.manual_seed(0)
     got = loss(batch)
     assert_close(got["loss_qvalue"], expected["loss_qvalue"])
@@ -55,7 +61,7 @@ def test_a_constant_bonus_shifts_sacs_target_and_its_actors_loss(terminated, mon
 
 @pytest.mark.parametrize(("now", "sign"), [(1.0, -1), (3.0, 1)])
 def test_the_weight_rises_while_the_policy_learns_less_than_its_average(now, sign, monkeypatch):
-    loss, batch = maxinfo_sac()
+    loss, batch = CASES["MaxInfoSACLoss"]()
 
     def information(steps, weights):
         return torch.full((len(steps), 1), now if weights is loss.actor_network_params else 2.0)
