@@ -87,11 +87,11 @@ def emulator(_: str) -> dict[str, Any]:
 
 
 def overlap(_: str) -> dict[str, Any]:
-    """One turn is the SAC default on two MuJoCo tasks, without a bonus."""
+    """One turn is the SAC default on three MuJoCo tasks, without a bonus."""
     keys = ["bonus=none", f"threads={os.cpu_count()}"]
     contenders = {
         f"{task}{suffix}": _ours(8, "sac_bonus", f"env.id={task}-v5", *keys, *more)
-        for task in ("Hopper", "Humanoid")
+        for task in ("Hopper", "Ant", "Humanoid")
         for suffix, more in (("", []), (", overlapped", ["actor.overlap=true"]))
     }
     return {"frames_per_turn": 64, "contenders": race(contenders, bursts=11)}

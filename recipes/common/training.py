@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, fields
-from typing import Any
+from typing import Any, Self
 
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -35,7 +35,7 @@ from trl_explore.runs.measures.coverage import Coverage
 from trl_explore.runs.measures.evaluations import Evaluations
 from trl_explore.runs.measures.info import EpisodeInfo, keys_to_log
 from trl_explore.runs.overlap import Overlap
-from trl_explore.runs.resources import allow_tf32, choose_device, keep_freed_memory
+from trl_explore.runs.resources import allow_tf32, choose_device, keep_freed_memory, one_thread
 from trl_explore.runs.states import randomness_set_aside, seed_everything
 from trl_explore.runs.weights import warm_start
 from trl_explore.transforms import IntrinsicReward
@@ -138,6 +138,13 @@ class Training(Run):
             return take
         self.track(overlap=(overlap := Overlap(env, actor.steps_per_turn, take, self.accelerator)))
         return overlap
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        if "overlap" in self._parts:
+            # The policy's idle threads would spin on the learner's cores.
+            self._held.enter_context(one_thread())
+        return self
 
     def agent_to_evaluate(self) -> Agent:
         return self.agent.to_evaluate(self.agent.make_env(self.cfg, self.device, "evaluation"))

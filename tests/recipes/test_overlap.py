@@ -80,3 +80,18 @@ def test_updates_that_were_owed_are_dropped_with_the_replay(tmp_path, recipe):
     first = run(tmp_path, "actor.overlap=true", "checkpoint_replay=false", recipe=recipe)
     later = resume(tmp_path, f"total_frames={2 * first['frames']}", recipe=recipe)
     assert first["updates"] < later["updates"]
+
+
+def test_the_policy_leaves_the_other_threads_to_the_learner(tmp_path, monkeypatch):
+    seen, stock, before = set(), Overlap._step, torch.get_num_threads()
+
+    def step(*arguments):
+        seen.add(torch.get_num_threads())
+        return stock(*arguments)
+
+    monkeypatch.setattr(Overlap, "_step", step)
+    try:
+        run(tmp_path, "actor.overlap=true", "threads=2", recipe="dqn")
+        assert (seen, torch.get_num_threads()) == ({1}, 2)
+    finally:
+        torch.set_num_threads(before)

@@ -67,6 +67,7 @@ class Compiler:
         self.user_parts, self.eager_parts = UserParts(), list[str]()
         self.networks = nn.ModuleList()
         self.steps_down = choice in ("auto", "eager")
+        warnings.filterwarnings("ignore", r"Using lock_\(\) inside")  # TorchRL's SACLoss does.
         if choice == "auto":
             self.name = "traced" if private_ops.IS_TESTED_TORCH else "torch"
         if self.name == "traced" and device.type != "cpu":
@@ -284,7 +285,6 @@ def inductor_options(device: torch.device) -> dict[str, Any]:
     """Return ``torch.compile``'s ``options``. A GPU keeps the defaults, stride checks included."""
     # Inductor warns of its own code when it compiles `diagonal`.
     warnings.filterwarnings("ignore", "`torch._prims_common.check`", FutureWarning)
-    warnings.filterwarnings("ignore", r"Using lock_\(\) inside")  # TorchRL's SACLoss does.
     if device.type != "cpu":
         return {}
     options = {
