@@ -281,6 +281,14 @@ def test_an_lstm_trains():
     agrees(function, torch.randn(3, 2, 3), is_native=False)
 
 
+def test_a_convolution_is_traced_in_the_layout_that_it_runs_in():
+    """Otherwise each of its results is copied, and it then runs slower than in eager mode."""
+    layer = torch.nn.Conv2d(4, 8, 3).to(memory_format=torch.channels_last)
+    images = torch.randn(16, 4, 12, 12)
+    (call,) = (x for x in steps_of(lambda x: [layer(x)], images) if isinstance(x, Call))
+    assert call.results[0].strides == layer(images).stride() == (800, 1, 80, 8)
+
+
 def test_constants_keep_their_sign_their_spread_and_a_short_text():
     def function(x):
         clock = torch.zeros(4)

@@ -61,10 +61,10 @@ def record(function: Flat, examples: Sequence[Tensor]) -> fx.GraphModule:
     """Return the operators that ``function`` would run, found without running them."""
 
     def traced(*tensors: Tensor) -> list[Tensor]:
-        with _StandIns(), _KeepsStorage():
+        with _StandIns(), _KeepsStorage(), _PlainLSTM():
             return list(function(*tensors))
 
-    with _as_compiling(), _without_onednn():
+    with _as_compiling():
         module = make_fx(traced, DECOMPOSITIONS, "fake", _allow_non_fake_inputs=True)(*examples)
     module.graph.eliminate_dead_code()
     return module
@@ -99,15 +99,20 @@ class _KeepsStorage(TorchFunctionMode):
         return call(*args, **(kwargs or {}))
 
 
-@contextmanager
-def _without_onednn() -> Iterator[None]:
-    """Its LSTM returns a workspace whose size no tracing foretells."""
-    backend: Any = torch.backends.mkldnn
-    was_enabled, backend.enabled = backend.enabled, False
-    try:
-        yield
-    finally:
-        backend.enabled = was_enabled
+class _PlainLSTM(TorchFunctionMode):
+    """oneDNN's LSTM returns a workspace whose size no tracing foretells.
+
+    oneDNN stays on for all else, or convolutions would be traced in another layout than they run.
+    """
+
+    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        backend: Any = torch.backends.mkldnn
+        was_enabled = backend.enabled
+        backend.enabled = was_enabled and call is not torch.lstm
+        try:
+            return call(*args, **(kwargs or {}))
+        finally:
+            backend.enabled = was_enabled
 
 
 @contextmanager
