@@ -126,6 +126,7 @@ OPTIONS = {
     FeatureCountReward: {
         "resolution": 1.5,
         "context": 0,
+        "pairs": 4,
         "rarity": 0,
         "normalizer": MeanStdNormalizer(),
     },

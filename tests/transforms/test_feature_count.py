@@ -1,5 +1,6 @@
 """The feature count against sets and a counter."""
 
+import itertools
 from collections import Counter
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 from tensordict import TensorDict
 
 from trl_explore.envs import MiniGrid
+from trl_explore.functional.features import pair_hashes
 from trl_explore.transforms import FeatureCountReward
 
 RAW = ("next", "intrinsic_reward_raw")
@@ -57,10 +59,64 @@ def test_a_change_of_context_makes_what_is_in_view_new_again():
         assert rewards.flatten().tolist() == pytest.approx(expected)
 
 
-def test_an_env_and_follow_give_the_same_rewards():
-    env = MiniGrid("MiniGrid-DoorKey-5x5-v0", num_envs=3, max_steps=9, stagger=True)
-    on_env, apart = (FeatureCountReward.from_env(env, context=27) for _ in range(2))
-    rollout = env.append_transform(on_env).rollout(30, break_when_any_done=False)
+@pytest.mark.parametrize("cuts", [[40], [1] * 40])
+def test_each_pair_is_new_once_in_an_episode_at_each_width(cuts):
+    seen, done = 40 * torch.randn(2, 40, 4), torch.rand(2, 40) < 0.1
+    expected = torch.zeros(2, 40)
+    for row, had in ((0, set()), (1, set())):
+        for t, bins in enumerate((seen[row] / 0.5).round().long().tolist()):
+            pairs = itertools.product(itertools.combinations(range(4), 2), (4, 16, 64))
+            keys = {(i, j, width, bins[i] // width, bins[j] // width) for (i, j), width in pairs}
+            expected[row, t] = len(keys - had)
+            had = set() if done[row, t] else had | keys
+
+    def rewards(pairs):
+        bonus = FeatureCountReward(pairs=pairs, rarity=0, resolution=0.5, capacity=2**20)
+        parts = steps_of(seen, done).split(cuts, 1)
+        return torch.cat([bonus.follow(part.clone())[RAW] for part in parts], 1).squeeze(2)
+
+    torch.testing.assert_close(rewards(64) - rewards(0), expected)
+
+
+def test_pairs_take_integers_as_they_are():
+    seen, done = torch.tensor([[[0, 1], [2, 3], [0, 3], [0, 3]]]), torch.zeros(1, 4).bool()
+    bonus = FeatureCountReward(pairs=64, rarity=0, resolution=1)
+    assert bonus.follow(steps_of(seen, done))[RAW].flatten().tolist() == pytest.approx(
+        [5.2, 5.2, 3, 0]
+    )
+
+
+def test_with_too_few_features_for_every_width_each_pair_still_has_one():
+    plain, is_binned = torch.zeros(11), torch.zeros(11).bool()
+    before = pair_hashes(plain, is_binned, 64)
+    reads = torch.stack([(pair_hashes(x, is_binned, 64) != before).any(1) for x in torch.eye(11)])
+    pairs = {tuple(column.nonzero().flatten().tolist()) for column in reads.T}
+    assert len(before) == 64 and pairs == set(itertools.combinations(range(11), 2))
+
+
+def test_a_cell_that_keeps_its_new_content_becomes_the_context():
+    """Cell 0 flickers, and cell 1 changes once, at step 1. It is steady after 4 * (1 + 8) steps."""
+    steps = torch.arange(40)
+    seen = torch.stack([steps % 2, 7 + (steps > 0)], 1).view(1, 40, 2, 1)
+    bonus = FeatureCountReward(find_context=True, rarity=0, position_weight=0)
+    rewards = bonus.follow(steps_of(seen, torch.zeros(1, 40).bool()))[RAW].flatten().tolist()
+    assert {t: x for t, x in enumerate(rewards) if x} == {0: 2, 1: 2, 37: 2, 38: 1}
+
+
+def test_it_finds_minigrids_inventory_in_random_play():
+    env = MiniGrid("MiniGrid-DoorKey-6x6-v0", num_envs=32)
+    bonus = FeatureCountReward.from_env(env, find_context=True)
+    bonus.follow(env.rollout(200, break_when_any_done=False))
+    changes, differing = bonus.lasting["cell_tallies"]
+    steps, cell = (differing / (changes + 8)).max(0)
+    assert cell == 27 and steps > 4
+
+
+@pytest.mark.parametrize("options", [{"context": 27}, {"find_context": True}])
+def test_an_env_and_follow_give_the_same_rewards(options):
+    env = MiniGrid("MiniGrid-DoorKey-5x5-v0", num_envs=16, max_steps=30, stagger=True)
+    on_env, apart = (FeatureCountReward.from_env(env, **options) for _ in range(2))
+    rollout = env.append_transform(on_env).rollout(70, break_when_any_done=False)
     torch.testing.assert_close(apart.follow(rollout.exclude(RAW).clone())[RAW], rollout[RAW])
 
 
@@ -75,9 +131,18 @@ def test_minigrids_cell_27_shows_what_the_agent_carries():
     [
         ({"context": 49}, "no cell of 'observation', which has 49"),
         ({"context": -1}, "cannot be negative"),
+        ({"pairs": -1}, "cannot be negative"),
         ({"max_reward": 0}, "must be positive"),
     ],
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         FeatureCountReward.from_env(MiniGrid("MiniGrid-DoorKey-5x5-v0"), **options)
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 2, 2)])
+def test_pairs_and_a_found_context_compile_as_one_graph(shape):
+    steps = steps_of(torch.randint(3, (2, 3, *shape)).float(), torch.zeros(2, 3).bool())
+    bonus = FeatureCountReward(pairs=8, find_context=True, resolution=0.1)
+    compiled = torch.compile(bonus, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(steps.clone())[RAW], bonus(steps.clone())[RAW])

@@ -124,9 +124,12 @@ class EpisodicReward(IntrinsicReward):
         return BonusStep(self.times_factor(ones, inputs), {}, state)
 
     def hashed(self, keys: Tensor) -> Tensor:
+        return hash_keys(self._in_bins(keys))
+
+    def _in_bins(self, keys: Tensor) -> Tensor:
         if self.resolution is not None and keys.dtype.is_floating_point and not self._has_bins:
-            keys = (keys / self.resolution).round()
-        return hash_keys(keys)
+            return (keys / self.resolution).round()
+        return keys
 
     @property
     def _has_bins(self) -> bool:

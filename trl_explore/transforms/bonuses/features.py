@@ -10,6 +10,7 @@ from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.counts import HASHES, first_of_each, hash_keys
+from trl_explore.functional.features import number_of_pairs, pair_hashes, steady_context
 from trl_explore.functional.nested import Observation, tensors_in
 from trl_explore.modules.specs import entries_of, most_values
 from trl_explore.transforms.bonuses.core import Option
@@ -19,6 +20,7 @@ from trl_explore.transforms.keys import next_key
 from trl_explore.transforms.normalizers import State
 
 _LEAST_LIFELONG_SLOTS = 2**18
+_WATCHED_CELLS = 1024
 
 
 class _StampTable(CountTable):
@@ -53,6 +55,10 @@ class FeatureCountReward(EpisodicReward):
         context: the index of a cell whose content is part of every feature, such as one that shows
             an inventory. When it changes, all that is in view is new again. Cells are numbered in
             row-major order, through a composite's entries in turn.
+        find_context: without a ``context``, find one among the first 1,024 cells of the grids. It
+            is those cells that usually keep a new content for over four steps.
+        pairs: the most features that each join two entries of the vectors, such as x and y. With a
+            ``resolution``, they take floats in bins that are 4, 16 and 64 times as wide.
         position_weight: multiplies the rewards of the features that have a position.
         rarity: the exponent. With 0, every new feature is worth the same.
         max_reward: the most that one feature can add.
@@ -68,6 +74,8 @@ class FeatureCountReward(EpisodicReward):
 
     options: ClassVar = {
         "context": Option("index of a cell that is part of every feature", low=0),
+        "find_context": Option("without a context: take the cells that keep a new content"),
+        "pairs": Option("most features that join two entries of a vector", low=0),
         "position_weight": Option("weight of the features that have a position", low=0),
         "rarity": Option("exponent of the share of episodes with a feature", low=0),
         "max_reward": Option("largest reward for one feature", above=0),
@@ -80,19 +88,22 @@ class FeatureCountReward(EpisodicReward):
         self,
         *,
         context: int | None = None,
+        find_context: bool = False,
+        pairs: int = 0,
         position_weight: float = 0.1,
         rarity: float = 0.5,
         max_reward: float = 30.0,
         **options: Any,
     ) -> None:
-        if min(context or 0, position_weight, rarity) < 0 or max_reward <= 0:
+        if min(context or 0, pairs, position_weight, rarity) < 0 or max_reward <= 0:
             raise ValueError(
-                "context, position_weight and rarity cannot be negative, and max_reward must be "
-                f"positive: {context}, {position_weight}, {rarity}, {max_reward}."
+                "context, pairs, position_weight and rarity cannot be negative, and max_reward "
+                f"must be positive: {context}, {pairs}, {position_weight}, {rarity}, {max_reward}."
             )
         super().__init__(**options)
         self.context, self.position_weight = context, position_weight
         self.rarity, self.max_reward = rarity, max_reward
+        self.find_context, self.pairs = find_context and context is None, pairs
         self.store = _StampTable(options.get("capacity"))
 
     def most_entries(self, spec: TensorSpec, steps: int) -> int:
@@ -101,7 +112,9 @@ class FeatureCountReward(EpisodicReward):
             cells, content = _as_cells(entry.zero((1, 1))).shape[2:]
             values = most_values(entry, content)
             keys += cells * min(steps, values) + min(cells * steps, values)
-        return keys
+        entries = sum(x.shape[2] for x in _vectors_in(spec.zero((1, 1))))
+        # Most pairs have wide bins, and so are seldom new.
+        return keys + number_of_pairs(entries, self.pairs) * steps // 2
 
     def _check_env(self, env: EnvBase) -> None:
         super()._check_env(env)
@@ -118,39 +131,70 @@ class FeatureCountReward(EpisodicReward):
     def read_keys(self) -> list[NestedKey]:
         return [next_key(self.observation_key)]
 
+    def initial_memory(self) -> State:
+        return super().initial_memory() | self._for_a_context("held_cells")
+
     def lasting_memory(self) -> State:
         slots = max(_LEAST_LIFELONG_SLOTS, self.store.size)
         return {
             "episodes_with": self.scale.new_zeros(HASHES * slots, dtype=torch.int64),
             "episodes": self.scale.new_zeros((), dtype=torch.int64),
-        }
+        } | self._for_a_context("cell_tallies")
 
-    def _features_of(self, seen: Observation) -> tuple[Tensor, Tensor]:
+    def _for_a_context(self, name: str) -> State:
+        zeros = self.scale.new_zeros(2, _WATCHED_CELLS, dtype=torch.int64)
+        return {name: zeros} if self.find_context else {}
+
+    def _features_of(
+        self, seen: Observation, begins: Tensor, valid: Tensor, memory: State
+    ) -> tuple[Tensor, Tensor]:
         """Return ``[B, T, HASHES, K]`` hashes and ``[B, T, K]`` weights, which are 0 in repeats."""
-        contents = torch.cat([self.hashed(_as_cells(x)) for x in tensors_in(seen)], dim=2)
+        entries = [self.hashed(_as_cells(x)) for x in tensors_in(seen)]
+        contents = torch.cat(entries, dim=2)
         self._check_context(cells := contents.shape[2])
         once = first_of_each(contents).float()
+        grids = [x for x, given in zip(entries, tensors_in(seen), strict=True) if given.ndim > 3]
         if self.context is not None:
             contents = contents ^ hash_keys(contents[:, :, self.context]).unsqueeze(2)
+        elif self.find_context and grids:
+            watched = torch.cat(grids, dim=2)[:, :, :_WATCHED_CELLS, 0]
+            kept = (memory[x][..., : watched.shape[2]] for x in ("held_cells", "cell_tallies"))
+            contents = contents ^ steady_context(watched, begins, valid, *kept).unsqueeze(2)
         # A second column keeps a position's hash from being that of a number in a cell.
         positions = torch.arange(cells, device=contents.device).unsqueeze(1).expand(-1, 2)
         hashes = torch.cat([contents, contents ^ hash_keys(~positions)], dim=2)
         weights = torch.cat([once, torch.full_like(once, self.position_weight)], dim=2)
+        if (pairs := self._pairs_in(seen)) is not None:
+            hashes = torch.cat([hashes, pairs], dim=2)
+            weights = torch.cat([weights, weights.new_ones(pairs.shape[:3])], dim=2)
         return hashes.transpose(2, 3), weights
+
+    def _pairs_in(self, seen: Observation) -> Tensor | None:
+        vectors = _vectors_in(seen)
+        if not number_of_pairs(sum(x.shape[2] for x in vectors), self.pairs):
+            return None
+        has_bins = self.resolution is not None
+        is_binned = [
+            x.new_full(x.shape[2:], has_bins and x.is_floating_point(), dtype=torch.bool)
+            for x in vectors
+        ]
+        values = torch.cat([self._in_bins(x).double() for x in vectors], dim=2)
+        return pair_hashes(values, torch.cat(is_binned), self.pairs)
 
     def remember(
         self, values: list[Tensor], starts: Tensor | None, valid: Tensor | None, memory: State
     ) -> Tensor:
-        hashes, weights = self._features_of(values[0])
+        like = tensors_in(values[0])[0]
+        valid = like.new_ones(like.shape[:2], dtype=torch.bool) if valid is None else valid
+        begins = torch.zeros_like(valid) if starts is None else starts.clone()
+        begins[:, 0] |= memory["own_episodes"] == 0
+        begins = begins & valid
+        hashes, weights = self._features_of(values[0], begins, valid, memory)
         table = torch.arange(HASHES, device=hashes.device).unsqueeze(1)
         own = (hashes % self.store.size + table * self.store.size).flatten(2)
         slots = len(memory["episodes_with"]) // HASHES
         shared = hashes % slots + table * slots
-        valid = torch.ones_like(weights[..., 0], dtype=torch.bool) if valid is None else valid
         weights = weights * valid.unsqueeze(2)
-        begins = torch.zeros_like(valid) if starts is None else starts.clone()
-        begins[:, 0] |= memory["own_episodes"] == 0
-        begins = (begins & valid).int()
         episode = memory["own_episodes"].unsqueeze(1) + begins.cumsum(1, dtype=torch.int32)
         episodes = memory["episodes"] + begins.sum(0).cumsum(0)
         memory["own_episodes"].copy_(episode[:, -1])
@@ -178,3 +222,9 @@ class FeatureCountReward(EpisodicReward):
 def _as_cells(values: Tensor) -> Tensor:
     """Return ``[B, T, *observation]`` as ``[B, T, cells, content]``."""
     return values.reshape(*values.shape[:2], -1, values.shape[-1] if values.ndim > 3 else 1)
+
+
+def _vectors_in(seen: Observation) -> list[Tensor]:
+    """Return the vectors and single numbers, as ``[B, T, D]``. Bytes are taken for text."""
+    entries = (x for x in tensors_in(seen) if x.ndim <= 3 and x.dtype != torch.uint8)
+    return [x.reshape(*x.shape[:2], -1) for x in entries]
