@@ -9,13 +9,8 @@ A run stops once it has solved its task. Give a command again to resume it: fini
 `python benchmarks/tables.py` then writes the tables in `docs/results.md`.
 """
 
-import argparse
 import json
-import os
-import re
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +19,7 @@ sys.path[0] = str(Path(__file__).parents[1])
 from benchmarks import records
 from benchmarks.behaviour import GENERAL
 from benchmarks.learning import training_curve
+from benchmarks.resumable import label_of, parser_for, product, run_all, train_ppo
 
 
 class Task(NamedTuple):
@@ -52,27 +48,14 @@ _SEEDS = (3, 4, 5)  # Settings were tuned on seeds 0 to 2.
 _EPISODES = 128
 
 
-def _product(*arguments: str) -> str:
-    """Run a command of ours on one thread, and return what it prints."""
-    command = [str(Path(sys.executable).with_name("trl-explore")), *arguments]
-    settings = os.environ | {"OMP_NUM_THREADS": "1"}
-    return subprocess.run(
-        command, env=settings, check=True, text=True, stdout=subprocess.PIPE
-    ).stdout
-
-
 def run(name: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
     task = TASKS[name]
-    label = re.sub(r"[^\w.=-]", "_", "_".join([name, bonus, *extra, f"seed{seed}"]))
+    label = label_of(name, bonus, extra, seed)
     overrides = [f"env.id=MiniGrid-{task.title}", f"total_frames={task.frames}", *task.overrides]
     if task.solved is not None:
         overrides += ["eval.every=131072", "eval.episodes=64", f"eval.stop_at={task.solved}"]
-    folder = root / label
-    if not (folder / "config.yaml").exists():
-        _product("ppo_bonus", *overrides, f"bonus={bonus}", *extra, f"seed={seed}", f"out={folder}")
-    elif not (folder / "summary.json").exists():
-        _product("ppo_bonus", f"resume={folder}")
-    scored = _product(
+    train_ppo(folder := root / label, [*overrides, f"bonus={bonus}", *extra, f"seed={seed}"])
+    scored = product(
         "evaluate", str(folder), "env.backend=package", f"--episodes={_EPISODES}", "--json"
     )
     figures = {
@@ -90,28 +73,16 @@ def run(name: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = parser_for(__doc__, TASKS, "hard_tasks")
     parser.add_argument("--default", action="store_true", help="the default bonus on every task")
-    parser.add_argument("--task", nargs="+", choices=TASKS)
-    parser.add_argument("--bonus", nargs="+", help="short names, or your own as module:Class")
-    parser.add_argument("--seed", nargs="+", type=int)
-    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="more overrides")
-    parser.add_argument("--jobs", type=int, default=2, help="runs at once, on one thread each")
-    parser.add_argument("--runs", type=Path, default=records.ROOT / "runs" / "hard_tasks")
     options = parser.parse_args()
-    bonuses = options.bonus or ([DEFAULT] if options.default else [*GENERAL, "none"])
-    with ThreadPoolExecutor(options.jobs) as pool:
-        jobs = [
-            pool.submit(run, name, bonus, seed, options.set, options.runs)
-            for name in options.task or (TASKS if options.default else COMPARED)
-            for bonus in bonuses
-            for seed in options.seed
-            or _SEEDS[: 3 if bonus in _BEST and name not in _ONE_SEED else 1]
-        ]
-    if errors := [str(job.exception()) for job in jobs if job.exception()]:
-        sys.exit("\n".join([f"{len(errors)} of {len(jobs)} runs failed.", *errors]))
+    cases = [
+        (name, bonus, seed)
+        for name in options.task or (TASKS if options.default else COMPARED)
+        for bonus in options.bonus or ([DEFAULT] if options.default else [*GENERAL, "none"])
+        for seed in options.seed or _SEEDS[: 3 if bonus in _BEST and name not in _ONE_SEED else 1]
+    ]
+    run_all(run, cases, options)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from benchmarks import (
     records,
     sac_tables,
     speed_tables,
+    suite,
 )
 
 DOCS = records.ROOT / "docs"
@@ -30,7 +31,8 @@ PAGES = {
     | vars(own_env_tables)
     | vars(sac_tables)
     | vars(hard_tables)
-    | vars(real_logs),
+    | vars(real_logs)
+    | vars(suite),
     DOCS / "tutorial.md": vars(own_env_tables),
     DOCS / "benchmarks.md": vars(outside),
     DOCS / "choosing.md": vars(behaviour),

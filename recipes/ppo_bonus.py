@@ -31,6 +31,7 @@ from trl_explore.recipes.common import (
     BonusLayersConfig,
     CollectorConfig,
     ConvNetworkConfig,
+    CostWeight,
     EnvConfig,
     EvalConfig,
     Role,
@@ -93,6 +94,9 @@ class LearnerConfig:
     extrinsic_weight: float = setting(
         1.0, "weight of the task's reward; 0: learn from the bonus alone", main=True
     )
+    first_cost_weight: float = setting(
+        1.0, "weight of a task's costs until its first gain, or until mid-run", above=0, high=1
+    )
     clip_total: float | None = setting(
         None, "with one value head: clip the summed reward to this size", above=0
     )
@@ -114,6 +118,12 @@ class LearnerConfig:
     entropy_coeff: float = setting(0.01, "the entropy's weight", low=0, main=True)
     critic_coeff: float = setting(0.5, "the value loss's weight", low=0)
     normalize_advantage: bool = setting(True, "standardise each minibatch's advantages")
+    advantage_floor: float = setting(
+        0.0,
+        "advantages are divided by at least this share of the values' size",
+        low=0,
+        only="learner.normalize_advantage=true",
+    )
     lr: float = setting(1e-3, "the policy's learning rate", low=0, main=True)
     final_lr_factor: float = fraction(
         1.0, "learning rates decay linearly to this share of their first values"
@@ -286,6 +296,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The losses.
     mix, streams = make_rewards(cfg, agent)
     mix, advantages = mix.to(run.device), StreamGAE(network, streams, lmbda=learner.lmbda)
+    costs = CostWeight(mix[0].weights[0], learner.first_cost_weight)
     ppo_loss = MultiHeadPPOLoss(
         network,
         clip_epsilon=learner.clip_epsilon,
@@ -293,6 +304,7 @@ def train(cfg: Config) -> dict[str, Any]:
         entropy_coeff=learner.entropy_coeff,
         critic_coeff=learner.critic_coeff,
         normalize_advantage=learner.normalize_advantage,
+        advantage_floor=learner.advantage_floor,
     ).to(run.device)
     bonus_losses, bonus_rates = bonus_losses_and_rates(agent.bonuses, cfg.bonus.lr)
 
@@ -315,7 +327,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The loop.
     collector = make_collector(run, agent, agent.acting(env, run.accelerator))
     units = run.units(learner.gamma)
-    run.track(optimizer=optimizer)
+    run.track(optimizer=optimizer, cost_weight=costs.earned)
     with run.collecting(collector):
         for rollout in run.rollouts(add_bonuses):
             frames = run.frames - rollout.numel()
@@ -324,6 +336,7 @@ def train(cfg: Config) -> dict[str, Any]:
             if run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(scorers, optimizer)
             units.update_rewards(rollout)
+            costs.update(rollout, run.fraction_done)
             for results in learn(add_advantages(rollout)):
                 run.log(results)
                 run.updates += 1

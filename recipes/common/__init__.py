@@ -35,6 +35,7 @@ from trl_explore.recipes.common.config import (
     TurnConfig,
     env_choice,
 )
+from trl_explore.recipes.common.costs import CostWeight
 from trl_explore.recipes.common.encoders import ENCODERS, EncoderConfig
 from trl_explore.recipes.common.envs import EnvConfig, Role
 from trl_explore.recipes.common.networks import (

@@ -134,6 +134,9 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         entropy_coeff: the entropy's weight.
         critic_coeff: the weight of the values' squared error.
         normalize_advantage: standardise the advantages of each batch.
+        advantage_floor: they are divided by at least this share of the value targets' root mean
+            square. On a solved task they are mostly the critic's errors, which must stay small.
+            The entropy's term shrinks with them.
         reduction: ``"mean"``, ``"sum"``, or ``"none"`` for one term a step.
 
     Example:
@@ -164,6 +167,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         entropy_coeff: float = 0.01,
         critic_coeff: float = 0.5,
         normalize_advantage: bool = False,
+        advantage_floor: float = 0.0,
         reduction: Reduction = "mean",
     ) -> None:
         super().__init__(
@@ -178,7 +182,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
             reduction=reduction,
         )
         self.critic_coeff = float(critic_coeff)  # The constructor would drop a zero.
-        self.network = network
+        self.network, self.advantage_floor = network, advantage_floor
         self.set_keys(sample_log_prob="action_log_prob")
 
     def make_value_estimator(self, value_type: Any = None, **hyperparams: Any) -> None:
@@ -223,8 +227,12 @@ class MultiHeadPPOLoss(ClipPPOLoss):
                 "This loss takes unpadded chunks, which may span episodes. Collect with "
                 "split_trajs=False, and reshape the rollout."
             )
+        entropy_coeff = self.entropy_coeff
         if self.normalize_advantage and advantage.numel() > 1:
-            advantage = (advantage - advantage.mean()) / advantage.std().clamp(min=1e-6)
+            spread = advantage.std().clamp(min=1e-6)
+            divisor = spread.maximum(self.advantage_floor * target.sum(-1).square().mean().sqrt())
+            advantage = (advantage - advantage.mean()) / divisor
+            entropy_coeff = entropy_coeff * spread / divisor
         features = network.unroll(batch)
         logits, value = network.logits(features, batch), network.value(features).float()
 
@@ -240,7 +248,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         gain = torch.minimum(ratio * advantage, clipped * advantage)
         terms = {
             "loss_objective": -(mask * gain).mean(-1),
-            "loss_entropy": -self.entropy_coeff * (mask * entropy).mean(-1),
+            "loss_entropy": -entropy_coeff * (mask * entropy).mean(-1),
             "loss_critic": self.critic_coeff * error.sum(-1),
         }
         if self.reduction != "none":

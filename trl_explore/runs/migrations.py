@@ -65,6 +65,7 @@ def upgrade_checkpoint(states: dict[str, Any]) -> None:
     states["run"] = {"stages": {}, "stage_steps": 0, "warming_up": False} | states["run"]
     states.setdefault("loaded", {"names": []})
     states.setdefault("episodic_memory", {})
+    states.setdefault("cost_weight", {"value": torch.tensor(1.0)})
     _gather_measures(states)
     if "collector" in states:
         states["collector"] = _with_current_snapshots(states["collector"])

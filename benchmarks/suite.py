@@ -1,0 +1,114 @@
+"""Train `ppo_bonus env=gym` with one setting on sparse and dense tasks, and score its last weights.
+
+python benchmarks/suite.py                           # the feature count and its control: hours
+python benchmarks/suite.py --bonus mine:MyBonus      # your own class
+python benchmarks/suite.py --tuning --seed 0 --set bonus.scale=0.1
+
+Tune only with `--tuning`, which takes half of the tasks, and on seeds 0 to 9. Give a command again
+to resume it: finished runs are kept. `python benchmarks/tables.py` then writes the table.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+sys.path[0] = str(Path(__file__).parents[1])
+
+from benchmarks import records
+from benchmarks.learning import training_curve
+from benchmarks.resumable import label_of, parser_for, run_all, train_ppo
+
+
+class Task(NamedTuple):
+    """``score`` is the entry of ``summary.json`` that the task is judged by."""
+
+    title: str
+    keys: str
+    frames: int
+    score: str
+    is_for_tuning: bool
+
+
+_OURS = "benchmarks.suite_envs:"
+_SUCCESS, _ENDED, _RETURN = "eval_success", "eval_terminated_share", "eval_return_mean"
+_LAKE = "FrozenLake8x8-v1 env.kwargs={is_slippery:false}"
+TASKS = {
+    "deep_sea_20": Task("Deep Sea 20", f"{_OURS}DeepSea20-v0", 200_000, _SUCCESS, True),
+    "deep_sea_30": Task("Deep Sea 30", f"{_OURS}DeepSea30-v0", 900_000, _SUCCESS, False),
+    "car": Task("MountainCar", "MountainCar-v0", 1_000_000, _ENDED, True),
+    "continuous_car": Task(
+        "MountainCarContinuous", "MountainCarContinuous-v0", 1_000_000, _ENDED, False
+    ),
+    "point_maze": Task("PointMaze Large", f"{_OURS}FarPointMaze-v0", 1_000_000, _SUCCESS, True),
+    "lake": Task("FrozenLake 8x8", _LAKE, 1_000_000, _RETURN, False),
+    "toll_road": Task("TollRoad", f"{_OURS}TollRoad-v0", 1_000_000, _SUCCESS, True),
+    "vault": Task("NoisyVault", f"{_OURS}NoisyVault-v0", 1_000_000, _SUCCESS, False),
+    "keycorridor": Task("KeyCorridorS4R3", "MiniGrid-KeyCorridorS4R3-v0", 2_000_000, _RETURN, True),
+    "multiroom": Task("MultiRoom-N6", "MiniGrid-MultiRoom-N6-v0", 1_500_000, _RETURN, False),
+    "cartpole": Task("CartPole", "CartPole-v1", 400_000, _RETURN, True),
+    "pendulum": Task("Pendulum", "Pendulum-v1", 400_000, _RETURN, True),
+    "hopper": Task("Hopper", "Hopper-v5", 400_000, _RETURN, False),
+    "breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 400_000, _RETURN, False),
+}
+SEEDS = (10, 11, 12)
+_COMPARED = ("features", "none")
+_EPISODES = 128
+
+
+def overrides_for(name: str, bonus: str, seed: int) -> list[str]:
+    """Only the env and the budget differ between the tasks."""
+    task = TASKS[name]
+    keys = ["env=gym", *f"env.id={task.keys}".split(), f"total_frames={task.frames}"]
+    return [*keys, f"bonus={bonus}", f"eval.episodes={_EPISODES}", f"seed={seed}"]
+
+
+def run(name: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
+    label = label_of(name, bonus, extra, seed)
+    train_ppo(folder := root / label, [*overrides_for(name, bonus, seed), *extra])
+    summary = json.loads((folder / "summary.json").read_text())
+    if seed >= SEEDS[0]:
+        figures = {"task": name, "bonus": bonus, "extra": extra, "seed": seed, "summary": summary}
+        records.save(f"suite/{label}", figures | {"training_return": training_curve(folder)})
+    print(f"{label}: {summary[TASKS[name].score]:.2f}", flush=True)
+
+
+def sparse_and_dense() -> str:
+    """Return the manual's table, with a column for each bonus that has results."""
+    found: dict[tuple[str, str], list[float]] = {}
+    for file in sorted((records.RESULTS / "suite").glob("*.json")):
+        result = records.load(f"suite/{file.stem}")
+        if not result["extra"]:
+            score = result["summary"][TASKS[result["task"]].score]
+            found.setdefault((result["task"], result["bonus"]), []).append(score)
+    bonuses = list(dict.fromkeys([*_COMPARED, *(bonus for _, bonus in found)]))
+    rows = [
+        [
+            *(task.title, "yes" if task.is_for_tuning else "no", f"{task.frames / 1e6:.1f}M"),
+            *(", ".join(map(_shown, found.get((name, x), ()))) or "not run" for x in bonuses),
+        ]
+        for name, task in TASKS.items()
+    ]
+    return records.markdown(["task", "tuned on", "frames", *(f"`{x}`" for x in bonuses)], rows)
+
+
+def _shown(score: float) -> str:
+    return f"{score:.2f}" if abs(score) < 10 else f"{score:.0f}"
+
+
+def main() -> None:
+    parser = parser_for(__doc__, TASKS, "suite")
+    parser.add_argument("--tuning", action="store_true", help="only the tasks to tune on")
+    options = parser.parse_args()
+    names = [name for name, task in TASKS.items() if task.is_for_tuning or not options.tuning]
+    cases = [
+        (name, bonus, seed)
+        for seed in options.seed or SEEDS
+        for bonus in options.bonus or _COMPARED
+        for name in options.task or names
+    ]
+    run_all(run, cases, options)
+
+
+if __name__ == "__main__":
+    main()
