@@ -136,8 +136,8 @@ def far_point_maze(**options: Any) -> gymnasium.Env:
 
 for _size in (20, 30):
     gymnasium.register(
-        f"DeepSea{_size}-v0", DeepSea, max_episode_steps=_size, kwargs={"size": _size}
+        f"DeepSea{_size}-v0", f"{__name__}:DeepSea", max_episode_steps=_size, kwargs={"size": _size}
     )
-gymnasium.register("TollRoad-v0", TollRoad, max_episode_steps=200)
-gymnasium.register("NoisyVault-v0", NoisyVault, max_episode_steps=200)
+gymnasium.register("TollRoad-v0", f"{__name__}:TollRoad", max_episode_steps=200)
+gymnasium.register("NoisyVault-v0", f"{__name__}:NoisyVault", max_episode_steps=200)
 gymnasium.register("FarPointMaze-v0", far_point_maze, max_episode_steps=800)
