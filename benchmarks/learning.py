@@ -24,7 +24,6 @@ sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
 from benchmarks.outside import BENCHMARKS, LEARNED
-from benchmarks.own_env_tables import GYM_TASKS
 from benchmarks.racing import CACHES
 from trl_explore.runs.folder import read_config
 from trl_explore.runs.metrics import read_rows
@@ -45,8 +44,6 @@ EXPERIMENTS = {
     "pong": "representations",
     "boxing": "representations env.id=Boxing",
     "narrow_boxing": "representations env.id=Boxing encoder.size=32 encoder=random",
-    **{f"gym_{name}": f"ppo_bonus env=gym env.id={x} bonus=none" for name, x in GYM_TASKS.items()},
-    "gym_mountaincar": "ppo_bonus env=gym env.id=MountainCarContinuous-v0 bonus=rnd",
     **{name: f"ppo_bonus {BENCHMARKS[name][2]}" for name in LEARNED},
     "dqn_mountaincar": "dqn env.id=MountainCar-v0 bonus=rnd",
     "tutorial": "dqn env.id=MountainCar-v0 bonus=examples.rebuild:Rebuild",

@@ -1,6 +1,6 @@
 """Train `ppo_bonus env=gym` with one setting on sparse and dense tasks, and score its last weights.
 
-python benchmarks/suite.py                           # the feature count and its control: hours
+python benchmarks/suite.py                           # the default and its control: hours
 python benchmarks/suite.py --bonus mine:MyBonus      # your own class
 python benchmarks/suite.py --tuning --seed 0 --set bonus.scale=0.1
 
@@ -51,7 +51,7 @@ TASKS = {
     "hopper": Task("Hopper", "Hopper-v5", 400_000, _RETURN, False),
     "breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 400_000, _RETURN, False),
 }
-SEEDS = (10, 11, 12)
+SEEDS = (11, 12, 13)  # Seed 10 chose between two designs.
 _COMPARED = ("features", "none")
 _EPISODES = 128
 

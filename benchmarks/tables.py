@@ -14,8 +14,8 @@ from benchmarks import (
     behaviour,
     hard_tables,
     learning_tables,
+    mountain_car_tables,
     outside,
-    own_env_tables,
     plots,
     real_logs,
     records,
@@ -28,12 +28,12 @@ DOCS = records.ROOT / "docs"
 PAGES = {
     DOCS / "results.md": vars(learning_tables)
     | vars(agent_tables)
-    | vars(own_env_tables)
+    | vars(mountain_car_tables)
     | vars(sac_tables)
     | vars(hard_tables)
     | vars(real_logs)
     | vars(suite),
-    DOCS / "tutorial.md": vars(own_env_tables),
+    DOCS / "tutorial.md": vars(mountain_car_tables),
     DOCS / "benchmarks.md": vars(outside),
     DOCS / "choosing.md": vars(behaviour),
     DOCS / "speed.md": vars(speed_tables),

@@ -4,7 +4,7 @@ python recipes/ppo_bonus.py                                      # MiniGrid's Do
 python recipes/ppo_bonus.py env.id=MiniGrid-KeyCorridorS3R3-v0
 python recipes/ppo_bonus.py bonus=none                           # the control
 python recipes/ppo_bonus.py env=social bonus=influence
-python recipes/ppo_bonus.py env=gym env.id=MountainCarContinuous-v0 bonus=rnd
+python recipes/ppo_bonus.py env=gym env.id=MountainCar-v0
 """
 
 import math
@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
+from torch import nn
 from torchrl.envs import Compose, EnvBase, InitTracker
 
 from trl_explore import runs
@@ -25,13 +26,13 @@ from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
     COLLECTORS,
     USUAL_ENVS,
+    Balance,
     BaseAgent,
     BonusChoices,
     BonusConfig,
     BonusLayersConfig,
     CollectorConfig,
     ConvNetworkConfig,
-    CostWeight,
     EnvConfig,
     EvalConfig,
     Role,
@@ -95,7 +96,10 @@ class LearnerConfig:
         1.0, "weight of the task's reward; 0: learn from the bonus alone", main=True
     )
     first_cost_weight: float = setting(
-        1.0, "weight of a task's costs until its first gain, or until mid-run", above=0, high=1
+        1.0, "weight of negative rewards while gains are rare, until mid-run", above=0, high=1
+    )
+    fade_steps: float = setting(
+        0.0, "one gain in this many steps halves the bonus and the entropy; 0: never", low=0
     )
     clip_total: float | None = setting(
         None, "with one value head: clip the summed reward to this size", above=0
@@ -243,10 +247,11 @@ class Agent(BaseAgent):
         return super().to_evaluate(env)
 
 
-def make_rewards(cfg: Config, agent: Agent) -> tuple[Compose, list[RewardStream]]:
+def make_rewards(cfg: Config, agent: Agent, costs: nn.Module) -> tuple[Compose, list[RewardStream]]:
     """Return what writes each value head's reward into a rollout, and those streams."""
     learner, (bonus_keys, factors) = cfg.learner, streams_and_factors(cfg.bonus, agent.bonuses)
-    of_the_task: Any = {"clip_streams": cfg.env.clip_streams, "scales": reward_scales(agent)}
+    scale = nn.Sequential(*reward_scales(agent).values(), costs)
+    of_the_task: Any = {"clip_streams": cfg.env.clip_streams, "scales": {"reward": scale}}
     if learner.value_heads == 1 or not agent.bonuses:
         weights = {"reward": learner.extrinsic_weight} | dict.fromkeys(bonus_keys, 1.0)
         mix = MixRewards(weights, clip=learner.clip_total, factors=factors, **of_the_task)
@@ -294,9 +299,9 @@ def train(cfg: Config) -> dict[str, Any]:
     scorers = [bonus.clone() for bonus in agent.bonuses]
 
     # The losses.
-    mix, streams = make_rewards(cfg, agent)
+    costs = nn.PReLU(init=1.0).requires_grad_(False)  # Its weight multiplies negative rewards.
+    mix, streams = make_rewards(cfg, agent, costs)
     mix, advantages = mix.to(run.device), StreamGAE(network, streams, lmbda=learner.lmbda)
-    costs = CostWeight(mix[0].weights[0], learner.first_cost_weight)
     ppo_loss = MultiHeadPPOLoss(
         network,
         clip_epsilon=learner.clip_epsilon,
@@ -306,6 +311,9 @@ def train(cfg: Config) -> dict[str, Any]:
         normalize_advantage=learner.normalize_advantage,
         advantage_floor=learner.advantage_floor,
     ).to(run.device)
+    _, *bonus_weights = (weight for part in mix for weight in part.weights)
+    exploring = [*bonus_weights, ppo_loss.entropy_coeff]
+    balance = Balance(costs.weight, exploring, learner.first_cost_weight, learner.fade_steps)
     bonus_losses, bonus_rates = bonus_losses_and_rates(agent.bonuses, cfg.bonus.lr)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
@@ -327,7 +335,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The loop.
     collector = make_collector(run, agent, agent.acting(env, run.accelerator))
     units = run.units(learner.gamma)
-    run.track(optimizer=optimizer, cost_weight=costs.earned)
+    run.track(optimizer=optimizer, balance=balance)
     with run.collecting(collector):
         for rollout in run.rollouts(add_bonuses):
             frames = run.frames - rollout.numel()
@@ -336,7 +344,7 @@ def train(cfg: Config) -> dict[str, Any]:
             if run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(scorers, optimizer)
             units.update_rewards(rollout)
-            costs.update(rollout, run.fraction_done)
+            run.log(balance.update(rollout, run.fraction_done))
             for results in learn(add_advantages(rollout)):
                 run.log(results)
                 run.updates += 1

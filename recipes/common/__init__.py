@@ -8,6 +8,7 @@ from trl_explore.recipes.common.actors import (
     make_learners_env,
 )
 from trl_explore.recipes.common.agent import BaseAgent, num_actions, refuse_action_masks
+from trl_explore.recipes.common.balance import Balance
 from trl_explore.recipes.common.bonus_config import (
     BonusChoices,
     BonusConfig,
@@ -35,7 +36,6 @@ from trl_explore.recipes.common.config import (
     TurnConfig,
     env_choice,
 )
-from trl_explore.recipes.common.costs import CostWeight
 from trl_explore.recipes.common.encoders import ENCODERS, EncoderConfig
 from trl_explore.recipes.common.envs import EnvConfig, Role
 from trl_explore.recipes.common.networks import (

@@ -77,10 +77,12 @@ def _first_observations(env: EnvBase) -> Callable[[], Any] | None:
     return vars(env).get("first_observations")
 
 
-def _calibrated(view: ObservationView, env: EnvBase) -> ObservationView:
+def _calibrated(view: ObservationView, env: EnvBase, *, counts: bool = False) -> ObservationView:
     view, sample = view.to(env.device), _first_observations(env)
     if view.standardizes and sample is not None and sample() is not None:
         view.update(sample())
+        if counts:
+            view.shrink_noise(sample())
     return view
 
 
@@ -139,9 +141,8 @@ def as_the_bonus_sees(
     if picked is None and not standardized and not (counts and is_asked):
         # An encoder that is made for `env` itself would standardise, and its statistics move.
         return TransformedEnv(env) if is_asked else env, None
-    view = _calibrated(
-        ObservationView(spec, picked, standardized, is_fixed=is_asked, frames=_frames(env)), env
-    )
+    view = ObservationView(spec, picked, standardized, is_fixed=is_asked, frames=_frames(env))
+    view = _calibrated(view, env, counts=counts)
     return TransformedEnv(env, _Viewed(view), auto_unwrap=False), view
 
 

@@ -1,8 +1,9 @@
-"""`ppo_bonus env=gym bonus=features`, and the suite that it is measured on."""
+"""The default of `ppo_bonus env=gym`, and the suite that it is measured on."""
 
 import functools
 
 import gymnasium
+import pandas
 import pytest
 import torch
 from tensordict import TensorDict
@@ -12,49 +13,102 @@ from tests.recipes import driving
 from tests.recipes.driving import killed_at, resume, same_weights
 from trl_explore.recipes import ppo_bonus
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.common import CostWeight
+from trl_explore.recipes.common import Balance
 
 run = functools.partial(driving.run, recipe="ppo_bonus")
+TIME_OUT, END = ["done"], ["done", "terminated"]
 RIGHT, DOWN, LEFT, UP = ([x] for x in range(4))
 
 
-def weights_after(rewards_at):
-    weights, found = torch.tensor([2.0, 1.0]), []
-    costs = CostWeight(weights[0], 0.01)
+def weights_after(rewards_at, ends_at=None):
+    """The costs' weights, and the bonus's. An end is on the rollout's last step."""
+    weights, found = torch.tensor([1.0, 3.0]), []
+    balance = Balance(weights[0], [weights[1]], 0.01, 100)
     for fraction_done, rewards in rewards_at.items():
-        rollout = TensorDict(next={"reward": torch.tensor(rewards).view(1, -1, 1)})
-        costs.update(rollout, fraction_done)
-        found.append(weights[0].item())
-    assert weights[1] == 1
-    return found
+        reward = torch.tensor(rewards).view(1, -1, 1)
+        flags = {x: torch.zeros_like(reward, dtype=torch.bool) for x in ("done", "terminated")}
+        for name in (ends_at or {}).get(fraction_done, ()):
+            flags[name][0, -1] = True
+        balance.update(TensorDict(next={"reward": reward, **flags}), fraction_done)
+        found.append(weights.tolist())
+    return [list(x) for x in zip(*found, strict=True)]
 
 
 @pytest.mark.parametrize("rewards", [[-0.1] * 7, [0.0] * 7, [0.0, -5e-4] * 4])
-def test_a_toll_reaches_its_weight_by_the_middle_of_the_run(rewards):
-    only_costs = dict.fromkeys([0, 0.25, 0.375, 0.5, 1], rewards)
-    assert weights_after(only_costs) == pytest.approx([0.02, 0.02, 0.2, 2, 2])
+def test_a_toll_reaches_its_weight_during_the_third_quarter(rewards):
+    costs, _ = weights_after(dict.fromkeys([0, 0.5, 0.625, 0.75, 1], rewards))
+    assert costs == pytest.approx([0.01, 0.01, 0.1, 1, 1])
 
 
-def test_one_positive_reward_gives_the_task_its_weight_for_good():
-    rewards_at = {0: [-1.0, -1.0], 0.1: [-1.0, 1e-9], 0.2: [-1.0, -1.0]}
-    assert weights_after(rewards_at) == pytest.approx([0.02, 2, 2])
+def test_costs_keep_the_most_weight_that_gains_have_taken_from_exploring():
+    gains_at = {0: 0, 0.1: 1, 0.2: 0, 0.3: 12, 0.4: 4}
+    costs, bonus = weights_after(
+        {at: [-1.0] * (400 - n) + [1e-9] * n for at, n in gains_at.items()}
+    )
+    assert costs == pytest.approx([0.01, 0.2, 0.2, 0.75, 0.75])
+    assert bonus == pytest.approx([3, 2.4, 3, 0.75, 1.5])
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
 def test_a_cost_that_follows_the_state_keeps_most_of_its_weight_in_any_units(unit):
     """Eight of the nine neighbours agree, so the correlation is 7/9."""
-    rewards_at = {0: [-unit] * 5 + [-3 * unit] * 5, 0.1: [-unit, -unit]}
-    assert weights_after(rewards_at) == pytest.approx([2 * (7 / 9) ** 2] * 2)
+    costs, bonus = weights_after({0: [-unit] * 5 + [-3 * unit] * 5, 0.1: [-unit, -unit]})
+    assert costs == pytest.approx([(7 / 9) ** 2] * 2)
+    assert bonus == pytest.approx([3 / (1 + 100 * (7 / 9) ** 2)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("first_end", "last_reward", "last_end", "is_a_gain"),
+    [
+        pytest.param(TIME_OUT, -1.0, END, True, id="a goal that ends the costs"),
+        pytest.param(TIME_OUT, 0.0, (), True, id="a goal that is free"),
+        pytest.param(TIME_OUT, -100.0, END, False, id="a cliff"),
+        pytest.param(TIME_OUT, -1.0, TIME_OUT, False, id="another time-out"),
+        pytest.param(END, -1.0, END, False, id="a pit that the first episodes fell into"),
+    ],
+)
+def test_relief_from_costs_is_a_gain_if_the_first_episodes_had_none(
+    first_end, last_reward, last_end, is_a_gain
+):
+    rewards_at = {0: [-1.0] * 3, 0.1: [-1.0] * 3, 0.2: [-1.0, -1.0, last_reward]}
+    costs, _ = weights_after(rewards_at, {0.1: first_end, 0.2: last_end})
+    assert costs == pytest.approx([0.01, 0.01, 1 if is_a_gain else 0.01])
+
+
+def test_a_toll_fades_exploring_only_once_its_weight_has_risen():
+    _, bonus = weights_after(dict.fromkeys([0, 0.5, 0.625, 0.75], (-1.0, -1.0)))
+    assert bonus == pytest.approx([3, 3, 0.3, 0.03])
 
 
 @pytest.mark.parametrize("task", ["benchmarks.suite_envs:DeepSea20-v0", "MountainCar-v0"])
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, task):
-    keys = ["env=gym", f"env.id={task}", "bonus=features", "network.layers=null"]
+    keys = ["env=gym", f"env.id={task}", "network.layers=null"]
     whole = run(tmp_path / "whole", *keys)
     with killed_at(0.8 * whole["frames"]):
         run(tmp_path / "broken", *keys)
     resume(tmp_path / "broken", recipe="ppo_bonus")
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
+
+
+@pytest.mark.parametrize("heads", [1, 2])
+def test_the_weights_reach_the_rewards_and_the_entropy(tmp_path, monkeypatch, heads):
+    seen, forward = [], ppo_bonus.StreamGAE.forward
+
+    def watched(self, rollout):
+        scale, after = self.network.reward_scale.factor, rollout["next"]
+        total = sum(after[stream.key] for stream in self.streams)
+        parts = torch.cat([after["reward"] * scale, after["intrinsic_reward"]], -1).flatten(0, 1)
+        seen.append(torch.linalg.lstsq(parts, total.flatten(0, 1)).solution.flatten().tolist())
+        return forward(self, rollout)
+
+    monkeypatch.setattr(ppo_bonus.StreamGAE, "forward", watched)
+    keys = ["env=gym", "env.id=MountainCar-v0", "network.layers=null"]
+    run(tmp_path, *keys, f"learner.value_heads={heads}", "learner.advantage_floor=0")
+    assert seen[0] == pytest.approx([0.001, 1], rel=0.01)
+    assert seen[-1] == pytest.approx([1, 1 / 100.9], rel=0.01)
+    first, *_, last = pandas.read_csv(tmp_path / "metrics.csv").itertuples()
+    for row, weight in ((first, 0.01), (last, 0.01 / 100.9)):
+        assert row.loss_entropy == pytest.approx(-weight * row.entropy, rel=0.01)
 
 
 def played(name, actions):

@@ -146,3 +146,22 @@ def test_pairs_and_a_found_context_compile_as_one_graph(shape):
     bonus = FeatureCountReward(pairs=8, find_context=True, resolution=0.1)
     compiled = torch.compile(bonus, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(steps.clone())[RAW], bonus(steps.clone())[RAW])
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        pytest.param(lambda x: x, id="grey"),
+        pytest.param(lambda x: x.unsqueeze(2).expand(-1, -1, 4, -1, -1), id="channels first"),
+        pytest.param(lambda x: x.unsqueeze(4).expand(-1, -1, -1, -1, 3), id="channels last"),
+        pytest.param(lambda x: x.unsqueeze(2) / 256, id="floats"),
+    ],
+)
+def test_an_image_counts_as_a_grid_of_its_tiles_shades_after_its_first_step(layout):
+    shades, done = torch.randint(32, (2, 12, 4, 4), dtype=torch.uint8), torch.rand(2, 12) < 0.2
+    images = (8 * shades).repeat_interleave(10, 2).repeat_interleave(12, 3)
+    images += torch.randint_like(images, 8)  # Less than a shade.
+    steps = steps_of(layout(images), done)
+    rewards = FeatureCountReward(tiles=4, capacity=2**16).follow(steps)[RAW]
+    expected = by_sets(shades.unsqueeze(4), done, None).unsqueeze(2) * ~steps["is_init"]
+    torch.testing.assert_close(rewards, expected)

@@ -169,6 +169,24 @@ def test_close_measurements_still_share_a_bin():
     assert bins.flatten().tolist() == [0, 0, 1, 500, 500, 501]
 
 
+def test_a_count_overlooks_white_noise_until_it_leaves_its_range():
+    steps = torch.arange(32.0).expand(32, 32)
+    entries = {
+        "noise": 1e3 * torch.randn(32, 32),
+        "die": torch.randint(6, (32, 32)) + 0.5,
+        "walk": torch.randn(32, 32).cumsum(1),
+        "clock": steps / 7,
+        "flash": (steps == 5) / 3,
+        "parity": steps % 2 / 3,
+    }
+    play, view = torch.stack(list(entries.values()), 2), T.ObservationView(Unbounded(6))
+    view.update(play)
+    view.shrink_noise(play)
+    is_blank = (view.binned(play, 0.1) == 0).float().mean((0, 1)) > 0.99
+    assert is_blank.tolist() == [name in ("noise", "die") for name in entries]
+    assert view.binned(torch.full((6,), 8000.5), 0.1)[0] == 1
+
+
 def test_a_network_sees_any_change_in_an_entry_that_never_varied():
     view = T.ObservationView(Bounded(0, 1000, (2,)), is_fixed=True)
     view.update(torch.tensor([[0.0, 0.0], [2.0, 0.0]]))

@@ -1,14 +1,28 @@
-"""What a count of features sees beyond single cells: pairs of entries, and a context."""
+"""What a count of features sees: an image's tiles, pairs of entries, and a context."""
 
 import torch
 from torch import Tensor
 
 from trl_explore.functional.counts import hash_keys
+from trl_explore.functional.images import channels_first
 
+SHADES = 32
 _SCALES = 3
 # A cell is steady if it has spent this many steps away from its first content for each change.
 _STEADY_STEPS = 4
 _PRIOR_CHANGES = 8  # So that one long wait does not make a cell steady.
+
+
+def tile_shades(images: Tensor, side: int) -> Tensor:
+    """Return ``[B, T, side, side, 1]``: the mean of each tile's pixels, in 32 shades of grey.
+
+    The ``[B, T]`` images have any layout. Their range is 255 for bytes, and else 1.
+    """
+    planes = channels_first(images.flatten(0, 1)).unbind(1)
+    grey = sum(planes[1:], planes[0].float()).unsqueeze(1)
+    white = len(planes) * (256 if images.dtype == torch.uint8 else 1)
+    shades = torch.nn.functional.adaptive_avg_pool2d(grey, side) * (SHADES / white)
+    return shades.floor().int().view(*images.shape[:2], side, side, 1)
 
 
 def number_of_pairs(entries: int, most: int) -> int:

@@ -27,6 +27,7 @@ from trl_explore.modules.specs import (
 )
 
 _LINEAR_UP_TO = 10.0
+_NOISE_SHRINKS_BY = 80  # A bin of 0.1 then reaches four standard deviations each way.
 
 
 class Standardizer(nn.Module):
@@ -191,6 +192,14 @@ class RunningStandardizer(nn.Module):
         self.shift.copy_(mean.view_as(self.shift))
         self.gain.copy_(spread.reciprocal().view_as(self.gain))
 
+    def shrink_noise(self, play: Tensor) -> None:
+        """Shrink the entries of ``[B, T, ...]`` steps that are drawn anew at most steps."""
+        apart = play.double() - play.double().mean((0, 1))
+        correlation = (apart[:, 1:] * apart[:, :-1]).mean((0, 1)) / apart.square().mean((0, 1))
+        changes = (play[:, 1:] != play[:, :-1]).double().mean((0, 1))
+        is_noise = (changes > 0.75) & (correlation.abs() < 0.15)
+        self.gain.copy_(self.gain.where(~is_noise, self.gain / _NOISE_SHRINKS_BY))
+
     def forward(self, values: Tensor) -> Tensor:
         apart = values.to(self.shift.dtype) - self.shift
         scaled = apart * self.gain
@@ -302,6 +311,16 @@ class ObservationView(nn.Module):
         for part, entry in zip(self.parts.values(), self.entries, strict=True):
             if isinstance(entry, RunningStandardizer):
                 entry.update(part.of(entry_at(observation, part.source)))
+
+    def shrink_noise(self, play: Observation) -> None:
+        """Have a count overlook the measurements that are white noise in ``[B, T]`` steps.
+
+        Such an entry is new all the time, whatever the agent does. It still counts when it leaves
+        its usual range. Call this after the last :meth:`update`.
+        """
+        for part, entry in zip(self.parts.values(), self.entries, strict=True):
+            if isinstance(entry, RunningStandardizer) and not entry.is_image:
+                entry.shrink_noise(part.of(entry_at(play, part.source)))
 
     def forward(self, observation: Observation) -> Observation:
         return self._mapped(observation, lambda entry, values: entry(values))

@@ -232,7 +232,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
             spread = advantage.std().clamp(min=1e-6)
             divisor = spread.maximum(self.advantage_floor * target.sum(-1).square().mean().sqrt())
             advantage = (advantage - advantage.mean()) / divisor
-            entropy_coeff = entropy_coeff * spread / divisor
+            entropy_coeff = entropy_coeff * (spread / divisor)
         features = network.unroll(batch)
         logits, value = network.logits(features, batch), network.value(features).float()
 

@@ -26,7 +26,7 @@ _MOVED_MODULES = {
 # What held for a run whose config lacks the key: by section, and by `env.name`.
 _OLD_VALUES: dict[str, dict[str, Any]] = {
     "eval": {"stop_at": None},
-    "bonus": {"standardize_all": False},
+    "bonus": {"standardize_all": False, "tiles": 0},
 }
 _AS_IT_IS = {"action_mask": None, "learning_wrappers": True, "rescale_actions": False}
 _AS_IT_IS |= {"normalize_observations": False, "normalize_rewards": False, "exact_integers": False}
@@ -65,7 +65,7 @@ def upgrade_checkpoint(states: dict[str, Any]) -> None:
     states["run"] = {"stages": {}, "stage_steps": 0, "warming_up": False} | states["run"]
     states.setdefault("loaded", {"names": []})
     states.setdefault("episodic_memory", {})
-    states.setdefault("cost_weight", {"value": torch.tensor(1.0)})
+    states.setdefault("balance", {"guidance": None, "relief_is_rare": None, "earned": 0.0})
     _gather_measures(states)
     if "collector" in states:
         states["collector"] = _with_current_snapshots(states["collector"])

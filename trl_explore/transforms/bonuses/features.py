@@ -1,6 +1,7 @@
 """A count of an observation's parts, which rewards the rare ones most."""
 
 import functools
+import itertools
 from typing import Any, ClassVar
 
 import torch
@@ -10,7 +11,14 @@ from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.counts import HASHES, first_of_each, hash_keys
-from trl_explore.functional.features import number_of_pairs, pair_hashes, steady_context
+from trl_explore.functional.features import (
+    SHADES,
+    number_of_pairs,
+    pair_hashes,
+    steady_context,
+    tile_shades,
+)
+from trl_explore.functional.images import is_image
 from trl_explore.functional.nested import Observation, tensors_in
 from trl_explore.modules.specs import entries_of, most_values
 from trl_explore.transforms.bonuses.core import Option
@@ -41,11 +49,11 @@ class _StampTable(CountTable):
 class FeatureCountReward(EpisodicReward):
     """Reward each feature once in an episode, and more if few episodes have had it.
 
-    An observation is a set of cells: the vectors along a grid's last dimension, or a vector's
-    entries. Each cell gives two features, its content wherever it is and its content at its
-    position. A feature that is new to the episode adds ``min(max_reward, share^-rarity)`` to the
-    raw bonus. Here ``share = (n + 1) / (e + 1)``, where ``n`` of all envs' ``e`` episodes have had
-    the feature. An episode's first observation is not counted.
+    An observation is a set of cells: the vectors along a grid's last dimension, an image's tiles,
+    or a vector's entries. Each cell gives two features, its content wherever it is and its content
+    at its position. A feature that is new to the episode adds ``min(max_reward, share^-rarity)`` to
+    the raw bonus. Here ``share = (n + 1) / (e + 1)``, where ``n`` of all envs' ``e`` episodes have
+    had the feature. An episode's first observation is not counted.
 
     This is the novelty test of width-based planning (Lipovetzky and Geffner 2012) with a lifelong
     count as its weight. It has no network and no default normaliser. Replay keeps the whole raw
@@ -59,6 +67,8 @@ class FeatureCountReward(EpisodicReward):
             is those cells that usually keep a new content for over four steps.
         pairs: the most features that each join two entries of the vectors, such as x and y. With a
             ``resolution``, they take floats in bins that are 4, 16 and 64 times as wide.
+        tiles: an image is cut into this many tiles a side, whose content is one of 32 shades of
+            grey. An episode's first step then earns nothing. With 0, it is read as any other grid.
         position_weight: multiplies the rewards of the features that have a position.
         rarity: the exponent. With 0, every new feature is worth the same.
         max_reward: the most that one feature can add.
@@ -76,6 +86,7 @@ class FeatureCountReward(EpisodicReward):
         "context": Option("index of a cell that is part of every feature", low=0),
         "find_context": Option("without a context: take the cells that keep a new content"),
         "pairs": Option("most features that join two entries of a vector", low=0),
+        "tiles": Option("tiles along each side of an image; 0: count it as a grid", low=0),
         "position_weight": Option("weight of the features that have a position", low=0),
         "rarity": Option("exponent of the share of episodes with a feature", low=0),
         "max_reward": Option("largest reward for one feature", above=0),
@@ -90,27 +101,29 @@ class FeatureCountReward(EpisodicReward):
         context: int | None = None,
         find_context: bool = False,
         pairs: int = 0,
+        tiles: int = 16,
         position_weight: float = 0.1,
         rarity: float = 0.5,
         max_reward: float = 30.0,
         **options: Any,
     ) -> None:
-        if min(context or 0, pairs, position_weight, rarity) < 0 or max_reward <= 0:
-            raise ValueError(
-                "context, pairs, position_weight and rarity cannot be negative, and max_reward "
-                f"must be positive: {context}, {pairs}, {position_weight}, {rarity}, {max_reward}."
-            )
+        sizes = {"context": context or 0, "pairs": pairs, "tiles": tiles, "rarity": rarity}
+        for name, size in (sizes | {"position_weight": position_weight}).items():
+            if size < 0:
+                raise ValueError(f"{name} cannot be negative, but is {size}.")
+        if max_reward <= 0:
+            raise ValueError(f"max_reward must be positive, but is {max_reward}.")
         super().__init__(**options)
         self.context, self.position_weight = context, position_weight
-        self.rarity, self.max_reward = rarity, max_reward
+        self.rarity, self.max_reward, self.tiles = rarity, max_reward, tiles
         self.find_context, self.pairs = find_context and context is None, pairs
         self.store = _StampTable(options.get("capacity"))
 
     def most_entries(self, spec: TensorSpec, steps: int) -> int:
         keys = 0
         for entry in entries_of(spec).values():
-            cells, content = _as_cells(entry.zero((1, 1))).shape[2:]
-            values = most_values(entry, content)
+            cells, content = self._as_cells(blank := entry.zero((1, 1))).shape[2:]
+            values = SHADES if self._is_tiled(blank) else most_values(entry, content)
             keys += cells * min(steps, values) + min(cells * steps, values)
         entries = sum(x.shape[2] for x in _vectors_in(spec.zero((1, 1))))
         # Most pairs have wide bins, and so are seldom new.
@@ -119,7 +132,7 @@ class FeatureCountReward(EpisodicReward):
     def _check_env(self, env: EnvBase) -> None:
         super()._check_env(env)
         blank = self._observation_spec(env).zero((1, 1))
-        self._check_context(sum(_as_cells(x).shape[2] for x in tensors_in(blank)))
+        self._check_context(sum(self._as_cells(x).shape[2] for x in tensors_in(blank)))
 
     def _check_context(self, cells: int) -> None:
         if self.context is not None and self.context >= cells:
@@ -145,15 +158,26 @@ class FeatureCountReward(EpisodicReward):
         zeros = self.scale.new_zeros(2, _WATCHED_CELLS, dtype=torch.int64)
         return {name: zeros} if self.find_context else {}
 
+    def _is_tiled(self, values: Tensor) -> bool:
+        return self.tiles > 0 and is_image(values.shape[2:])
+
+    def _as_cells(self, values: Tensor) -> Tensor:
+        """Return ``[B, T, *observation]`` as ``[B, T, cells, content]``."""
+        if self._is_tiled(values):
+            values = tile_shades(values, self.tiles)
+        return values.reshape(*values.shape[:2], -1, values.shape[-1] if values.ndim > 3 else 1)
+
     def _features_of(
         self, seen: Observation, begins: Tensor, valid: Tensor, memory: State
     ) -> tuple[Tensor, Tensor]:
         """Return ``[B, T, HASHES, K]`` hashes and ``[B, T, K]`` weights, which are 0 in repeats."""
-        entries = [self.hashed(_as_cells(x)) for x in tensors_in(seen)]
+        entries = [self.hashed(self._as_cells(x)) for x in tensors_in(seen)]
         contents = torch.cat(entries, dim=2)
         self._check_context(cells := contents.shape[2])
         once = first_of_each(contents).float()
-        grids = [x for x, given in zip(entries, tensors_in(seen), strict=True) if given.ndim > 3]
+        # In an image, the tiles under an agent that stands still would pass for a context.
+        is_grid = [x.ndim > 3 and not self._is_tiled(x) for x in tensors_in(seen)]
+        grids = list(itertools.compress(entries, is_grid))
         if self.context is not None:
             contents = contents ^ hash_keys(contents[:, :, self.context]).unsqueeze(2)
         elif self.find_context and grids:
@@ -216,12 +240,9 @@ class FeatureCountReward(EpisodicReward):
             episodes_with.scatter_add_(0, shared[:, t].flatten(), added.flatten())
         share = (torch.stack(earlier, 1) + 1.0) / (episodes.unsqueeze(1) + 1.0)
         rewards = share.pow(-self.rarity).clamp(max=self.max_reward)
-        return (weights * torch.stack(new, 1) * rewards).sum(2)
-
-
-def _as_cells(values: Tensor) -> Tensor:
-    """Return ``[B, T, *observation]`` as ``[B, T, cells, content]``."""
-    return values.reshape(*values.shape[:2], -1, values.shape[-1] if values.ndim > 3 else 1)
+        total = (weights * torch.stack(new, 1) * rewards).sum(2)
+        # All the background is new at first, and would dwarf the rest of an episode.
+        return total * ~begins if any(map(self._is_tiled, tensors_in(values[0]))) else total
 
 
 def _vectors_in(seen: Observation) -> list[Tensor]:

@@ -1,14 +1,25 @@
-# One setting for all tasks, tuned on Pendulum, CartPole, Hopper and MountainCarContinuous.
-total_frames: 4e5
+# One setting for all tasks. Exploring was tuned on half of benchmarks/suite.py, and the rest on
+# Pendulum, CartPole, Hopper and MountainCarContinuous.
+bonus.name: features
+total_frames: 1e6
 report_every: 2e4
 env: {num_envs: 32}
 network: {input_size: 64, hidden_size: 64}
-learner: {epochs: 8, minibatches: 8, entropy_coeff: 0.0, clip_value: null, final_lr_factor: 0.0}
-bonus: {scale: 0.01, clip: 10, hidden_size: 64, embedding_size: 32, momentum: 1.0, resolution: 0.1}
+learner:
+  epochs: 8
+  minibatches: 8
+  clip_value: null
+  final_lr_factor: 0.0
+  entropy_coeff: 0.01
+  first_cost_weight: 0.001
+  fade_steps: 100
+  advantage_floor: 0.5
+bonus: {scale: 0.02, clip: 10, hidden_size: 64, embedding_size: 32, momentum: 0.9, resolution: 0.1}
 
 when:
-  # Tuned on half of benchmarks/suite.py.
+  # Centred, it would punish the steps after an episode's first, and the agent would seek its end.
   bonus=features:
-    learner: {entropy_coeff: 0.01, first_cost_weight: 0.01, advantage_floor: 0.5}
-    # Centred, it would punish the steps after an episode's first, and the agent would seek its end.
-    bonus: {scale: 0.02, normalizer: std, momentum: 0.9, pairs: 64, find_context: true}
+    bonus: {normalizer: std, pairs: 64, find_context: true}
+  # The control is plain PPO at its best.
+  bonus=none:
+    learner: {entropy_coeff: 0.0, first_cost_weight: 1.0, fade_steps: 0, advantage_floor: 0.0}
