@@ -313,7 +313,9 @@ def train(cfg: Config) -> dict[str, Any]:
     ).to(run.device)
     _, *bonus_weights = (weight for part in mix for weight in part.weights)
     exploring = [*bonus_weights, ppo_loss.entropy_coeff]
-    balance = Balance(costs.weight, exploring, learner.first_cost_weight, learner.fade_steps)
+    # A task without weight must not steer the run through the balance either.
+    keys = (learner.first_cost_weight, learner.fade_steps) if learner.extrinsic_weight else (1, 0)
+    balance = Balance(costs.weight, exploring, *keys, is_trained="actor_critic" in run.loaded)
     bonus_losses, bonus_rates = bonus_losses_and_rates(agent.bonuses, cfg.bonus.lr)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:

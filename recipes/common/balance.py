@@ -32,14 +32,22 @@ class Balance:
         exploring: the bonuses' and the entropy's weights. They are changed in place.
         first_cost_weight: the weight that costs begin with.
         fade_steps: exploring has half its weight when a gain comes once in this many steps.
+        is_trained: whether the policy was loaded. All its costs are then guidance, since it may
+            already be avoiding them.
     """
 
     def __init__(
-        self, costs: Tensor, exploring: list[Tensor], first_cost_weight: float, fade_steps: float
+        self,
+        costs: Tensor,
+        exploring: list[Tensor],
+        first_cost_weight: float,
+        fade_steps: float,
+        *,
+        is_trained: bool = False,
     ) -> None:
         self._costs, self._exploring = costs, [(x, x.clone()) for x in exploring]
         self._first, self._fade_steps = first_cost_weight, fade_steps
-        self._guidance: float | None = None
+        self._guidance = 1.0 if is_trained else None
         self._relief_is_rare: bool | None = None
         self._earned = 0.0
 

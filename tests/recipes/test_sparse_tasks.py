@@ -111,6 +111,19 @@ def test_the_weights_reach_the_rewards_and_the_entropy(tmp_path, monkeypatch, he
         assert row.loss_entropy == pytest.approx(-weight * row.entropy, rel=0.01)
 
 
+def test_the_task_fades_nothing_if_it_has_no_weight(tmp_path):
+    run(tmp_path, "env=gym", "network.layers=null", "learner.extrinsic_weight=0")
+    assert "exploring_weight" not in pandas.read_csv(tmp_path / "metrics.csv")
+
+
+def test_a_loaded_policy_pays_its_costs_from_the_start(tmp_path):
+    keys = ["env=gym", "env.id=MountainCar-v0", "network.layers=null"]
+    run(tmp_path / "first", *keys)
+    run(tmp_path / "second", *keys, f"init_from={tmp_path / 'first'}")
+    first, second = (pandas.read_csv(tmp_path / x / "metrics.csv") for x in ("first", "second"))
+    assert (first.cost_weight[0], second.cost_weight[0]) == pytest.approx((0.001, 1))
+
+
 def played(name, actions):
     env = gymnasium.make(name)
     env.reset(seed=0)

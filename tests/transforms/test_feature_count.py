@@ -3,11 +3,12 @@
 import itertools
 from collections import Counter
 
+import gymnasium
 import pytest
 import torch
 from tensordict import TensorDict
 
-from trl_explore.envs import MiniGrid
+from trl_explore.envs import GymSimulators, MiniGrid, UserEnv
 from trl_explore.functional.features import pair_hashes
 from trl_explore.transforms import FeatureCountReward
 
@@ -165,3 +166,22 @@ def test_an_image_counts_as_a_grid_of_its_tiles_shades_after_its_first_step(layo
     rewards = FeatureCountReward(tiles=4, capacity=2**16).follow(steps)[RAW]
     expected = by_sets(shades.unsqueeze(4), done, None).unsqueeze(2) * ~steps["is_init"]
     torch.testing.assert_close(rewards, expected)
+
+
+class LargeBoard(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 3, (40, 40), "uint8")
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, **options):
+        self.board = self.observation_space.low.copy()
+        return self.board.copy(), {}
+
+    def step(self, action):
+        self.board[0, self.board.sum()] = 1
+        return self.board.copy(), 0.0, False, False, {}
+
+
+def test_a_large_board_of_ids_is_not_averaged_as_an_image():
+    env = UserEnv(GymSimulators(f"{__name__}:LargeBoard", max_steps=9))
+    rollout = env.append_transform(FeatureCountReward.from_env(env, rarity=0)).rollout(3)
+    assert rollout[RAW].flatten().tolist() == pytest.approx([2 + 160, 0.1, 0.1])

@@ -26,7 +26,7 @@ _MOVED_MODULES = {
 # What held for a run whose config lacks the key: by section, and by `env.name`.
 _OLD_VALUES: dict[str, dict[str, Any]] = {
     "eval": {"stop_at": None},
-    "bonus": {"standardize_all": False, "tiles": 0},
+    "bonus": {"standardize_all": False, "tiles": 0, "pairs": 0, "find_context": False},
 }
 _AS_IT_IS = {"action_mask": None, "learning_wrappers": True, "rescale_actions": False}
 _AS_IT_IS |= {"normalize_observations": False, "normalize_rewards": False, "exact_integers": False}
@@ -36,7 +36,10 @@ _OLD_ENV_VALUES: dict[str, dict[str, Any]] = {
     "minigrid": {"backend": "envpool"},
 }
 _OLD_RECIPE_VALUES: dict[str, dict[str, dict[str, Any]]] = {
-    "ppo_bonus": {"network": {"presence": False, "layer_norm": False}},
+    "ppo_bonus": {
+        "network": {"presence": False, "layer_norm": False},
+        "learner": {"first_cost_weight": 1.0, "fade_steps": 0.0, "advantage_floor": 0.0},
+    },
     "latent_ode": {"policy": {"layer_norm": False}},
     "latent_ode_mpc": {"policy": {"layer_norm": False}},
 }

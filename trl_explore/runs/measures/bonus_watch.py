@@ -69,7 +69,8 @@ class BonusWatch(Measure):
                 self._check_spread(who, bonus, given)
             if row["episode_length"] is not None and not self._is_a_product:
                 column = "bonus_scaled" if place == 0 else f"{bonus.out_key}_scaled"
-                earned = (row.get(column) or 0) * row["episode_length"]
+                per_step = (row.get(column) or 0) * (row.get("exploring_weight") or 1)
+                earned = per_step * row["episode_length"]
                 self._check_size(who, earned, largest_return, is_improving)
 
     def _rises(self, name: str, value: float | None) -> bool:

@@ -20,7 +20,7 @@ from trl_explore.functional.features import (
 )
 from trl_explore.functional.images import is_image
 from trl_explore.functional.nested import Observation, tensors_in
-from trl_explore.modules.specs import entries_of, most_values
+from trl_explore.modules.specs import entries_of, is_image_spec, most_values
 from trl_explore.transforms.bonuses.core import Option
 from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
 from trl_explore.transforms.bonuses.memories import CountTable
@@ -117,6 +117,7 @@ class FeatureCountReward(EpisodicReward):
         self.context, self.position_weight = context, position_weight
         self.rarity, self.max_reward, self.tiles = rarity, max_reward, tiles
         self.find_context, self.pairs = find_context and context is None, pairs
+        self._board_shapes: set[torch.Size] = set()
         self.store = _StampTable(options.get("capacity"))
 
     def most_entries(self, spec: TensorSpec, steps: int) -> int:
@@ -130,6 +131,8 @@ class FeatureCountReward(EpisodicReward):
         return keys + number_of_pairs(entries, self.pairs) * steps // 2
 
     def _check_env(self, env: EnvBase) -> None:
+        entries = entries_of(self._observation_spec(env)).values()
+        self._board_shapes = {x.shape for x in entries if not is_image_spec(x)}
         super()._check_env(env)
         blank = self._observation_spec(env).zero((1, 1))
         self._check_context(sum(self._as_cells(x).shape[2] for x in tensors_in(blank)))
@@ -159,7 +162,8 @@ class FeatureCountReward(EpisodicReward):
         return {name: zeros} if self.find_context else {}
 
     def _is_tiled(self, values: Tensor) -> bool:
-        return self.tiles > 0 and is_image(values.shape[2:])
+        shape = values.shape[2:]
+        return self.tiles > 0 and is_image(shape) and shape not in self._board_shapes
 
     def _as_cells(self, values: Tensor) -> Tensor:
         """Return ``[B, T, *observation]`` as ``[B, T, cells, content]``."""
@@ -246,6 +250,5 @@ class FeatureCountReward(EpisodicReward):
 
 
 def _vectors_in(seen: Observation) -> list[Tensor]:
-    """Return the vectors and single numbers, as ``[B, T, D]``. Bytes are taken for text."""
-    entries = (x for x in tensors_in(seen) if x.ndim <= 3 and x.dtype != torch.uint8)
-    return [x.reshape(*x.shape[:2], -1) for x in entries]
+    """Return the vectors and single numbers, as ``[B, T, D]``."""
+    return [x.reshape(*x.shape[:2], -1) for x in tensors_in(seen) if x.ndim <= 3]
