@@ -182,6 +182,7 @@ class LargeBoard(gymnasium.Env):
 
 
 def test_a_large_board_of_ids_is_not_averaged_as_an_image():
-    env = UserEnv(GymSimulators(f"{__name__}:LargeBoard", max_steps=9))
+    gymnasium.register("LargeBoard-v0", LargeBoard, max_episode_steps=9)
+    env = UserEnv(GymSimulators("LargeBoard-v0"))
     rollout = env.append_transform(FeatureCountReward.from_env(env, rarity=0)).rollout(3)
     assert rollout[RAW].flatten().tolist() == pytest.approx([2 + 160, 0.1, 0.1])
