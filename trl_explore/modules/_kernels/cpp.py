@@ -9,6 +9,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import platform
 import shutil
 import subprocess
 import tempfile
@@ -23,6 +24,9 @@ from torch import Tensor
 
 _FLAGS: tuple[str, ...] = ("-std=c++17", "-shared", "-fPIC", "-march=native", "-fno-math-errno")
 _KERNEL_FLAGS = ("-O3", "-ffp-contract=fast")
+# GCC 12 can leave a local array unaligned, and then crash on its own aligned store to it. The
+# unaligned instructions are as fast. Only GNU's assembler has this option, from version 2.38.
+_UNALIGNED_MOVES = "-Wa,-muse-unaligned-vector-move"
 _MOST_SECONDS = 600
 
 
@@ -105,8 +109,9 @@ def _build(command: list[str]) -> None:
     run = functools.partial(
         subprocess.run, capture_output=True, errors="replace", timeout=_MOST_SECONDS
     )
+    wishes = [["-fopenmp", _UNALIGNED_MOVES]] * (platform.machine() == "x86_64") + [["-fopenmp"]]
     try:
-        if run([*command, "-fopenmp"]).returncode:
+        if all(run([*command, *flags]).returncode for flags in wishes):
             run(command, check=True)  # Apple's clang has no OpenMP. The loops then use one thread.
     except subprocess.SubprocessError as error:
         raise OSError(_reason(error)) from None
