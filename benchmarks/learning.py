@@ -23,7 +23,7 @@ import yaml
 sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
-from benchmarks.outside import BENCHMARKS, LEARNED
+from benchmarks.outside import BENCHMARKS
 from benchmarks.racing import CACHES
 from trl_explore.runs.folder import read_config
 from trl_explore.runs.metrics import read_rows
@@ -44,7 +44,9 @@ EXPERIMENTS = {
     "pong": "representations",
     "boxing": "representations env.id=Boxing",
     "narrow_boxing": "representations env.id=Boxing encoder.size=32 encoder=random",
-    **{name: f"ppo_bonus {BENCHMARKS[name][2]}" for name in LEARNED},
+    "minatar": f"ppo_bonus {BENCHMARKS['minatar'][2]} total_frames=4e5",
+    "popgym": f"ppo_bonus {BENCHMARKS['popgym'][2]} total_frames=4e5",
+    "minihack": f"ppo_bonus {BENCHMARKS['minihack'][2]}",
     "dqn_mountaincar": "dqn env.id=MountainCar-v0 bonus=rnd",
     "tutorial": "dqn env.id=MountainCar-v0 bonus=examples.rebuild:Rebuild",
     "sac_mountaincar": "sac_bonus",

@@ -51,7 +51,7 @@ TASKS = {
     "hopper": Task("Hopper", "Hopper-v5", 400_000, _RETURN, False),
     "breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 400_000, _RETURN, False),
 }
-SEEDS = (11, 12, 13)  # Seed 10 chose between two designs.
+SEEDS = (12, 13, 14)  # Seeds 10 and 11 have had a part in the design.
 _COMPARED = ("features", "none")
 _EPISODES = 128
 

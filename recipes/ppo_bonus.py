@@ -20,7 +20,7 @@ from torchrl.envs import Compose, EnvBase, InitTracker
 from trl_explore import runs
 from trl_explore.envs import Labyrinth
 from trl_explore.functional import leaves
-from trl_explore.modules import ActorCritic, PolicyActor, heads_for, init_orthogonal
+from trl_explore.modules import ActorCritic, PolicyActor, heads_for, init_orthogonal, limit_std
 from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
@@ -120,6 +120,9 @@ class LearnerConfig:
         0.2, "clipping range for the value; null: no clipping", above=0
     )
     entropy_coeff: float = setting(0.01, "the entropy's weight", low=0, main=True)
+    max_std: float | None = setting(
+        None, "largest standard deviation of a continuous action; null: any", above=0
+    )
     critic_coeff: float = setting(0.5, "the value loss's weight", low=0)
     normalize_advantage: bool = setting(True, "standardise each minibatch's advantages")
     advantage_floor: float = setting(
@@ -350,6 +353,8 @@ def train(cfg: Config) -> dict[str, Any]:
             for results in learn(add_advantages(rollout)):
                 run.log(results)
                 run.updates += 1
+            if learner.max_std is not None:
+                limit_std(network, learner.max_std)
             units.update_observations(rollout)  # Last, so that each first ratio was 1.
         return run.finish()
 

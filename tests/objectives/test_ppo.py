@@ -88,7 +88,7 @@ def test_with_one_head_it_equals_torchrls_loss(clip_value):
 
 
 @pytest.mark.parametrize(("floor", "shrinks_by"), [(0.01, 1), (0.5, 20)])
-def test_the_floor_shrinks_the_policys_terms_only_when_advantages_are_small(floor, shrinks_by):
+def test_the_floor_shrinks_the_objective_only_when_advantages_are_small(floor, shrinks_by):
     network, rollout = played()
     noise = torch.randn_like(rollout["state_value"])
     rollout["advantage"] = 0.1 * noise / noise.std()
@@ -98,9 +98,8 @@ def test_the_floor_shrinks_the_policys_terms_only_when_advantages_are_small(floo
         MultiHeadPPOLoss(network, normalize_advantage=True, advantage_floor=x)(rollout)
         for x in (0.0, floor)
     )
-    for name in ("loss_objective", "loss_entropy"):
-        assert_close(floored[name] * shrinks_by, plain[name])
-    assert floored["loss_critic"] == plain["loss_critic"]
+    assert_close(floored["loss_objective"] * shrinks_by, plain["loss_objective"])
+    assert all(floored[name] == plain[name] for name in ("loss_entropy", "loss_critic"))
 
 
 def test_the_gaussian_head_equals_torchs_normal():

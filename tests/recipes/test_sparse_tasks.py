@@ -124,6 +124,12 @@ def test_a_loaded_policy_pays_its_costs_from_the_start(tmp_path):
     assert (first.cost_weight[0], second.cost_weight[0]) == pytest.approx((0.001, 1))
 
 
+def test_the_entropy_cannot_widen_a_continuous_action_beyond_its_limit(tmp_path):
+    keys = ["env=gym", "env.id=Pendulum-v1", "network.layers=null", "learner.entropy_coeff=1e4"]
+    run(tmp_path, *keys, "learner.max_std=1.01")
+    assert driving.weights(tmp_path)["actor_critic.heads.log_std"].exp() == pytest.approx(1.01)
+
+
 def played(name, actions):
     env = gymnasium.make(name)
     env.reset(seed=0)

@@ -1,6 +1,6 @@
 """Networks and policies."""
 
-from trl_explore.modules.actions import ActionEncoder, heads_for
+from trl_explore.modules.actions import ActionEncoder, heads_for, limit_std
 from trl_explore.modules.actor_critic import ActorCritic, PolicyActor
 from trl_explore.modules.custom_encoder import CustomEncoder
 from trl_explore.modules.ddpg import ActionCritic, DeterministicPolicy, NoisyActor
@@ -80,5 +80,6 @@ __all__ = [
     "is_image_spec",
     "is_vector",
     "learned_encoder",
+    "limit_std",
     "steps_compiled_with",
 ]

@@ -235,6 +235,17 @@ class GaussianHead(nn.Module):
         return self.log_std.new_ones(*action.shape[: action.ndim - len(self.shape)], 1)
 
 
+@torch.no_grad()
+def limit_std(network: nn.Module, most: float) -> None:
+    """Lower the spreads of a network's Gaussian heads to ``most``.
+
+    Clipped actions gain nothing from a wider one, but an entropy bonus would widen it for ever.
+    """
+    for head in network.modules():
+        if isinstance(head, GaussianHead):
+            head.log_std.clamp_(max=math.log(most))
+
+
 class MixedHeads(nn.Module):
     """A head for each choice of a :class:`MixedActionSpec`, and last a Gaussian for its floats."""
 

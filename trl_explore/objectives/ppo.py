@@ -136,7 +136,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         normalize_advantage: standardise the advantages of each batch.
         advantage_floor: they are divided by at least this share of the value targets' root mean
             square. On a solved task they are mostly the critic's errors, which must stay small.
-            The entropy's term shrinks with them.
+            A policy that has stalled is also pulled less, and so its entropy grows again.
         reduction: ``"mean"``, ``"sum"``, or ``"none"`` for one term a step.
 
     Example:
@@ -227,12 +227,10 @@ class MultiHeadPPOLoss(ClipPPOLoss):
                 "This loss takes unpadded chunks, which may span episodes. Collect with "
                 "split_trajs=False, and reshape the rollout."
             )
-        entropy_coeff = self.entropy_coeff
         if self.normalize_advantage and advantage.numel() > 1:
             spread = advantage.std().clamp(min=1e-6)
             divisor = spread.maximum(self.advantage_floor * target.sum(-1).square().mean().sqrt())
             advantage = (advantage - advantage.mean()) / divisor
-            entropy_coeff = entropy_coeff * (spread / divisor)
         features = network.unroll(batch)
         logits, value = network.logits(features, batch), network.value(features).float()
 
@@ -248,7 +246,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         gain = torch.minimum(ratio * advantage, clipped * advantage)
         terms = {
             "loss_objective": -(mask * gain).mean(-1),
-            "loss_entropy": -entropy_coeff * (mask * entropy).mean(-1),
+            "loss_entropy": -self.entropy_coeff * (mask * entropy).mean(-1),
             "loss_critic": self.critic_coeff * error.sum(-1),
         }
         if self.reduction != "none":

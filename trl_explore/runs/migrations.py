@@ -38,7 +38,12 @@ _OLD_ENV_VALUES: dict[str, dict[str, Any]] = {
 _OLD_RECIPE_VALUES: dict[str, dict[str, dict[str, Any]]] = {
     "ppo_bonus": {
         "network": {"presence": False, "layer_norm": False},
-        "learner": {"first_cost_weight": 1.0, "fade_steps": 0.0, "advantage_floor": 0.0},
+        "learner": {
+            "first_cost_weight": 1.0,
+            "fade_steps": 0.0,
+            "advantage_floor": 0.0,
+            "max_std": None,
+        },
     },
     "latent_ode": {"policy": {"layer_norm": False}},
     "latent_ode_mpc": {"policy": {"layer_norm": False}},

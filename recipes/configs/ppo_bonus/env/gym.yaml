@@ -11,6 +11,7 @@ learner:
   clip_value: null
   final_lr_factor: 0.0
   entropy_coeff: 0.01
+  max_std: 1.5
   first_cost_weight: 0.001
   fade_steps: 100
   advantage_floor: 0.5
@@ -19,7 +20,7 @@ bonus: {scale: 0.02, clip: 10, hidden_size: 64, embedding_size: 32, momentum: 0.
 when:
   # Centred, it would punish the steps after an episode's first, and the agent would seek its end.
   bonus=features:
-    bonus: {normalizer: std, pairs: 64, find_context: true}
+    bonus: {normalizer: std, position_weight: 1, pairs: 64, find_context: true}
   # The control is plain PPO at its best.
   bonus=none:
-    learner: {entropy_coeff: 0.0, first_cost_weight: 1.0, fade_steps: 0, advantage_floor: 0.0}
+    learner: {entropy_coeff: 0.0, max_std: null, first_cost_weight: 1.0, fade_steps: 0, advantage_floor: 0.0}
