@@ -168,7 +168,11 @@ def test_the_suites_tasks_differ_only_in_their_env_and_budget(task):
 def test_the_suite_takes_a_users_bonus(tmp_path, monkeypatch):
     monkeypatch.setattr(records, "RESULTS", tmp_path / "results")
     suite.run(
-        "toll_road", "examples.rebuild:Rebuild", 10, ["preset=smoke", "total_frames=96"], tmp_path
+        "toll_road",
+        "examples.rebuild:Rebuild",
+        suite.SEEDS[0],
+        ["preset=smoke", "total_frames=96"],
+        tmp_path,
     )
     (file,) = (tmp_path / "results").rglob("*.json")
     assert '"eval_success"' in file.read_text()
