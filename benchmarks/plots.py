@@ -59,7 +59,7 @@ def _figures() -> dict[str, Panels]:
             "HIV, discounted": _evaluations("hiv", "eval_discounted_return_mean"),
             **{task: _evaluations(task, "eval_return_mean") for task in ("windy", "acrobot")},
         },
-        "benchmarks": {BENCHMARKS[name][0]: _panel(name, "count") for name in LEARNED},
+        "benchmarks": {BENCHMARKS[name][0]: _panel(name, "the default") for name in LEARNED},
         "hopper": {"Hopper": _panel("hopper", "hybrid", "random", "model_free")},
         "dreamer": {
             "CartPole": _panel("dreamer", "curious"),
