@@ -19,7 +19,7 @@ sys.path[0] = str(Path(__file__).parents[1])
 from benchmarks import records
 from benchmarks.behaviour import GENERAL
 from benchmarks.learning import training_curve
-from benchmarks.resumable import label_of, parser_for, product, run_all, train_ppo
+from benchmarks.resumable import label_of, parser_for, product, run_all, train
 
 
 class Task(NamedTuple):
@@ -54,7 +54,7 @@ def run(name: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
     overrides = [f"env.id=MiniGrid-{task.title}", f"total_frames={task.frames}", *task.overrides]
     if task.solved is not None:
         overrides += ["eval.every=131072", "eval.episodes=64", f"eval.stop_at={task.solved}"]
-    train_ppo(folder := root / label, [*overrides, f"bonus={bonus}", *extra, f"seed={seed}"])
+    train(folder := root / label, [*overrides, f"bonus={bonus}", *extra, f"seed={seed}"])
     scored = product(
         "evaluate", str(folder), "env.backend=package", f"--episodes={_EPISODES}", "--json"
     )

@@ -26,12 +26,12 @@ def label_of(task: str, bonus: str, extra: list[str], seed: int) -> str:
     return re.sub(r"[^\w.=-]", "_", "_".join([task, bonus, *extra, f"seed{seed}"]))
 
 
-def train_ppo(folder: Path, overrides: list[str]) -> None:
+def train(folder: Path, overrides: list[str], recipe: str = "ppo_bonus") -> None:
     """Start the run, resume it, or leave it as it is if it has finished."""
     if not (folder / "config.yaml").exists():
-        product("ppo_bonus", *overrides, f"out={folder}")
+        product(recipe, *overrides, f"out={folder}")
     elif not (folder / "summary.json").exists():
-        product("ppo_bonus", f"resume={folder}")
+        product(recipe, f"resume={folder}")
 
 
 def parser_for(description: str | None, tasks: Iterable[str], name: str) -> argparse.ArgumentParser:

@@ -2,12 +2,14 @@
 
 python benchmarks/suite.py                           # the default and its control: hours
 python benchmarks/suite.py --bonus mine:MyBonus      # your own class
+python benchmarks/suite.py --recipe dqn --bonus features rnd none --task toll_road
 python benchmarks/suite.py --tuning --seed 0 --set bonus.scale=0.1
 
 Tune only with `--tuning`, which takes half of the tasks, and on seeds 0 to 9. Give a command again
 to resume it: finished runs are kept. `python benchmarks/tables.py` then writes the table.
 """
 
+import functools
 import json
 import sys
 from pathlib import Path
@@ -17,7 +19,7 @@ sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
 from benchmarks.learning import training_curve
-from benchmarks.resumable import label_of, parser_for, run_all, train_ppo
+from benchmarks.resumable import label_of, parser_for, run_all, train
 
 
 class Task(NamedTuple):
@@ -54,42 +56,70 @@ TASKS = {
 SEEDS = (12, 13, 14)  # Seeds 10 and 11 have had a part in the design.
 _COMPARED = ("features", "none")
 _EPISODES = 128
+_PPO = "ppo_bonus"
 
 
-def overrides_for(name: str, bonus: str, seed: int) -> list[str]:
-    """Only the env and the budget differ between the tasks."""
+def overrides_for(name: str, bonus: str, seed: int, recipe: str = _PPO) -> list[str]:
+    """Only the env and PPO's budget differ between the tasks. Other recipes keep their budget."""
     task = TASKS[name]
-    keys = ["env=gym", *f"env.id={task.keys}".split(), f"total_frames={task.frames}"]
+    keys = ["env=gym", *f"env.id={task.keys}".split()]
+    keys += [f"total_frames={task.frames}"] * (recipe == _PPO)
     return [*keys, f"bonus={bonus}", f"eval.episodes={_EPISODES}", f"seed={seed}"]
 
 
-def run(name: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
-    label = label_of(name, bonus, extra, seed)
-    train_ppo(folder := root / label, [*overrides_for(name, bonus, seed), *extra])
+def run(name: str, bonus: str, seed: int, extra: list[str], root: Path, recipe: str = _PPO) -> None:
+    label = label_of(name if recipe == _PPO else f"{recipe}_{name}", bonus, extra, seed)
+    train(folder := root / label, [*overrides_for(name, bonus, seed, recipe), *extra], recipe)
     summary = json.loads((folder / "summary.json").read_text())
     if seed >= SEEDS[0]:
         figures = {"task": name, "bonus": bonus, "extra": extra, "seed": seed, "summary": summary}
-        records.save(f"suite/{label}", figures | {"training_return": training_curve(folder)})
+        curve = training_curve(folder)
+        records.save(f"suite/{label}", figures | {"recipe": recipe, "training_return": curve})
     print(f"{label}: {summary[TASKS[name].score]:.2f}", flush=True)
+
+
+def _scores() -> dict[tuple[str, str, str, str], str]:
+    """Return the seeds' scores, as text, by the recipe, task, bonus and further keys."""
+    found: dict[tuple[str, str, str, str], list[str]] = {}
+    for file in sorted((records.RESULTS / "suite").glob("*.json")):
+        result = records.load(f"suite/{file.stem}")
+        case = (result["recipe"], result["task"], result["bonus"], " ".join(result["extra"]))
+        found.setdefault(case, []).append(_shown(result["summary"][TASKS[result["task"]].score]))
+    return {case: ", ".join(scores) for case, scores in found.items()}
 
 
 def sparse_and_dense() -> str:
     """Return the manual's table, with a column for each bonus that has results."""
-    found: dict[tuple[str, str], list[float]] = {}
-    for file in sorted((records.RESULTS / "suite").glob("*.json")):
-        result = records.load(f"suite/{file.stem}")
-        if not result["extra"]:
-            score = result["summary"][TASKS[result["task"]].score]
-            found.setdefault((result["task"], result["bonus"]), []).append(score)
-    bonuses = list(dict.fromkeys([*_COMPARED, *(bonus for _, bonus in found)]))
+    found = _scores()
+    others = (bonus for recipe, _, bonus, keys in found if recipe == _PPO and not keys)
+    bonuses = list(dict.fromkeys([*_COMPARED, *others]))
     rows = [
         [
             *(task.title, "yes" if task.is_for_tuning else "no", f"{task.frames / 1e6:.1f}M"),
-            *(", ".join(map(_shown, found.get((name, x), ()))) or "not run" for x in bonuses),
+            *(found.get((_PPO, name, x, ""), "not run") for x in bonuses),
         ]
         for name, task in TASKS.items()
     ]
     return records.markdown(["task", "tuned on", "frames", *(f"`{x}`" for x in bonuses)], rows)
+
+
+def parts_taken_out() -> str:
+    rows = [
+        [f"`{keys}`", TASKS[task].title, scores]
+        for (_, task, _, keys), scores in _scores().items()
+        if keys
+    ]
+    return records.markdown(["with", "task", "score"], sorted(rows))
+
+
+def off_policy() -> str:
+    found = {case[:3]: x for case, x in _scores().items() if case[0] != _PPO and not case[3]}
+    bonuses = sorted({bonus for *_, bonus in found}, key=lambda x: (x == "none", x))
+    rows = [
+        [f"`{recipe}`", TASKS[task].title, *(found.get((recipe, task, x), "") for x in bonuses)]
+        for recipe, task in dict.fromkeys(case[:2] for case in found)
+    ]
+    return records.markdown(["recipe", "task", *(f"`{x}`" for x in bonuses)], rows)
 
 
 def _shown(score: float) -> str:
@@ -99,6 +129,7 @@ def _shown(score: float) -> str:
 def main() -> None:
     parser = parser_for(__doc__, TASKS, "suite")
     parser.add_argument("--tuning", action="store_true", help="only the tasks to tune on")
+    parser.add_argument("--recipe", default=_PPO, help="such as dqn, with its own budget")
     options = parser.parse_args()
     names = [name for name, task in TASKS.items() if task.is_for_tuning or not options.tuning]
     cases = [
@@ -107,7 +138,7 @@ def main() -> None:
         for bonus in options.bonus or _COMPARED
         for name in options.task or names
     ]
-    run_all(run, cases, options)
+    run_all(functools.partial(run, recipe=options.recipe), cases, options)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from benchmarks import (
     behaviour,
     hard_tables,
     learning_tables,
+    minihack_tasks,
     mountain_car_tables,
     outside,
     plots,
@@ -34,7 +35,7 @@ PAGES = {
     | vars(real_logs)
     | vars(suite),
     DOCS / "tutorial.md": vars(mountain_car_tables),
-    DOCS / "benchmarks.md": vars(outside),
+    DOCS / "benchmarks.md": vars(outside) | vars(minihack_tasks),
     DOCS / "choosing.md": vars(behaviour),
     DOCS / "speed.md": vars(speed_tables),
     DOCS / "scaling.md": vars(speed_tables),

@@ -336,6 +336,7 @@ def train(cfg: Config) -> dict[str, Any]:
     run.adopt(agent := Agent(cfg, env))
     network, bonuses, scorers = agent.q_network, agent.bonuses, make_scorers(agent.bonuses)
     add_bonuses, mix = run.following(scorers), agent.reward_mix(bonuses)
+    balance = run.balance(cfg.bonus, [mix])
 
     # The losses. Each sample's bonus is scored again, with the present weights.
     def with_rewards(batch: TensorDictBase) -> TensorDictBase:
@@ -366,6 +367,7 @@ def train(cfg: Config) -> dict[str, Any]:
         for rollout in run.rollouts(add_bonuses):
             if bonuses and run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(scorers, bonus_optimizer)
+            run.log(balance.update(rollout, run.fraction_done))
             q_learning.learn_from(rollout)
         return run.finish()
 

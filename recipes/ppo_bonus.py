@@ -14,19 +14,18 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import nn
 from torchrl.envs import Compose, EnvBase, InitTracker
 
 from trl_explore import runs
 from trl_explore.envs import Labyrinth
 from trl_explore.functional import leaves
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, init_orthogonal, limit_std
+from trl_explore.modules.actions import CategoricalHeads
 from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
     COLLECTORS,
     USUAL_ENVS,
-    Balance,
     BaseAgent,
     BonusChoices,
     BonusConfig,
@@ -91,15 +90,11 @@ class LearnerConfig:
         0.25, "share of a minibatch that the bonus trains on", above=0, high=1
     )
     gamma: float = fraction(0.99, "the discount factor", main=True)
-    lmbda: float = fraction(0.95, "GAE's lambda")
+    lmbda: float | None = fraction(
+        0.95, "GAE's lambda; null: 0.8 for discrete actions, and otherwise 0.95"
+    )
     extrinsic_weight: float = setting(
         1.0, "weight of the task's reward; 0: learn from the bonus alone", main=True
-    )
-    first_cost_weight: float = setting(
-        1.0, "weight of negative rewards while gains are rare, until mid-run", above=0, high=1
-    )
-    fade_steps: float = setting(
-        0.0, "one gain in this many steps halves the bonus and the entropy; 0: never", low=0
     )
     clip_total: float | None = setting(
         None, "with one value head: clip the summed reward to this size", above=0
@@ -120,6 +115,9 @@ class LearnerConfig:
         0.2, "clipping range for the value; null: no clipping", above=0
     )
     entropy_coeff: float = setting(0.01, "the entropy's weight", low=0, main=True)
+    barrier_coeff: float = setting(
+        0.0, "weight of a log barrier on discrete actions; a gain ends it, with fade_steps", low=0
+    )
     max_std: float | None = setting(
         None, "largest standard deviation of a continuous action; null: any", above=0
     )
@@ -250,11 +248,10 @@ class Agent(BaseAgent):
         return super().to_evaluate(env)
 
 
-def make_rewards(cfg: Config, agent: Agent, costs: nn.Module) -> tuple[Compose, list[RewardStream]]:
+def make_rewards(cfg: Config, agent: Agent) -> tuple[Compose, list[RewardStream]]:
     """Return what writes each value head's reward into a rollout, and those streams."""
     learner, (bonus_keys, factors) = cfg.learner, streams_and_factors(cfg.bonus, agent.bonuses)
-    scale = nn.Sequential(*reward_scales(agent).values(), costs)
-    of_the_task: Any = {"clip_streams": cfg.env.clip_streams, "scales": {"reward": scale}}
+    of_the_task: Any = {"clip_streams": cfg.env.clip_streams, "scales": reward_scales(agent)}
     if learner.value_heads == 1 or not agent.bonuses:
         weights = {"reward": learner.extrinsic_weight} | dict.fromkeys(bonus_keys, 1.0)
         mix = MixRewards(weights, clip=learner.clip_total, factors=factors, **of_the_task)
@@ -302,23 +299,22 @@ def train(cfg: Config) -> dict[str, Any]:
     scorers = [bonus.clone() for bonus in agent.bonuses]
 
     # The losses.
-    costs = nn.PReLU(init=1.0).requires_grad_(False)  # Its weight multiplies negative rewards.
-    mix, streams = make_rewards(cfg, agent, costs)
-    mix, advantages = mix.to(run.device), StreamGAE(network, streams, lmbda=learner.lmbda)
+    mix, streams = make_rewards(cfg, agent)
+    if (lmbda := learner.lmbda) is None:
+        lmbda = 0.8 if isinstance(network.heads, CategoricalHeads) else 0.95
+    mix, advantages = mix.to(run.device), StreamGAE(network, streams, lmbda=lmbda)
     ppo_loss = MultiHeadPPOLoss(
         network,
         clip_epsilon=learner.clip_epsilon,
         clip_value=learner.clip_value,
         entropy_coeff=learner.entropy_coeff,
+        barrier_coeff=learner.barrier_coeff,
         critic_coeff=learner.critic_coeff,
         normalize_advantage=learner.normalize_advantage,
         advantage_floor=learner.advantage_floor,
     ).to(run.device)
-    _, *bonus_weights = (weight for part in mix for weight in part.weights)
-    exploring = [*bonus_weights, ppo_loss.entropy_coeff]
-    # A task without weight must not steer the run through the balance either.
-    keys = (learner.first_cost_weight, learner.fade_steps) if learner.extrinsic_weight else (1, 0)
-    balance = Balance(costs.weight, exploring, *keys, is_trained="actor_critic" in run.loaded)
+    weights = {"exploring": [ppo_loss.entropy_coeff], "searching": [ppo_loss.barrier_coeff]}
+    balance = run.balance(cfg.bonus, list(mix), least_steps=0, **weights)
     bonus_losses, bonus_rates = bonus_losses_and_rates(agent.bonuses, cfg.bonus.lr)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
@@ -340,7 +336,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The loop.
     collector = make_collector(run, agent, agent.acting(env, run.accelerator))
     units = run.units(learner.gamma)
-    run.track(optimizer=optimizer, balance=balance)
+    run.track(optimizer=optimizer)
     with run.collecting(collector):
         for rollout in run.rollouts(add_bonuses):
             frames = run.frames - rollout.numel()

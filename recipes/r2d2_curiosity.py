@@ -354,8 +354,11 @@ def train(cfg: Config) -> dict[str, Any]:
         max_truncations=env.max_steps and math.ceil(cfg.window / env.max_steps),
         skip_excess=True,  # A resume, or a new actor, truncates episodes too.
     )
-    q_loss.set_keys(reward="total_reward")
-    mix, burn_in = agent.reward_mix(bonuses), 0 if cfg.bonus.whole_windows else replay.burn_in
+    # The network reads the plain sum, as it does when acting. Only its targets are balanced.
+    q_loss.set_keys(reward="balanced_reward", input_reward="total_reward")
+    mix, balanced = agent.reward_mix(bonuses), agent.reward_mix(bonuses, "balanced_reward")
+    balance = run.balance(cfg.bonus, [balanced])
+    burn_in = 0 if cfg.bonus.whole_windows else replay.burn_in
     loss_of = functools.partial(IntrinsicLoss, rescore=True, sum_over_time=cfg.bonus.sum_over_time)
     bonus_losses = [loss_of(bonus, burn_in=burn_in) for bonus in bonuses]
 
@@ -363,7 +366,7 @@ def train(cfg: Config) -> dict[str, Any]:
         losses = TensorDict()
         for bonus_loss in bonus_losses:  # One pass gives both its loss and the fresh bonus.
             losses.update(bonus_loss(batch))
-        losses.update(q_loss(mix(batch)))
+        losses.update(q_loss(balanced(mix(batch))))
         if replay.name in ("curious", "adversarial"):  # The predictor's mean error.
             errors = batch["next", "intrinsic_reward_raw"][:, replay.burn_in :][:, : replay.unroll]
             return losses.set("priority", errors.mean((1, 2)))
@@ -416,6 +419,7 @@ def train(cfg: Config) -> dict[str, Any]:
             for counter in counters:
                 counter.follow(rollout.copy())
             units.update(rollout)
+            run.log(balance.update(rollout, run.fraction_done))
             if run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(scorers, optimizer, encoder_loss)
             new_windows, stored = learning.extend(rollout), buffer.write_count

@@ -272,6 +272,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The losses. MaxInfoSAC's own loss scores and trains its bonus. Any other joins the reward.
     sac_loss, added = make_loss(cfg, agent), bonuses[1:] if cfg.is_maxinfo else bonuses
     mix = agent.reward_mix(added)
+    balance = run.balance(cfg.bonus, [mix])
     bonus_losses, _ = bonus_losses_and_rates(added, cfg.bonus.lr, rescore=True)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:
@@ -313,6 +314,7 @@ def train(cfg: Config) -> dict[str, Any]:
         warm_up_at_random()
         for rollout in run.rollouts(add_bonuses):
             units.update(rollout)
+            run.log(balance.update(rollout, run.fraction_done))
             if run.just_passed(cfg.bonus.reinit_at):
                 reinitialize(scorers, optimizer)
             buffer.extend(rollout.select(*stored).reshape(-1))

@@ -58,11 +58,12 @@ class BaseAgent(nn.ModuleDict):
     def bonuses(self) -> list[IntrinsicReward]:
         return [network for network in self.children() if isinstance(network, IntrinsicReward)]
 
-    def reward_mix(self, bonuses: list[IntrinsicReward]) -> MixRewards:
+    def reward_mix(self, bonuses: list[IntrinsicReward], key: str = "total_reward") -> MixRewards:
         """Return what sums ``bonuses`` and the task's reward, in the units of these networks."""
         streams, factors = streams_and_factors(getattr(self.cfg, "bonus", None), bonuses)
         return MixRewards(
             ["reward", *streams],
+            key,
             clip_streams=self.cfg.env.clip_streams,
             scales=reward_scales(self),
             factors=factors,

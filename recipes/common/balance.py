@@ -1,13 +1,17 @@
 """How much a task's costs count against exploring, as a run goes on."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 
 from trl_explore.runs import ramp
+from trl_explore.transforms import MixRewards
 
-_STATE = ("guidance", "relief_is_rare", "earned")
+_STATE = ("guidance", "relief_is_rare", "earned", "waiting", "weights")
+_READ = ("reward", "done", "terminated")
 
 
 class Balance:
@@ -28,50 +32,82 @@ class Balance:
     cost is not. So it counts by the square of that correlation in the first rollout.
 
     Args:
-        costs: what multiplies the negative rewards. It is changed in place.
-        exploring: the bonuses' and the entropy's weights. They are changed in place.
+        mixes: their bonuses get exploring's weight, and their task's negative rewards the costs'.
         first_cost_weight: the weight that costs begin with.
         fade_steps: exploring has half its weight when a gain comes once in this many steps.
+        exploring: more weights of exploring, such as the entropy's. They are changed in place.
+        searching: weights that fade likewise, but never return, and end at the first gain.
+        least_steps: rollouts are judged together, once they have this many steps.
         is_trained: whether the policy was loaded. All its costs are then guidance, since it may
             already be avoiding them.
     """
 
     def __init__(
         self,
-        costs: Tensor,
-        exploring: list[Tensor],
+        mixes: Sequence[MixRewards],
         first_cost_weight: float,
         fade_steps: float,
         *,
+        exploring: Sequence[Tensor] = (),
+        searching: Sequence[Tensor] = (),
+        least_steps: int = 2048,
         is_trained: bool = False,
     ) -> None:
-        self._costs, self._exploring = costs, [(x, x.clone()) for x in exploring]
-        self._first, self._fade_steps = first_cost_weight, fade_steps
+        self._first, self._fade_steps, self._least = first_cost_weight, fade_steps, least_steps
         self._guidance = 1.0 if is_trained else None
         self._relief_is_rare: bool | None = None
         self._earned = 0.0
+        self._waiting: list[dict[str, Tensor]] = []
+        self._weights = {"costs": self._guidance or self._first, "exploring": 1.0, "searching": 1.0}
+        parts = {"costs": [], "exploring": list(exploring), "searching": list(searching)}
+        for mix in mixes if self.is_on else ():
+            for place, stream in enumerate(mix.streams):
+                if stream == "reward":
+                    parts["costs"].append(_weight_of_costs(mix, str(place)))
+                else:
+                    parts["exploring"].append(mix.weights[place])
+        self._full = [(kind, x, x.clone()) for kind, own in parts.items() for x in own]
+        self._apply()
+
+    @property
+    def is_on(self) -> bool:
+        return self._first < 1 or self._fade_steps > 0
 
     def update(self, rollout: TensorDictBase, fraction_done: float) -> TensorDict:
         """Set the weights for a rollout, and return them to be logged."""
-        if self._first == 1 and not self._fade_steps:
+        if not self.is_on:
             return TensorDict()  # Reading the rewards would make the host wait for a GPU.
-        rewards = rollout["next", "reward"].float()
+        self._waiting.append({x: rollout["next", x].to("cpu", copy=True) for x in _READ})
+        if sum(x["reward"].numel() for x in self._waiting) >= self._least:
+            after = {name: torch.cat([x[name] for x in self._waiting]) for name in _READ}
+            self._weights, self._waiting = self._weights_after(after, fraction_done), []
+            self._apply()
+        return TensorDict(
+            cost_weight=self._weights["costs"], exploring_weight=self._weights["exploring"]
+        )
+
+    def _weights_after(self, after: dict[str, Tensor], fraction_done: float) -> dict[str, float]:
+        rewards = after["reward"].float()
         if self._guidance is None:
             self._guidance = _smoothness(rewards)
-        if gains := self._share_of_gains(rollout["next"]):
+        if gains := self._share_of_gains(after):
             self._earned = max(self._earned, 1 if self._relief_is_rare else 1 - self._faded(gains))
+            self._weights["searching"] = 0.0
         scheduled = self._first ** ramp(1, 0, 4 * fraction_done - 2)
-        self._costs.fill_(cost_weight := max(self._earned, self._guidance, scheduled))
+        weight = float(max(self._earned, self._guidance, scheduled))
         costs = float((rewards < 0).float().mean()) * max(self._guidance, scheduled - self._first)
         exploring = self._faded(gains + costs)
-        for weight, full in self._exploring:
-            weight.copy_(full * exploring)
-        return TensorDict(cost_weight=float(cost_weight), exploring_weight=exploring)
+        searching = min(self._weights["searching"], exploring)
+        return {"costs": weight, "exploring": exploring, "searching": searching}
+
+    def _apply(self) -> None:
+        for kind, weight, full in self._full:
+            weight.copy_(full * self._weights[kind])
 
     def _faded(self, share_of_steps: float) -> float:
         return 1 / (1 + self._fade_steps * share_of_steps)
 
-    def _share_of_gains(self, after: TensorDictBase) -> float:
+    def _share_of_gains(self, after: dict[str, Tensor]) -> float:
         rewards = after["reward"]
         relief = (rewards >= 0) | (after["terminated"] & (rewards >= rewards.median()))
         if self._relief_is_rare is None and (relief | after["done"]).any():
@@ -84,6 +120,14 @@ class Balance:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in _STATE:
             setattr(self, f"_{name}", state[name])
+        self._apply()
+
+
+def _weight_of_costs(mix: MixRewards, place: str) -> Tensor:
+    """Have a stream's negative rewards multiplied by the tensor that this returns."""
+    costs = nn.PReLU(init=1.0).requires_grad_(False).to(mix.weights.device)
+    mix.scales[place] = nn.Sequential(mix.scales[place], costs) if place in mix.scales else costs
+    return costs.weight
 
 
 def _smoothness(rewards: Tensor) -> float:

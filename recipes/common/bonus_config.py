@@ -49,6 +49,7 @@ _FOR_ALL: tuple[str, ...] = (
     "observation_keys",
 )
 _FOR_ALL += ("times", "decay_frames", "final_scale_factor", "standardize_all")
+_FOR_ALL += ("fade_steps", "first_cost_weight")
 
 
 def _with_declared_keys(config: Any) -> Any:
@@ -109,6 +110,12 @@ class BonusConfig(EncoderChoice, _Named):
     )
     final_scale_factor: float = setting(
         0.0, "the bonus scales decay linearly to this share", low=0, only="bonus.decay_frames>0"
+    )
+    fade_steps: float = setting(
+        0.0, "one gain in this many steps halves the bonus, and PPO's entropy; 0: never", low=0
+    )
+    first_cost_weight: float = setting(
+        1.0, "weight of negative rewards while gains are rare, until mid-run", above=0, high=1
     )
     kwargs: Any = setting(None, "more arguments for the bonus's from_env, such as {width:3}")
     observation_keys: Any = setting(None, "observation entries that the bonus sees; null: all")

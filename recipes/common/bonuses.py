@@ -37,7 +37,7 @@ _AGENTS_COLUMNS = (
     *COUNTERS,
     *("episode_return", "episode_length", "bonus_raw", "bonus_scaled", "priority", "loss_wmse"),
     *("loss_q", "q_value", "td_error", "td_error_mean", "loss_objective", "loss_entropy"),
-    *("loss_critic", "entropy", "kl_approx", "clip_fraction"),
+    *("loss_critic", "loss_barrier", "entropy", "kl_approx", "clip_fraction"),
 )
 
 

@@ -15,6 +15,8 @@ from trl_explore.functional.nested import leaves
 from trl_explore.modules.specs import entries_of, grid_classes, index_classes
 from trl_explore.recipes.common.agent import BaseAgent
 from trl_explore.recipes.common.announcing import announce
+from trl_explore.recipes.common.balance import Balance
+from trl_explore.recipes.common.bonus_config import BonusConfig
 from trl_explore.recipes.common.config import OverlapConfig, RunConfig
 from trl_explore.recipes.common.settings import (
     as_setting_error,
@@ -38,7 +40,7 @@ from trl_explore.runs.overlap import Overlap
 from trl_explore.runs.resources import allow_tf32, choose_device, keep_freed_memory, one_thread
 from trl_explore.runs.states import randomness_set_aside, seed_everything
 from trl_explore.runs.weights import warm_start
-from trl_explore.transforms import IntrinsicReward
+from trl_explore.transforms import IntrinsicReward, MixRewards
 
 Updates = Callable[[TensorDictBase], Iterable[TensorDictBase]]
 
@@ -130,6 +132,21 @@ class Training(Run):
             self.track(units=units)
         return units
 
+    def balance(self, keys: BonusConfig, mixes: list[MixRewards], **options: Any) -> Balance:
+        """Return what weighs the bonuses against the task's costs, in ``mixes``."""
+        # A task without weight must not steer the run through the balance either.
+        is_wanted = bool(keys.scales) and self._extrinsic_weight != 0
+        settings = (keys.first_cost_weight, keys.fade_steps) if is_wanted else (1.0, 0.0)
+        has_policy = any(not name.startswith(("bonus", "encoder")) for name in self.loaded)
+        balance = Balance(mixes, *settings, is_trained=has_policy, **options)
+        if balance.is_on:
+            self.track(balance=balance)
+        return balance
+
+    @property
+    def _extrinsic_weight(self) -> float:
+        return getattr(getattr(self.cfg, "learner", None), "extrinsic_weight", 1.0)
+
     def overlapping(
         self, take: Callable[[int], None], env: EnvBase, actor: OverlapConfig
     ) -> Callable[[int], None]:
@@ -160,7 +177,7 @@ class Training(Run):
             "coverage": Coverage.of(env, **vars(cfg.coverage)),
             "watch": BonusWatch(
                 self.agent,
-                getattr(getattr(cfg, "learner", None), "extrinsic_weight", 1.0),
+                self._extrinsic_weight,
                 is_a_product=getattr(getattr(cfg, "bonus", None), "times", None) is not None,
             ),
             "evaluations": Evaluations(

@@ -18,6 +18,7 @@ from trl_explore.envs import (
     UserEnv,
     VectorSimulators,
 )
+from trl_explore.envs.adapters.minihack import make as make_minihack
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.runs import evaluate
 from trl_explore.transforms import EpisodicCountReward, ICMReward
@@ -205,6 +206,26 @@ def test_minihack_follows_its_seed_and_keeps_the_last_observation():
     assert after["terminated"].equal(after["reward"] > 0.5) and after["terminated"].any()
     assert after["truncated"].any() and (after["observation", "blstats[0:2]"] > 0).all()
     assert env.draw().shape == (336, 496, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["MultiRoom-N6-Lava", "Freeze-Wand-Restricted"])
+def test_minihack_plays_alike_when_work_is_spared(task):
+    rollouts = []
+    for lean in (False, True):
+        env = UserEnv(minihack(task, lean=lean), seed=1)
+        torch.manual_seed(0)
+        rollouts.append(play(env, 60))
+    assert (rollouts[0] == rollouts[1]).all() and rollouts[0]["next", "done"].sum() > 1
+
+
+def test_minihacks_trail_shows_the_episodes_visits_around_the_agent():
+    env = make_minihack("MiniHack-Room-5x5-v0", observation_keys=["blstats", "trail_crop"])
+    east, west = 1, 3
+    for _ in range(2):  # It starts in the top left corner.
+        assert env.reset(seed=0)[0]["trail_crop"].sum() == 0.5
+        trail = [env.step(action)[0] for action in (east, east, west)][-1]["trail_crop"]
+        assert trail[4, 3:6].tolist() == [0.5, 0.75, 0.5] and trail.sum() == 1.75
 
 
 @pytest.mark.slow

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from gymnasium import spaces
@@ -11,7 +13,7 @@ from torchrl.objectives import ClipPPOLoss
 from tests.toy_envs import Noise
 from trl_explore.envs import GymVectorEnv
 from trl_explore.modules import ActorCritic, FlatEncoder, PolicyActor, heads_for, learned_encoder
-from trl_explore.modules.actions import CategoricalHeads
+from trl_explore.modules.actions import NEVER, CategoricalHeads
 from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.transforms import AgentMemory
 
@@ -100,6 +102,15 @@ def test_the_floor_shrinks_the_objective_only_when_advantages_are_small(floor, s
     )
     assert_close(floored["loss_objective"] * shrinks_by, plain["loss_objective"])
     assert all(floored[name] == plain[name] for name in ("loss_entropy", "loss_critic"))
+
+
+def test_the_barrier_pulls_on_a_rare_action_and_skips_an_illegal_one():
+    heads = CategoricalHeads([3, 2])
+    logits = torch.tensor([0.0, -30.0, NEVER, 0.0, 0.0], requires_grad=True)
+    assert heads.barrier(logits).tolist() == pytest.approx([15, math.log(2)])
+    (pull,) = torch.autograd.grad(heads.barrier(logits).sum(), logits)
+    assert pull.tolist() == pytest.approx([0.5, -0.5, 0, 0, 0])
+    assert torch.autograd.grad(heads.entropy(logits).sum(), logits)[0].abs().max() < 1e-10
 
 
 def test_the_gaussian_head_equals_torchs_normal():

@@ -226,3 +226,12 @@ def test_a_slice_that_is_marked_as_beginning_keeps_its_stored_state():
     expected = loss(batch)["loss_q"]
     batch["is_init"] = (torch.arange(STEPS) == 0).expand(ROWS, -1)
     assert_close(loss(batch)["loss_q"], expected)
+
+
+def test_the_network_can_read_another_reward_than_it_is_trained_on():
+    batch, (loss, _) = make_batch(), make_loss()
+    plain, batch["next", "other"] = loss(batch), batch["next", "reward"] + 1
+    loss.set_keys(reward="other", input_reward="reward")
+    apart = loss(batch)
+    assert apart["q_value"] == plain["q_value"] and apart["loss_q"] != plain["loss_q"]
+    assert {("next", "other"), ("next", "reward")} <= set(loss.in_keys)

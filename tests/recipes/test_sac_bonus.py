@@ -96,7 +96,7 @@ def test_times_multiplies_and_a_schedule_scales_the_product(tmp_path, recipe, mo
         "bonus.times=count",
         "bonus.decay_frames=280",
         "report_every=32",
-        *(["learner.fade_steps=0"] if recipe == "ppo_bonus" else []),
+        *("bonus.fade_steps=0", "bonus.first_cost_weight=1"),
     ]
     run(tmp_path, *keys, recipe=recipe)
     assert len(totals) > 5 and max(totals) < 1e-5

@@ -1,6 +1,8 @@
-"""The default of `ppo_bonus env=gym`, and the suite that it is measured on."""
+"""The defaults of `env=gym`, and the suite that it is measured on."""
 
 import functools
+import importlib
+import math
 
 import gymnasium
 import pandas
@@ -14,24 +16,50 @@ from tests.recipes.driving import killed_at, resume, same_weights
 from trl_explore.recipes import ppo_bonus
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.common import Balance
+from trl_explore.transforms import MixRewards
 
 run = functools.partial(driving.run, recipe="ppo_bonus")
 TIME_OUT, END = ["done"], ["done", "terminated"]
 RIGHT, DOWN, LEFT, UP = ([x] for x in range(4))
 
 
-def weights_after(rewards_at, ends_at=None):
+def weights_after(rewards_at, ends_at=None, searching=None, least_steps=0):
     """The costs' weights, and the bonus's. An end is on the rollout's last step."""
-    weights, found = torch.tensor([1.0, 3.0]), []
-    balance = Balance(weights[0], [weights[1]], 0.01, 100)
+    mix, found = MixRewards({"reward": 1, "bonus": 3}), []
+    options = {"searching": [] if searching is None else [searching], "least_steps": least_steps}
+    balance = Balance([mix], 0.01, 100, **options)
     for fraction_done, rewards in rewards_at.items():
         reward = torch.tensor(rewards).view(1, -1, 1)
         flags = {x: torch.zeros_like(reward, dtype=torch.bool) for x in ("done", "terminated")}
         for name in (ends_at or {}).get(fraction_done, ()):
             flags[name][0, -1] = True
         balance.update(TensorDict(next={"reward": reward, **flags}), fraction_done)
-        found.append(weights.tolist())
+        probes = TensorDict(next={"reward": [-1.0, 0.0, 1.0], "bonus": [0.0, 1.0, 0.0]})
+        cost, bonus, gain = mix(probes)["next", "total_reward"].tolist()
+        assert gain == 1
+        found.append([-cost, bonus])
     return [list(x) for x in zip(*found, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("rewards_at", "left"),
+    [
+        pytest.param({0: [-1.0] * 2, 0.4: [-1.0] * 2}, 2, id="nothing found"),
+        pytest.param({0: [0.0] * 999 + [1.0], 0.1: [0.0] * 2}, 0, id="one gain"),
+        pytest.param({0: [-1.0] * 2, 0.75: [-1.0] * 2, 0.8: [0.0] * 2}, 0.02, id="the deadline"),
+    ],
+)
+def test_searching_ends_for_good_at_the_first_gain_or_the_deadline(rewards_at, left):
+    weights_after(rewards_at, searching=(weight := torch.tensor(2.0)))
+    assert weight.item() == pytest.approx(left)
+
+
+def test_short_rollouts_are_judged_together():
+    """Alone, the first would pass for a task with a gain in every other step."""
+    rewards_at = {x / 1000: [0.0, float(x == 0)] for x in range(50)}
+    costs, bonus = weights_after(rewards_at, least_steps=100)
+    assert costs == pytest.approx([0.01] * 49 + [0.5])
+    assert bonus == pytest.approx([3] * 49 + [1.5])
 
 
 @pytest.mark.parametrize("rewards", [[-0.1] * 7, [0.0] * 7, [0.0, -5e-4] * 4])
@@ -109,6 +137,51 @@ def test_the_weights_reach_the_rewards_and_the_entropy(tmp_path, monkeypatch, he
     first, *_, last = pandas.read_csv(tmp_path / "metrics.csv").itertuples()
     for row, weight in ((first, 0.01), (last, 0.01 / 100.9)):
         assert row.loss_entropy == pytest.approx(-weight * row.entropy, rel=0.01)
+    uniform = 0.015 * math.log(3)
+    assert (first.loss_barrier, last.loss_barrier) == pytest.approx(
+        (uniform, uniform / 100.9), rel=0.05
+    )
+
+
+@pytest.mark.parametrize(
+    ("recipe", "task", "loss", "key"),
+    [
+        ("dqn", "MountainCar-v0", "NStepDQNLoss", "total_reward"),
+        ("r2d2_curiosity", "MountainCar-v0", "R2D2Loss", "balanced_reward"),
+        ("sac_bonus", "MountainCarContinuous-v0", "SACLoss", "total_reward"),
+    ],
+)
+def test_off_policy_learners_begin_with_light_costs(tmp_path, monkeypatch, recipe, task, loss, key):
+    kind, seen = getattr(importlib.import_module(f"trl_explore.recipes.{recipe}"), loss), []
+
+    def watched(self, batch, forward=kind.forward):
+        after = batch["next"]
+        seen.append((after[key] - after["intrinsic_reward"]).sum() / after["reward"].sum())
+        return forward(self, batch)
+
+    monkeypatch.setattr(kind, "forward", watched)
+    keys = ["env=gym", f"env.id={task}", "bonus=count", "env.normalize_rewards=false"]
+    run(tmp_path, *keys, "network.layers=null", "bonus.first_cost_weight=0.001", recipe=recipe)
+    assert seen[0].item() == pytest.approx(0.001, rel=0.05)
+
+
+@pytest.mark.slow
+def test_the_dqn_resumes_exactly_between_two_judgements(tmp_path):
+    keys = ["env.id=benchmarks.suite_envs:DeepSea20-v0", "bonus=features", "total_frames=4400"]
+    keys += ["checkpoint_every=3000", "learner.frames_per_update=32", "network.layers=null"]
+    run(tmp_path / "whole", *keys, recipe="dqn")
+    with killed_at(3500):
+        run(tmp_path / "broken", *keys, recipe="dqn")
+    resume(tmp_path / "broken", recipe="dqn")
+    assert same_weights(tmp_path / "whole", tmp_path / "broken")
+
+
+@pytest.mark.parametrize(("task", "lmbda"), [("CartPole-v1", 0.8), ("Pendulum-v1", 0.95)])
+def test_lambda_follows_the_kind_of_action(tmp_path, task, lmbda):
+    keys = ["env=gym", f"env.id={task}", "network.layers=null", "total_frames=32"]
+    run(tmp_path / "left", *keys)
+    run(tmp_path / "set", *keys, f"learner.lmbda={lmbda}")
+    assert same_weights(tmp_path / "left", tmp_path / "set")
 
 
 def test_the_task_fades_nothing_if_it_has_no_weight(tmp_path):

@@ -22,7 +22,7 @@ def steps_of(seen, done):
     return TensorDict(values, done.shape)
 
 
-def by_sets(seen, done, context, position_weight=0.1, rarity=0.5, max_reward=30):
+def by_sets(seen, done, context, position_weight=0.1, rarity=0.5, max_reward=30, is_scene=False):
     rows, steps = done.shape
     had, lifelong, episodes, rewards = [None] * rows, Counter(), 0, torch.zeros(rows, steps)
     for t in range(steps):
@@ -31,8 +31,10 @@ def by_sets(seen, done, context, position_weight=0.1, rarity=0.5, max_reward=30)
         for row in range(rows):
             cells = [tuple(x) for x in seen[row, t].flatten(0, -2).tolist()]
             held = None if context is None else cells[context]
-            features = {(x, held): 1 for x in cells}
-            features |= {(x, held, place): position_weight for place, x in enumerate(cells)}
+            old = [tuple(x) for x in seen[row, t - 1].flatten(0, -2).tolist()]
+            counted = [(i, x) for i, x in enumerate(cells) if not is_scene or x != old[i]]
+            features = {(x, held): 1 for _, x in counted}
+            features |= {(x, held, place): position_weight for place, x in counted}
             for key in features.keys() - had[row]:
                 share = (before[key] + 1) / (episodes + 1)
                 rewards[row, t] += features[key] * min(max_reward, share**-rarity)
@@ -158,14 +160,29 @@ def test_pairs_and_a_found_context_compile_as_one_graph(shape):
         pytest.param(lambda x: x.unsqueeze(2) / 256, id="floats"),
     ],
 )
-def test_an_image_counts_as_a_grid_of_its_tiles_shades_after_its_first_step(layout):
-    shades, done = torch.randint(32, (2, 12, 4, 4), dtype=torch.uint8), torch.rand(2, 12) < 0.2
+def test_an_image_counts_as_the_shades_of_the_tiles_that_change(layout):
+    shades, done = 15 * torch.randint(3, (2, 12, 4, 4), dtype=torch.uint8), torch.rand(2, 12) < 0.2
     images = (8 * shades).repeat_interleave(10, 2).repeat_interleave(12, 3)
     images += torch.randint_like(images, 8)  # Less than a shade.
     steps = steps_of(layout(images), done)
     rewards = FeatureCountReward(tiles=4, capacity=2**16).follow(steps)[RAW]
-    expected = by_sets(shades.unsqueeze(4), done, None).unsqueeze(2) * ~steps["is_init"]
-    torch.testing.assert_close(rewards, expected)
+    expected = by_sets(shades.unsqueeze(4), done, None, is_scene=True)
+    torch.testing.assert_close(rewards.squeeze(2), expected)
+
+
+@pytest.mark.parametrize("cuts", [[12], [1] * 12])
+def test_in_a_large_grid_only_the_cells_that_change_are_counted(cuts):
+    seen = torch.randint(1, 4, (2, 12, 21, 79, 1)) * (torch.rand(2, 12, 21, 79, 1) < 0.02)
+    done, bonus = torch.rand(2, 12) < 0.2, FeatureCountReward(capacity=2**18, find_context=True)
+    rewards = [bonus.follow(part.clone())[RAW] for part in steps_of(seen, done).split(cuts, 1)]
+    expected = by_sets(seen, done, None, is_scene=True)
+    torch.testing.assert_close(torch.cat(rewards, 1).squeeze(2), expected)
+
+
+def test_a_scene_that_changes_all_over_pays_for_128_cells():
+    seen, done = torch.arange(2).view(1, 2, 1, 1, 1).expand(1, 2, 33, 33, 1), torch.zeros(1, 2) > 0
+    rewards = FeatureCountReward(rarity=0, capacity=2**18).follow(steps_of(seen, done))[RAW]
+    assert rewards.flatten().tolist() == pytest.approx([1 + 12.8] * 2)
 
 
 class LargeBoard(gymnasium.Env):
@@ -185,4 +202,4 @@ def test_a_large_board_of_ids_is_not_averaged_as_an_image():
     gymnasium.register("LargeBoard-v0", LargeBoard, max_episode_steps=9)
     env = UserEnv(GymSimulators("LargeBoard-v0"))
     rollout = env.append_transform(FeatureCountReward.from_env(env, rarity=0)).rollout(3)
-    assert rollout[RAW].flatten().tolist() == pytest.approx([2 + 160, 0.1, 0.1])
+    assert rollout[RAW].flatten().tolist() == pytest.approx([1.1, 0.1, 0.1])

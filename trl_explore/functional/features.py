@@ -1,4 +1,4 @@
-"""What a count of features sees: an image's tiles, pairs of entries, and a context."""
+"""What a count of features sees: an image's tiles, changes, pairs of entries, and a context."""
 
 import torch
 from torch import Tensor
@@ -23,6 +23,25 @@ def tile_shades(images: Tensor, side: int) -> Tensor:
     white = len(planes) * (256 if images.dtype == torch.uint8 else 1)
     shades = torch.nn.functional.adaptive_avg_pool2d(grey, side) * (SHADES / white)
     return shades.floor().int().view(*images.shape[:2], side, side, 1)
+
+
+def changed_cells(before: Tensor, after: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Return ``[..., K]`` indices of the cells that changed, and which of those are not padding.
+
+    The cells are ``[..., cells, content]``. If more than ``most`` changed, these are evenly spaced.
+
+    Example:
+        >>> cells = torch.tensor([[5], [5], [5], [5]])
+        >>> changed_cells(cells, cells + torch.tensor([[0], [1], [0], [1]]), 3)
+        (tensor([1, 3, 3]), tensor([ True,  True, False]))
+        >>> changed_cells(cells, cells + 1, 2)[0]
+        tensor([1, 3])
+    """
+    so_far = (before != after).any(-1).cumsum(-1)
+    most = min(most, cells := so_far.shape[-1])
+    ranks = torch.arange(1, most + 1, device=so_far.device)
+    indices = torch.searchsorted(so_far, ranks * so_far[..., -1:].clamp(min=most) // most)
+    return indices.clamp(max=cells - 1), indices < cells
 
 
 def number_of_pairs(entries: int, most: int) -> int:

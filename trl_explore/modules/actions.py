@@ -29,6 +29,8 @@ from trl_explore.modules.specs import (
 
 Gates = Mapping[int, tuple[int, int]]
 
+NEVER = -1e9  # An illegal action's logit. It is finite, so it adds 0 to the entropy, and not NaN.
+
 
 class ActionEncoder(FlatEncoder):
     """Give index actions as one-hot vectors, and one-hot ones as they are.
@@ -182,6 +184,11 @@ class CategoricalHeads(nn.Module):
     def entropy(self, logits: Tensor) -> Tensor:
         return torch.stack([-(x.exp() * x).sum(-1) for x in self.log_softmax(logits)], dim=-1)
 
+    def barrier(self, logits: Tensor) -> Tensor:
+        """Return each head's mean of ``-log p`` over its legal choices."""
+        heads = [(x, x > NEVER / 2) for x in self.log_softmax(logits)]
+        return torch.stack([-(x * legal).sum(-1) / legal.sum(-1) for x, legal in heads], dim=-1)
+
     def mask(self, action: Tensor) -> Tensor:
         """Return 1 for each head that had an effect, and 0 for the others."""
         return self._open(self.indices(action))
@@ -231,6 +238,10 @@ class GaussianHead(nn.Module):
             (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum().expand(*mean.shape[:-1], 1)
         )
 
+    def barrier(self, mean: Tensor) -> Tensor:
+        """Return zeros, since a Gaussian's entropy is a log barrier already."""
+        return mean.new_zeros(*mean.shape[:-1], 1)
+
     def mask(self, action: Tensor) -> Tensor:
         return self.log_std.new_ones(*action.shape[: action.ndim - len(self.shape)], 1)
 
@@ -276,6 +287,9 @@ class MixedHeads(nn.Module):
 
     def entropy(self, logits: Tensor) -> Tensor:
         return self._of_both("entropy", logits)
+
+    def barrier(self, logits: Tensor) -> Tensor:
+        return self._of_both("barrier", logits)
 
     def mask(self, action: Tensor) -> Tensor:
         return self._of_both("mask", None, action)

@@ -7,11 +7,9 @@ from torch import Tensor, nn
 
 from trl_explore.functional.choices import only_legal
 from trl_explore.functional.masks import episode_starts
-from trl_explore.modules.actions import Heads, with_mask_key
+from trl_explore.modules.actions import NEVER, Heads, with_mask_key
 from trl_explore.modules.gru import ResetGRU
 from trl_explore.modules.head import Head, init_orthogonal, width_of
-
-_NEVER = -1e9  # Finite, so that an illegal action adds 0 to the entropy, and not NaN.
 
 
 class ActorCritic(nn.Module):
@@ -87,7 +85,7 @@ class ActorCritic(nn.Module):
         logits = self.policy(features).float()
         if self.action_mask_key is None:
             return logits
-        return only_legal(logits, steps[self.action_mask_key], _NEVER)
+        return only_legal(logits, steps[self.action_mask_key], NEVER)
 
     def unroll(self, batch: TensorDictBase) -> Tensor:
         """Return the features of ``[B, T]`` steps. Each row begins from its stored state."""

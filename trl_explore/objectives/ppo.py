@@ -132,6 +132,9 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         clip_epsilon: how far a ratio may move from 1.
         clip_value: how far a value may move from the actor's, or None.
         entropy_coeff: the entropy's weight.
+        barrier_coeff: the weight of ``loss_barrier``, the mean of ``-log p`` over discrete actions
+            (Agarwal et al. 2021, arXiv:1908.00261). Unlike the entropy, it still pulls on an action
+            whose probability is nearly 0. If it begins at 0, there is no such term.
         critic_coeff: the weight of the values' squared error.
         normalize_advantage: standardise the advantages of each batch.
         advantage_floor: they are divided by at least this share of the value targets' root mean
@@ -151,6 +154,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         tensor(0.)
     """
 
+    barrier_coeff: Tensor
     actor_network: Any
     critic_network: Any
     actor_network_params: Any
@@ -165,6 +169,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         clip_epsilon: float = 0.2,
         clip_value: float | None = 0.2,
         entropy_coeff: float = 0.01,
+        barrier_coeff: float = 0.0,
         critic_coeff: float = 0.5,
         normalize_advantage: bool = False,
         advantage_floor: float = 0.0,
@@ -183,6 +188,8 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         )
         self.critic_coeff = float(critic_coeff)  # The constructor would drop a zero.
         self.network, self.advantage_floor = network, advantage_floor
+        self.register_buffer("barrier_coeff", torch.tensor(float(barrier_coeff)), persistent=False)
+        self._has_barrier = barrier_coeff > 0
         self.set_keys(sample_log_prob="action_log_prob")
 
     def make_value_estimator(self, value_type: Any = None, **hyperparams: Any) -> None:
@@ -205,6 +212,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
             "loss_objective",
             "loss_entropy",
             "loss_critic",
+            *["loss_barrier"] * self._has_barrier,
             "entropy",
             "kl_approx",
             "clip_fraction",
@@ -249,6 +257,8 @@ class MultiHeadPPOLoss(ClipPPOLoss):
             "loss_entropy": -self.entropy_coeff * (mask * entropy).mean(-1),
             "loss_critic": self.critic_coeff * error.sum(-1),
         }
+        if self._has_barrier:
+            terms["loss_barrier"] = self.barrier_coeff * (mask * heads.barrier(logits)).mean(-1)
         if self.reduction != "none":
             terms = {name: getattr(term, self.reduction)() for name, term in terms.items()}
         with torch.no_grad():

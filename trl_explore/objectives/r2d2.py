@@ -88,8 +88,9 @@ class R2D2Loss(ReducingLoss):
     ``"done"`` and ``"terminated"`` under ``"next"``; ``"is_init"``, ``"priority_weight"`` and
     ``("collector", "mask")`` if present; and the first step's ``"recurrent_state"``,
     ``"prev_action"`` and ``"prev_reward"``. Later previous rewards come from the window itself, so
-    a rescored bonus reaches the network's input too. It writes each window's priority to all its
-    steps as ``"td_error"``. Move the target network with TorchRL's ``SoftUpdate``.
+    a rescored bonus reaches the network's input too. ``set_keys(input_reward=...)`` names
+    another reward for that. It writes each window's priority to all its steps as ``"td_error"``.
+    Move the target network with TorchRL's ``SoftUpdate``.
 
     Args:
         network: the Q-network, which is shared and not copied.
@@ -126,6 +127,7 @@ class R2D2Loss(ReducingLoss):
         observation: NestedKey = "observation"
         action: NestedKey = "action"
         reward: NestedKey = "reward"
+        input_reward: NestedKey | None = None
         done: NestedKey = "done"
         terminated: NestedKey = "terminated"
         priority: NestedKey = "td_error"
@@ -170,8 +172,9 @@ class R2D2Loss(ReducingLoss):
 
     def _reads(self) -> list[NestedKey]:
         keys = self.tensor_keys
+        rewards = dict.fromkeys([keys.reward, keys.input_reward or keys.reward])
         after = with_mask_key(
-            [keys.observation, keys.reward, keys.done, keys.terminated], self.network
+            [keys.observation, *rewards, keys.done, keys.terminated], self.network
         )
         memory = [x for x in MEMORY_KEYS if x != "recurrent_state" or self.start_state == "stored"]
         return [keys.observation, keys.action, *map(next_key, after), *memory]
@@ -189,9 +192,9 @@ class R2D2Loss(ReducingLoss):
         advice = "R2D2Loss needs the buffer's own burn_in, and an n_step of its lookahead plus 1."
         check_learns_from(batch, burn_in, batch.shape[1] - self.n_step + 1, advice)
         mask = optional_flag(batch, MASK_KEY)
-        reward, done, terminated = (
+        reward, shown, done, terminated = (
             blank(require(batch, next_key(key), self).reshape(batch.shape), mask)
-            for key in (keys.reward, keys.done, keys.terminated)
+            for key in (keys.reward, keys.input_reward or keys.reward, keys.done, keys.terminated)
         )
         valid = torch.ones_like(done) if mask is None else mask
         starts = episode_starts(done | terminated, optional_flag(batch, "is_init"), mask)
@@ -200,7 +203,7 @@ class R2D2Loss(ReducingLoss):
         action = self._one_hot(blank(require(batch, keys.action, self), mask))
         cuts = (ends & valid & ~terminated)[:, burn_in:]
         window, valid = (
-            self._window(batch, mask, action, reward, starts, cuts),
+            self._window(batch, mask, action, shown, starts, cuts),
             valid & self._fits(cuts),
         )
 

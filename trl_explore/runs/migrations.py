@@ -28,6 +28,7 @@ _OLD_VALUES: dict[str, dict[str, Any]] = {
     "eval": {"stop_at": None},
     "bonus": {"standardize_all": False, "tiles": 0, "pairs": 0, "find_context": False},
 }
+_OLD_VALUES["bonus"] |= {"first_cost_weight": 1.0, "fade_steps": 0.0}
 _AS_IT_IS = {"action_mask": None, "learning_wrappers": True, "rescale_actions": False}
 _AS_IT_IS |= {"normalize_observations": False, "normalize_rewards": False, "exact_integers": False}
 _OLD_ENV_VALUES: dict[str, dict[str, Any]] = {
@@ -38,12 +39,7 @@ _OLD_ENV_VALUES: dict[str, dict[str, Any]] = {
 _OLD_RECIPE_VALUES: dict[str, dict[str, dict[str, Any]]] = {
     "ppo_bonus": {
         "network": {"presence": False, "layer_norm": False},
-        "learner": {
-            "first_cost_weight": 1.0,
-            "fade_steps": 0.0,
-            "advantage_floor": 0.0,
-            "max_std": None,
-        },
+        "learner": {"advantage_floor": 0.0, "barrier_coeff": 0.0, "max_std": None},
     },
     "latent_ode": {"policy": {"layer_norm": False}},
     "latent_ode_mpc": {"policy": {"layer_norm": False}},
@@ -73,7 +69,6 @@ def upgrade_checkpoint(states: dict[str, Any]) -> None:
     states["run"] = {"stages": {}, "stage_steps": 0, "warming_up": False} | states["run"]
     states.setdefault("loaded", {"names": []})
     states.setdefault("episodic_memory", {})
-    states.setdefault("balance", {"guidance": None, "relief_is_rare": None, "earned": 0.0})
     _gather_measures(states)
     if "collector" in states:
         states["collector"] = _with_current_snapshots(states["collector"])

@@ -6,7 +6,10 @@ import importlib.metadata
 import importlib.resources
 import importlib.util
 import math
+import os
+import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,9 +19,11 @@ from gymnasium.utils.seeding import np_random
 from gymnasium.wrappers import TimeLimit
 
 PREFIX = "MiniHack-"
+TRAIL = "trail_crop"
 
 _ALWAYS_READ = {"glyphs", "chars", "blstats", "message", "program_state", "internal", "tty_cursor"}
-_COLUMNS_DRAWN = 31  # Around the agent, of the map's 79.
+_MAP = (21, 79)
+_COLUMNS_DRAWN = 31  # Around the agent.
 
 
 def import_minihack() -> Any:
@@ -56,22 +61,41 @@ def make(
     import_minihack()
     limit = kwargs.pop("max_episode_steps", None)
     kwargs.pop("render_mode", None)
-    game: Any = gymnasium.make(env_id, **kwargs).unwrapped
+    if has_trail := TRAIL in kwargs.get("observation_keys", ()):
+        kwargs["observation_keys"] = [x for x in kwargs["observation_keys"] if x != TRAIL]
+    # NetHack's luck and messages follow the moon, which it otherwise reads from today's date.
+    game: Any = gymnasium.make(env_id, **{"fix_moon_phase": True} | kwargs).unwrapped
     limit, game._max_episode_steps = limit or game._max_episode_steps, math.inf
     if lean and importlib.metadata.version("nle").startswith("1.3."):
         _spare_work(game)
-    return TimeLimit(MiniHackEnv(game, steps_per_level), limit)
+    env = MiniHackEnv(game, steps_per_level)
+    return TimeLimit(Trail(env) if has_trail else env, limit)
 
 
 def _spare_work(game: Any) -> None:
-    """Half of a step goes to entries that no one reads, and to padding the whole map."""
-    if type(game).__module__.startswith("minihack.") and game.reward_manager is None:
+    """Half of a step goes to unread entries and to padding the map, and of a reset to a script."""
+    events = getattr(game.reward_manager, "events", [game.reward_manager])
+    by_message = import_minihack().reward_manager.MessageEvent
+    reads_no_more = all(x is None or type(x) is by_message for x in events)
+    if type(game).__module__.startswith("minihack.") and reads_no_more:
         read = {name.removesuffix("_crop") for name in game.observation_space} | _ALWAYS_READ
         buffers = {name: x for name, x in game.nethack._obs_buffers.items() if name in read}
         game.nethack._pynethack.set_buffers(**buffers)
-        game.nethack._obs = tuple(buffers.get(x, np.empty(0)) for x in game._observation_keys)
+        # Each step copies these twice, and an empty list is the cheapest thing to copy.
+        game.nethack._obs = tuple(buffers.get(x, []) for x in game._observation_keys)
     if (side := game.obs_crop_h) == game.obs_crop_w:
         game._crop_observation = functools.partial(_crop, side=side, pad=game.obs_crop_pad)
+    if hasattr(game, "minigrid_env"):
+        game.update = functools.partial(_compile_level, folder=Path(game.nethack._vardir))
+
+
+def _compile_level(level: str, *, folder: Path) -> None:
+    """Do as MiniHack's shell script does, with two processes in place of its seven."""
+    tools, parts = Path(import_minihack().base.HACKDIR), folder / "lib"
+    (source := folder / "mylevel.des").write_text(level)
+    subprocess.run([tools / "lev_comp", source], cwd=parts, check=True)
+    subprocess.run([tools / "dlb", "cf", "../new", *os.listdir(parts)], cwd=parts, check=True)
+    (folder / "new").replace(folder / "nhdat")
 
 
 def _crop(cells: np.ndarray, place: Any, *, side: int, pad: int) -> np.ndarray:
@@ -129,13 +153,35 @@ class MiniHackEnv(gymnasium.Wrapper):
         self._shown = {name: value.copy() for name, value in observation.items()}
         game = self.env
         self._glyphs = game.last_observation[game._glyph_index].copy()
-        self._column = int(game.last_observation[game._blstats_index][0])
+        self.place = game.last_observation[game._blstats_index][:2].tolist()
         return self._shown
 
     def render(self) -> np.ndarray:
         tiles = import_minihack().tiles
         self._tiles = self._tiles or tiles.GlyphMapper()
-        left = np.clip(
-            self._column - _COLUMNS_DRAWN // 2, 0, self._glyphs.shape[1] - _COLUMNS_DRAWN
-        )
+        left = np.clip(self.place[0] - _COLUMNS_DRAWN // 2, 0, _MAP[1] - _COLUMNS_DRAWN)
         return self._tiles.to_rgb(self._glyphs[:, left : left + _COLUMNS_DRAWN])
+
+
+class Trail(gymnasium.ObservationWrapper):
+    """Add ``trail_crop``, which is ``1 - 2^-n`` in each nearby cell that has had ``n`` visits.
+
+    It shows a policy what an episodic bonus remembers (Castanyer et al. 2024, arXiv:2310.18144).
+    """
+
+    env: Any
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._game, self._visited = env.unwrapped, np.zeros(_MAP, np.float32)
+        trail = gymnasium.spaces.Box(0, 1, (self._game.obs_crop_h,) * 2)
+        self.observation_space = gymnasium.spaces.Dict({**env.observation_space, TRAIL: trail})
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        self._visited.fill(0)
+        return super().reset(**options)
+
+    def observation(self, observation: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        column, row = place = self.env.place
+        self._visited[row, column] = (self._visited[row, column] + 1) / 2
+        return observation | {TRAIL: _crop(self._visited, place, side=self._game.obs_crop_h, pad=0)}

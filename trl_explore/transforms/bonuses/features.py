@@ -1,7 +1,6 @@
 """A count of an observation's parts, which rewards the rare ones most."""
 
 import functools
-import itertools
 from typing import Any, ClassVar
 
 import torch
@@ -13,6 +12,7 @@ from torchrl.envs import EnvBase
 from trl_explore.functional.counts import HASHES, first_of_each, hash_keys
 from trl_explore.functional.features import (
     SHADES,
+    changed_cells,
     number_of_pairs,
     pair_hashes,
     steady_context,
@@ -29,6 +29,8 @@ from trl_explore.transforms.normalizers import State
 
 _LEAST_LIFELONG_SLOTS = 2**18
 _WATCHED_CELLS = 1024
+_MOST_CHANGES = 128
+_PADDING = 1  # Not 0, which is the hash of a black tile.
 
 
 class _StampTable(CountTable):
@@ -55,6 +57,9 @@ class FeatureCountReward(EpisodicReward):
     the raw bonus. Here ``share = (n + 1) / (e + 1)``, where ``n`` of all envs' ``e`` episodes have
     had the feature. An episode's first observation is not counted.
 
+    Without a ``context``, an image or a grid of over 1,024 cells is a scene. Only the cells that a
+    step changes are counted in it, at most 128, so its background earns and costs nothing.
+
     This is the novelty test of width-based planning (Lipovetzky and Geffner 2012) with a lifelong
     count as its weight. It has no network and no default normaliser. Replay keeps the whole raw
     bonus as the episodic factor.
@@ -68,7 +73,7 @@ class FeatureCountReward(EpisodicReward):
         pairs: the most features that each join two entries of the vectors, such as x and y. With a
             ``resolution``, they take floats in bins that are 4, 16 and 64 times as wide.
         tiles: an image is cut into this many tiles a side, whose content is one of 32 shades of
-            grey. An episode's first step then earns nothing. With 0, it is read as any other grid.
+            grey. With 0, it is read as any other grid.
         position_weight: multiplies the rewards of the features that have a position.
         rarity: the exponent. With 0, every new feature is worth the same.
         max_reward: the most that one feature can add.
@@ -125,7 +130,8 @@ class FeatureCountReward(EpisodicReward):
         for entry in entries_of(spec).values():
             cells, content = self._as_cells(blank := entry.zero((1, 1))).shape[2:]
             values = SHADES if self._is_tiled(blank) else most_values(entry, content)
-            keys += cells * min(steps, values) + min(cells * steps, values)
+            shown = steps * (min(cells, _MOST_CHANGES // 8) if self._is_scene(blank) else cells)
+            keys += min(shown, cells * values) + min(shown, values)
         entries = sum(x.shape[2] for x in _vectors_in(spec.zero((1, 1))))
         # Most pairs have wide bins, and so are seldom new.
         return keys + number_of_pairs(entries, self.pairs) * steps // 2
@@ -145,7 +151,7 @@ class FeatureCountReward(EpisodicReward):
 
     @property
     def read_keys(self) -> list[NestedKey]:
-        return [next_key(self.observation_key)]
+        return [self.observation_key, next_key(self.observation_key)]
 
     def initial_memory(self) -> State:
         return super().initial_memory() | self._for_a_context("held_cells")
@@ -171,27 +177,43 @@ class FeatureCountReward(EpisodicReward):
             values = tile_shades(values, self.tiles)
         return values.reshape(*values.shape[:2], -1, values.shape[-1] if values.ndim > 3 else 1)
 
+    def _is_scene(self, values: Tensor) -> bool:
+        is_large = values.ndim > 3 and values.shape[2:-1].numel() > _WATCHED_CELLS
+        return self.context is None and (is_large or self._is_tiled(values))
+
+    def _counted_in(self, cells: Tensor, before: Tensor, first: int) -> tuple[Tensor, ...]:
+        """Return the hashes of an entry's contents and positions, and which of them count."""
+        numbers = torch.arange(first, first + cells.shape[2], device=cells.device)
+        # A second column keeps a position's hash from being that of a number in a cell.
+        positions = hash_keys(~numbers.unsqueeze(1).expand(-1, 2))
+        if not self._is_scene(before):
+            counts = cells.new_ones(cells.shape[:3], dtype=torch.bool)
+            return hash_keys(cells), positions.expand(*cells.shape[:2], -1, -1), counts
+        picked, counts = changed_cells(self._in_bins(self._as_cells(before)), cells, _MOST_CHANGES)
+        contents = hash_keys(cells.take_along_dim(picked.unsqueeze(3), 2))
+        return contents.where(counts.unsqueeze(3), _PADDING), positions[picked], counts
+
     def _features_of(
-        self, seen: Observation, begins: Tensor, valid: Tensor, memory: State
+        self, before: Observation, seen: Observation, begins: Tensor, valid: Tensor, memory: State
     ) -> tuple[Tensor, Tensor]:
         """Return ``[B, T, HASHES, K]`` hashes and ``[B, T, K]`` weights, which are 0 in repeats."""
-        entries = [self.hashed(self._as_cells(x)) for x in tensors_in(seen)]
-        contents = torch.cat(entries, dim=2)
-        self._check_context(cells := contents.shape[2])
-        once = first_of_each(contents).float()
-        # In an image, the tiles under an agent that stands still would pass for a context.
-        is_grid = [x.ndim > 3 and not self._is_tiled(x) for x in tensors_in(seen)]
-        grids = list(itertools.compress(entries, is_grid))
+        entries, grids, cells = [], [], 0
+        for old, new in zip(tensors_in(before), tensors_in(seen), strict=True):
+            entries.append(self._counted_in(own := self._in_bins(self._as_cells(new)), old, cells))
+            cells += own.shape[2]
+            # In a scene, the cells under an agent that stands still would pass for a context.
+            grids += [entries[-1][0]] if new.ndim > 3 and not self._is_scene(new) else []
+        self._check_context(cells)
+        contents, positions, counts = (torch.cat(x, dim=2) for x in zip(*entries, strict=True))
+        once = (first_of_each(contents) & counts).float()
         if self.context is not None:
             contents = contents ^ hash_keys(contents[:, :, self.context]).unsqueeze(2)
         elif self.find_context and grids:
             watched = torch.cat(grids, dim=2)[:, :, :_WATCHED_CELLS, 0]
             kept = (memory[x][..., : watched.shape[2]] for x in ("held_cells", "cell_tallies"))
             contents = contents ^ steady_context(watched, begins, valid, *kept).unsqueeze(2)
-        # A second column keeps a position's hash from being that of a number in a cell.
-        positions = torch.arange(cells, device=contents.device).unsqueeze(1).expand(-1, 2)
-        hashes = torch.cat([contents, contents ^ hash_keys(~positions)], dim=2)
-        weights = torch.cat([once, torch.full_like(once, self.position_weight)], dim=2)
+        hashes = torch.cat([contents, contents ^ positions], dim=2)
+        weights = torch.cat([once, counts * self.position_weight], dim=2)
         if (pairs := self._pairs_in(seen)) is not None:
             hashes = torch.cat([hashes, pairs], dim=2)
             weights = torch.cat([weights, weights.new_ones(pairs.shape[:3])], dim=2)
@@ -217,7 +239,7 @@ class FeatureCountReward(EpisodicReward):
         begins = torch.zeros_like(valid) if starts is None else starts.clone()
         begins[:, 0] |= memory["own_episodes"] == 0
         begins = begins & valid
-        hashes, weights = self._features_of(values[0], begins, valid, memory)
+        hashes, weights = self._features_of(values[0], values[1], begins, valid, memory)
         table = torch.arange(HASHES, device=hashes.device).unsqueeze(1)
         own = (hashes % self.store.size + table * self.store.size).flatten(2)
         slots = len(memory["episodes_with"]) // HASHES
@@ -244,9 +266,7 @@ class FeatureCountReward(EpisodicReward):
             episodes_with.scatter_add_(0, shared[:, t].flatten(), added.flatten())
         share = (torch.stack(earlier, 1) + 1.0) / (episodes.unsqueeze(1) + 1.0)
         rewards = share.pow(-self.rarity).clamp(max=self.max_reward)
-        total = (weights * torch.stack(new, 1) * rewards).sum(2)
-        # All the background is new at first, and would dwarf the rest of an episode.
-        return total * ~begins if any(map(self._is_tiled, tensors_in(values[0]))) else total
+        return (weights * torch.stack(new, 1) * rewards).sum(2)
 
 
 def _vectors_in(seen: Observation) -> list[Tensor]:

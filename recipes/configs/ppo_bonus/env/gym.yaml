@@ -1,5 +1,5 @@
 # One setting for all tasks. Exploring was tuned on half of benchmarks/suite.py, and the rest on
-# Pendulum, CartPole, Hopper and MountainCarContinuous.
+# Pendulum, CartPole, Hopper, MountainCarContinuous, Walker2d and MinAtar's Space Invaders.
 bonus.name: features
 total_frames: 1e6
 report_every: 2e4
@@ -8,14 +8,22 @@ network: {input_size: 64, hidden_size: 64}
 learner:
   epochs: 8
   minibatches: 8
+  lmbda: null
   clip_value: null
   final_lr_factor: 0.0
   entropy_coeff: 0.01
   max_std: 1.5
-  first_cost_weight: 0.001
-  fade_steps: 100
+  barrier_coeff: 0.015
   advantage_floor: 0.5
-bonus: {scale: 0.02, clip: 10, hidden_size: 64, embedding_size: 32, momentum: 0.9, resolution: 0.1}
+bonus:
+  scale: 0.02
+  fade_steps: 100
+  first_cost_weight: 0.001
+  clip: 10
+  hidden_size: 64
+  embedding_size: 32
+  momentum: 0.9
+  resolution: 0.1
 
 when:
   # Centred, it would punish the steps after an episode's first, and the agent would seek its end.
@@ -23,4 +31,4 @@ when:
     bonus: {normalizer: std, position_weight: 1, pairs: 64, find_context: true}
   # The control is plain PPO at its best.
   bonus=none:
-    learner: {entropy_coeff: 0.0, max_std: null, first_cost_weight: 1.0, fade_steps: 0, advantage_floor: 0.0}
+    learner: {entropy_coeff: 0.0, max_std: null, barrier_coeff: 0.0, advantage_floor: 0.0}
