@@ -1,4 +1,5 @@
 # One setting for all tasks, tuned on CartPole and MountainCar.
+like: shared/own_env
 total_frames: 1e5
 report_every: 5000
 env: {num_envs: 16}
@@ -18,9 +19,7 @@ bonus: {scale: 0.1, clip: 10, hidden_size: 64, embedding_size: 32, resolution: 0
 when:
   # A step's normalised reward may be 0.03. A bonus above that rewards the agent for avoiding the goal.
   env=gym,torchrl,envpool,gymnax,craftax,minihack:
-    bonus: {scale: 0.01, fade_steps: 100, first_cost_weight: 0.001}
-  env=gym,torchrl,envpool,gymnax,craftax,minihack bonus=features:
-    bonus: {normalizer: std, position_weight: 1, pairs: 64, find_context: true}
+    bonus: {scale: 0.01}
   # Centred, a bonus that comes on every step gives no such reason.
   env=gym,torchrl,envpool,gymnax,craftax,minihack bonus=rnd,icm,disagreement:
     bonus: {normalizer: mean_std}

@@ -1,5 +1,6 @@
 # One setting for all tasks. Exploring was tuned on half of benchmarks/suite.py, and the rest on
 # Pendulum, CartPole, Hopper, MountainCarContinuous, Walker2d and MinAtar's Space Invaders.
+like: shared/own_env
 bonus.name: features
 total_frames: 1e6
 report_every: 2e4
@@ -15,20 +16,9 @@ learner:
   max_std: 1.5
   barrier_coeff: 0.015
   advantage_floor: 0.5
-bonus:
-  scale: 0.02
-  fade_steps: 100
-  first_cost_weight: 0.001
-  clip: 10
-  hidden_size: 64
-  embedding_size: 32
-  momentum: 0.9
-  resolution: 0.1
+bonus: {scale: 0.02, clip: 10, hidden_size: 64, embedding_size: 32, momentum: 0.9, resolution: 0.1}
 
 when:
-  # Centred, it would punish the steps after an episode's first, and the agent would seek its end.
-  bonus=features:
-    bonus: {normalizer: std, position_weight: 1, pairs: 64, find_context: true}
   # The control is plain PPO at its best.
   bonus=none:
     learner: {entropy_coeff: 0.0, max_std: null, barrier_coeff: 0.0, advantage_floor: 0.0}
