@@ -44,6 +44,7 @@ EXPERIMENTS = {
     "pong": "representations",
     "boxing": "representations env.id=Boxing",
     "narrow_boxing": "representations env.id=Boxing encoder.size=32 encoder=random",
+    "minatar": f"ppo_bonus {BENCHMARKS['minatar'][2]} total_frames=4e5",
     "popgym": f"ppo_bonus {BENCHMARKS['popgym'][2]} total_frames=4e5",
     "dqn_mountaincar": "dqn env.id=MountainCar-v0 bonus=rnd",
     "tutorial": "dqn env.id=MountainCar-v0 bonus=examples.rebuild:Rebuild",

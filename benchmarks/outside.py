@@ -39,7 +39,7 @@ BENCHMARKS = {
         "env=gym env.id=VizdoomMyWayHome-v1 env.resize=60x80",
     ),
 }
-LEARNED = ("popgym",)  # Experiments of `learning.py`.
+LEARNED = ("minatar", "popgym")  # Experiments of `learning.py`.
 _RANDOM_EPISODES = 512
 
 

@@ -53,7 +53,7 @@ TASKS = {
     "hopper": Task("Hopper", "Hopper-v5", 400_000, _RETURN, False),
     "breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 400_000, _RETURN, False),
 }
-SEEDS = (12, 13, 14)  # Seeds 10 and 11 have had a part in the design.
+SEEDS = (13, 14, 15)  # Seeds 10 to 12 have had a part in the design.
 _COMPARED = ("features", "none")
 _EPISODES = 128
 _PPO = "ppo_bonus"

@@ -336,7 +336,7 @@ def train(cfg: Config) -> dict[str, Any]:
     run.adopt(agent := Agent(cfg, env))
     network, bonuses, scorers = agent.q_network, agent.bonuses, make_scorers(agent.bonuses)
     add_bonuses, mix = run.following(scorers), agent.reward_mix(bonuses)
-    balance = run.balance(cfg.bonus, [mix])
+    balance = run.balance(cfg.bonus, [mix], "q_network")
 
     # The losses. Each sample's bonus is scored again, with the present weights.
     def with_rewards(batch: TensorDictBase) -> TensorDictBase:

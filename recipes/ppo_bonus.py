@@ -20,7 +20,6 @@ from trl_explore import runs
 from trl_explore.envs import Labyrinth
 from trl_explore.functional import leaves
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, init_orthogonal, limit_std
-from trl_explore.modules.actions import CategoricalHeads
 from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
@@ -90,9 +89,7 @@ class LearnerConfig:
         0.25, "share of a minibatch that the bonus trains on", above=0, high=1
     )
     gamma: float = fraction(0.99, "the discount factor", main=True)
-    lmbda: float | None = fraction(
-        0.95, "GAE's lambda; null: 0.8 for discrete actions, and otherwise 0.95"
-    )
+    lmbda: float = fraction(0.95, "GAE's lambda")
     extrinsic_weight: float = setting(
         1.0, "weight of the task's reward; 0: learn from the bonus alone", main=True
     )
@@ -116,7 +113,7 @@ class LearnerConfig:
     )
     entropy_coeff: float = setting(0.01, "the entropy's weight", low=0, main=True)
     barrier_coeff: float = setting(
-        0.0, "weight of a log barrier on discrete actions; a gain ends it, with fade_steps", low=0
+        0.0, "weight of a log barrier that keeps every discrete action possible", low=0
     )
     max_std: float | None = setting(
         None, "largest standard deviation of a continuous action; null: any", above=0
@@ -300,9 +297,7 @@ def train(cfg: Config) -> dict[str, Any]:
 
     # The losses.
     mix, streams = make_rewards(cfg, agent)
-    if (lmbda := learner.lmbda) is None:
-        lmbda = 0.8 if isinstance(network.heads, CategoricalHeads) else 0.95
-    mix, advantages = mix.to(run.device), StreamGAE(network, streams, lmbda=lmbda)
+    mix, advantages = mix.to(run.device), StreamGAE(network, streams, lmbda=learner.lmbda)
     ppo_loss = MultiHeadPPOLoss(
         network,
         clip_epsilon=learner.clip_epsilon,
@@ -314,7 +309,7 @@ def train(cfg: Config) -> dict[str, Any]:
         advantage_floor=learner.advantage_floor,
     ).to(run.device)
     weights = {"exploring": [ppo_loss.entropy_coeff], "searching": [ppo_loss.barrier_coeff]}
-    balance = run.balance(cfg.bonus, list(mix), least_steps=0, **weights)
+    balance = run.balance(cfg.bonus, list(mix), "actor_critic", least_steps=0, **weights)
     bonus_losses, bonus_rates = bonus_losses_and_rates(agent.bonuses, cfg.bonus.lr)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:

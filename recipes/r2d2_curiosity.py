@@ -357,7 +357,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The network reads the plain sum, as it does when acting. Only its targets are balanced.
     q_loss.set_keys(reward="balanced_reward", input_reward="total_reward")
     mix, balanced = agent.reward_mix(bonuses), agent.reward_mix(bonuses, "balanced_reward")
-    balance = run.balance(cfg.bonus, [balanced])
+    balance = run.balance(cfg.bonus, [balanced], "q_network")
     burn_in = 0 if cfg.bonus.whole_windows else replay.burn_in
     loss_of = functools.partial(IntrinsicLoss, rescore=True, sum_over_time=cfg.bonus.sum_over_time)
     bonus_losses = [loss_of(bonus, burn_in=burn_in) for bonus in bonuses]

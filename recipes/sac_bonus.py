@@ -272,7 +272,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The losses. MaxInfoSAC's own loss scores and trains its bonus. Any other joins the reward.
     sac_loss, added = make_loss(cfg, agent), bonuses[1:] if cfg.is_maxinfo else bonuses
     mix = agent.reward_mix(added)
-    balance = run.balance(cfg.bonus, [mix])
+    balance = run.balance(cfg.bonus, [mix], "policy")
     bonus_losses, _ = bonus_losses_and_rates(added, cfg.bonus.lr, rescore=True)
 
     def objective(batch: TensorDictBase) -> TensorDictBase:

@@ -8,7 +8,6 @@ from trl_explore.recipes.common.actors import (
     make_learners_env,
 )
 from trl_explore.recipes.common.agent import BaseAgent, num_actions, refuse_action_masks
-from trl_explore.recipes.common.balance import Balance
 from trl_explore.recipes.common.bonus_config import (
     BonusChoices,
     BonusConfig,

@@ -63,7 +63,7 @@ class Balance:
         for mix in mixes if self.is_on else ():
             for place, stream in enumerate(mix.streams):
                 if stream == "reward":
-                    parts["costs"].append(_weight_of_costs(mix, str(place)))
+                    parts["costs"].append(_Costs(mix, str(place)).weight)
                 else:
                     parts["exploring"].append(mix.weights[place])
         self._full = [(kind, x, x.clone()) for kind, own in parts.items() for x in own]
@@ -79,7 +79,7 @@ class Balance:
             return TensorDict()  # Reading the rewards would make the host wait for a GPU.
         self._waiting.append({x: rollout["next", x].to("cpu", copy=True) for x in _READ})
         if sum(x["reward"].numel() for x in self._waiting) >= self._least:
-            after = {name: torch.cat([x[name] for x in self._waiting]) for name in _READ}
+            after = {name: torch.cat([x[name] for x in self._waiting], 1) for name in _READ}
             self._weights, self._waiting = self._weights_after(after, fraction_done), []
             self._apply()
         return TensorDict(
@@ -123,11 +123,20 @@ class Balance:
         self._apply()
 
 
-def _weight_of_costs(mix: MixRewards, place: str) -> Tensor:
-    """Have a stream's negative rewards multiplied by the tensor that this returns."""
-    costs = nn.PReLU(init=1.0).requires_grad_(False).to(mix.weights.device)
-    mix.scales[place] = nn.Sequential(mix.scales[place], costs) if place in mix.scales else costs
-    return costs.weight
+class _Costs(nn.Module):
+    """Multiply a stream's negative rewards by ``weight``, after the stream's own scale."""
+
+    weight: Tensor
+
+    def __init__(self, mix: MixRewards, place: str) -> None:
+        super().__init__()
+        self.scale = dict(mix.scales).get(place, nn.Identity())
+        self.register_buffer("weight", mix.weights.new_ones(()))
+        mix.scales[place] = self
+
+    def forward(self, rewards: Tensor) -> Tensor:
+        rewards = self.scale(rewards)
+        return rewards.where(rewards >= 0, rewards * self.weight)
 
 
 def _smoothness(rewards: Tensor) -> float:

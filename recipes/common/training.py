@@ -132,13 +132,17 @@ class Training(Run):
             self.track(units=units)
         return units
 
-    def balance(self, keys: BonusConfig, mixes: list[MixRewards], **options: Any) -> Balance:
-        """Return what weighs the bonuses against the task's costs, in ``mixes``."""
+    def balance(
+        self, keys: BonusConfig, mixes: list[MixRewards], policy: str, **options: Any
+    ) -> Balance:
+        """Return what weighs the bonuses against the task's costs, in ``mixes``.
+
+        ``policy`` is the name of the network that acts.
+        """
         # A task without weight must not steer the run through the balance either.
         is_wanted = bool(keys.scales) and self._extrinsic_weight != 0
         settings = (keys.first_cost_weight, keys.fade_steps) if is_wanted else (1.0, 0.0)
-        has_policy = any(not name.startswith(("bonus", "encoder")) for name in self.loaded)
-        balance = Balance(mixes, *settings, is_trained=has_policy, **options)
+        balance = Balance(mixes, *settings, is_trained=policy in self.loaded, **options)
         if balance.is_on:
             self.track(balance=balance)
         return balance

@@ -107,7 +107,7 @@ def test_the_floor_shrinks_the_objective_only_when_advantages_are_small(floor, s
 def test_the_barrier_pulls_on_a_rare_action_and_skips_an_illegal_one():
     heads = CategoricalHeads([3, 2])
     logits = torch.tensor([0.0, -30.0, NEVER, 0.0, 0.0], requires_grad=True)
-    assert heads.barrier(logits).tolist() == pytest.approx([15, math.log(2)])
+    assert heads.barrier(logits).tolist() == pytest.approx([(30 + math.log(0.1)) / 2, 0])
     (pull,) = torch.autograd.grad(heads.barrier(logits).sum(), logits)
     assert pull.tolist() == pytest.approx([0.5, -0.5, 0, 0, 0])
     assert torch.autograd.grad(heads.entropy(logits).sum(), logits)[0].abs().max() < 1e-10

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import math
 
 import gymnasium
 import pandas
@@ -15,7 +14,7 @@ from tests.recipes import driving
 from tests.recipes.driving import killed_at, resume, same_weights
 from trl_explore.recipes import ppo_bonus
 from trl_explore.recipes.cli.launch import load_config
-from trl_explore.recipes.common import Balance
+from trl_explore.recipes.common.balance import Balance
 from trl_explore.transforms import MixRewards
 
 run = functools.partial(driving.run, recipe="ppo_bonus")
@@ -52,6 +51,11 @@ def weights_after(rewards_at, ends_at=None, searching=None, least_steps=0):
 def test_searching_ends_for_good_at_the_first_gain_or_the_deadline(rewards_at, left):
     weights_after(rewards_at, searching=(weight := torch.tensor(2.0)))
     assert weight.item() == pytest.approx(left)
+
+
+def test_guidance_is_found_across_rollouts_of_one_step():
+    rewards_at = {x / 100: [-1.0 - 2 * (x >= 5)] for x in range(10)}
+    assert weights_after(rewards_at, least_steps=10)[0][-1] == pytest.approx((7 / 9) ** 2)
 
 
 def test_short_rollouts_are_judged_together():
@@ -137,10 +141,7 @@ def test_the_weights_reach_the_rewards_and_the_entropy(tmp_path, monkeypatch, he
     first, *_, last = pandas.read_csv(tmp_path / "metrics.csv").itertuples()
     for row, weight in ((first, 0.01), (last, 0.01 / 100.9)):
         assert row.loss_entropy == pytest.approx(-weight * row.entropy, rel=0.01)
-    uniform = 0.015 * math.log(3)
-    assert (first.loss_barrier, last.loss_barrier) == pytest.approx(
-        (uniform, uniform / 100.9), rel=0.05
-    )
+    assert first.loss_barrier == 0  # No action is rare yet.
 
 
 @pytest.mark.parametrize(
@@ -166,6 +167,15 @@ def test_off_policy_learners_begin_with_light_costs(tmp_path, monkeypatch, recip
 
 
 @pytest.mark.slow
+def test_r2d2_balances_what_remote_actors_collect(tmp_path):
+    keys = ["env=gym", "bonus=count", "bonus.fade_steps=100", "total_frames=2400"]
+    run(tmp_path, *keys, "collector=process", recipe="r2d2_curiosity")
+    assert pandas.read_csv(tmp_path / "metrics.csv").exploring_weight.min() == pytest.approx(
+        1 / 101, rel=1e-4
+    )
+
+
+@pytest.mark.slow
 def test_the_dqn_resumes_exactly_between_two_judgements(tmp_path):
     keys = ["env.id=benchmarks.suite_envs:DeepSea20-v0", "bonus=features", "total_frames=4400"]
     keys += ["checkpoint_every=3000", "learner.frames_per_update=32", "network.layers=null"]
@@ -174,14 +184,6 @@ def test_the_dqn_resumes_exactly_between_two_judgements(tmp_path):
         run(tmp_path / "broken", *keys, recipe="dqn")
     resume(tmp_path / "broken", recipe="dqn")
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
-
-
-@pytest.mark.parametrize(("task", "lmbda"), [("CartPole-v1", 0.8), ("Pendulum-v1", 0.95)])
-def test_lambda_follows_the_kind_of_action(tmp_path, task, lmbda):
-    keys = ["env=gym", f"env.id={task}", "network.layers=null", "total_frames=32"]
-    run(tmp_path / "left", *keys)
-    run(tmp_path / "set", *keys, f"learner.lmbda={lmbda}")
-    assert same_weights(tmp_path / "left", tmp_path / "set")
 
 
 def test_the_task_fades_nothing_if_it_has_no_weight(tmp_path):
@@ -193,8 +195,16 @@ def test_a_loaded_policy_pays_its_costs_from_the_start(tmp_path):
     keys = ["env=gym", "env.id=MountainCar-v0", "network.layers=null"]
     run(tmp_path / "first", *keys)
     run(tmp_path / "second", *keys, f"init_from={tmp_path / 'first'}")
-    first, second = (pandas.read_csv(tmp_path / x / "metrics.csv") for x in ("first", "second"))
-    assert (first.cost_weight[0], second.cost_weight[0]) == pytest.approx((0.001, 1))
+    part = [f"init_from={tmp_path / 'first'}", "init_networks=actor_critic.encoder"]
+    run(tmp_path / "part", *keys, *part)
+    logs = (pandas.read_csv(tmp_path / x / "metrics.csv") for x in ("first", "second", "part"))
+    assert [x.cost_weight[0] for x in logs] == pytest.approx([0.001, 1, 0.001])
+
+
+@pytest.mark.parametrize("recipe", ["ppo_bonus", "dqn", "r2d2_curiosity", "sac_bonus"])
+def test_every_recipe_has_the_same_feature_count_for_a_users_env(recipe):
+    keys = load_config(recipe, ["env=gym", "bonus=features"]).bonus
+    assert (keys.normalizer, keys.pairs, keys.fade_steps) == ("std", 64, 100)
 
 
 def test_the_entropy_cannot_widen_a_continuous_action_beyond_its_limit(tmp_path):

@@ -30,6 +30,7 @@ from trl_explore.modules.specs import (
 Gates = Mapping[int, tuple[int, int]]
 
 NEVER = -1e9  # An illegal action's logit. It is finite, so it adds 0 to the entropy, and not NaN.
+_RARE = 0.2  # The barrier acts below this share of the uniform probability.
 
 
 class ActionEncoder(FlatEncoder):
@@ -185,9 +186,13 @@ class CategoricalHeads(nn.Module):
         return torch.stack([-(x.exp() * x).sum(-1) for x in self.log_softmax(logits)], dim=-1)
 
     def barrier(self, logits: Tensor) -> Tensor:
-        """Return each head's mean of ``-log p`` over its legal choices."""
-        heads = [(x, x > NEVER / 2) for x in self.log_softmax(logits)]
-        return torch.stack([-(x * legal).sum(-1) / legal.sum(-1) for x, legal in heads], dim=-1)
+        """Return each head's mean over its legal choices of ``log(least / p)``, where positive."""
+        barriers = []
+        for logs in self.log_softmax(logits):
+            legal = logs > NEVER / 2
+            count = legal.sum(-1, keepdim=True)
+            barriers.append((((_RARE / count).log() - logs).relu() * legal / count).sum(-1))
+        return torch.stack(barriers, dim=-1)
 
     def mask(self, action: Tensor) -> Tensor:
         """Return 1 for each head that had an effect, and 0 for the others."""

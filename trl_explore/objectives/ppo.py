@@ -132,9 +132,9 @@ class MultiHeadPPOLoss(ClipPPOLoss):
         clip_epsilon: how far a ratio may move from 1.
         clip_value: how far a value may move from the actor's, or None.
         entropy_coeff: the entropy's weight.
-        barrier_coeff: the weight of ``loss_barrier``, the mean of ``-log p`` over discrete actions
-            (Agarwal et al. 2021, arXiv:1908.00261). Unlike the entropy, it still pulls on an action
-            whose probability is nearly 0. If it begins at 0, there is no such term.
+        barrier_coeff: the weight of ``loss_barrier``, a log barrier (Agarwal et al. 2021,
+            arXiv:1908.00261) on the discrete actions below a fifth of the uniform probability.
+            Unlike the entropy, it still pulls near 0. If it begins at 0, there is no such term.
         critic_coeff: the weight of the values' squared error.
         normalize_advantage: standardise the advantages of each batch.
         advantage_floor: they are divided by at least this share of the value targets' root mean

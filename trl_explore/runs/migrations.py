@@ -26,9 +26,9 @@ _MOVED_MODULES = {
 # What held for a run whose config lacks the key: by section, and by `env.name`.
 _OLD_VALUES: dict[str, dict[str, Any]] = {
     "eval": {"stop_at": None},
-    "bonus": {"standardize_all": False, "tiles": 0, "pairs": 0, "find_context": False},
+    "bonus": {"standardize_all": False, "tiles": 0, "pairs": 0, "find_context": False}
+    | {"first_cost_weight": 1.0, "fade_steps": 0.0},
 }
-_OLD_VALUES["bonus"] |= {"first_cost_weight": 1.0, "fade_steps": 0.0}
 _AS_IT_IS = {"action_mask": None, "learning_wrappers": True, "rescale_actions": False}
 _AS_IT_IS |= {"normalize_observations": False, "normalize_rewards": False, "exact_integers": False}
 _OLD_ENV_VALUES: dict[str, dict[str, Any]] = {

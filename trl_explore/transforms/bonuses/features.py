@@ -73,7 +73,7 @@ class FeatureCountReward(EpisodicReward):
         pairs: the most features that each join two entries of the vectors, such as x and y. With a
             ``resolution``, they take floats in bins that are 4, 16 and 64 times as wide.
         tiles: an image is cut into this many tiles a side, whose content is one of 32 shades of
-            grey. With 0, it is read as any other grid.
+            grey. With 0, it is read as any other grid, and nothing is a scene.
         position_weight: multiplies the rewards of the features that have a position.
         rarity: the exponent. With 0, every new feature is worth the same.
         max_reward: the most that one feature can add.
@@ -91,7 +91,7 @@ class FeatureCountReward(EpisodicReward):
         "context": Option("index of a cell that is part of every feature", low=0),
         "find_context": Option("without a context: take the cells that keep a new content"),
         "pairs": Option("most features that join two entries of a vector", low=0),
-        "tiles": Option("tiles along each side of an image; 0: count it as a grid", low=0),
+        "tiles": Option("tiles along each side of an image; 0: count every cell", low=0),
         "position_weight": Option("weight of the features that have a position", low=0),
         "rarity": Option("exponent of the share of episodes with a feature", low=0),
         "max_reward": Option("largest reward for one feature", above=0),
@@ -179,7 +179,7 @@ class FeatureCountReward(EpisodicReward):
 
     def _is_scene(self, values: Tensor) -> bool:
         is_large = values.ndim > 3 and values.shape[2:-1].numel() > _WATCHED_CELLS
-        return self.context is None and (is_large or self._is_tiled(values))
+        return self.context is None and self.tiles > 0 and (is_large or self._is_tiled(values))
 
     def _counted_in(self, cells: Tensor, before: Tensor, first: int) -> tuple[Tensor, ...]:
         """Return the hashes of an entry's contents and positions, and which of them count."""

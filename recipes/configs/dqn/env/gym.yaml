@@ -14,7 +14,7 @@ learner:
   lr: 2e-3
   final_lr_factor: 0.0
   distance: squared
-bonus: {scale: 0.1, clip: 10, hidden_size: 64, embedding_size: 32, resolution: 0.1, normalizer: auto}
+bonus: {scale: 0.1, clip: 10, hidden_size: 64, embedding_size: 32, resolution: 0.1}
 
 when:
   # A step's normalised reward may be 0.03. A bonus above that rewards the agent for avoiding the goal.

@@ -1,5 +1,5 @@
 # One setting for all tasks. Exploring was tuned on half of benchmarks/suite.py, and the rest on
-# Pendulum, CartPole, Hopper, MountainCarContinuous, Walker2d and MinAtar's Space Invaders.
+# Pendulum, CartPole, Hopper and MountainCarContinuous.
 like: shared/own_env
 bonus.name: features
 total_frames: 1e6
@@ -9,12 +9,11 @@ network: {input_size: 64, hidden_size: 64}
 learner:
   epochs: 8
   minibatches: 8
-  lmbda: null
   clip_value: null
   final_lr_factor: 0.0
   entropy_coeff: 0.01
   max_std: 1.5
-  barrier_coeff: 0.015
+  barrier_coeff: 0.02
   advantage_floor: 0.5
 bonus: {scale: 0.02, clip: 10, hidden_size: 64, embedding_size: 32, momentum: 0.9, resolution: 0.1}
 

@@ -6,7 +6,7 @@ checkpoint_every: 2.5e5
 env:
   num_envs: 64
   normalize_rewards: false
-  observation_keys: [glyphs_crop, trail_crop, blstats, message]
+  observation_keys: [glyphs, glyphs_crop, trail_crop, blstats, message]
 eval: {episodes: 128}
 network:
   input_size: 64
@@ -39,7 +39,6 @@ bonus:
 when:
   # The map rewards new positions, and uncovering new rooms. The count rewards staying alive.
   bonus=features:
-    env: {observation_keys: [glyphs, glyphs_crop, trail_crop, message]}
     bonus:
       observation_keys: [glyphs, message]
       scale: 0.004

@@ -7,7 +7,7 @@ network: {hidden_sizes: [128, 128]}
 actor: {steps_per_turn: 8}
 replay: {capacity: 3e5, warmup_frames: 2000, batch_size: 128}
 learner: {frames_per_update: 4, lr: 2e-3, tau: 0.02, temperature: 0.1, temperature_lr: 2e-3}
-bonus: {scale: 0.1, clip: 10, lr: 1e-3, hidden_size: 64, embedding_size: 32, resolution: 0.1, normalizer: auto}
+bonus: {scale: 0.1, clip: 10, lr: 1e-3, hidden_size: 64, embedding_size: 32, resolution: 0.1}
 
 when:
   env=gym,envpool,gymnax:
