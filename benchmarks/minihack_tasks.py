@@ -39,7 +39,7 @@ _COMPARED = (
     *("MultiRoom-N10-OpenDoor", "Freeze-Wand-Restricted"),
     *("MultiRoom-N6-Lava-OpenDoor", "MultiRoom-N4-Locked"),
 )
-_CONTROLS_FRAMES = 524_288
+_CONTROLS_FRAMES = 524_288  # The default needs no more for a task that it solves.
 
 
 def run(task: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
@@ -75,13 +75,13 @@ def _return_at(summary: dict[str, Any] | None) -> str:
 
 def minihack_tasks() -> str:
     """Return the manual's table of each task."""
-    rows = []
+    rows, controls = [], [x for x in _CONTROLS if any(_summary(task, x) for task in TASKS)]
     for task in TASKS:
-        ours, *others = (_summary(task, x) for x in (_DEFAULT, *_CONTROLS))
+        ours, *others = (_summary(task, x) for x in (_DEFAULT, *controls))
         success = f"{ours['eval_success']:.2f}" if ours else ""
         name = task.removesuffix("-Restricted") + " (tuned on)" * (task in _TUNED_ON)
         rows.append([name, _return_at(ours) or "not run", success, *map(_return_at, others)])
-    columns = ["the default's return", "its success rate", "`none`", "`e3b`", "`e3b`, frozen"]
+    columns = ["the default's return", "its success rate", *(f"`{x}`" for x in controls)]
     return records.markdown(["task", *columns], rows)
 
 
