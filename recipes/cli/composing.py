@@ -109,6 +109,9 @@ def _with_tuned(recipe: Recipe, given: Values) -> DictConfig:
         if not _read(recipe, f"{folder}/env/{env}"):
             env = getattr(groups_of(schema)["env"].get(env), "TUNED_LIKE", None) or env
         blocks = [*_keeping_the_usual_bonus(recipe, f"{folder}/env/{env}", given), *blocks]
+    if "env.observation_keys" in given:  # The tuned picks may name entries that are now gone.
+        picks = ("network.observation_keys", "bonus.observation_keys")
+        blocks = [(when, {k: x for k, x in own.items() if k not in picks}) for when, own in blocks]
     tuned = {k: x for when, block in blocks for k, x in block.items() if not when}
     for _ in range(_MOST_PASSES):  # A condition may be on a value that another one decides.
         choices = {k: x for k, x in (tuned | given).items() if k.endswith(".name")}
