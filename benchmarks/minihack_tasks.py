@@ -53,7 +53,7 @@ def run(task: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
     if seed >= _SEED:
         figures = {"task": task, "bonus": bonus, "extra": extra, "seed": seed, "summary": summary}
         records.save(f"minihack/{label}", figures | {"training_return": training_curve(folder)})
-    print(f"{label}: {summary['eval_return_mean']:.2f}", flush=True)
+    print(f"{label}: {summary['eval_return_mean']:z.2f}", flush=True)
 
 
 def interquartile_mean(scores: list[float]) -> float:
