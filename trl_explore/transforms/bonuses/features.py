@@ -130,6 +130,7 @@ class FeatureCountReward(EpisodicReward):
         for entry in entries_of(spec).values():
             cells, content = self._as_cells(blank := entry.zero((1, 1))).shape[2:]
             values = SHADES if self._is_tiled(blank) else most_values(entry, content)
+            # Most steps change only a few of a scene's cells.
             shown = steps * (min(cells, _MOST_CHANGES // 8) if self._is_scene(blank) else cells)
             keys += min(shown, cells * values) + min(shown, values)
         entries = sum(x.shape[2] for x in _vectors_in(spec.zero((1, 1))))

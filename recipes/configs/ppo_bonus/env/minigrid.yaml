@@ -42,7 +42,7 @@ when:
   # E3B's first steps are so large that they would set its spread, so it is clipped instead.
   bonus=e3b:
     bonus: {scale: 0.05, normalizer: none, clip: 1.0}
-  # Its authors' rate and widths. With the others', the policy loses its entropy before a success.
+  # With the others' faster and narrower networks, it scores 0 on KeyCorridorS4R3.
   bonus=etd:
     bonus: {lr: 3e-4, hidden_size: 128, embedding_size: 64}
   env.id=MiniGrid-DoorKey-8x8-v0:
