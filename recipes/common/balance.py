@@ -11,6 +11,7 @@ from trl_explore.runs import ramp
 from trl_explore.transforms import MixRewards
 
 _STATE = ("guidance", "relief_is_rare", "earned", "waiting", "weights")
+_COMMON = 0.5  # Gains that have earned this weight do not miss a whole rollout by chance.
 _READ = ("reward", "done", "terminated")
 
 
@@ -20,8 +21,9 @@ class Balance:
     A normalised step cost is as large as any reward, and teaches the agent to do nothing before the
     bonus has led it anywhere. So costs begin with a low weight. If a share ``g`` of a rollout's
     steps has a gain, exploring gets the weight ``1 / (1 + fade_steps * g)``, and costs get the rest
-    of 1 for good. Whatever happens, their weight rises to 1 during the run's third quarter, and as
-    it does they fade exploring as gains would.
+    of 1. They keep it, unless common gains stop altogether: an agent that has lost its way would
+    learn to end its episodes early. Whatever happens, their weight rises to 1 during the run's
+    third quarter, and as it does they fade exploring as gains would.
 
     A gain is a positive reward. If the first episodes paid at every step until their time ran out,
     then relief is a gain too: a step that costs nothing, or an end without a penalty. Only costs
@@ -93,6 +95,8 @@ class Balance:
         if gains := self._share_of_gains(after):
             self._earned = max(self._earned, 1 if self._relief_is_rare else 1 - self._faded(gains))
             self._weights["searching"] = 0.0
+        elif self._earned > _COMMON and not self._relief_is_rare:
+            self._earned = 0.0
         scheduled = self._first ** ramp(1, 0, 4 * fraction_done - 2)
         weight = float(max(self._earned, self._guidance, scheduled))
         costs = float((rewards < 0).float().mean()) * max(self._guidance, scheduled - self._first)

@@ -81,6 +81,12 @@ def test_costs_keep_the_most_weight_that_gains_have_taken_from_exploring():
     assert bonus == pytest.approx([3, 2.4, 3, 0.75, 1.5])
 
 
+def test_costs_fall_back_when_common_gains_stop():
+    gains_at = {0: 0, 0.1: 12, 0.2: 1, 0.3: 0, 0.4: 1}
+    costs, _ = weights_after({at: [-1.0] * (400 - n) + [1e-9] * n for at, n in gains_at.items()})
+    assert costs == pytest.approx([0.01, 0.75, 0.75, 0.01, 0.2])
+
+
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
 def test_a_cost_that_follows_the_state_keeps_most_of_its_weight_in_any_units(unit):
     """Eight of the nine neighbours agree, so the correlation is 7/9."""
