@@ -14,6 +14,9 @@ _ONE_ENV = ["env.num_envs=1", "actor.steps_per_turn=64"]
 # As NAVIX's PPO, which has no memory and no bonus.
 _PLAIN_PPO = ["bonus=none", "network.recurrent=false", "learner.final_lr_factor=1"]
 _AS_LARGE_AS_NAVIX = ["network.encoder=benchmarks.contenders.flat:Flat"]
+_ATARI = ["env=atari", "env.id=Pong", "bonus=none", "env.num_envs=16", "actor.steps_per_turn=64"]
+_ATARI += ["network.input_size=128", "network.head_size=64", "network.layer_norm=false"]
+_ATARI += ["learner.epochs=4", "learner.minibatches=4"]
 _SMALL_ATARI = ["env.resize=[42,42]", "network.layers=[[16,3,3],[16,2,2]]", "learner.epochs=2"]
 _SMALL_ATARI += ["network.input_size=64", "network.recurrent=false", "env.num_envs=64"]
 _SEEDS = (10, 11, 12)
@@ -73,15 +76,13 @@ def to_a_score(_: str) -> dict[str, Any]:
 
 def emulator(_: str) -> dict[str, Any]:
     """One turn is 1,024 steps of Pong."""
-    ours = _ours(
-        1, "ppo_bonus", "env=atari", "env.id=Pong", "bonus=none", f"threads={os.cpu_count()}"
-    )
+    ours = _ours(1, "ppo_bonus", *_ATARI, f"threads={os.cpu_count()}")
     small = [*ours, *_SMALL_ATARI, "actor.steps_per_turn=16"]
     contenders = {
         "the emulator alone": ["emulator", "1", "pong", "64", "16"],
         "compiled, a small network": small,
         "compiled, a small network, less spinning": ["GOMP_SPINCOUNT=10000", *small],
-        "compiled, the default network": ours,
+        "compiled, a recurrent network": ours,
     }
     return {"frames_per_turn": 1024, "contenders": race(contenders, bursts=11)}
 

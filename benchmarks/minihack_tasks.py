@@ -37,7 +37,7 @@ _CONTROLS = {
 }
 _COMPARED = (
     *("MultiRoom-N10-OpenDoor", "Freeze-Wand-Restricted"),
-    *("MultiRoom-N6-Lava-OpenDoor", "MultiRoom-N4-Locked"),
+    *("Levitate-Potion-Restricted", "MultiRoom-N4-Locked"),
 )
 _CONTROLS_FRAMES = 524_288  # The default needs no more for a task that it solves.
 

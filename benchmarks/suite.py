@@ -103,6 +103,16 @@ def sparse_and_dense() -> str:
     return records.markdown(["task", "tuned on", "frames", *(f"`{x}`" for x in bonuses)], rows)
 
 
+def parts_taken_out() -> str:
+    found = _scores()
+    rows = [
+        [f"`{keys}`", TASKS[task].title, scores, found.get((recipe, task, bonus, ""), "")]
+        for (recipe, task, bonus, keys), scores in found.items()
+        if keys
+    ]
+    return records.markdown(["with", "task", "score", "the default's"], sorted(rows))
+
+
 def off_policy() -> str:
     found = {case[:3]: x for case, x in _scores().items() if case[0] != _PPO and not case[3]}
     bonuses = sorted({bonus for *_, bonus in found}, key=lambda x: (x == "none", x))

@@ -76,7 +76,7 @@ class NetworkConfig(ConvNetworkConfig):
         False, "for grids: also read which kinds of cell are in view", only="network.encoder=null"
     )
     layer_norm: bool = setting(
-        False, "for grids and vectors: normalise the encoder's layers", only="network.encoder=null"
+        False, "normalise the encoder's linear layers", only="network.encoder=null"
     )
 
 

@@ -1,7 +1,8 @@
 import pytest
 import torch
+from torchrl.data import Bounded
 
-from trl_explore.modules.encoders import GridEncoder
+from trl_explore.modules.encoders import GridEncoder, learned_encoder
 from trl_explore.modules.flat import one_hot_columns
 
 
@@ -27,3 +28,10 @@ def test_presence_adds_each_kind_in_view_once_and_layer_norm_standardises_both_l
     hidden = first((one_hot_columns(grid, [3, 2]) @ encoder.codes).flatten())
     hidden = standardised(hidden + encoder.present[1] + encoder.present[5])
     torch.testing.assert_close(encoder(grid[None])[0], standardised(last(hidden.relu())))
+
+
+def test_with_layer_norm_an_unfamiliar_image_has_an_embedding_of_the_usual_size():
+    encoder = learned_encoder(Bounded(0, 255, (1, 40, 40), dtype=torch.uint8), 16, layer_norm=True)
+    encoder.standardize_on(torch.zeros(4, 1, 40, 40, dtype=torch.uint8))
+    embeddings = encoder(torch.randint(256, (2, 3, 1, 40, 40), dtype=torch.uint8))
+    torch.testing.assert_close(embeddings.var(2, correction=0), torch.ones(2, 3), atol=1e-3, rtol=0)

@@ -9,7 +9,7 @@ import torch
 from tensordict import TensorDict
 
 from trl_explore.envs import GymSimulators, MiniGrid, UserEnv
-from trl_explore.functional.features import pair_hashes
+from trl_explore.functional.features import changed_tiles, pair_hashes
 from trl_explore.transforms import FeatureCountReward
 
 RAW = ("next", "intrinsic_reward_raw")
@@ -22,7 +22,7 @@ def steps_of(seen, done):
     return TensorDict(values, done.shape)
 
 
-def by_sets(seen, done, context, position_weight=0.1, rarity=0.5, max_reward=30, is_scene=False):
+def by_sets(seen, done, context, position_weight=0.1, rarity=0.5, max_reward=30, is_large=False):
     rows, steps = done.shape
     had, lifelong, episodes, rewards = [None] * rows, Counter(), 0, torch.zeros(rows, steps)
     for t in range(steps):
@@ -32,7 +32,7 @@ def by_sets(seen, done, context, position_weight=0.1, rarity=0.5, max_reward=30,
             cells = [tuple(x) for x in seen[row, t].flatten(0, -2).tolist()]
             held = None if context is None else cells[context]
             old = [tuple(x) for x in seen[row, t - 1].flatten(0, -2).tolist()]
-            counted = [(i, x) for i, x in enumerate(cells) if not is_scene or x != old[i]]
+            counted = [(i, x) for i, x in enumerate(cells) if not is_large or x != old[i]]
             features = {(x, held): 1 for _, x in counted}
             features |= {(x, held, place): position_weight for place, x in counted}
             for key in features.keys() - had[row]:
@@ -136,6 +136,7 @@ def test_minigrids_cell_27_shows_what_the_agent_carries():
         ({"context": -1}, "cannot be negative"),
         ({"pairs": -1}, "cannot be negative"),
         ({"max_reward": 0}, "must be positive"),
+        ({"forget_after": 0}, "must be positive"),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -143,8 +144,8 @@ def test_bad_options_are_refused(options, message):
         FeatureCountReward.from_env(MiniGrid("MiniGrid-DoorKey-5x5-v0"), **options)
 
 
-@pytest.mark.parametrize("shape", [(3,), (2, 2, 2)])
-def test_pairs_and_a_found_context_compile_as_one_graph(shape):
+@pytest.mark.parametrize("shape", [(3,), (2, 2, 2), (1, 40, 40)])
+def test_pairs_a_found_context_and_tiles_compile_as_one_graph(shape):
     steps = steps_of(torch.randint(3, (2, 3, *shape)).float(), torch.zeros(2, 3).bool())
     bonus = FeatureCountReward(pairs=8, find_context=True, resolution=0.1)
     compiled = torch.compile(bonus, fullgraph=True, backend="aot_eager")
@@ -160,14 +161,48 @@ def test_pairs_and_a_found_context_compile_as_one_graph(shape):
         pytest.param(lambda x: x.unsqueeze(2) / 256, id="floats"),
     ],
 )
-def test_an_image_counts_as_the_shades_of_the_tiles_that_change(layout):
-    shades, done = 15 * torch.randint(3, (2, 12, 4, 4), dtype=torch.uint8), torch.rand(2, 12) < 0.2
-    images = (8 * shades).repeat_interleave(10, 2).repeat_interleave(12, 3)
-    images += torch.randint_like(images, 8)  # Less than a shade.
-    steps = steps_of(layout(images), done)
-    rewards = FeatureCountReward(tiles=4, capacity=2**16).follow(steps)[RAW]
-    expected = by_sets(shades.unsqueeze(4), done, None, is_scene=True)
-    torch.testing.assert_close(rewards.squeeze(2), expected)
+@pytest.mark.parametrize("cuts", [[60], [1] * 60])
+def test_an_image_earns_the_reward_of_the_rarest_tile_that_has_newly_changed(layout, cuts):
+    shades, done = 15 * torch.randint(2, (2, 60, 2, 2), dtype=torch.uint8), torch.rand(2, 60) < 0.1
+    images = (8 * shades).repeat_interleave(20, 2).repeat_interleave(24, 3)
+    images += torch.randint_like(images[0, 0], 8)  # A texture of less than a shade.
+    bonus = FeatureCountReward(tiles=2, forget_after=5, capacity=2**16)
+    rewards = [bonus.follow(x.clone())[RAW] for x in steps_of(layout(images), done).split(cuts, 1)]
+    torch.testing.assert_close(torch.cat(rewards, 1).squeeze(2), by_last_sightings(shades, done, 5))
+
+
+def by_last_sightings(shades, done, span):
+    last, lifelong, rewards = [{} for _ in done], Counter(), torch.zeros(done.shape)
+    for t in range(done.shape[1]):
+        before, spans = lifelong.copy(), (t + 1) * len(done) / span
+        for row, seen_at in enumerate(last):
+            old, new = (shades[row, at].flatten().tolist() for at in (t - 1, t))
+            for key in [(i, x, 8 * sum(new) // 4) for i, x in enumerate(new) if x != old[i]]:
+                if t - seen_at.get(key, -span - 1) > span:
+                    rewards[row, t] = max(rewards[row, t], ((spans + 1) / (before[key] + 1)) ** 0.5)
+                    lifelong[key] += 1
+                seen_at[key] = t
+            last[row] = {} if done[row, t] else seen_at
+    return rewards
+
+
+@pytest.mark.parametrize("noise", [0, 2])
+def test_a_sprite_too_small_to_change_a_shade_is_followed(noise):
+    frames = torch.randint(noise + 1, (1, 16, 84, 84), dtype=torch.uint8)
+    for t in range(16):
+        frames[0, t, 2, 2 + t * 21 // 4] = 100
+    keys, are_real = changed_tiles(frames[:, :-1], frames[:, 1:], 16, 32)
+    assert keys[0, :, :2, 0].sort().values.tolist() == [[t, t + 1] for t in range(15)]
+    assert not keys[..., 1:].any() and (are_real.sum(2) == (32 if noise else 2)).all()
+
+
+def test_a_walk_is_new_again_in_a_room_of_another_brightness():
+    frames = torch.zeros(1, 12, 64, 64, dtype=torch.uint8)
+    for t in range(12):
+        frames[0, t, :4, 4 * (t % 2) :][:, :4] = 200  # The sprite steps to and fro.
+    frames[0, 6:, 60:] = 100
+    rewards = FeatureCountReward(rarity=0).follow(steps_of(frames, torch.zeros(1, 12) > 0))[RAW]
+    assert rewards.flatten().tolist() == [1, 1, 0, 0, 0, 0, 1, 1, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("cuts", [[12], [1] * 12])
@@ -175,11 +210,11 @@ def test_in_a_large_grid_only_the_cells_that_change_are_counted(cuts):
     seen = torch.randint(1, 4, (2, 12, 21, 79, 1)) * (torch.rand(2, 12, 21, 79, 1) < 0.02)
     done, bonus = torch.rand(2, 12) < 0.2, FeatureCountReward(capacity=2**18, find_context=True)
     rewards = [bonus.follow(part.clone())[RAW] for part in steps_of(seen, done).split(cuts, 1)]
-    expected = by_sets(seen, done, None, is_scene=True)
+    expected = by_sets(seen, done, None, is_large=True)
     torch.testing.assert_close(torch.cat(rewards, 1).squeeze(2), expected)
 
 
-def test_a_scene_that_changes_all_over_pays_for_128_cells():
+def test_a_large_grid_that_changes_all_over_pays_for_128_cells():
     seen, done = torch.arange(2).view(1, 2, 1, 1, 1).expand(1, 2, 33, 33, 1), torch.zeros(1, 2) > 0
     rewards = FeatureCountReward(rarity=0, capacity=2**18).follow(steps_of(seen, done))[RAW]
     assert rewards.flatten().tolist() == pytest.approx([1 + 12.8] * 2)

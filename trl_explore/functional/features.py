@@ -6,23 +6,49 @@ from torch import Tensor
 from trl_explore.functional.counts import hash_keys
 from trl_explore.functional.images import channels_first
 
-SHADES = 32
+_SHADES = 32
 _SCALES = 3
 # A cell is steady if it has spent this many steps away from its first content for each change.
 _STEADY_STEPS = 4
 _PRIOR_CHANGES = 8  # So that one long wait does not make a cell steady.
 
 
-def tile_shades(images: Tensor, side: int) -> Tensor:
-    """Return ``[B, T, side, side, 1]``: the mean of each tile's pixels, in 32 shades of grey.
+def changed_tiles(before: Tensor, after: Tensor, side: int, most: int) -> tuple[Tensor, Tensor]:
+    """Return ``[B, T, K, 3]`` keys of the tiles that a step changed, and which are not padding.
 
-    The ``[B, T]`` images have any layout. Their range is 255 for bytes, and else 1.
+    An image is cut into ``side`` tiles a side. A key is a tile's index, its mean in 32 shades of
+    grey, and the whole image's mean in 256. Moving sprites hardly change that last one, so it tells
+    apart the rooms of a game, and the same sprite at the same place is new in each.
+
+    The ``[B, T]`` images have any layout. Their range is 255 for bytes, and else 1. A tile has
+    changed if any of its pixels has, since a sprite may be too small or too faint to change its
+    shade. Only the ``most`` that changed most are returned.
+
+    Example:
+        >>> black = torch.zeros(1, 1, 4, 4)
+        >>> corner = black.clone()
+        >>> corner[..., 2:, 2:] = 0.5
+        >>> keys, are_real = changed_tiles(black, corner, side=2, most=2)
+        >>> keys[are_real].tolist()
+        [[3, 16, 32]]
     """
+    old, new = _grey(before), _grey(after)
+    amounts, indices = _tile_means((new - old).abs(), side).topk(min(most, side**2))
+    shades = (_tile_means(new, side) * _SHADES).floor().long()
+    brightness = (shades.sum(1, keepdim=True) * (256 // _SHADES) // side**2).expand_as(indices)
+    keys = torch.stack([indices, shades.gather(1, indices), brightness], 2).int()
+    return keys.unflatten(0, after.shape[:2]), (amounts > 0).unflatten(0, after.shape[:2])
+
+
+def _grey(images: Tensor) -> Tensor:
+    """Return ``[B * T, 1, H, W]``, where white is 1."""
     planes = channels_first(images.flatten(0, 1)).unbind(1)
-    grey = sum(planes[1:], planes[0].float()).unsqueeze(1)
     white = len(planes) * (256 if images.dtype == torch.uint8 else 1)
-    shades = torch.nn.functional.adaptive_avg_pool2d(grey, side) * (SHADES / white)
-    return shades.floor().int().view(*images.shape[:2], side, side, 1)
+    return sum(planes[1:], planes[0].float()).unsqueeze(1) / white
+
+
+def _tile_means(pixels: Tensor, side: int) -> Tensor:
+    return torch.nn.functional.adaptive_avg_pool2d(pixels, side).flatten(1)
 
 
 def changed_cells(before: Tensor, after: Tensor, most: int) -> tuple[Tensor, Tensor]:

@@ -225,6 +225,7 @@ def scale_bytes(images: Tensor, image_dims: int, gain: Tensor, offset: Tensor) -
     pixels = _empty_pixels(images, image_dims, gain, offset)
     images = images.reshape(-1, *images.shape[-image_dims:])
     pixels.copy_(images if images.shape == pixels.shape else channels_first(images))
+    offset = torch.empty_like(pixels[:1]).copy_(offset)  # In one layout, the sum is vectorised.
     return torch.addcmul(offset, pixels, gain, out=pixels)
 
 

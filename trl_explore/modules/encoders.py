@@ -49,6 +49,10 @@ class ConvEncoder(nn.Module):
         layers: the channels, kernel size and stride of each convolution. None suits the size.
         is_planar: whether ``shape`` is ``[C, H, W]`` even if ``C`` is not the shorter end.
 
+    Attributes:
+        layer_norm: set it to normalise the embedding. A scene that is far from the mean image of
+            :meth:`standardize_on` then gives values of the usual size.
+
     Example:
         >>> ConvEncoder((1, 84, 84), 32)(torch.zeros(2, 5, 1, 84, 84, dtype=torch.uint8)).shape
         torch.Size([2, 5, 32])
@@ -66,7 +70,7 @@ class ConvEncoder(nn.Module):
         is_planar: bool = False,
     ) -> None:
         super().__init__()
-        self.shape, self.is_planar = tuple(shape), is_planar
+        self.shape, self.is_planar, self.layer_norm = tuple(shape), is_planar, False
         channels, height, width = self._planes(torch.empty(shape, device="meta")).shape[1:]
         layers = _layers_for(height, width) if layers is None else layers
         if any(len(layer) != 3 or min(layer) < 1 for layer in layers):
@@ -122,7 +126,10 @@ class ConvEncoder(nn.Module):
             pixels = self._planes(images).to(self.pixel_mean.dtype)
             pixels = (pixels - self.pixel_mean) * self.pixel_gain
         features = self.convolutions(pixels).permute(0, 2, 3, 1).flatten(1)
-        return self.linear(features).view(*images.shape[: -len(self.shape)], self.out_features)
+        embedding = self.linear(features)
+        if self.layer_norm:
+            embedding = nn.functional.layer_norm(embedding, embedding.shape[1:])
+        return embedding.view(*images.shape[: -len(self.shape)], self.out_features)
 
 
 def _layers_for(height: int, width: int) -> Layers:
@@ -324,7 +331,7 @@ def learned_encoder(
         flatten: what gets no MLP, since the caller's own first layer reads it. ``"lone"`` is an
             observation that is one vector or grid, and ``"all"`` is also a composite of vectors.
         presence: whether a grid's MLP is also told which kinds of cell are in view.
-        layer_norm: whether the MLP of a grid or a vector is normalised.
+        layer_norm: whether an image's embedding, and the MLP of a grid or a vector, are normalised.
 
     Example:
         >>> from torchrl.data import Unbounded
@@ -346,7 +353,10 @@ def learned_encoder(
         if (classes := grid_classes(spec)) and (flatten == "none" or max(classes) > _MOST_ONE_HOT):
             return grid(spec, classes)
         plain = default_encoder(spec, out_features, layers)
-        return plain if flatten != "none" or isinstance(plain, ConvEncoder) else mlp_on(plain)
+        if isinstance(plain, ConvEncoder):
+            plain.layer_norm = layer_norm
+            return plain
+        return plain if flatten != "none" else mlp_on(plain)
     if flatten == "all" and all(map(is_vector, entries_of(spec).values())):
         return default_encoder(spec, None)
     encoders: dict[Path, nn.Module] = {}
@@ -357,7 +367,13 @@ def learned_encoder(
         elif is_vector(entry):
             vectors[path] = default_encoder(entry, None)
         else:
-            encoders[path] = learned_encoder(entry, width, layers=layers, lookup=True)
+            encoders[path] = learned_encoder(
+                entry,
+                width,
+                layers=layers,
+                lookup=True,
+                layer_norm=layer_norm and is_image_spec(entry),
+            )
     if vectors:
         encoders[()] = mlp_on(JoinedEncoder(vectors))
     return JoinedEncoder(encoders, width if len(encoders) > 1 else None)
