@@ -11,7 +11,7 @@ from trl_explore.runs import ramp
 from trl_explore.transforms import MixRewards
 
 _STATE = ("guidance", "relief_is_rare", "earned", "waiting", "weights")
-_COMMON = 0.5  # Gains that have earned this weight do not miss a whole rollout by chance.
+_COMMON = 0.5  # The weight that gains earn when they come once in `fade_steps`.
 _READ = ("reward", "done", "terminated")
 
 
@@ -25,9 +25,9 @@ class Balance:
     learn to end its episodes early. Whatever happens, their weight rises to 1 during the run's
     third quarter, and as it does they fade exploring as gains would.
 
-    A gain is a positive reward. If the first episodes paid at every step until their time ran out,
-    then relief is a gain too: a step that costs nothing, or an end without a penalty. Only costs
-    make relief worth having, so it gives them their whole weight at once.
+    A gain is a positive reward. Until there is one, if the first episodes paid at every step until
+    their time ran out, relief is a gain too: a step that costs nothing, or an end without a
+    penalty. Only costs make relief worth having, so it gives them their whole weight at once.
 
     A cost that follows the state, as a distance does, is guidance and counts from the start. Under
     the untrained policy it is correlated from step to step, whereas a constant cost or an action's
@@ -114,7 +114,9 @@ class Balance:
     def _share_of_gains(self, after: dict[str, Tensor]) -> float:
         rewards = after["reward"]
         relief = (rewards >= 0) | (after["terminated"] & (rewards >= rewards.median()))
-        if self._relief_is_rare is None and (relief | after["done"]).any():
+        if (rewards > 0).any():
+            self._relief_is_rare = False
+        elif self._relief_is_rare is None and (relief | after["done"]).any():
             self._relief_is_rare = not relief.any()
         return float((relief if self._relief_is_rare else rewards > 0).float().mean())
 

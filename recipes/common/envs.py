@@ -165,7 +165,7 @@ class AtariConfig(EnvConfig):
         for key, value in first.items():
             if f"env.{key}" not in given:
                 setattr(self, key, value)
-        # Our limit of a few minutes would cut whole games short. A smoke run's is far lower.
+        # Our limit of a few minutes would cut whole games short. A lower one is meant to.
         is_cut = isinstance(self.max_steps, int) and self.max_steps >= 10_000
         if "episodic_life" in first and is_cut and "env.max_steps" not in given:
             self.max_steps = None

@@ -81,6 +81,12 @@ def test_costs_keep_the_most_weight_that_gains_have_taken_from_exploring():
     assert bonus == pytest.approx([3, 2.4, 3, 0.75, 1.5])
 
 
+def test_a_goal_that_pays_after_episodes_that_ran_out_of_time_is_no_relief():
+    rewards_at = {0: [-1.0] * 400, 0.1: [-1.0] * 399 + [1.0]}
+    costs, _ = weights_after(rewards_at, {0: TIME_OUT, 0.1: END})
+    assert costs == pytest.approx([0.01, 0.2])
+
+
 def test_costs_fall_back_when_common_gains_stop():
     gains_at = {0: 0, 0.1: 12, 0.2: 1, 0.3: 0, 0.4: 1}
     costs, _ = weights_after({at: [-1.0] * (400 - n) + [1e-9] * n for at, n in gains_at.items()})

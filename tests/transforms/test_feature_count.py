@@ -8,7 +8,7 @@ import pytest
 import torch
 from tensordict import TensorDict
 
-from trl_explore.envs import GymSimulators, MiniGrid, UserEnv
+from trl_explore.envs import GymSimulators, Labyrinth, MiniGrid, UserEnv
 from trl_explore.functional.features import changed_tiles, pair_hashes
 from trl_explore.transforms import FeatureCountReward
 
@@ -194,6 +194,21 @@ def test_a_sprite_too_small_to_change_a_shade_is_followed(noise):
     keys, are_real = changed_tiles(frames[:, :-1], frames[:, 1:], 16, 32)
     assert keys[0, :, :2, 0].sort().values.tolist() == [[t, t + 1] for t in range(15)]
     assert not keys[..., 1:].any() and (are_real.sum(2) == (32 if noise else 2)).all()
+
+
+def test_a_change_of_hue_alone_is_a_change():
+    frames = torch.zeros(1, 2, 3, 4, 4, dtype=torch.uint8)
+    frames[0, 0, 0, :2, :2] = frames[0, 1, 1, :2, :2] = 240
+    keys, are_real = changed_tiles(frames[:, :1], frames[:, 1:], 2, 4)
+    assert keys[are_real].tolist() == [[0, 10, 20]]
+
+
+def test_a_table_too_small_for_the_latest_images_says_so():
+    env = Labyrinth(pixels=True)
+    bonus = FeatureCountReward.from_env(env, capacity=256)
+    bonus.follow(env.rollout(20))
+    with pytest.warns(UserWarning, match="Raise capacity from 256"):
+        bonus.state_dict()
 
 
 def test_a_walk_is_new_again_in_a_room_of_another_brightness():

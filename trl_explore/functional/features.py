@@ -17,8 +17,8 @@ def changed_tiles(before: Tensor, after: Tensor, side: int, most: int) -> tuple[
     """Return ``[B, T, K, 3]`` keys of the tiles that a step changed, and which are not padding.
 
     An image is cut into ``side`` tiles a side. A key is a tile's index, its mean in 32 shades of
-    grey, and the whole image's mean in 256. Moving sprites hardly change that last one, so it tells
-    apart the rooms of a game, and the same sprite at the same place is new in each.
+    grey, and the image's brightness, which is the mean of all its tiles' shades in eighths. Moving
+    sprites hardly change that, so it tells apart the rooms of a game.
 
     The ``[B, T]`` images have any layout. Their range is 255 for bytes, and else 1. A tile has
     changed if any of its pixels has, since a sprite may be too small or too faint to change its
@@ -32,23 +32,19 @@ def changed_tiles(before: Tensor, after: Tensor, side: int, most: int) -> tuple[
         >>> keys[are_real].tolist()
         [[3, 16, 32]]
     """
-    old, new = _grey(before), _grey(after)
+    old, new = (channels_first(x.flatten(0, 1)).float() for x in (before, after))
+    white = 256 if after.dtype == torch.uint8 else 1
     amounts, indices = _tile_means((new - old).abs(), side).topk(min(most, side**2))
-    shades = (_tile_means(new, side) * _SHADES).floor().long()
+    shades = (_tile_means(new, side) * (_SHADES / white)).floor().long()
     brightness = (shades.sum(1, keepdim=True) * (256 // _SHADES) // side**2).expand_as(indices)
     keys = torch.stack([indices, shades.gather(1, indices), brightness], 2).int()
     return keys.unflatten(0, after.shape[:2]), (amounts > 0).unflatten(0, after.shape[:2])
 
 
-def _grey(images: Tensor) -> Tensor:
-    """Return ``[B * T, 1, H, W]``, where white is 1."""
-    planes = channels_first(images.flatten(0, 1)).unbind(1)
-    white = len(planes) * (256 if images.dtype == torch.uint8 else 1)
-    return sum(planes[1:], planes[0].float()).unsqueeze(1) / white
-
-
-def _tile_means(pixels: Tensor, side: int) -> Tensor:
-    return torch.nn.functional.adaptive_avg_pool2d(pixels, side).flatten(1)
+def _tile_means(images: Tensor, side: int) -> Tensor:
+    planes = images.unbind(1)  # A CPU is slow to reduce so short a dimension.
+    summed = sum(planes[1:], planes[0]).unsqueeze(1)
+    return torch.nn.functional.adaptive_avg_pool2d(summed, side).flatten(1) / len(planes)
 
 
 def changed_cells(before: Tensor, after: Tensor, most: int) -> tuple[Tensor, Tensor]:

@@ -39,6 +39,7 @@ class _StampTable(CountTable):
     """
 
     name = "filled_in"
+    span = 0  # How long before the present a slot still counts.
 
     def initial(self, like: Tensor) -> State:
         return {
@@ -47,7 +48,7 @@ class _StampTable(CountTable):
         }
 
     def in_use(self, slots: Tensor, memory: State) -> Tensor:
-        return (slots == memory["own_episodes"].unsqueeze(1)) & (slots != 0)
+        return (slots >= memory["own_episodes"].unsqueeze(1) - self.span) & (slots != 0)
 
 
 class FeatureCountReward(EpisodicReward):
@@ -134,8 +135,7 @@ class FeatureCountReward(EpisodicReward):
         self.tiles, self.forget_after = tiles if context is None else 0, forget_after
         self.find_context, self.pairs = find_context and context is None, pairs
         self._board_shapes: set[torch.Size] = set()
-        self._least_slots = _LEAST_LIFELONG_SLOTS
-        self.store = _StampTable(options.get("capacity"))
+        self.store: _StampTable = _StampTable(options.get("capacity"))
 
     def most_entries(self, spec: TensorSpec, steps: int) -> int:
         keys, steps = 0, self._steps_remembered(spec.zero((1, 1))) or steps
@@ -158,8 +158,7 @@ class FeatureCountReward(EpisodicReward):
         super()._check_env(env)
         blank = self._observation_spec(env).zero((1, 1))
         self._check_context(sum(_as_cells(x).shape[2] for x in tensors_in(blank)))
-        if self._steps_remembered(blank):
-            self._least_slots = _LIFELONG_SLOTS_FOR_IMAGES
+        self.store.span = self._steps_remembered(blank)
 
     def _check_context(self, cells: int) -> None:
         if self.context is not None and self.context >= cells:
@@ -175,7 +174,8 @@ class FeatureCountReward(EpisodicReward):
         return super().initial_memory() | self._for_a_context("held_cells")
 
     def lasting_memory(self) -> State:
-        slots = max(self._least_slots, self.store.size)
+        least = _LIFELONG_SLOTS_FOR_IMAGES if self.store.span else _LEAST_LIFELONG_SLOTS
+        slots = max(least, self.store.size)
         return {
             "episodes_with": self.scale.new_zeros(HASHES * slots, dtype=torch.int64),
             "episodes": self.scale.new_zeros((), dtype=torch.int64),
