@@ -200,7 +200,8 @@ class FeatureCountReward(EpisodicReward):
         self, before: Observation, seen: Observation, begins: Tensor, valid: Tensor, memory: State
     ) -> tuple[Tensor, Tensor]:
         """Return ``[B, T, HASHES, K]`` hashes and ``[B, T, K]`` weights, which are 0 in repeats."""
-        parts, others = [], []
+        parts: list[tuple[Tensor, Tensor]] = []
+        others = []
         for old, new in zip(tensors_in(before), tensors_in(seen), strict=True):
             if self._is_tiled(new):
                 keys, counts = changed_tiles(old, new, self.tiles, _MOST_CHANGED_TILES)
