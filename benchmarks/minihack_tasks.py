@@ -75,13 +75,13 @@ def _return_at(summary: dict[str, Any] | None) -> str:
 
 def minihack_tasks() -> str:
     """Return the manual's table of each task."""
-    rows, controls = [], [x for x in _CONTROLS if any(_summary(task, x) for task in TASKS)]
+    rows = []
     for task in TASKS:
-        ours, *others = (_summary(task, x) for x in (_DEFAULT, *controls))
+        ours, *others = (_summary(task, x) for x in (_DEFAULT, *_CONTROLS))
         success = f"{ours['eval_success']:.2f}" if ours else ""
         name = task.removesuffix("-Restricted") + " (tuned on)" * (task in _TUNED_ON)
         rows.append([name, _return_at(ours) or "not run", success, *map(_return_at, others)])
-    columns = ["the default's return", "its success rate", *(f"`{x}`" for x in controls)]
+    columns = ["the default's return", "its success rate", *(f"`{x}`" for x in _CONTROLS)]
     return records.markdown(["task", *columns], rows)
 
 
