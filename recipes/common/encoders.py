@@ -11,11 +11,11 @@ from torchrl.envs import EnvBase
 
 from trl_explore import objectives
 from trl_explore.data import SequenceReplayBuffer
+from trl_explore.functional.images import augmented
 from trl_explore.modules import ClusterEncoder, CustomEncoder, learned_encoder
 from trl_explore.modules.head import init_orthogonal
 from trl_explore.objectives import EncoderLoss
-from trl_explore.objectives.curl import shift_and_brighten
-from trl_explore.recipes.common.networks import has_large_image, layers_setting
+from trl_explore.recipes.common.networks import layers_setting
 from trl_explore.recipes.common.settings import (
     as_setting_error,
     dimension,
@@ -33,6 +33,11 @@ _LOSSES: dict[str, Any] = {
     "curl": objectives.CURLLoss,
 }
 ENCODERS = (*_LOSSES, "random")
+# The methods that have an augmentation in their papers.
+_OWN_AUGMENTATION: dict[str, dict[str, Any]] = {
+    "wmse": {"max_shift": 4},
+    "curl": {"max_shift": 4, "intensity": 0.05},
+}
 
 
 @dataclass
@@ -51,22 +56,14 @@ class EncoderConfig:
         low=1,
         only="encoder=auto,wmse,stdim,iic,curl",
     )
-    max_shift: int = setting(
-        4, "wmse, curl: largest shift of a frame, in pixels", low=0, only="encoder=auto,wmse,curl"
-    )
     colour_jitter: float = setting(
-        0.0,
-        "wmse: size of random changes to each channel",
-        low=0,
-        high=0.99,
-        only="encoder=auto,wmse",
+        0.0, "size of random changes to each channel of an image", low=0, high=0.99
     )
-    intensity: float = setting(
-        0.05,
-        "curl: standard deviation of the change in intensity",
-        low=0,
-        high=0.5,
-        only="encoder=curl",
+    max_shift: int | None = setting(
+        None, "largest random shift of an image; null: 4 for wmse and curl, else 0", low=0
+    )
+    intensity: float | None = setting(
+        None, "size of random changes in brightness; null: 0.05 for curl, else 0", low=0, high=0.5
     )
     temperature: float | None = setting(
         None,
@@ -112,25 +109,20 @@ class EncoderConfig:
         self, env: EnvBase, encoder: nn.Module, *, select_after: int = 1
     ) -> EncoderLoss | None:
         """``encoder=random`` has none. IIC chooses its head after ``select_after`` updates."""
-        augment = functools.partial(
-            shift_and_brighten, max_shift=self.max_shift, intensity=self.intensity
-        )
-        sees_images = has_large_image(env)
         options: dict[str, dict[str, Any]] = {
-            "wmse": {"max_shift": self.max_shift, "colour_jitter": self.colour_jitter},
             "cpc": {"hidden_size": self.context_size, "temperature": self.temperature},
             "iic": {"select_after": max(1, select_after)},
-            "curl": {
-                "temperature": self.temperature,
-                "key_update_rate": self.key_update_rate,
-                "augment": augment if sees_images else None,
-            },
+            "curl": {"temperature": self.temperature, "key_update_rate": self.key_update_rate},
         }
         name = "wmse" if self.name == "auto" else self.name
         if name not in _LOSSES:
             return None
         with as_setting_error(f"encoder={self.name}"):
-            return _LOSSES[name].from_env(env, encoder, **options.get(name, {}))
+            loss = _LOSSES[name].from_env(env, encoder, **options.get(name, {}))
+        sizes = {key: getattr(self, key) for key in ("max_shift", "intensity", "colour_jitter")}
+        given = {key: size for key, size in sizes.items() if size is not None}
+        loss.augment = functools.partial(augmented, **_OWN_AUGMENTATION.get(name, {}) | given)
+        return loss
 
     def heads_by_name(self, loss: EncoderLoss | None) -> dict[str, nn.Module]:
         """The loss's networks, named for the method so that only the same one starts from them."""

@@ -141,6 +141,7 @@ class LabyrinthConfig(EnvConfig):
     name: str = "labyrinth"
     size: int = setting(4, "number of cells along each side of the maze", low=2)
     pixels: bool = setting(False, "show noisy images, whose colours change in each episode")
+    distractor: bool = setting(False, "with pixels: show a moving scene behind the maze")
 
 
 @dataclass

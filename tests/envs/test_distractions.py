@@ -22,8 +22,26 @@ def test_a_maze_image_shows_the_open_sides_in_the_episodes_colours():
     assert blocks.std((3, 5)).median() == pytest.approx(14.1, abs=0.5)  # Uniform in [-24, 24].
 
 
-def test_a_restored_maze_shows_the_same_images():
-    first, second = (Labyrinth(num_envs=3, max_steps=4, seed=x, pixels=True) for x in (0, 1))
+def test_the_distractor_moves_whatever_the_agent_does_and_leaves_the_sides_as_they_were():
+    def blocks(action, distractor):
+        env = Labyrinth(num_envs=16, seed=0, pixels=True, distractor=distractor)
+        steps = env.rollout(4, lambda _: torch.full((16,), action))
+        return steps["observation"].float().view(16, 4, 3, 3, 8, 3, 8).movedim(5, 4).flatten(3, 4)
+
+    plain, left, up = blocks(0, False), blocks(0, True), blocks(3, True)
+    assert left[:, :, :, 1::2].equal(plain[:, :, :, 1::2])
+    assert left[:, :, :, ::2].equal(up[:, :, :, ::2]) and not left.equal(up)
+    is_lit = left[:, :, :, ::2] > 128
+    assert 0.25 < (is_lit[:, 1:] != is_lit[:, :-1]).float().mean() < 0.4  # Unrelated images: 0.5.
+    check_env_specs(Labyrinth(num_envs=2, pixels=True, distractor=True))
+    with pytest.raises(ValueError, match="needs pixels"):
+        Labyrinth(distractor=True)
+
+
+@pytest.mark.parametrize("distractor", [False, True])
+def test_a_restored_maze_shows_the_same_images(distractor):
+    options = {"num_envs": 3, "max_steps": 4, "pixels": True, "distractor": distractor}
+    first, second = (Labyrinth(seed=x, **options) for x in (0, 1))
     step = first.rand_action(first.reset())
     second.restore(first.snapshot())
     for _ in range(9):

@@ -59,7 +59,7 @@ PUBLISHED = {
                 whole_windows=True, sum_over_time=True, pretrain_updates=5000,
                 pretrain_batch_size=16, pretrain_length=100),
             "encoder": dict(layers=NATURE_CNN, size=32, standardize=False, batch_size=256,
-                max_gap=2, max_shift=4, colour_jitter=0, lr=5e-4, optimizer_eps=1e-8,
+                max_gap=2, max_shift=None, colour_jitter=0, lr=5e-4, optimizer_eps=1e-8,
                 max_grad_norm=None, update_every=1, pretrain_updates=10_000),
         },
     },

@@ -3,10 +3,12 @@ import json
 import shutil
 
 import pytest
+import torch
 
 from tests.recipes import driving
 from tests.recipes.driving import compiled_run, killed_at, resume, rows, same_weights, weights
-from trl_explore.envs import RAM_LABELS
+from trl_explore.envs import RAM_LABELS, Catch
+from trl_explore.modules import ConvEncoder
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.common.encoders import ENCODERS
@@ -46,6 +48,23 @@ def test_each_encoder_is_one_graph_resumes_exactly_and_loads(tmp_path, monkeypat
     assert graphs == (encoder != "random")
     assert summary["updates"] == (0 if encoder == "random" else 9) and "probe_f1" not in summary
     assert (tmp_path / "compiled" / "embedding.png").exists()
+
+
+@pytest.mark.parametrize("encoder", [x for x in ENCODERS if x != "random"])
+@pytest.mark.parametrize("change", ["", "colour_jitter=0.5", "max_shift=4", "intensity=0.2"])
+def test_each_augmentation_reaches_every_encoder_and_defaults_to_its_papers(encoder, change):
+    keys = [f"encoder.{x}" for x in ("max_shift=0", "intensity=0", change) if change]
+    keys = [*{x.partition("=")[0]: x for x in keys}.values(), f"encoder={encoder}"]
+    settings, env = load_config("representations", keys).encoder, Catch(2)
+    network, seen = settings.build(env), []
+    loss, steps = settings.build_loss(env, network), env.rollout(4)
+    next(x for x in network.modules() if isinstance(x, ConvEncoder)).register_forward_pre_hook(
+        lambda _, inputs: seen.extend(inputs[0])
+    )
+    loss(steps)
+    frames = torch.cat([steps["observation"], steps["next", "observation"]]).flatten(0, 1)
+    are_real = all(any(x.equal(frame) for frame in frames) for x in seen)
+    assert seen and are_real == (not change and encoder not in ("wmse", "curl"))
 
 
 @pytest.mark.parametrize(

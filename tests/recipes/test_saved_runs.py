@@ -73,3 +73,10 @@ def test_saved_trajectories_load_with_their_missing_values():
 def test_the_trajectories_that_a_run_collected_load(version):
     data = Trajectories.load(SAVED / f"latent_ode_format_{version}/trajectories.pt")
     assert len(data.steps) == data.lengths.sum() == 192
+
+
+@pytest.mark.parametrize("name", ["representations_format_1", "representations_format_2"])
+def test_a_saved_encoder_gets_no_augmentation_that_its_method_did_not_read(name):
+    encoder = read_config(SAVED / name)[1]["encoder"]
+    assert encoder["name"] not in ("wmse", "curl")
+    assert not (encoder["max_shift"] or encoder["intensity"] or encoder["colour_jitter"])

@@ -147,6 +147,29 @@ def random_overlay(images: Tensor, amount: float) -> Tensor:
     return images.float().lerp(texture, share).to(images.dtype)
 
 
+def augmented(
+    rows: Observation, max_shift: int = 0, intensity: float = 0.0, colour_jitter: float = 0.0
+) -> Observation:
+    """Shift, brighten and recolour each image of ``[N]`` observations, in any layout.
+
+    An image under 36 pixels a side is only recoloured, and a vector is left as it is.
+
+    Example:
+        >>> augmented(torch.zeros(8, 84, 84, 3, dtype=torch.uint8), max_shift=4).shape
+        torch.Size([8, 84, 84, 3])
+    """
+
+    def change(images: Tensor) -> Tensor:
+        if is_image(images.shape[1:]):
+            images = random_shift(images, max_shift) if max_shift else images
+            images = random_intensity(images, intensity) if intensity else images
+        return random_colours(images, colour_jitter) if colour_jitter else images
+
+    if not (max_shift or intensity or colour_jitter):
+        return rows
+    return map_entries(lambda x: map_images(change, x) if x.ndim > 2 else x, rows)
+
+
 def _checked_shape(images: Tensor) -> torch.Size:
     if images.ndim != 4:
         raise ValueError(f"Expected [N, C, H, W] images, got {list(images.shape)}.")

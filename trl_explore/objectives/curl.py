@@ -1,6 +1,7 @@
 """Contrastive learning between augmented views."""
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -80,7 +81,8 @@ class CURLLoss(EncoderLoss):
         if temperature is None:
             heads["bilinear"] = nn.Linear(embedding_size, embedding_size, bias=False)
         super().__init__(encoder, reduction, **heads)
-        self.temperature, self.key_update_rate, self.augment = temperature, key_update_rate, augment
+        self.temperature, self.key_update_rate = temperature, key_update_rate
+        self.augment = functools.partial(_view_of, augment)
 
     @classmethod
     def _from_sizes(cls, sized: Sized, **options: Any) -> Self:
@@ -93,8 +95,7 @@ class CURLLoss(EncoderLoss):
         return ["loss_curl", "curl_accuracy"]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        first = second = self._rows(batch, self.tensor_keys.observation)
-        first, second = self._view_of(first), self._view_of(second)
+        first, second = (self._rows(batch, self.tensor_keys.observation) for _ in range(2))
         queries, keys = self.encoder(first).float(), embed_fixed(self.heads.key_encoder, second)
         if self.temperature is None:
             queries = self.heads.bilinear(queries)
@@ -104,11 +105,6 @@ class CURLLoss(EncoderLoss):
         valid = self._valid(batch)
         loss, hit = info_nce(queries, keys, valid)
         return self._results(batch, valid, loss_curl=loss, curl_accuracy=hit)
-
-    def _view_of(self, rows: Observation) -> Observation:
-        if self.augment is None or not isinstance(rows, Tensor):
-            return map_large_images(self.augment or shift_and_brighten, rows)
-        return map_images(self.augment, rows) if rows.ndim > 2 else self.augment(rows)
 
     @torch.no_grad()
     def after_update(self) -> None:
@@ -120,3 +116,9 @@ class CURLLoss(EncoderLoss):
 
     def restart(self) -> None:
         self.heads.key_encoder.load_state_dict(self.encoder.state_dict())
+
+
+def _view_of(augment: Callable[[Tensor], Tensor] | None, rows: Observation) -> Observation:
+    if augment is None or not isinstance(rows, Tensor):
+        return map_large_images(augment or shift_and_brighten, rows)
+    return map_images(augment, rows) if rows.ndim > 2 else augment(rows)

@@ -1,5 +1,6 @@
 """What the self-supervised losses share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torchrl.envs import EnvBase
 
 from trl_explore.functional.masks import blank_input
+from trl_explore.functional.nested import Observation
 from trl_explore.objectives.common import ReducingLoss, Reduction
 from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
 from trl_explore.transforms.networks import Sized, Sizes, size_networks
@@ -25,6 +27,8 @@ class EncoderLoss(ReducingLoss):
         encoder: any module that maps ``[N, *observation]`` to ``[N, D]``.
         heads: the networks that only the loss needs, by name.
         view: if set, what each observation passes first, as in the bonus that owns the encoder.
+        augment: if set, what ``[N]`` observations pass next, each time that they are read. One
+            that serves every loss is :func:`~trl_explore.functional.images.augmented`.
     """
 
     @dataclass
@@ -40,6 +44,7 @@ class EncoderLoss(ReducingLoss):
         self.encoder: Any = encoder
         self.heads: Any = nn.ModuleDict(heads)
         self.view: nn.Module | None = None
+        self.augment: Callable[[Observation], Any] | None = None
 
     @classmethod
     def from_env(
@@ -87,9 +92,9 @@ class EncoderLoss(ReducingLoss):
             )
         values = values.flatten(0, batch.ndim - 1) if batch.ndim > 1 else values
         values, seen = blank_input(values, self._valid(batch)), self.tensor_keys.observation
-        return (
-            self.view(values) if self.view is not None and key in (seen, next_key(seen)) else values
-        )
+        for step in (self.view, self.augment) if key in (seen, next_key(seen)) else ():
+            values = values if step is None else step(values)
+        return values
 
     def _pairs(self, batch: TensorDictBase) -> Tensor:
         """Return all the observations, and then all the next ones."""

@@ -1,12 +1,12 @@
 """The whitening MSE loss for encoders."""
 
+import functools
 from typing import Any, Self
 
 from tensordict import TensorDictBase
-from torch import Tensor, nn
+from torch import nn
 
-from trl_explore.functional.images import map_images, map_large_images, random_colours, random_shift
-from trl_explore.functional.nested import map_entries
+from trl_explore.functional.images import augmented
 from trl_explore.functional.statistics import whiten
 from trl_explore.objectives.common import Reduction
 from trl_explore.objectives.encoder import EncoderLoss
@@ -48,7 +48,10 @@ class WMSELoss(EncoderLoss):
         reduction: Reduction = "mean",
     ) -> None:
         super().__init__(encoder, reduction)
-        self.max_shift, self.colour_jitter, self.ridge = max_shift, colour_jitter, ridge
+        self.ridge = ridge
+        self.augment = functools.partial(
+            augmented, max_shift=max_shift, colour_jitter=colour_jitter
+        )
 
     @classmethod
     def _from_sizes(cls, sized: Sized, **options: Any) -> Self:
@@ -57,17 +60,8 @@ class WMSELoss(EncoderLoss):
     def _returns(self) -> list[str]:
         return ["loss_wmse"]
 
-    def _recoloured(self, rows: Tensor) -> Tensor:
-        if rows.ndim < 3:
-            return rows
-        return map_images(lambda images: random_colours(images, self.colour_jitter), rows)
-
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         observations, valid = self._pairs(batch), self._valid(batch)
-        if self.max_shift:
-            observations = map_large_images(lambda x: random_shift(x, self.max_shift), observations)
-        if self.colour_jitter:
-            observations = map_entries(self._recoloured, observations)
         both = None if valid is None else valid.repeat(2)
         first, second = whiten(self.encoder(observations), ridge=self.ridge, valid=both).chunk(2)
         return self._results(batch, valid, loss_wmse=(first - second).square().mean(-1))

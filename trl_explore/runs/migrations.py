@@ -61,7 +61,20 @@ def upgrade_config(config: dict[str, Any], path: Path) -> None:
     old["env"] = _OLD_ENV_VALUES.get(config["env"]["name"], {})
     for section in old.keys() & config.keys():
         config[section] = old[section] | config[section]
+    if "max_shift" in (encoder := config.get("encoder", {})):
+        _drop_unused_augmentation(encoder)
     config |= {"script": None, "code": {}}
+
+
+def _drop_unused_augmentation(encoder: dict[str, Any]) -> None:
+    """Every method's config had these keys, and only some methods read them."""
+    name = encoder.get("name")
+    if name != "curl":
+        encoder["intensity"] = None
+    if name not in ("auto", "wmse"):
+        encoder["colour_jitter"] = 0.0
+    if name not in ("auto", "wmse", "curl"):
+        encoder["max_shift"] = None
 
 
 def upgrade_checkpoint(states: dict[str, Any]) -> None:

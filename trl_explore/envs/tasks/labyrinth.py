@@ -1,5 +1,6 @@
 """The partially observable labyrinth."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _CARVED_AT_ONCE = 1024  # Carving costs about the same for one maze as for this 
 _NOISY_AT_ONCE = 64
 _BLOCK = 8  # An image is 3x3 blocks of this many pixels a side.
 _DARKEST_FLOOR, _NOISE = 144, 24
+_SCENE, _SCENE_SQUARE, _DRIFT = 64, 4, 3  # In pixels.
 
 
 class Labyrinth(BatchedEnv):
@@ -31,6 +33,10 @@ class Labyrinth(BatchedEnv):
     four sides. Each episode has a new dark colour for the walls and a new light one for the floor.
     Each step adds uniform noise of up to 24 levels to every pixel, so no image ever repeats.
 
+    With ``distractor`` too, the corners and the centre of the image are windows on a scene of
+    brightly coloured squares. It moves at random by up to 3 pixels each way at every step, whatever
+    the agent does. The four sides, which are all that the agent needs, stay in view.
+
     Args:
         size: the cells along each side.
         num_envs: the mazes that step together.
@@ -38,6 +44,7 @@ class Labyrinth(BatchedEnv):
         seed: fixes the mazes and start cells. By default it comes from torch's generator.
         device: where the mazes live.
         pixels: whether it shows images.
+        distractor: whether the images have a moving background.
 
     Example:
         >>> Labyrinth(size=4, num_envs=3).rollout(10)["observation"].shape
@@ -52,6 +59,9 @@ class Labyrinth(BatchedEnv):
     position: Tensor
     steps: Tensor
     colours: Tensor
+    scene_offset: Tensor
+    _scene: Tensor
+    _is_window: Tensor
     _offsets: Tensor
     _rows: Tensor
     _places: Tensor
@@ -65,19 +75,25 @@ class Labyrinth(BatchedEnv):
         seed: int | None = None,
         device: torch.device | str = "cpu",
         pixels: bool = False,
+        distractor: bool = False,
     ) -> None:
         if size < 2 or max_steps < 1:
             raise ValueError(f"Need size >= 2 and max_steps >= 1, got {size=} and {max_steps=}.")
+        if distractor and not pixels:
+            raise ValueError("The distractor is part of an image, so it needs pixels too.")
         image = ImageSpec(0, 255, (3, 3 * _BLOCK, 3 * _BLOCK), dtype=torch.uint8)
         spec = image if pixels else Bounded(0.0, 1.0, (4,))
         super().__init__(num_envs, spec, Categorical(4), device)
         self.size, self.max_steps, self.pixels = size, max_steps, pixels
+        self.distractor = distractor
         self._add_supply("mazes", self._new_mazes, max(num_envs, _CARVED_AT_ONCE))
         if pixels:
             self.register_buffer("colours", torch.zeros(num_envs, 2, 3, device=self.device))
             self._add_supply("colours", _new_colours, _CARVED_AT_ONCE)
             self._add_supply("first_noise", _new_noise, _NOISY_AT_ONCE)
             self._add_supply("noise", _new_noise, _NOISY_AT_ONCE)
+        if distractor:
+            self._add_scene()
         openings = torch.zeros(num_envs, size * size, 4, dtype=torch.bool, device=self.device)
         self.register_buffer("openings", openings)
         self.register_buffer("visited", openings[..., 0].clone())
@@ -89,6 +105,20 @@ class Labyrinth(BatchedEnv):
         self.register_buffer("_places", torch.stack([cells % size, cells // size], 1), False)
         self.grid = Grid.of_squares(size, size, size * size)
         self._set_seed(seed)
+
+    def _add_scene(self) -> None:
+        squares = (3, _SCENE // _SCENE_SQUARE, _SCENE // _SCENE_SQUARE)
+        scene = 255.0 * torch.randint(2, squares, generator=torch.Generator().manual_seed(0))
+        is_window = torch.tensor([[1, 0, 1], [0, 1, 0], [1, 0, 1]])
+        for name, values in {
+            "_scene": scene.kron(torch.ones(_SCENE_SQUARE, _SCENE_SQUARE)).flatten(1),
+            "_is_window": is_window.kron(is_window.new_ones(_BLOCK, _BLOCK)).bool(),
+        }.items():
+            self.register_buffer(name, values.to(self.device), persistent=False)
+        offsets = torch.zeros(self.num_envs, 2, dtype=torch.long, device=self.device)
+        self.register_buffer("scene_offset", offsets)
+        for name, bounds in {"first_offset": (0, _SCENE), "drift": (-_DRIFT, _DRIFT + 1)}.items():
+            self._add_supply(name, functools.partial(_new_offsets, *bounds), _CARVED_AT_ONCE)
 
     def place(self) -> Tensor:
         return self._places[self.position]
@@ -104,6 +134,8 @@ class Labyrinth(BatchedEnv):
         new = [(self.openings, mazes), (self.position, starts), (self.visited, is_start)]
         if self.pixels:
             new.append((self.colours, self.supplies["colours"].take(rows)[0]))
+        if self.distractor:
+            new.append((self.scene_offset, self.supplies["first_offset"].take(rows)[0]))
         for state, first in new:
             state.copy_(select(rows, first, state))
         self.steps.mul_(~rows)
@@ -120,7 +152,15 @@ class Labyrinth(BatchedEnv):
         wall, floor = self.colours.unsqueeze(3).unbind(1)
         blocks = (wall + is_floor.unsqueeze(1) * (floor - wall)).view(-1, 3, 3, 1, 3, 1)
         image = blocks.expand(-1, -1, -1, _BLOCK, -1, _BLOCK).reshape(noise.shape)
+        if self.distractor:
+            image = torch.where(self._is_window, self._scene_in_view(), image)
         return (image + noise).clamp(0, 255).to(torch.uint8)
+
+    def _scene_in_view(self) -> Tensor:
+        """Return ``[num_envs, 3, H, W]`` of the scene, whose edges wrap round."""
+        pixels = torch.arange(3 * _BLOCK, device=self.scene_offset.device)
+        rows, columns = ((self.scene_offset.unsqueeze(2) + pixels) % _SCENE).unbind(1)
+        return self._scene[:, rows.unsqueeze(2) * _SCENE + columns.unsqueeze(1)].transpose(0, 1)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         action = tensordict.get("action")
@@ -133,7 +173,10 @@ class Labyrinth(BatchedEnv):
         self.steps.add_(active)
         terminated = self.visited.all(1)
         truncated = (self.steps >= self.max_steps) & ~terminated
-        seen = self._observe("noise", torch.ones_like(terminated))
+        every = torch.ones_like(terminated)
+        if self.distractor:
+            self.scene_offset.add_(self.supplies["drift"].take(every)[0] * active.unsqueeze(1))
+        seen = self._observe("noise", every)
         return self._transition(seen, (-active).float(), terminated, truncated)
 
     def snapshot(self) -> dict[str, Any]:
@@ -172,6 +215,10 @@ def _new_colours(generator: torch.Generator) -> list[Tensor]:
 def _new_noise(generator: torch.Generator) -> list[Tensor]:
     shape = (_NOISY_AT_ONCE, 3, 3 * _BLOCK, 3 * _BLOCK)
     return [torch.randint(-_NOISE, _NOISE + 1, shape, generator=generator, dtype=torch.int8)]
+
+
+def _new_offsets(low: int, high: int, generator: torch.Generator) -> list[Tensor]:
+    return [torch.randint(low, high, (_CARVED_AT_ONCE, 2), generator=generator)]
 
 
 def _offsets(size: int) -> Tensor:
