@@ -36,6 +36,7 @@ EXPERIMENTS = {
     "labyrinth_5x5": "r2d2_curiosity env.size=5",
     "labyrinth_pixels": "r2d2_curiosity env.pixels=true",
     "labyrinth_encoder": "r2d2_curiosity env.pixels=true",
+    "labyrinth_distractor": "r2d2_curiosity env.pixels=true env.distractor=true",
     "labyrinth_ray": "r2d2_curiosity collector=ray",
     "labyrinth_ray_killed": "r2d2_curiosity collector=ray",
     "freeway": "r2d2_curiosity env=atari env.id=Freeway",
@@ -78,7 +79,8 @@ EXPERIMENTS = {
 # The key that `--method` sets in a recipe or an experiment, where it is not `bonus`.
 METHOD_KEYS = {"representations": "encoder", "curl_dqn": "variant"}
 METHOD_KEYS |= {"latent_ode": "model", "latent_ode_mpc": "mode", "curious_dreamer": "replay"}
-METHOD_KEYS |= {"labyrinth_encoder": "encoder", "plan2explore": "behaviour"}
+METHOD_KEYS |= {"labyrinth_encoder": "encoder", "labyrinth_distractor": "encoder"}
+METHOD_KEYS |= {"plan2explore": "behaviour"}
 _KEPT_COLUMNS = ("score_", "new_object_error", "weights_age", "eval_return", "eval_discounted")
 _RUNS = records.ROOT / "runs" / "benchmarks"
 

@@ -20,7 +20,7 @@ from trl_explore import runs
 from trl_explore.envs import Labyrinth
 from trl_explore.functional import leaves
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, init_orthogonal, limit_std
-from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, StreamGAE
+from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, SelfImitation, StreamGAE
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
     COLLECTORS,
@@ -85,6 +85,9 @@ class LearnerConfig:
     chunk_steps: int = setting(16, "number of steps to backpropagate through", low=1)
     minibatches: int = setting(4, "number of minibatches in an epoch", low=1, main=True)
     epochs: int = setting(4, "number of passes over each rollout", low=1, main=True)
+    imitated_rows: int = setting(
+        0, "earlier rows of rollouts, those that went best, which join each new one", low=0
+    )
     bonus_share: float = setting(
         0.25, "share of a minibatch that the bonus trains on", above=0, high=1
     )
@@ -172,10 +175,16 @@ class Config(RunConfig):
                 f"learner.chunk_steps={learner.chunk_steps} must divide "
                 f"actor.steps_per_turn={steps}."
             )
-        if (chunks := envs * steps // learner.chunk_steps) % learner.minibatches:
+        if learner.imitated_rows > envs:
+            raise SettingError(
+                f"learner.imitated_rows={learner.imitated_rows} cannot exceed env.num_envs={envs}."
+            )
+        chunks = (envs + learner.imitated_rows) * steps // learner.chunk_steps
+        if chunks % learner.minibatches:
             raise SettingError(
                 f"learner.minibatches={learner.minibatches} must divide a rollout's {chunks} "
-                "chunks (env.num_envs * actor.steps_per_turn / learner.chunk_steps)."
+                "chunks, which are (env.num_envs + learner.imitated_rows) * actor.steps_per_turn "
+                "/ learner.chunk_steps."
             )
         if learner.extrinsic_weight == 0 and not self.bonus.scales:
             raise SettingError(
@@ -332,6 +341,10 @@ def train(cfg: Config) -> dict[str, Any]:
     collector = make_collector(run, agent, agent.acting(env, run.accelerator))
     units = run.units(learner.gamma)
     run.track(optimizer=optimizer)
+    imitation = None
+    if rows := learner.imitated_rows:
+        imitation = SelfImitation(network, rows=rows, chunk_steps=learner.chunk_steps)
+        run.track(imitation=imitation)
     with run.collecting(collector):
         for rollout in run.rollouts(add_bonuses):
             frames = run.frames - rollout.numel()
@@ -341,7 +354,11 @@ def train(cfg: Config) -> dict[str, Any]:
                 reinitialize(scorers, optimizer)
             units.update_rewards(rollout)
             run.log(balance.update(rollout, run.fraction_done))
-            for results in learn(add_advantages(rollout)):
+            if imitation is None:
+                batch = add_advantages(rollout)
+            else:
+                imitation.keep_best(batch := add_advantages(imitation.extended(rollout)))
+            for results in learn(batch):
                 run.log(results)
                 run.updates += 1
             if learner.max_std is not None:

@@ -54,7 +54,8 @@ def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixel
     [
         (
             "ppo_bonus",
-            "env=social bonus=influence bonus.plus={count:1,e3b:1,ride:1} bonus.reinit_at=250",
+            "env=social bonus=influence bonus.plus={count:1,e3b:1,ride:1} bonus.reinit_at=250 "
+            "learner.imitated_rows=2",
         ),
         (
             "r2d2_curiosity",
@@ -75,7 +76,7 @@ def test_episodic_memory_survives_a_resume(tmp_path, recipe, overrides, capsys):
 @pytest.mark.parametrize(
     "overrides",
     [
-        "bonus=noveld bonus.plus={ride:1,e3b:1,count:1}",
+        "bonus=noveld bonus.plus={ride:1,e3b:1,count:1} learner.imitated_rows=2",
         "bonus=none network.recurrent=false learner.clip_total=1",
         "env=social bonus=influence bonus.balance_classes=true",
         "env=gym env.id=Pendulum-v1 bonus=icm bonus.plus={disagreement:1}",

@@ -55,6 +55,16 @@ def test_it_equals_sets_and_a_counter_however_the_steps_are_cut(cuts, options):
     torch.testing.assert_close(torch.cat(rewards, 1).squeeze(2), by_sets(seen, done, **options))
 
 
+@pytest.mark.parametrize("cuts", [[9], [1] * 9, [2, 7]])
+def test_a_gain_makes_what_is_in_view_new_again_and_a_cost_does_not(cuts):
+    steps = steps_of(torch.zeros(1, 9, 1), torch.arange(9).view(1, 9) == 5)
+    steps["next", "reward"] = torch.tensor([0, 100, -1, 0.5, 7, 0, 0, 0, 3.0]).view(1, 9, 1)
+    bonus = FeatureCountReward(most_gains=2, position_weight=0, rarity=1)
+    rewards = torch.cat([bonus.follow(part.clone())[RAW] for part in steps.split(cuts, 1)], 1)
+    # The third gain is past the limit. The second episode finds what the first has counted.
+    assert rewards.flatten().tolist() == [2, 2, 0, 2, 0, 0, 1.5, 0, 1.5]
+
+
 def test_a_change_of_context_makes_what_is_in_view_new_again():
     seen, done = torch.tensor([[[0, 5], [0, 5], [1, 5], [0, 5]]]), torch.zeros(1, 4).bool()
     for context, expected in ((None, [2.2, 0, 1.1, 0]), (0, [2.2, 0, 2.2, 0])):
@@ -115,7 +125,7 @@ def test_it_finds_minigrids_inventory_in_random_play():
     assert cell == 27 and steps > 4
 
 
-@pytest.mark.parametrize("options", [{"context": 27}, {"find_context": True}])
+@pytest.mark.parametrize("options", [{"context": 27}, {"find_context": True, "most_gains": 1}])
 def test_an_env_and_follow_give_the_same_rewards(options):
     env = MiniGrid("MiniGrid-DoorKey-5x5-v0", num_envs=16, max_steps=30, stagger=True)
     on_env, apart = (FeatureCountReward.from_env(env, **options) for _ in range(2))
@@ -147,7 +157,8 @@ def test_bad_options_are_refused(options, message):
 @pytest.mark.parametrize("shape", [(3,), (2, 2, 2), (1, 40, 40)])
 def test_pairs_a_found_context_and_tiles_compile_as_one_graph(shape):
     steps = steps_of(torch.randint(3, (2, 3, *shape)).float(), torch.zeros(2, 3).bool())
-    bonus = FeatureCountReward(pairs=8, find_context=True, resolution=0.1)
+    steps["next", "reward"] = torch.randn(2, 3, 1)
+    bonus = FeatureCountReward(pairs=8, find_context=True, most_gains=2, resolution=0.1)
     compiled = torch.compile(bonus, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(steps.clone())[RAW], bonus(steps.clone())[RAW])
 

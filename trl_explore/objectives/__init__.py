@@ -13,6 +13,7 @@ from trl_explore.objectives.maxinfo import MaxInfoSACLoss
 from trl_explore.objectives.n_step import NStepDDPGLoss, NStepDQNLoss
 from trl_explore.objectives.ppo import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.objectives.r2d2 import R2D2Loss
+from trl_explore.objectives.self_imitation import SelfImitation
 from trl_explore.objectives.stdim import STDIMLoss
 from trl_explore.objectives.timed_model import TimedModelLoss, timed_one_step, timed_open_loop
 from trl_explore.objectives.wmse import WMSELoss
@@ -34,6 +35,7 @@ __all__ = [
     "R2D2Loss",
     "RewardStream",
     "STDIMLoss",
+    "SelfImitation",
     "StreamGAE",
     "TimedModelLoss",
     "WMSELoss",

@@ -19,6 +19,7 @@ from trl_explore.functional.features import (
 )
 from trl_explore.functional.images import is_image
 from trl_explore.functional.nested import Observation, tensors_in
+from trl_explore.functional.returns import running_returns
 from trl_explore.modules.specs import entries_of, is_image_spec, most_values
 from trl_explore.transforms.bonuses.core import Option
 from trl_explore.transforms.bonuses.episodic import COUNT_OPTIONS, EpisodicReward
@@ -77,6 +78,9 @@ class FeatureCountReward(EpisodicReward):
             with ``tiles=0``.
         find_context: without a ``context``, find one among the first 1,024 cells of the grids. It
             is those cells that usually keep a new content for over four steps.
+        most_gains: the number of positive task rewards in the episode so far, up to this many, is
+            part of every feature (Bandres et al. 2018, arXiv:1801.03354). A room is then new again
+            with a key, however little of the screen the key changes. It reads ``"reward"``.
         pairs: the most features that each join two entries of the vectors, such as x and y. With a
             ``resolution``, they take floats in bins that are 4, 16 and 64 times as wide.
         tiles: an image is cut into this many tiles a side. With 0, it is read as any other grid,
@@ -98,6 +102,7 @@ class FeatureCountReward(EpisodicReward):
     options: ClassVar = {
         "context": Option("index of a cell that is part of every feature", low=0),
         "find_context": Option("without a context: take the cells that keep a new content"),
+        "most_gains": Option("count features apart after each of this many rewards", low=0),
         "pairs": Option("most features that join two entries of a vector", low=0),
         "tiles": Option("tiles along each side of an image; 0: count every cell", low=0),
         "forget_after": Option("with an image: steps until an absent feature is new again", low=1),
@@ -114,6 +119,7 @@ class FeatureCountReward(EpisodicReward):
         *,
         context: int | None = None,
         find_context: bool = False,
+        most_gains: int = 0,
         pairs: int = 0,
         tiles: int = 16,
         forget_after: int = 40,
@@ -123,7 +129,8 @@ class FeatureCountReward(EpisodicReward):
         **options: Any,
     ) -> None:
         sizes = {"context": context or 0, "pairs": pairs, "tiles": tiles, "rarity": rarity}
-        for name, size in (sizes | {"position_weight": position_weight}).items():
+        sizes |= {"most_gains": most_gains, "position_weight": position_weight}
+        for name, size in sizes.items():
             if size < 0:
                 raise ValueError(f"{name} cannot be negative, but is {size}.")
         for name, value in {"max_reward": max_reward, "forget_after": forget_after}.items():
@@ -131,7 +138,7 @@ class FeatureCountReward(EpisodicReward):
                 raise ValueError(f"{name} must be positive, but is {value}.")
         super().__init__(**options)
         self.context, self.position_weight = context, position_weight
-        self.rarity, self.max_reward = rarity, max_reward
+        self.rarity, self.max_reward, self.most_gains = rarity, max_reward, most_gains
         self.tiles, self.forget_after = tiles if context is None else 0, forget_after
         self.find_context, self.pairs = find_context and context is None, pairs
         self._board_shapes: set[torch.Size] = set()
@@ -168,10 +175,12 @@ class FeatureCountReward(EpisodicReward):
 
     @property
     def read_keys(self) -> list[NestedKey]:
-        return [self.observation_key, next_key(self.observation_key)]
+        reward: list[NestedKey] = [("next", "reward")] if self.most_gains else []
+        return [self.observation_key, next_key(self.observation_key), *reward]
 
     def initial_memory(self) -> State:
-        return super().initial_memory() | self._for_a_context("held_cells")
+        gains = {"gains": self.scale.new_zeros((), dtype=torch.float32)} if self.most_gains else {}
+        return super().initial_memory() | self._for_a_context("held_cells") | gains
 
     def lasting_memory(self) -> State:
         least = _LIFELONG_SLOTS_FOR_IMAGES if self.store.span else _LEAST_LIFELONG_SLOTS
@@ -271,6 +280,12 @@ class FeatureCountReward(EpisodicReward):
         begins[:, 0] |= memory["own_episodes"] == 0
         begins = begins & valid
         hashes, weights = self._features_of(values[0], values[1], begins, valid, memory)
+        if self.most_gains:
+            gained = ((values[2].reshape(valid.shape) > 0) & valid).float()
+            gains = running_returns(gained, begins, memory["gains"], gamma=1.0)
+            memory["gains"].copy_(gains[:, -1])
+            stage = gains.clamp(max=self.most_gains).long().unsqueeze(2)
+            hashes = hashes ^ hash_keys(stage).unsqueeze(3)
         table = torch.arange(HASHES, device=hashes.device).unsqueeze(1)
         own = (hashes % self.store.size + table * self.store.size).flatten(2)
         slots = len(memory["episodes_with"]) // HASHES

@@ -3,25 +3,32 @@ bonus.name: features
 total_frames: 5e6
 report_every: 32768
 checkpoint_every: 2.5e5
-env: {num_envs: 32, max_steps: 4500, clip_reward: 1}
+env: {num_envs: 32, max_steps: 2500, clip_reward: 1}
 eval: {episodes: 32}
 network: {layers: [[16, 6, 6], [32, 2, 2]], input_size: 256, head_size: 128, layer_norm: true}
 encoder: {layers: [[8, 6, 6], [16, 2, 2]]}
 actor: {steps_per_turn: 128}
 learner:
   value_heads: 2
-  gamma: 0.998
+  gamma: 0.997
+  bonus_gamma: 0.995
   lmbda: 0.9
-  extrinsic_weight: 2
+  extrinsic_weight: 4
+  imitated_rows: 4
   epochs: 3
   minibatches: 16
   clip_value: null
-  entropy_coeff: 0.02
-  lr: 5e-4
+  entropy_coeff: 0.03
+  lr: 4e-4
   final_lr_factor: 0.0
 bonus: {scale: 0.01, clip: 10, momentum: 1.0}
 
 when:
   # Centred, so that staying alive in a safe room earns nothing.
   bonus=features:
-    bonus: {normalizer: mean_std, momentum: 0.99, scale: 0.02, max_reward: 100}
+    bonus:
+      normalizer: mean_std
+      scale: 0.02
+      decay_frames: ${total_frames}
+      max_reward: 100
+      most_gains: 16

@@ -1,0 +1,64 @@
+"""Train on Atari's hard games from the screen alone, and score the last weights on whole games.
+
+python benchmarks/atari.py --task montezuma              # two seeds, about three hours
+python benchmarks/atari.py --task venture --bonus features none
+python benchmarks/atari.py --bonus mine:MyBonus --task montezuma --seed 10
+
+Give a command again to resume it: finished runs are kept. The figures of seeds from 10 up go to
+`benchmarks/results/atari/`.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+sys.path[0] = str(Path(__file__).parents[1])
+
+from benchmarks import records
+from benchmarks.learning import training_curve
+from benchmarks.resumable import label_of, parser_for, run_all, train
+
+
+class Task(NamedTuple):
+    """The first of ``bonuses`` is the recipe's default."""
+
+    game: str
+    frames: float
+    bonuses: tuple[str, ...] = ("features",)
+    seeds: tuple[int, ...] = (10,)
+
+
+TASKS = {
+    "montezuma": Task("ALE/MontezumaRevenge-v5", 12.5e6, seeds=(10, 11)),
+    "venture": Task("ALE/Venture-v5", 5e6, ("features", "none")),
+    "pong": Task("ALE/Pong-v5", 2e6),
+}
+_FIRST_FRESH_SEED = 10
+
+
+def run(task: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
+    game, frames, *_ = TASKS[task]
+    keys = ["env=atari", f"env.id={game}", f"total_frames={frames:.0f}", f"bonus={bonus}"]
+    label = label_of(task, bonus, extra, seed)
+    train(folder := root / label, [*keys, f"seed={seed}", *extra])
+    summary = json.loads((folder / "summary.json").read_text())
+    if seed >= _FIRST_FRESH_SEED:
+        figures = {"task": task, "bonus": bonus, "extra": extra, "seed": seed, "summary": summary}
+        records.save(f"atari/{label}", figures | {"training_return": training_curve(folder)})
+    print(f"{label}: {summary['eval_return_mean']:z.0f}", flush=True)
+
+
+def main() -> None:
+    options = parser_for(__doc__, TASKS, "atari").parse_args()
+    cases = [
+        (task, bonus, seed)
+        for task in options.task or TASKS
+        for bonus in options.bonus or TASKS[task].bonuses
+        for seed in options.seed or TASKS[task].seeds
+    ]
+    run_all(run, cases, options)
+
+
+if __name__ == "__main__":
+    main()
