@@ -73,13 +73,12 @@ def r2d2() -> str:
 
 
 def pixel_encoders() -> str:
-    runs = {"wmse": runs_of("labyrinth_pixels")}
-    runs |= {x: runs_of(f"labyrinth_encoder_{x}") for x in _PUBLISHED_F1 if x != "wmse"}
+    tasks = ("labyrinth_encoder", "labyrinth_distractor")
     rows = [
-        [f"`{name}`", scores(x, "eval_length_mean", 1), scores(x, "eval_terminated_share", 2)]
-        for name, x in runs.items()
+        [f"`{name}`", *(scores(runs_of(f"{x}_{name}"), "eval_length_mean", 1) for x in tasks)]
+        for name in _PUBLISHED_F1
     ]
-    return markdown(["`encoder=`", "steps", "share of mazes finished"], rows)
+    return markdown(["`encoder=`", "steps", "steps with the distractor"], rows)
 
 
 def social() -> str:

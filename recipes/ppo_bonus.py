@@ -177,7 +177,8 @@ class Config(RunConfig):
             )
         if learner.imitated_rows > envs:
             raise SettingError(
-                f"learner.imitated_rows={learner.imitated_rows} cannot exceed env.num_envs={envs}."
+                f"learner.imitated_rows={learner.imitated_rows} cannot exceed env.num_envs={envs}: "
+                "lower it, or set it to 0."
             )
         chunks = (envs + learner.imitated_rows) * steps // learner.chunk_steps
         if chunks % learner.minibatches:

@@ -14,6 +14,7 @@ from trl_explore.data import SequenceReplayBuffer
 from trl_explore.functional.images import augmented
 from trl_explore.modules import ClusterEncoder, CustomEncoder, learned_encoder
 from trl_explore.modules.head import init_orthogonal
+from trl_explore.modules.specs import entries_of, is_image_spec
 from trl_explore.objectives import EncoderLoss
 from trl_explore.recipes.common.networks import layers_setting
 from trl_explore.recipes.common.settings import (
@@ -121,7 +122,9 @@ class EncoderConfig:
             loss = _LOSSES[name].from_env(env, encoder, **options.get(name, {}))
         sizes = {key: getattr(self, key) for key in ("max_shift", "intensity", "colour_jitter")}
         given = {key: size for key, size in sizes.items() if size is not None}
-        loss.augment = functools.partial(augmented, **_OWN_AUGMENTATION.get(name, {}) | given)
+        boards = [x.shape for x in entries_of(observed_spec(env)).values() if not is_image_spec(x)]
+        own = _OWN_AUGMENTATION.get(name, {})
+        loss.augment = functools.partial(augmented, boards=boards, **own | given)
         return loss
 
     def heads_by_name(self, loss: EncoderLoss | None) -> dict[str, nn.Module]:

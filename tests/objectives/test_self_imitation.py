@@ -23,6 +23,14 @@ def test_the_row_that_went_best_is_kept_until_its_decayed_rank_is_beaten():
     assert kept == [0, 2, 2, 2, 2, 19]
 
 
+def test_a_row_of_the_first_rollout_is_kept_once():
+    network, rollout = played()
+    imitation = SelfImitation(network, rows=2, chunk_steps=6)
+    batch = imitation.extended(numbered(rollout, 0))
+    imitation.keep_best(batch.set("advantage", torch.tensor([9.0, 1, 2, 1])[batch["row"], None]))
+    assert imitation.extended(numbered(rollout, 4))["row"][4:, 0].tolist() == [0, 2]
+
+
 @pytest.mark.parametrize("actions", ACTIONS)
 @pytest.mark.parametrize("hidden_size", [0, 8])
 def test_kept_rows_are_valued_by_the_present_network(actions, hidden_size):

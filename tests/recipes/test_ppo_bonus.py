@@ -193,3 +193,10 @@ def test_a_mistake_is_refused_by_name_before_anything_is_written(tmp_path, overr
 def test_every_preset_composes(env, preset):
     cfg = load_config("ppo_bonus", [f"env={env}", f"preset={preset}", "bonus=rnd"])
     assert (cfg.env.name, cfg.compile) == (env, preset != "smoke")
+
+
+@pytest.mark.parametrize(("weight", "expected"), [(4, (16, 3_000_000)), (0, (0, 0))])
+def test_on_atari_a_bonus_that_is_the_only_reward_lasts_and_reads_no_other(weight, expected):
+    keys = ["env=atari", "total_frames=3e6", f"learner.extrinsic_weight={weight}"]
+    bonus = load_config("ppo_bonus", keys).bonus
+    assert (bonus.most_gains, bonus.decay_frames) == expected

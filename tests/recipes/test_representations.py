@@ -7,7 +7,7 @@ import torch
 
 from tests.recipes import driving
 from tests.recipes.driving import compiled_run, killed_at, resume, rows, same_weights, weights
-from trl_explore.envs import RAM_LABELS, Catch
+from trl_explore.envs import RAM_LABELS, Catch, Labyrinth, MiniGrid
 from trl_explore.modules import ConvEncoder
 from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.launch import load_config
@@ -65,6 +65,14 @@ def test_each_augmentation_reaches_every_encoder_and_defaults_to_its_papers(enco
     frames = torch.cat([steps["observation"], steps["next", "observation"]]).flatten(0, 1)
     are_real = all(any(x.equal(frame) for frame in frames) for x in seen)
     assert seen and are_real == (not change and encoder not in ("wmse", "curl"))
+
+
+@pytest.mark.parametrize("is_maze", [True, False])
+def test_a_small_image_is_recoloured_and_a_grid_of_ids_is_not(is_maze):
+    env = Labyrinth(pixels=True) if is_maze else MiniGrid("MiniGrid-DoorKey-5x5-v0")
+    settings = load_config("representations", ["encoder=idf", "encoder.colour_jitter=0.5"]).encoder
+    seen = env.reset()["observation"]
+    assert settings.build_loss(env, settings.build(env)).augment(seen).equal(seen) != is_maze
 
 
 @pytest.mark.parametrize(

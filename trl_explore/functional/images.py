@@ -4,7 +4,7 @@ Each image gets its own random sample, which its channels share.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -148,11 +148,16 @@ def random_overlay(images: Tensor, amount: float) -> Tensor:
 
 
 def augmented(
-    rows: Observation, max_shift: int = 0, intensity: float = 0.0, colour_jitter: float = 0.0
+    rows: Observation,
+    max_shift: int = 0,
+    intensity: float = 0.0,
+    colour_jitter: float = 0.0,
+    boards: Collection[torch.Size] = (),
 ) -> Observation:
     """Shift, brighten and recolour each image of ``[N]`` observations, in any layout.
 
-    An image under 36 pixels a side is only recoloured, and a vector is left as it is.
+    An image under 36 pixels a side is only recoloured. A vector is left as it is, and so is an
+    entry whose shape is among ``boards``, such as a grid of ids.
 
     Example:
         >>> augmented(torch.zeros(8, 84, 84, 3, dtype=torch.uint8), max_shift=4).shape
@@ -167,7 +172,9 @@ def augmented(
 
     if not (max_shift or intensity or colour_jitter):
         return rows
-    return map_entries(lambda x: map_images(change, x) if x.ndim > 2 else x, rows)
+    return map_entries(
+        lambda x: x if x.ndim < 3 or x.shape[1:] in boards else map_images(change, x), rows
+    )
 
 
 def _checked_shape(images: Tensor) -> torch.Size:

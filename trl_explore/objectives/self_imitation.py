@@ -49,7 +49,7 @@ class SelfImitation:
             raise ValueError(f"Expected rows >= 1 and decay in (0, 1], got {rows=}, {decay=}.")
         self.network, self.rows, self.chunk_steps, self.decay = network, rows, chunk_steps, decay
         self._kept: dict[Any, Tensor] = {}
-        self._weights = torch.ones(rows)
+        self._weights = torch.zeros(rows)  # The first rows are copies, and must not be kept twice.
 
     @torch.no_grad()
     def extended(self, rollout: TensorDictBase) -> TensorDictBase:

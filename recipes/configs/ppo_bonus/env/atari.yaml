@@ -26,9 +26,7 @@ bonus: {scale: 0.01, clip: 10, momentum: 1.0}
 when:
   # Centred, so that staying alive in a safe room earns nothing.
   bonus=features:
-    bonus:
-      normalizer: mean_std
-      scale: 0.02
-      decay_frames: ${total_frames}
-      max_reward: 100
-      most_gains: 16
+    bonus: {normalizer: mean_std, scale: 0.02, max_reward: 100}
+  # An agent that learns from the bonus alone keeps it, and is told nothing of the game's rewards.
+  bonus=features learner.extrinsic_weight>0:
+    bonus: {decay_frames: "${total_frames}", most_gains: 16}
