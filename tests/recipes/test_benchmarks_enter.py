@@ -183,7 +183,7 @@ def test_evaluation_takes_other_arguments_and_a_misfit_is_refused_at_once(tmp_pa
         ("env=gym network.observation_keys=[observation[0:9]]", "no part of that entry"),
         (
             "env=labyrinth eval.env_kwargs.walls=3",
-            "has walls, but env=labyrinth takes pixels, size",
+            "has walls, but env=labyrinth takes distractor, pixels, size",
         ),
         ("env=gym env.id=Pendulum-v1 env.vectorized=true", "has no batched version"),
         (

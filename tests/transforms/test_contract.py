@@ -127,7 +127,6 @@ OPTIONS = {
         "resolution": 1.5,
         "context": 0,
         "pairs": 4,
-        "most_gains": 2,
         "rarity": 0,
         "normalizer": MeanStdNormalizer(),
     },

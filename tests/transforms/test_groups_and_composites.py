@@ -16,6 +16,7 @@ from trl_explore.integrations import BonusLearner
 from trl_explore.objectives import IntrinsicLoss
 from trl_explore.transforms import (
     EpisodicCountReward,
+    FeatureCountReward,
     MixRewards,
     RNDReward,
     SocialInfluenceReward,
@@ -67,6 +68,15 @@ def test_each_agent_has_its_own_reward_and_memory_from_shared_weights(kind, cont
     followed = [follower.follow(part.clone()) for part in rollout.split(5, 1)]
     assert_close(torch.cat(followed, 1)[EACH], rollout[EACH], atol=1e-4, rtol=1e-3)
     assert BonusLearner(bonus).fit(rollout).keys() >= set(bonus.loss_keys)
+
+
+def test_one_agents_gain_makes_features_new_to_it_alone():
+    env = vmas()
+    options = {"most_gains": 9, "reward_key": ("agents", "reward"), "position_weight": 0}
+    bonus = FeatureCountReward.from_env(env, resolution=1e3, rarity=0, **options, **OWN)
+    rollout = env.rollout(3)
+    rollout["next", "agents", "reward"].zero_()[:, 2, 1] = 1
+    assert bonus.follow(rollout)[EACH][0, :, :, 0].tolist() == [[1, 1, 1], [0, 0, 0], [0, 1, 0]]
 
 
 def test_one_agents_visit_is_new_to_another():

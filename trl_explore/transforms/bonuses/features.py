@@ -80,7 +80,8 @@ class FeatureCountReward(EpisodicReward):
             is those cells that usually keep a new content for over four steps.
         most_gains: the number of positive task rewards in the episode so far, up to this many, is
             part of every feature (Bandres et al. 2018, arXiv:1801.03354). A room is then new again
-            with a key, however little of the screen the key changes. It reads ``"reward"``.
+            with a key, however little of the screen the key changes.
+        reward_key: the task's reward, which only ``most_gains`` reads.
         pairs: the most features that each join two entries of the vectors, such as x and y. With a
             ``resolution``, they take floats in bins that are 4, 16 and 64 times as wide.
         tiles: an image is cut into this many tiles a side. With 0, it is read as any other grid,
@@ -120,6 +121,7 @@ class FeatureCountReward(EpisodicReward):
         context: int | None = None,
         find_context: bool = False,
         most_gains: int = 0,
+        reward_key: NestedKey = "reward",
         pairs: int = 0,
         tiles: int = 16,
         forget_after: int = 40,
@@ -141,6 +143,7 @@ class FeatureCountReward(EpisodicReward):
         self.rarity, self.max_reward, self.most_gains = rarity, max_reward, most_gains
         self.tiles, self.forget_after = tiles if context is None else 0, forget_after
         self.find_context, self.pairs = find_context and context is None, pairs
+        self.reward_key = reward_key
         self._board_shapes: set[torch.Size] = set()
         self.store: _StampTable = _StampTable(options.get("capacity"))
 
@@ -175,7 +178,7 @@ class FeatureCountReward(EpisodicReward):
 
     @property
     def read_keys(self) -> list[NestedKey]:
-        reward: list[NestedKey] = [("next", "reward")] if self.most_gains else []
+        reward = [next_key(self.reward_key)] if self.most_gains else []
         return [self.observation_key, next_key(self.observation_key), *reward]
 
     def initial_memory(self) -> State:
