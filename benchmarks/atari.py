@@ -1,6 +1,6 @@
-"""Train on Atari's hard games from the screen alone, and score the last weights on whole games.
+"""Train on Atari's hard games from pixels, and score the last weights on whole games.
 
-python benchmarks/atari.py --task montezuma              # two seeds, about three hours
+python benchmarks/atari.py --task montezuma              # two seeds: hours
 python benchmarks/atari.py --task venture --bonus features none
 python benchmarks/atari.py --bonus mine:MyBonus --task montezuma --seed 10
 
@@ -8,16 +8,13 @@ Give a command again to resume it: finished runs are kept. The figures of seeds 
 `benchmarks/results/atari/`.
 """
 
-import json
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from benchmarks import records
-from benchmarks.learning import training_curve
-from benchmarks.resumable import label_of, parser_for, run_all, train
+from benchmarks.resumable import parser_for, run_all, train_and_record
 
 
 class Task(NamedTuple):
@@ -34,19 +31,12 @@ TASKS = {
     "venture": Task("ALE/Venture-v5", 5e6, ("features", "none")),
     "pong": Task("ALE/Pong-v5", 2e6),
 }
-_FIRST_FRESH_SEED = 10
 
 
 def run(task: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
     game, frames, *_ = TASKS[task]
     keys = ["env=atari", f"env.id={game}", f"total_frames={frames:.0f}", f"bonus={bonus}"]
-    label = label_of(task, bonus, extra, seed)
-    train(folder := root / label, [*keys, f"seed={seed}", *extra])
-    summary = json.loads((folder / "summary.json").read_text())
-    if seed >= _FIRST_FRESH_SEED:
-        figures = {"task": task, "bonus": bonus, "extra": extra, "seed": seed, "summary": summary}
-        records.save(f"atari/{label}", figures | {"training_return": training_curve(folder)})
-    print(f"{label}: {summary['eval_return_mean']:z.0f}", flush=True)
+    train_and_record("atari", task, bonus, seed, extra, root, keys)
 
 
 def main() -> None:

@@ -7,7 +7,6 @@ A run stops once it has solved its task. Give a command again to resume it: fini
 `python benchmarks/tables.py` then writes the tables in `docs/benchmarks.md`.
 """
 
-import json
 import statistics
 import sys
 from pathlib import Path
@@ -16,8 +15,7 @@ from typing import Any
 sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import records
-from benchmarks.learning import training_curve
-from benchmarks.resumable import label_of, parser_for, run_all, train
+from benchmarks.resumable import label_of, parser_for, run_all, train_and_record
 
 NAVIGATION = (
     *("MultiRoom-N4-Locked", "MultiRoom-N6-Lava", "MultiRoom-N6-Lava-OpenDoor"),
@@ -46,14 +44,9 @@ def run(task: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
     keys = [f"bonus={bonus}"]
     if bonus in _CONTROLS:
         keys = [*_CONTROLS[bonus][0], f"total_frames={_CONTROLS_FRAMES}"]
-    keys += ["env=minihack", f"env.id=MiniHack-{task}-v0", f"seed={seed}"]
+    keys += ["env=minihack", f"env.id=MiniHack-{task}-v0"]
     keys += ["eval.every=131072", f"eval.stop_at={_SOLVED}"]
-    train(folder := root / (label := label_of(task, bonus, extra, seed)), [*keys, *extra])
-    summary = json.loads((folder / "summary.json").read_text())
-    if seed >= _SEED:
-        figures = {"task": task, "bonus": bonus, "extra": extra, "seed": seed, "summary": summary}
-        records.save(f"minihack/{label}", figures | {"training_return": training_curve(folder)})
-    print(f"{label}: {summary['eval_return_mean']:z.2f}", flush=True)
+    train_and_record("minihack", task, bonus, seed, extra, root, keys)
 
 
 def interquartile_mean(scores: list[float]) -> float:

@@ -1,6 +1,7 @@
 """Many training runs from one command, which goes on where it stopped when it is given again."""
 
 import argparse
+import json
 import os
 import re
 import subprocess
@@ -10,6 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import records
+from benchmarks.learning import training_curve
+
+FIRST_FRESH_SEED = 10  # Lower seeds are for tuning.
 
 
 def product(*arguments: str) -> str:
@@ -32,6 +36,19 @@ def train(folder: Path, overrides: list[str], recipe: str = "ppo_bonus") -> None
         product(recipe, *overrides, f"out={folder}")
     elif not (folder / "summary.json").exists():
         product(recipe, f"resume={folder}")
+
+
+def train_and_record(
+    benchmark: str, task: str, bonus: str, seed: int, extra: list[str], root: Path, keys: list[str]
+) -> None:
+    """Train with ``keys`` and print the score. A fresh seed's goes to ``results/<benchmark>/``."""
+    label = label_of(task, bonus, extra, seed)
+    train(folder := root / label, [*keys, f"seed={seed}", *extra])
+    summary = json.loads((folder / "summary.json").read_text())
+    if seed >= FIRST_FRESH_SEED:
+        figures = {"task": task, "bonus": bonus, "extra": extra, "seed": seed, "summary": summary}
+        records.save(f"{benchmark}/{label}", figures | {"training_return": training_curve(folder)})
+    print(f"{label}: {summary['eval_return_mean']:z.2f}", flush=True)
 
 
 def parser_for(description: str | None, tasks: Iterable[str], name: str) -> argparse.ArgumentParser:
