@@ -18,12 +18,17 @@ IS_TESTED_TORCH = ".".join(torch.__version__.split(".")[:2]) in TESTED_TORCH
 def assert_on_device(condition: Tensor, message: str) -> None:
     """Fail unless a one-element ``condition`` holds, without making the host wait for it."""
     if IS_TESTED_TORCH:
-        torch._assert_async(condition, message)
+        torch._assert_async(condition, message if condition.is_cpu else _cut_for_a_gpu(message))
     elif torch.compiler.is_compiling():
         # torch.compile puts this in its graph, and takes only a literal message.
         assert condition, "A check of a batch's values failed. Run uncompiled to see which."
     elif not (condition.is_cuda and torch.cuda.is_current_stream_capturing()) and not condition:
         raise RuntimeError(message)
+
+
+def _cut_for_a_gpu(message: str) -> str:
+    """CUDA's kernel refuses a message of 255 bytes or more, even if the condition holds."""
+    return message.encode()[:254].decode(errors="ignore")
 
 
 @torch.no_grad()

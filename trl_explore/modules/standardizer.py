@@ -137,11 +137,12 @@ class RunningMoments(nn.Module):
         added = (self.count.new_ones(len(values)) if valid is None else valid.double()).sum()
         mean = blank(values, valid).sum(0) / added.clamp(min=1)
         variance = blank(values - mean, valid).square().sum(0) / added.clamp(min=1)
-        count = torch.where(added > 0, self.momentum * self.count + added, self.count)
+        count = self.momentum * self.count + added
         share, shift = added / count.clamp(min=1), mean - self.mean
         self.variance.copy_((1 - share) * (self.variance + share * shift**2) + share * variance)
         self.mean.add_(share * shift)
-        self.count.copy_(count)
+        # Only here: Triton 3.6 cannot build the kernel if the share depends on this choice too.
+        self.count.copy_(torch.where(added > 0, count, self.count))
 
     def standardize(self, values: Tensor) -> Tensor:
         """Return ``(values - mean) / std``. An entry that has never varied keeps its units."""

@@ -266,7 +266,8 @@ def reason_of(error: BaseException) -> str:
     """Return one line of what may be pages: a C++ compiler's first complaint, or the first."""
     error = getattr(error, "inner_exception", error)  # torch.compile wraps a back end's errors.
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
-    line = next((line for line in lines if "error:" in line), lines[0])
+    # A first line that ends in a colon introduces a traceback, such as a build worker's.
+    line = next((x for x in lines if "error:" in x), lines[-1 if lines[0].endswith(":") else 0])
     return f"{type(error).__name__}: {line[-300:]}"
 
 
@@ -286,6 +287,7 @@ def inductor_options(device: torch.device) -> dict[str, Any]:
     # Inductor warns of its own code when it compiles `diagonal`.
     warnings.filterwarnings("ignore", "`torch._prims_common.check`", FutureWarning)
     if device.type != "cpu":
+        warnings.filterwarnings("ignore", r"\s*Online softmax is disabled")  # Nothing is wrong.
         return {}
     options = {
         # Checking each intermediate tensor would take a sixth of a small step.

@@ -1,6 +1,7 @@
 """Capturing functions of tensors as CUDA graphs, and deciding when that would be wrong."""
 
 import gc
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -24,6 +25,11 @@ from trl_explore.runs.progress import say
 
 _CALLS_BEFORE_CAPTURE = 3
 _ALIGNMENT = 16  # Inductor's GPU kernels copy an input that does not begin on such a byte.
+
+# `CudaGraphModule` announces every step of every capture, in the middle of the progress bar.
+logging.getLogger("tensordict").addFilter(
+    lambda record: record.module != "cudagraphs" or record.levelno > logging.INFO
+)
 
 
 class Captures:
