@@ -15,7 +15,7 @@ from tests.recipes.driving import ROOT, compiled_run, run, same_weights
 from trl_explore.functional import private_ops
 from trl_explore.runs import Accelerator, Optimizer, RunError
 from trl_explore.runs.compile._traced import tracing
-from trl_explore.runs.compile.compilers import _is_known, inductor_options
+from trl_explore.runs.compile.compilers import _is_known, inductor_options, reason_of
 
 CPU, CACHES = torch.device("cpu"), ("TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME")
 
@@ -161,6 +161,32 @@ def test_an_untested_torch_still_compiles_its_checks(monkeypatch):
     eager, compiled = Agent("cpu", compile=False), Agent("cpu", backend="aot_eager")
     assert_close(*(agent.update(eager.batches[0]).to_dict() for agent in (eager, compiled)))
     assert compiled.fast.compiler.name == "torch"
+
+
+@pytest.mark.parametrize("letter", ["x", "é"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_check_off_the_cpu_has_a_message_that_cuda_accepts(monkeypatch, letter, compiled):
+    messages = []
+
+    def check(condition):
+        private_ops.assert_on_device(condition, "x" + letter * 300)
+        return ~condition
+
+    def backend(graph, _):
+        messages.extend(x.args[1] for x in graph.graph.nodes if "assert" in str(x.target))
+        return graph
+
+    if compiled:
+        check = torch.compile(check, backend=backend, fullgraph=True)
+    else:
+        monkeypatch.setattr(torch, "_assert_async", lambda _, text: messages.append(text))
+    check(torch.tensor(True, device="meta"))
+    assert len(messages[0].encode()) in (253, 254) and messages[0].endswith(letter)
+
+
+def test_the_reason_for_a_failure_in_a_build_worker_is_its_last_line():
+    error = OSError("It failed in a subprocess:\n\nTraceback:\n  f()\nKeyError: pass 3\n")
+    assert reason_of(error) == "OSError: KeyError: pass 3"
 
 
 def test_torchs_private_names_stay_in_their_own_files():
