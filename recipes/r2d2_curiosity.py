@@ -400,7 +400,6 @@ def train(cfg: Config) -> dict[str, Any]:
 
     def train_encoder(updates: int) -> None:
         if encoder_loss is not None:
-            encoder_loss.train()  # The bonus that shares the encoder is in eval mode.
             for _ in range(updates):
                 run.log(update_encoder(cfg.encoder.sample(buffer)))
 
@@ -412,6 +411,10 @@ def train(cfg: Config) -> dict[str, Any]:
                 results = run.checked(loss(buffer.sample_sequences(*shape).to(run.device)))
                 if terms := [x for name, x in results.items() if name.startswith("loss_")]:
                     optimizer.minimize(torch.stack(terms).sum())
+
+    if encoder_loss is not None:
+        # Attaching a bonus put its encoder in eval mode. A later switch would compile it again.
+        encoder_loss.train()
 
     # The loop.
     with run.collecting(collector):

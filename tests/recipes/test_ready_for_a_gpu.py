@@ -35,7 +35,11 @@ SETTINGS = {
 READS_BACK = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "equal")
 ON_CUDA_TOO = {
     "r2d2_curiosity": ["env=atari bf16=true", "replay.on_cpu=true"],
-    "ppo_bonus": ["env=labyrinth bonus.plus={ride:1,e3b:1}", "env=atari bonus=rnd bf16=true"],
+    "ppo_bonus": [
+        "env=labyrinth bonus.plus={ride:1,e3b:1}",
+        "env=atari bonus=rnd bf16=true",
+        "env=atari bonus=features bonus.most_gains=2 learner.imitated_rows=2",
+    ],
 }
 
 
@@ -173,6 +177,17 @@ def test_prefetched_batches_pay_for_the_same_updates_and_are_saved_around(
     ahead = run(tmp_path / "ahead", "replay.on_cpu=true", "replay.prefetch=2", recipe=recipe)
     assert ahead["updates"] == plain["updates"]
     assert weights(tmp_path / "ahead").keys() == weights(trained(recipe)).keys()
+
+
+@pytest.mark.slow
+def test_a_bonus_that_is_compiled_before_its_encoder_trains_is_not_compiled_again(
+    tmp_path, monkeypatch
+):
+    # On a GPU, nothing waits for the first update to be compiled.
+    never = property(lambda _: False, lambda *_: None)
+    monkeypatch.setattr(Accelerator, "is_warming_up", never, raising=False)
+    summary, _ = compiled_run(tmp_path, "env.pixels=true", "compiler=torch", "eval.every=200")
+    assert summary["updates"] > 0
 
 
 @pytest.mark.cuda

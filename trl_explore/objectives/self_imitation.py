@@ -43,7 +43,7 @@ class SelfImitation:
     """
 
     def __init__(
-        self, network: ActorCritic, *, rows: int, chunk_steps: int, decay: float = 0.85
+        self, network: ActorCritic, *, rows: int, chunk_steps: int, decay: float = 0.97
     ) -> None:
         if rows < 1 or not 0 < decay <= 1:
             raise ValueError(f"Expected rows >= 1 and decay in (0, 1], got {rows=}, {decay=}.")

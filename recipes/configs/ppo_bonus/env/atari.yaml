@@ -14,7 +14,7 @@ learner:
   bonus_gamma: 0.995
   lmbda: 0.9
   extrinsic_weight: 4
-  imitated_rows: 4
+  imitated_rows: 8
   epochs: 3
   minibatches: 16
   clip_value: null
