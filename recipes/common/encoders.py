@@ -66,6 +66,9 @@ class EncoderConfig:
     intensity: float | None = setting(
         None, "size of random changes in brightness; null: 0.05 for curl, else 0", low=0, high=0.5
     )
+    ridge: float = setting(
+        0.1, "wmse: a larger ridge evens out the variances", above=0, only="encoder=auto,wmse"
+    )
     temperature: float | None = setting(
         None,
         "cpc, curl: temperature of cosine scores; null: dot product or bilinear",
@@ -112,6 +115,7 @@ class EncoderConfig:
         """``encoder=random`` has none. IIC chooses its head after ``select_after`` updates."""
         options: dict[str, dict[str, Any]] = {
             "cpc": {"hidden_size": self.context_size, "temperature": self.temperature},
+            "wmse": {"ridge": self.ridge},
             "iic": {"select_after": max(1, select_after)},
             "curl": {"temperature": self.temperature, "key_update_rate": self.key_update_rate},
         }

@@ -22,6 +22,33 @@ def test_the_loss_is_the_mahalanobis_distance_within_pairs():
     assert loss.item() == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("ridge", [1e-4, 0.1])
+def test_a_collapsed_direction_costs_as_much_as_one_of_noise(ridge):
+    first, second = torch.randn(2, 4000, 2, dtype=torch.float64)
+    second[:, 0] = first[:, 0]
+    loss = WMSELoss(nn.Identity(), ridge=ridge)
+    whole, collapsed = (
+        loss(pairs(first * sizes, second * sizes))["loss_wmse"].item()
+        for sizes in torch.tensor([[1.0, 1.0], [1e4, 1.0]])
+    )
+    # The persistent direction loses what the ridge hides of it, and the other all of its 2.
+    assert whole == pytest.approx(1 + ridge / (1 + ridge), abs=0.04)
+    assert collapsed == pytest.approx(1 + ridge / (2 + ridge), abs=0.001)
+
+
+def test_training_evens_out_the_variances_of_the_embedding():
+    encoder = nn.Linear(3, 3)
+    with torch.no_grad():
+        encoder.weight.copy_(torch.diag(torch.tensor([1.0, 0.1, 0.03])))
+    loss, optimizer = WMSELoss(encoder), torch.optim.Adam(encoder.parameters(), lr=0.02)
+    for _ in range(200):
+        first, noise = torch.randn(2, 256, 3)
+        optimizer.zero_grad()
+        loss(pairs(first, first + 0.3 * noise))["loss_wmse"].backward()
+        optimizer.step()
+    assert torch.linalg.cond(encoder.weight) < 1.5
+
+
 @pytest.mark.parametrize("shape", [(1, 40, 40), (40, 40, 3), (40, 40)])
 def test_identical_frames_give_a_finite_loss_and_gradient(shape):
     encoder, frames = ConvEncoder(shape, 8), torch.full((16, *shape), 7, dtype=torch.uint8)

@@ -62,6 +62,7 @@ PUBLISHED = {
                 max_gap=2, max_shift=None, colour_jitter=0, lr=5e-4, optimizer_eps=1e-8,
                 max_grad_norm=None, update_every=1, pretrain_updates=10_000),
         },
+        "ours": {"encoder": dict(ridge=1e-4)},
     },
     "r2d2_curiosity env=atari encoder=cpc": {
         "github.com/htdt/lwm: atari/repre/cpc.py": {
@@ -235,7 +236,7 @@ PUBLISHED = {
         },
     },
     "representations env=labyrinth env.pixels=true encoder=wmse": {
-        "ours": {"encoder": dict(size=32, colour_jitter=0.5)},
+        "ours": {"encoder": dict(size=32, colour_jitter=0.5, ridge=1e-4)},
     },
     "latent_ode": {
         "github.com/dtak/mbrl-smdp-ode: the README's HIV command, run.py and policy.py": {

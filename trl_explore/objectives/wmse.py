@@ -18,8 +18,10 @@ class WMSELoss(EncoderLoss):
 
     ``loss_wmse`` is the mean squared difference within pairs (Ermolov and Sebe 2020,
     arXiv:2010.02302). Whitening prevents collapse, and is used in the loss only. The loss is 0 when
-    pairs coincide and near 2 when they are unrelated. Unlike the authors' code, it has a ridge, so
-    identical frames are safe, and a shift repeats the edge instead of rolling the image round.
+    pairs coincide and near 2 when they are unrelated. Unlike in the authors' code, a shift repeats
+    the edge instead of rolling the image round, and the whitening has a ridge, so identical frames
+    are safe. The ridge hides a direction whose variance is far below the mean, so twice the
+    variance that it hides is added to the loss. Otherwise, the encoder would learn to collapse.
 
     It reads ``"observation"`` and ``("next", "observation")``. Use several times as many pairs as
     the embedding has dimensions.
@@ -30,7 +32,8 @@ class WMSELoss(EncoderLoss):
             Anything under 36 pixels a side is left as it is.
         colour_jitter: how much each image's colours are changed at random. Colours that last an
             episode change more slowly than anything else, and would otherwise fill the embedding.
-        ridge: as in :func:`~trl_explore.functional.statistics.whiten`.
+        ridge: as in :func:`~trl_explore.functional.statistics.whiten`. A larger one evens out the
+            embedding's variances, so that a bonus's error does not come from a few directions.
         reduction: ``"mean"``, ``"sum"``, or ``"none"`` for one loss a pair.
 
     Example:
@@ -44,7 +47,7 @@ class WMSELoss(EncoderLoss):
         *,
         max_shift: int = 4,
         colour_jitter: float = 0.0,
-        ridge: float = 1e-4,
+        ridge: float = 0.1,
         reduction: Reduction = "mean",
     ) -> None:
         super().__init__(encoder, reduction)
@@ -64,4 +67,7 @@ class WMSELoss(EncoderLoss):
         observations, valid = self._pairs(batch), self._valid(batch)
         both = None if valid is None else valid.repeat(2)
         first, second = whiten(self.encoder(observations), ridge=self.ridge, valid=both).chunk(2)
-        return self._results(batch, valid, loss_wmse=(first - second).square().mean(-1))
+        rows = 2 * len(first) if both is None else both.sum().clamp(min=2)
+        # Over the batch, each whitened entry's square sums to `rows - 1` if nothing is hidden.
+        hidden = 2 * (rows - 1) / rows - first.square() - second.square()
+        return self._results(batch, valid, loss_wmse=((first - second).square() + hidden).mean(-1))

@@ -63,6 +63,8 @@ def upgrade_config(config: dict[str, Any], path: Path) -> None:
         config[section] = old[section] | config[section]
     if "max_shift" in (encoder := config.get("encoder", {})):
         _drop_unused_augmentation(encoder)
+        if encoder.get("name") in ("auto", "wmse"):
+            encoder.setdefault("ridge", 1e-4)
     config |= {"script": None, "code": {}}
 
 

@@ -49,5 +49,8 @@ when:
     encoder: {pretrain_updates: 10000}
   env=atari env.id=Freeway,ALE/Freeway-v5:
     bonus: {scale: 0.01}
+  # The authors have no ridge. This one only keeps identical frames finite.
+  encoder=auto,wmse:
+    encoder: {ridge: 1e-4}
   encoder=cpc:
     encoder: {batch_size: 1024, length: 32, context_size: 512}

@@ -19,7 +19,7 @@ when:
     env: {id: Pong, full_size: true}
   # That paper has neither W-MSE nor IIC, which fail without these values.
   encoder=wmse:
-    encoder: {size: 32}
+    encoder: {size: 32, ridge: 1e-4}
   env=labyrinth env.pixels=True:
     encoder: {colour_jitter: 0.5}
   encoder=iic:
