@@ -172,23 +172,25 @@ def test_pairs_a_found_context_and_tiles_compile_as_one_graph(shape):
         pytest.param(lambda x: x.unsqueeze(2) / 256, id="floats"),
     ],
 )
-@pytest.mark.parametrize("cuts", [[60], [1] * 60])
-def test_an_image_earns_the_reward_of_the_rarest_tile_that_has_newly_changed(layout, cuts):
+@pytest.mark.parametrize(("cuts", "shaded"), [([60], True), ([1] * 60, True), ([60], False)])
+def test_an_image_earns_the_reward_of_the_rarest_tile_that_has_newly_changed(layout, cuts, shaded):
     shades, done = 15 * torch.randint(2, (2, 60, 2, 2), dtype=torch.uint8), torch.rand(2, 60) < 0.1
     images = (8 * shades).repeat_interleave(20, 2).repeat_interleave(24, 3)
     images += torch.randint_like(images[0, 0], 8)  # A texture of less than a shade.
-    bonus = FeatureCountReward(tiles=2, forget_after=5, capacity=2**16)
+    bonus = FeatureCountReward(tiles=2, shaded=shaded, forget_after=5, capacity=2**16)
     rewards = [bonus.follow(x.clone())[RAW] for x in steps_of(layout(images), done).split(cuts, 1)]
-    torch.testing.assert_close(torch.cat(rewards, 1).squeeze(2), by_last_sightings(shades, done, 5))
+    expected = by_last_sightings(shades, done, 5, shaded)
+    torch.testing.assert_close(torch.cat(rewards, 1).squeeze(2), expected)
 
 
-def by_last_sightings(shades, done, span):
+def by_last_sightings(shades, done, span, shaded):
     last, lifelong, rewards = [{} for _ in done], Counter(), torch.zeros(done.shape)
     for t in range(done.shape[1]):
         before, spans = lifelong.copy(), (t + 1) * len(done) / span
         for row, seen_at in enumerate(last):
             old, new = (shades[row, at].flatten().tolist() for at in (t - 1, t))
-            for key in [(i, x, 8 * sum(new) // 4) for i, x in enumerate(new) if x != old[i]]:
+            changed = [(i, x * shaded) for i, x in enumerate(new) if x != old[i]]
+            for key in [(*tile, 8 * sum(new) // 4) for tile in changed]:
                 if t - seen_at.get(key, -span - 1) > span:
                     rewards[row, t] = max(rewards[row, t], ((spans + 1) / (before[key] + 1)) ** 0.5)
                     lifelong[key] += 1

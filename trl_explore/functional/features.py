@@ -13,12 +13,15 @@ _STEADY_STEPS = 4
 _PRIOR_CHANGES = 8  # So that one long wait does not make a cell steady.
 
 
-def changed_tiles(before: Tensor, after: Tensor, side: int, most: int) -> tuple[Tensor, Tensor]:
+def changed_tiles(
+    before: Tensor, after: Tensor, side: int, most: int, *, shaded: bool = True
+) -> tuple[Tensor, Tensor]:
     """Return ``[B, T, K, 3]`` keys of the tiles that a step changed, and which are not padding.
 
     An image is cut into ``side`` tiles a side. A key is a tile's index, its mean in 32 shades of
     grey, and the image's brightness, which is the mean of all its tiles' shades in eighths. Moving
-    sprites hardly change that, so it tells apart the rooms of a game.
+    sprites hardly change that, so it tells apart the rooms of a game. Unless ``shaded``, the tile's
+    own shade is given as 0.
 
     The ``[B, T]`` images have any layout. Their range is 255 for bytes, and else 1. A tile has
     changed if any of its pixels has, since a sprite may be too small or too faint to change its
@@ -37,7 +40,7 @@ def changed_tiles(before: Tensor, after: Tensor, side: int, most: int) -> tuple[
     amounts, indices = _tile_means((new - old).abs(), side).topk(min(most, side**2))
     shades = (_tile_means(new, side) * (_SHADES / white)).floor().long()
     brightness = (shades.sum(1, keepdim=True) * (256 // _SHADES) // side**2).expand_as(indices)
-    keys = torch.stack([indices, shades.gather(1, indices), brightness], 2).int()
+    keys = torch.stack([indices, shades.gather(1, indices) * shaded, brightness], 2).int()
     return keys.unflatten(0, after.shape[:2]), (amounts > 0).unflatten(0, after.shape[:2])
 
 

@@ -86,6 +86,8 @@ class FeatureCountReward(EpisodicReward):
             ``resolution``, they take floats in bins that are 4, 16 and 64 times as wide.
         tiles: an image is cut into this many tiles a side. With 0, it is read as any other grid,
             and every cell of a large grid is counted.
+        shaded: whether a tile's shade is part of its feature. Without it, only where something
+            moved counts, so sprites that wander by themselves soon stop being rare.
         forget_after: with an image, the steps after which an absent feature is new again.
         position_weight: multiplies the rewards of the cells' features that have a position.
         rarity: the exponent. With 0, every new feature is worth the same.
@@ -106,6 +108,7 @@ class FeatureCountReward(EpisodicReward):
         "most_gains": Option("count features apart after each of this many rewards", low=0),
         "pairs": Option("most features that join two entries of a vector", low=0),
         "tiles": Option("tiles along each side of an image; 0: count every cell", low=0),
+        "shaded": Option("with an image: whether a tile's shade is part of its feature"),
         "forget_after": Option("with an image: steps until an absent feature is new again", low=1),
         "position_weight": Option("weight of the features that have a position", low=0),
         "rarity": Option("exponent of the share of episodes with a feature", low=0),
@@ -124,6 +127,7 @@ class FeatureCountReward(EpisodicReward):
         reward_key: NestedKey = "reward",
         pairs: int = 0,
         tiles: int = 16,
+        shaded: bool = True,
         forget_after: int = 40,
         position_weight: float = 0.1,
         rarity: float = 0.5,
@@ -143,7 +147,7 @@ class FeatureCountReward(EpisodicReward):
         self.rarity, self.max_reward, self.most_gains = rarity, max_reward, most_gains
         self.tiles, self.forget_after = tiles if context is None else 0, forget_after
         self.find_context, self.pairs = find_context and context is None, pairs
-        self.reward_key = reward_key
+        self.reward_key, self.shaded = reward_key, shaded
         self._board_shapes: set[torch.Size] = set()
         self.store: _StampTable = _StampTable(options.get("capacity"))
 
@@ -216,7 +220,9 @@ class FeatureCountReward(EpisodicReward):
         others = []
         for old, new in zip(tensors_in(before), tensors_in(seen), strict=True):
             if self._is_tiled(new):
-                keys, counts = changed_tiles(old, new, self.tiles, _MOST_CHANGED_TILES)
+                keys, counts = changed_tiles(
+                    old, new, self.tiles, _MOST_CHANGED_TILES, shaded=self.shaded
+                )
                 hashes = hash_keys(keys) ^ len(parts)  # Each image has features of its own.
                 parts.append((hashes.where(counts.unsqueeze(3), _PADDING), counts.float()))
             else:

@@ -1,4 +1,5 @@
-# One setting for two CPU cores, tuned on Montezuma's Revenge. The two value heads are RND's.
+# One setting for two CPU cores, tuned on Montezuma's Revenge and Venture.
+# The two value heads are RND's.
 bonus.name: features
 total_frames: 5e6
 report_every: 32768
@@ -13,20 +14,20 @@ learner:
   gamma: 0.997
   bonus_gamma: 0.995
   lmbda: 0.9
-  extrinsic_weight: 4
+  extrinsic_weight: 12
   imitated_rows: 8
   epochs: 3
   minibatches: 16
   clip_value: null
   entropy_coeff: 0.03
-  lr: 4e-4
+  lr: 2.5e-4
   final_lr_factor: 0.0
 bonus: {scale: 0.01, clip: 10, momentum: 1.0}
 
 when:
   # Centred, so that staying alive in a safe room earns nothing.
   bonus=features:
-    bonus: {normalizer: mean_std, scale: 0.02, max_reward: 100}
+    bonus: {normalizer: mean_std, scale: 0.02, max_reward: 100, shaded: false}
   # An agent that learns from the bonus alone keeps it, and is told nothing of the game's rewards.
   bonus=features learner.extrinsic_weight>0:
     bonus: {decay_frames: "${total_frames}", most_gains: 16}
