@@ -222,11 +222,27 @@ def stopping_together() -> Iterator[None]:
         # Optuna's grid raises an error of its own as it records that its last trial failed.
         if isinstance(error.__context__, JobFailed):
             raise error.__context__ from None
+        if message := _fault_of_slurm(error):
+            raise RunError(message) from None
         raise
     finally:
         withdraw_stop()
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _fault_of_slurm(error: Exception) -> str | None:
+    """Put one of submitit's errors, which may hold a job's whole log, in one line."""
+    if type(error).__name__ == "FailedSubmissionError":
+        return f"Slurm refused the sweep: {' '.join(str(error).split())}"
+    ended = re.search(r"with path (.*)/\.submitit/.*\s+has not .*state: ([A-Z_]+)", str(error))
+    if type(error).__name__ != "UncompletedJobError" or ended is None:
+        return None
+    folder = os.path.relpath(ended[1])
+    return (
+        f"A job ended as {ended[2]}, and its log is in {folder}/.submitit. When the other jobs "
+        f"have ended, finish the sweep with resume={shlex.quote(folder)}"
+    )
 
 
 def _run_unless_stopped(train: Train, config: RunConfig, marker: Path) -> Any:

@@ -10,6 +10,7 @@ from torchrl.collectors import Collector
 from torchrl.envs import EnvBase
 
 from trl_explore.recipes.common.agent import BaseAgent
+from trl_explore.recipes.common.classes import imported_own_code
 from trl_explore.recipes.common.settings import (
     setting,
 )
@@ -100,7 +101,7 @@ def make_collector(run: Training, agent: BaseAgent, acting: Acting) -> Collector
     if not accelerator.compiles:  # Or each actor would find out why, and say so again.
         cfg = dataclasses.replace(cfg, compile=False, compiler="auto")
     pool = ActorPool(
-        RayEngine(address) if name == "ray" else ProcessEngine(),
+        RayEngine(address, imported_own_code()) if name == "ray" else ProcessEngine(),
         functools.partial(_build, type(agent), cfg),
         acting.shared,
         num_envs=cfg.env.num_envs,

@@ -87,6 +87,18 @@ def find_module(name: str) -> Path | None:
     return None if is_installed or name.startswith("trl_explore.") else path
 
 
+def imported_own_code() -> list[str]:
+    """Return the imported modules and packages that lie here, or beside the running script."""
+    folders = {Path.cwd(), Path(getattr(sys.modules["__main__"], "__file__", "_")).resolve().parent}
+    names = {x.partition(".")[0] for x in sys.modules} - {"__main__", "trl_explore"}
+    paths = []
+    for name in sorted(names):
+        spec = getattr(sys.modules.get(name), "__spec__", None)
+        places = spec and (spec.submodule_search_locations or [spec.origin] * spec.has_location)
+        paths += [x for x in places or () if Path(x).resolve().parent in folders]
+    return paths
+
+
 def find_class(key: str, name: str, base: type[Base]) -> type[Base]:
     """Import a subclass of ``base``. Nothing else is returned, so nothing else is ever called."""
     path, _, attribute = name.partition(":")

@@ -22,7 +22,7 @@ def test_tensorboard_shows_each_row_once_across_a_resume(tmp_path, reference):
 
 @pytest.mark.slow
 def test_wandb_logs_offline_and_keeps_its_id_across_a_resume(tmp_path, reference, monkeypatch):
-    settings = {"MODE": "offline", "ERROR_REPORTING": "false"}
+    settings = {"MODE": "offline", "ERROR_REPORTING": "false", "PROJECT": "our_lab"}
     settings |= {f"{kind}_DIR": str(tmp_path / "home") for kind in ("CONFIG", "CACHE", "DATA")}
     for name, value in settings.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
@@ -33,7 +33,7 @@ def test_wandb_logs_offline_and_keeps_its_id_across_a_resume(tmp_path, reference
     assert command(R2D2, f"resume={folder}", "total_frames=480").returncode == 0
     first, second = sorted(folder.glob("wandb/offline-run-*/*.wandb"))
     assert first.name == second.name
-    for name in (b"loss_q", b"episode_return", b"eval_return", b"frames_per_update"):
+    for name in (b"loss_q", b"episode_return", b"eval_return", b"frames_per_update", b"our_lab"):
         assert name in first.read_bytes()
 
 

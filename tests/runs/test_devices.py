@@ -6,7 +6,7 @@ import torch
 from trl_explore.recipes.cli.catalog import RECIPES
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.recipes.common import training
-from trl_explore.runs import SettingError
+from trl_explore.runs import SettingError, resources
 from trl_explore.runs.resources import choose_device
 
 
@@ -96,3 +96,27 @@ def test_prefetching_is_refused_beside_cuda_graphs(machine, recipe):
     with pytest.raises(SettingError, match=r"replay.prefetch=2.*cuda_graphs=false"):
         set_up(recipe, "replay.prefetch=2")
     assert not set_up(recipe, "replay.prefetch=2", "cuda_graphs=false").cuda_graphs
+
+
+@pytest.mark.parametrize(
+    ("listing", "file"),
+    [
+        ("0::/slurm/job_7/step_0", "slurm/job_7/memory.max"),
+        (
+            "5:cpu,cpuacct:/\n4:memory:/slurm/job_7/step_0",
+            "memory/slurm/job_7/memory.limit_in_bytes",
+        ),
+        ("0::/the/hosts/name/for/it", "memory.max"),  # A container sees its own as the root.
+    ],
+)
+def test_the_memory_limit_is_read_from_every_cgroup_above_the_process(tmp_path, listing, file):
+    unlimited = "slurm/job_7/step_0/memory.max"
+    files = {
+        "proc/self/cgroup": listing,
+        f"sys/fs/cgroup/{file}": "2048",
+        f"sys/fs/cgroup/{unlimited}": "max",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert list(resources._memory_limits(tmp_path)) == [2048]

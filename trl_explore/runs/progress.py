@@ -1,6 +1,7 @@
 """Telling how a run goes: on the terminal, and to TensorBoard or Weights & Biases."""
 
 import importlib.util
+import os
 import sys
 import uuid
 from collections.abc import Iterator
@@ -144,7 +145,7 @@ def _wandb(folder: Path, config: dict[str, Any], run_id: str) -> Any:
             folder.name,
             save_dir=str(folder),
             id=run_id,
-            project="trl_explore",
+            project=os.environ.get("WANDB_PROJECT") or "trl_explore",
             config=config,
             log_env_packages=False,
         )

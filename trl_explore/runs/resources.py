@@ -170,13 +170,21 @@ def as_bytes(count: int) -> str:
 
 
 def _free_memory() -> int:
-    """The machine's available memory, or less in a container with a limit of its own."""
-    free = psutil.virtual_memory().available
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        file = Path("/sys/fs/cgroup", name)
-        if file.exists() and (limit := file.read_text().strip()).isdigit():
-            free = min(free, int(limit) - psutil.Process().memory_info().rss)
-    return free
+    """The machine's available memory, or less in a container or a Slurm job with its own limit."""
+    used = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(x - used for x in _memory_limits())])
+
+
+def _memory_limits(root: Path = Path("/")) -> Iterator[int]:
+    """Yield the limit of each cgroup that holds this process, in either version of cgroups."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controller, own = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            for group in (Path(own), *Path(own).parents):
+                file = root / "sys/fs/cgroup" / controller / group.relative_to("/") / name
+                if file.exists() and (limit := file.read_text().strip()).isdigit():
+                    yield int(limit)
 
 
 def total_memory(device: torch.device) -> int:

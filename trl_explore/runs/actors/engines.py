@@ -11,7 +11,7 @@ import signal
 import socket
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from multiprocessing import resource_tracker
 from typing import Any
@@ -107,19 +107,22 @@ class _UnwrappingCollector(ActorCollector):
 
 
 class RayEngine(Engine):
-    """Actors are Ray's, with one CPU each. Without an ``address`` a private Ray is started."""
+    """Actors are Ray's, with one CPU each. Without an ``address`` a private Ray is started.
 
-    def __init__(self, address: str | None = None) -> None:
+    ``code`` are the modules' files and the packages' folders to send to a cluster's other hosts.
+    """
+
+    def __init__(self, address: str | None = None, code: Sequence[str] = ()) -> None:
         if importlib.util.find_spec("ray") is None:
             raise SettingError(
                 f"collector=ray needs the ray extra: run `pip install 'ray=={TESTED_RAY[-1]}.*'`."
             )
-        self.address = address
+        self.address, self.code = address, code
 
     def session(self, actors: int) -> AbstractContextManager:
         # Weights go with each request, and not through one of TorchRL's schemes.
         warnings.filterwarnings("ignore", "The policy is not an nn.Module")
-        return ray_session(self.address, actors)
+        return ray_session(self.address, actors, self.code)
 
     def blank(self) -> Any:
         from torchrl.collectors.distributed import RayCollector
@@ -151,7 +154,7 @@ class RayEngine(Engine):
 
 
 @contextmanager
-def ray_session(address: str | None, cpus: int) -> Iterator[None]:
+def ray_session(address: str | None, cpus: int, code: Sequence[str] = ()) -> Iterator[None]:
     """Connect to Ray for the time being. A connection that the caller has made is left alone."""
     import ray
 
@@ -162,7 +165,7 @@ def ray_session(address: str | None, cpus: int) -> Iterator[None]:
     earlier = set(psutil.Process().children(recursive=True))
     try:
         with _own_sigterm_kept():
-            _start_private(cpus) if address is None else _join(address)
+            _start_private(cpus) if address is None else _join(address, code)
         started = [x for x in psutil.Process().children() if x not in earlier]
         yield
     finally:
@@ -201,19 +204,39 @@ def _start_private(cpus: int) -> None:
         )
 
 
-def _join(address: str) -> None:
+def _join(address: str, code: Sequence[str]) -> None:
     import ray
 
     try:
         if address != "auto":  # Ray itself would keep trying for many minutes.
             host, _, port = address.removeprefix("ray://").rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(address, logging_level="error")
+        options: dict[str, Any] = {"runtime_env": {"py_modules": list(code) or None}}
+        # Ray guesses this from the route to the internet, and a wrong guess hangs every actor.
+        if not address.startswith("ray://"):
+            options["_node_ip_address"] = _own_node(address)
+        ray.init(address, logging_level="error", **options)
+    except ray.exceptions.AuthenticationError as error:  # Ray's message says where the token goes.
+        raise RunError(f"collector.address={address} refused this machine. {error}") from error
     except (OSError, ValueError, OverflowError, RuntimeError) as error:
         raise RunError(
             f"collector.address={address} is not a Ray cluster that can be joined ({error}): give "
             "its head's host:port, or auto on one of its nodes."
         ) from error
+
+
+def _own_node(address: str) -> str:
+    """Return the address of this machine's raylet. Ray would look for one for a minute."""
+    ours = [x.address for group in psutil.net_if_addrs().values() for x in group]
+    for process in psutil.process_iter(["name", "cmdline"]):
+        words = process.info["name"] == "raylet" and process.info["cmdline"]
+        if found := [x for x in ours if f"--node_ip_address={x}" in (words or ())]:
+            return found[0]
+    head = "HEAD:6379" if address == "auto" else address
+    raise RunError(
+        f"collector.address={address} can be joined only from one of its nodes, and this machine "
+        f"is none: first run `ray start --address={head} --num-cpus=0` here."
+    )
 
 
 @contextmanager
