@@ -11,19 +11,40 @@ unexport PYTHONDONTWRITEBYTECODE
 # These would bring an older Gymnasium or a second pygame, and run without either.
 SIMULATORS := "craftax>=1.6" "gymnax>=1.1" "minihack>=1.0.2" "nle>=1.3"
 
-.PHONY: install run types docs test test-slow test-torch gpu-check peers
+# The tests and the published figures use this torch. Its CUDA build installs this Triton, which a
+# CPU build needs only for the kernels' tests.
+TORCH := "torch==2.13.0" "triton==3.7.*; sys_platform == 'linux'"
+PIP := $(BIN)/python -m pip install --no-compile --constraint constraints.txt \
+	$(addprefix --extra-index-url ,$(TORCH_INDEX))
+
+.PHONY: install run constraints types docs test test-slow test-torch gpu-check peers
 
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[dev]" \
-		$(addprefix --extra-index-url ,$(TORCH_INDEX))
-	$(BIN)/python -m pip install --no-compile --no-deps $(SIMULATORS)
+	$(PIP) --editable ".[dev]"
+	$(PIP) --no-deps $(SIMULATORS)
+	touch $@ .venv/.can-run
+
+.venv/.can-run: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
 	touch $@
 
-run: install
+run: .venv/.can-run
 	$(BIN)/python recipes/r2d2_curiosity.py $(ARGS)
+
+# Pin the newest release of all that the tests install. torch pins its own CUDA libraries.
+NEWEST := build/newest/bin/python -m pip
+constraints:
+	$(PYTHON) -m venv --clear build/newest
+	$(NEWEST) install --quiet --no-compile $(TORCH) --editable ".[dev]"
+	$(NEWEST) install --quiet --no-compile --no-deps $(SIMULATORS)
+	$(NEWEST) freeze --exclude-editable > build/newest/frozen
+	echo '# Written by `make constraints`. `pip install .` accepts other versions.' > constraints.txt
+	sed -e 's/+.*//' -e '/^nvidia-/d' -e '/^cuda-/d' build/newest/frozen >> constraints.txt
+	rm -rf build/newest
 
 # mypy cannot tell that recipes/ is trl_explore.recipes, so it reads a copy laid out as installed.
 types: install
