@@ -233,7 +233,7 @@ def stopping_together() -> Iterator[None]:
 
 def _fault_of_slurm(error: Exception) -> str | None:
     """Put one of submitit's errors, which may hold a job's whole log, in one line."""
-    if type(error).__name__ == "FailedSubmissionError":
+    if type(error).__name__ == "FailedJobError" and str(error).startswith("sbatch"):
         return f"Slurm refused the sweep: {' '.join(str(error).split())}"
     ended = re.search(r"with path (.*)/\.submitit/.*\s+has not .*state: ([A-Z_]+)", str(error))
     if type(error).__name__ != "UncompletedJobError" or ended is None:
