@@ -69,6 +69,9 @@ class EncoderConfig:
     ridge: float = setting(
         0.1, "wmse: a larger ridge evens out the variances", above=0, only="encoder=auto,wmse"
     )
+    may_collapse: bool = setting(
+        False, "wmse: let the ridge hide the least steady directions", only="encoder=auto,wmse"
+    )
     temperature: float | None = setting(
         None,
         "cpc, curl: temperature of cosine scores; null: dot product or bilinear",
@@ -115,7 +118,7 @@ class EncoderConfig:
         """``encoder=random`` has none. IIC chooses its head after ``select_after`` updates."""
         options: dict[str, dict[str, Any]] = {
             "cpc": {"hidden_size": self.context_size, "temperature": self.temperature},
-            "wmse": {"ridge": self.ridge},
+            "wmse": {"ridge": self.ridge, "may_collapse": self.may_collapse},
             "iic": {"select_after": max(1, select_after)},
             "curl": {"temperature": self.temperature, "key_update_rate": self.key_update_rate},
         }

@@ -36,6 +36,12 @@ def test_a_collapsed_direction_costs_as_much_as_one_of_noise(ridge):
     assert collapsed == pytest.approx(1 + ridge / (2 + ridge), abs=0.001)
 
 
+def test_a_direction_that_may_collapse_costs_nothing():
+    first, second = torch.randn(2, 100, 2, dtype=torch.float64) * torch.tensor([1e4, 1.0])
+    second[:, 0] = first[:, 0]
+    assert WMSELoss(nn.Identity(), may_collapse=True)(pairs(first, second))["loss_wmse"] < 1e-6
+
+
 def test_training_evens_out_the_variances_of_the_embedding():
     encoder = nn.Linear(3, 3)
     with torch.no_grad():

@@ -34,6 +34,8 @@ class WMSELoss(EncoderLoss):
             episode change more slowly than anything else, and would otherwise fill the embedding.
         ridge: as in :func:`~trl_explore.functional.statistics.whiten`. A larger one evens out the
             embedding's variances, so that a bonus's error does not come from a few directions.
+        may_collapse: leave that term out. The encoder then drops the directions that it finds least
+            steady, such as those of a distractor, but in a long run it may drop nearly all.
         reduction: ``"mean"``, ``"sum"``, or ``"none"`` for one loss a pair.
 
     Example:
@@ -48,10 +50,11 @@ class WMSELoss(EncoderLoss):
         max_shift: int = 4,
         colour_jitter: float = 0.0,
         ridge: float = 0.1,
+        may_collapse: bool = False,
         reduction: Reduction = "mean",
     ) -> None:
         super().__init__(encoder, reduction)
-        self.ridge = ridge
+        self.ridge, self.may_collapse = ridge, may_collapse
         self.augment = functools.partial(
             augmented, max_shift=max_shift, colour_jitter=colour_jitter
         )
@@ -67,7 +70,9 @@ class WMSELoss(EncoderLoss):
         observations, valid = self._pairs(batch), self._valid(batch)
         both = None if valid is None else valid.repeat(2)
         first, second = whiten(self.encoder(observations), ridge=self.ridge, valid=both).chunk(2)
-        rows = 2 * len(first) if both is None else both.sum().clamp(min=2)
-        # Over the batch, each whitened entry's square sums to `rows - 1` if nothing is hidden.
-        hidden = 2 * (rows - 1) / rows - first.square() - second.square()
-        return self._results(batch, valid, loss_wmse=((first - second).square() + hidden).mean(-1))
+        errors = (first - second).square()
+        if not self.may_collapse:
+            rows = 2 * len(first) if both is None else both.sum().clamp(min=2)
+            # Over the batch, each whitened entry's square sums to `rows - 1` if nothing is hidden.
+            errors = errors + 2 * (rows - 1) / rows - first.square() - second.square()
+        return self._results(batch, valid, loss_wmse=errors.mean(-1))

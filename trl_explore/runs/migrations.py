@@ -64,7 +64,7 @@ def upgrade_config(config: dict[str, Any], path: Path) -> None:
     if "max_shift" in (encoder := config.get("encoder", {})):
         _drop_unused_augmentation(encoder)
         if encoder.get("name") in ("auto", "wmse"):
-            encoder.setdefault("ridge", 1e-4)
+            config["encoder"] = {"ridge": 1e-4, "may_collapse": True} | encoder
     config |= {"script": None, "code": {}}
 
 

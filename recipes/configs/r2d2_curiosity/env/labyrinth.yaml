@@ -49,6 +49,9 @@ when:
     encoder:
       layers: [[8, 4, 4], [16, 2, 2]]
       size: 4
+      # Made to use all four features, W-MSE fills some with the distractor.
+      ridge: 1e-4
+      may_collapse: true
       batch_size: 128
       lr: 1e-3
       max_gap: 1
