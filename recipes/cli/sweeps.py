@@ -222,8 +222,8 @@ def stopping_together() -> Iterator[None]:
         # Optuna's grid raises an error of its own as it records that its last trial failed.
         if isinstance(error.__context__, JobFailed):
             raise error.__context__ from None
-        if message := _fault_of_slurm(error):
-            raise RunError(message) from None
+        if fault := _fault_of_slurm(error):
+            raise RunError(fault) from None
         raise
     finally:
         withdraw_stop()
