@@ -53,7 +53,7 @@ def test_auto_takes_the_tracer_only_on_a_cpu_and_a_tested_torch(
 
 
 def test_the_pinned_torch_is_a_tested_one():
-    pinned = re.search(r"torch==(\d+\.\d+)", (ROOT / "constraints.txt").read_text())[1]
+    pinned = re.search(r"\btorch==(\d+\.\d+)", (ROOT / "constraints.txt").read_text())[1]
     assert pinned in private_ops.TESTED_TORCH
 
 

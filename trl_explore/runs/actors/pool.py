@@ -103,6 +103,8 @@ class Actor:
             return f"it sent nothing for collector.timeout={self._silent_for:g} seconds"
         if isinstance(error, EOFError | ConnectionError) or "process has died" in str(error):
             return "its process ended"
+        if type(error).__name__ == "ActorUnavailableError":  # Ray's, whose text holds raw bytes.
+            return "its node cannot be reached"
         # Ray and TorchRL both put a traceback before the actor's own error.
         last_line = str(error).strip().rpartition("\n")[2]
         return (last_line if "\n" in str(error).strip() else repr(error))[:300].rstrip(".")
