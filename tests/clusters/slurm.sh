@@ -46,7 +46,7 @@ PreemptMode=REQUEUE
 AuthInfo=cred_expire=10
 SchedulerParameters=sched_interval=2,batch_sched_delay=0
 SlurmdParameters=config_overrides
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=${SLURM_NODE_CPUS:-4} RealMemory=64000
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=64000
 PartitionName=normal Nodes=ALL Default=YES PriorityTier=1 GraceTime=30
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
 END

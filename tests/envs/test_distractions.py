@@ -74,5 +74,9 @@ def test_colour_jitter_keeps_each_channels_pattern_and_makes_colours_useless_to_
     steps = Labyrinth(num_envs=64, pixels=True).rollout(1)
     steps["next", "observation"] = steps["observation"]
     brightness = torch.nn.Sequential(FlatEncoder((3, 24, 24)), torch.nn.AdaptiveAvgPool1d(1))
-    losses = [WMSELoss(brightness, colour_jitter=x, ridge=0)(steps)["loss_wmse"] for x in (0, 0.8)]
-    assert abs(losses[0]) < 1e-3 and losses[1] > 0.5
+    as_in_the_labyrinth = {"ridge": 1e-4, "may_collapse": True}
+    losses = [
+        WMSELoss(brightness, colour_jitter=x, **as_in_the_labyrinth)(steps)["loss_wmse"]
+        for x in (0, 0.8)
+    ]
+    assert losses[0] == 0 and losses[1] > 0.5

@@ -34,8 +34,8 @@ class WMSELoss(EncoderLoss):
             episode change more slowly than anything else, and would otherwise fill the embedding.
         ridge: as in :func:`~trl_explore.functional.statistics.whiten`. A larger one evens out the
             embedding's variances, so that a bonus's error does not come from a few directions.
-        may_collapse: leave that term out. The encoder then drops the directions that it finds least
-            steady, such as those of a distractor, but in a long run it may drop nearly all.
+        may_collapse: add nothing for the hidden variance. The encoder then drops its least steady
+            directions, such as those of a distractor, but in a long run it may drop nearly all.
         reduction: ``"mean"``, ``"sum"``, or ``"none"`` for one loss a pair.
 
     Example:

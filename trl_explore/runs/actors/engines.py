@@ -212,8 +212,8 @@ def _join(address: str, code: Sequence[str]) -> None:
             host, _, port = address.removeprefix("ray://").rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         options: dict[str, Any] = {"runtime_env": {"py_modules": list(code) or None}}
-        # Ray guesses this from the route to the internet, and a wrong guess hangs every actor.
         if not address.startswith("ray://"):
+            # Ray guesses this from the route to the internet, and a wrong guess hangs every actor.
             options["_node_ip_address"] = _own_node(address)
         ray.init(address, logging_level="error", **options)
     except ray.exceptions.AuthenticationError as error:  # Ray's message says where the token goes.
@@ -228,10 +228,11 @@ def _join(address: str, code: Sequence[str]) -> None:
 def _own_node(address: str) -> str:
     """Return the address of this machine's raylet. Ray would look for one for a minute."""
     ours = [x.address for group in psutil.net_if_addrs().values() for x in group]
-    for process in psutil.process_iter(["name", "cmdline"]):
-        words = process.info["name"] == "raylet" and process.info["cmdline"]
-        if found := [x for x in ours if f"--node_ip_address={x}" in (words or ())]:
-            return found[0]
+    raylets = [x for x in psutil.process_iter(["name", "cmdline"]) if x.info["name"] == "raylet"]
+    for raylet in raylets:
+        for own in ours:
+            if f"--node_ip_address={own}" in (raylet.info["cmdline"] or ()):
+                return own
     head = "HEAD:6379" if address == "auto" else address
     raise RunError(
         f"collector.address={address} can be joined only from one of its nodes, and this machine "
