@@ -53,7 +53,8 @@ types: install
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache
 
 docs: install
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	$(BIN)/python -m manual.pages
+	$(BIN)/python -m zensical build --clean --strict --config-file build/site.yaml
 
 test: install
 	$(MAKE) --jobs 2 --output-sync types docs

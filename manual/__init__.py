@@ -1,1 +1,1 @@
-"""What MkDocs needs to build the manual as a site."""
+"""What generates the pages of the site that `make docs` builds."""

@@ -1,11 +1,9 @@
+# Zensical's settings. `manual/pages.py` completes the menu, and writes this file into `build/`.
 site_name: trl_explore
-site_dir: build/site
+docs_dir: manual
+site_dir: site
 use_directory_urls: false  # So that the site also works from a folder, without a server.
-hooks: [manual/hooks.py]
-validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
-not_in_nav: source/
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.tabs]
 extra_css: [wide.css]
@@ -19,9 +17,9 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          paths: [.]
+          paths: [..]
           options:
-            extensions: [manual/docstrings.py]
+            extensions: [manual.docstrings]
             docstring_options: {warnings: false}  # It asks for types that signatures already have.
             filters: ["!^_"]
             members_order: source
@@ -30,7 +28,6 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
-# The hooks generate index.md from the README, and add the pages under "Reference".
 nav:
   - Start:
       - Overview: index.md
