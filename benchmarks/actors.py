@@ -35,6 +35,12 @@ def _burst(pool: Any, rollouts: Iterator) -> dict[str, float]:
 
 
 def measure(device: str) -> dict[str, Any]:
+    """Collection alone on Freeway, where each actor takes 4 steps of 16 games in an iteration.
+
+    It gets new weights each time, and shares the cores with the learner. A learner keeps about `A /
+    (U + R + c B)` actors busy. Those estimates ignore the network's speed, and any saving from
+    larger batches of envs or from sending the same weights to many actors.
+    """
     learner = ["ours", "16", "r2d2_curiosity", f"device={device}", *_ATARI]
     learner += [
         "replay.warmup_frames=2000",

@@ -1,11 +1,10 @@
-"""The tables and plots of `docs/results.md` for the DQN family and the world models."""
+"""The tables and plots of `docs/results.md` for actors, the multi-task DQN and the world models."""
 
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import records
-from benchmarks.learning_tables import Result, frames_to, runs_of, runs_with, scores, timing
+from benchmarks.learning_tables import Result, runs_of, runs_with, scores
 from benchmarks.records import markdown
 from trl_explore.data.curious_sampler import MODES
 from trl_explore.runs.report import estimate
@@ -32,36 +31,6 @@ def _gains(ours: list[float], controls: list[float]) -> str:
 
 def _final(runs: list[Result], task: str) -> list[float]:
     return [run["summary"][f"eval_discounted_return_{task}"] for run in runs]
-
-
-def _frames(runs: list[Result], level: float) -> str:
-    reached = [frames_to(level, run["training_return"]) for run in runs]
-    return ", ".join(f"{frames / 1e3:.0f}k" if frames else "never" for frames in reached)
-
-
-def dqn() -> str:
-    runs = runs_of("dqn")
-    row = [f"{runs[0]['summary']['frames']:,}", scores(runs, "eval_return_mean", 0), timing(runs)]
-    return markdown(["frames", "final return", "time (compiling)"], [row])
-
-
-def catch() -> str:
-    rows = []
-    for variant in ("curl", "augment_only", "plain"):
-        runs = runs_of("catch" if variant == "curl" else f"catch_{variant}")
-        rows.append(
-            [f"`{variant}`", scores(runs, "eval_return_mean", 2), _frames(runs, 0.8), timing(runs)]
-        )
-    return markdown(["`variant=`", "final return", "frames to 0.8", "time (compiling)"], rows)
-
-
-def backgrounds() -> str:
-    rows = []
-    for variant in ("curl", "augment_only", "plain"):
-        runs = runs_with("backgrounds", variant, "curl")
-        seen = ", ".join(f"{list(run['training_return'].values())[-1]:.2f}" for run in runs)
-        rows.append([f"`{variant}`", seen, scores(runs, "eval_return_mean", 2)])
-    return markdown(["`variant=`", "return in training", "return on unseen backgrounds"], rows)
 
 
 def multitask() -> str:
@@ -95,13 +64,6 @@ def _timed_run(task: str, model: str) -> Result:
     return run
 
 
-def hiv() -> str:
-    summary = (run := _timed_run("hiv", "latent_ode"))["summary"]
-    keys = ("model_test_mse", "solver_difference", "eval_discounted_return_mean")
-    header = ["open-loop MSE", "against torchode", "discounted return", "time (compiling)"]
-    return markdown(header, [[*(f"{summary[key]:.2g}" for key in keys), timing([run])]])
-
-
 def timed_errors() -> str:
     rows = [
         [
@@ -132,30 +94,6 @@ def timed_returns() -> str:
     return markdown(["`model=`", "real frames", "HIV, in millions", "windy", "acrobot"], rows)
 
 
-def hopper() -> str:
-    rows = []
-    for mode in ("hybrid", "model_free", "random"):
-        runs = runs_with("hopper", mode, "hybrid")
-        spread = scores(runs, "eval_return_std", 0)
-        rows.append([f"`{mode}`", scores(runs, "eval_return_mean", 0), spread, timing(runs)])
-    return markdown(
-        ["`mode=`", "final return", "its spread over episodes", "time (compiling)"], rows
-    )
-
-
-def planning() -> str:
-    files = sorted((records.RESULTS / "planning").glob("seed*.json"))
-    returns = [records.load(f"planning/{file.stem}")["returns"] for file in files]
-    labels = {
-        "planner": "the planner, as trained",
-        "actor": "the actor alone",
-        "simulator": "the planner, with the simulator as its model",
-        "own_gaps": "the planner, with separate gaps for each plan",
-    }
-    rows = [[label, ", ".join(f"{x[key]:.0f}" for x in returns)] for key, label in labels.items()]
-    return markdown(["who acts", "return"], rows)
-
-
 def gap_bonus() -> str:
     rows, runs = [], runs_of("gap_bonus")
     for task in ("windy", "acrobot"):
@@ -173,33 +111,12 @@ def ray_actors() -> str:
     rows = []
     labels = ("local", "two Ray actors", "one of them killed halfway")
     for label, name in zip(labels, ("", "_ray", "_ray_killed"), strict=True):
-        runs = runs_of(f"labyrinth{name}")
+        runs = runs_of(f"labyrinth{name}")[:1]
         summary, ages = runs[0]["summary"], list(runs[0].get("weights_age", {}).values())
         counts = (f"{summary[key]:,}" for key in ("frames", "updates"))
         age = f"{np.median(ages):.0f}" if ages else "0"
         rows.append([label, *counts, age, scores(runs, "eval_length_mean", 1)])
     return markdown(["collector", "frames", "updates", "weights' age", "steps to finish"], rows)
-
-
-def dreamer() -> str:
-    rows = []
-    for label, name in (("CartPole-v1", "dreamer"), ("swingup", "swingup"), ("Crafter", "crafter")):
-        runs = runs_of(name)
-        counts = (f"{runs[0]['summary'][key]:,}" for key in ("frames", "updates"))
-        score = scores(runs, "eval_return_mean", 1 if name == "crafter" else 0)
-        if name == "crafter":
-            score += f"; a score of {scores(runs, 'crafter_score', 1)}% in training"
-        rows.append([label, *counts, score, timing(runs)])
-    return markdown(["task", "frames", "updates", "final return", "time (compiling)"], rows)
-
-
-def plan2explore() -> str:
-    rows = [
-        [f"`{x}`", scores(runs, "eval_return_mean", 0), scores(runs, "eval_terminated_share", 2)]
-        for x in ("plan2explore", "greedy")
-        for runs in [runs_with("plan2explore", x, "plan2explore")]
-    ]
-    return markdown(["`behaviour=`", "final return", "share that reach the goal"], rows)
 
 
 def _errors_since_the_change(mode: str) -> list[dict[float, float]]:

@@ -5,6 +5,14 @@
 
 Your own part is a subclass of IntrinsicReward or EncoderLoss, or else a function that takes a
 benchmarks.parts.Size and returns a module with a TensorDict to call it on.
+
+A call is the forward pass, and the backward pass of any outputs named `loss*`. The columns are:
+  speed-up     the median eager call over the median compiled one, which alternate in one process
+  compile s    the first call, in a new process with an empty cache
+  breaks       the graph breaks in the first call
+  recompiles   the graphs that later batches of the same shape needed
+  peak MB      the most that a call allocates at once, or on CUDA all that torch has reserved
+  difference   the largest error in an output or gradient, over that tensor's size if it exceeds 1
 """
 
 import argparse

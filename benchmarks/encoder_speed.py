@@ -81,6 +81,7 @@ def _augmentations(device: str) -> dict[str, Calls]:
 
 
 def measure(device: str) -> dict[str, Any]:
+    """ST-DIM's loss, forward and backward on 9x9 maps, and augmentations of 256 84x84 frames."""
     races = {f"ST-DIM, {pairs} pairs": _stdim(pairs, device) for pairs in (64, 256)}
     races |= _augmentations(device)
     return {"ms": {name: in_turns(calls, repeats=5) for name, calls in races.items()}}

@@ -35,6 +35,7 @@ def _at_once(quick: bool) -> int:
 
 
 def recipes(device: str, quick: bool = False) -> dict[str, Any]:
+    """Each recipe's default run, in each mode. An env inside the graph is not a simulator."""
     figures: dict[str, dict[str, Any]] = {name: {} for name in RECIPES}
     for group in _GROUPS:
         contenders: dict[str, list[str]] = {}
@@ -52,6 +53,7 @@ def recipes(device: str, quick: bool = False) -> dict[str, Any]:
 
 
 def every_bonus(device: str, quick: bool = False) -> dict[str, Any]:
+    """Score 32 steps of 64 social rooms, and make one update on 256 of those steps."""
     count = min(_at_once(quick), len(BONUSES))
     shares = {str(i): ["bonuses", device, *list(BONUSES)[i::count]] for i in range(count)}
     figures: dict[str, Any] = {name: {"ms": {}} for name in BONUSES}

@@ -45,7 +45,7 @@ def _on_doorkey(turns: int, seed: int, size: int, *ours: str) -> dict[str, list[
 
 
 def pendulum(_: str) -> dict[str, Any]:
-    """One turn is 64 frames and 64 updates."""
+    """One turn is 64 frames and 64 updates on 100 transitions. RLtools is built with MKL."""
     contenders = _on_pendulum(8, _SEEDS[0])
     contenders["compiled, one env"] = contenders["compiled"] + _ONE_ENV
     contenders["RLtools, its C++ env"] = [*contenders["RLtools"][:-1], "c++"]
@@ -53,7 +53,10 @@ def pendulum(_: str) -> dict[str, Any]:
 
 
 def navix(_: str) -> dict[str, Any]:
-    """One turn is a rollout of the PPO recipe's default run, and its epochs."""
+    """One turn is 128 steps of 32 DoorKey-8x8 envs, and 4 epochs of 8 minibatches.
+
+    Our first row has an MLP of NAVIX's size, no GRU and no bonus.
+    """
     contenders = _on_doorkey(2, _SEEDS[0], 8)
     contenders["compiled, our grid encoder"] = _ours(2, "ppo_bonus", *_PLAIN_PPO)
     return {"frames_per_turn": 4096, "contenders": race(contenders, bursts=15)}
@@ -75,7 +78,12 @@ def to_a_score(_: str) -> dict[str, Any]:
 
 
 def emulator(_: str) -> dict[str, Any]:
-    """One turn is 1,024 steps of Pong."""
+    """One turn is 1,024 steps of Pong, by PPO without a bonus or by the emulator alone.
+
+    The small network has two convolutions on 42x42 frames, no GRU, and two epochs. The recurrent
+    one reads 84x84 frames, and takes four. "Less spinning" sets `GOMP_SPINCOUNT=10000`, so that
+    torch's idle threads give the cores back to the emulator sooner.
+    """
     ours = _ours(1, "ppo_bonus", *_ATARI, f"threads={os.cpu_count()}")
     small = [*ours, *_SMALL_ATARI, "actor.steps_per_turn=16"]
     contenders = {

@@ -5,28 +5,14 @@ from benchmarks.hard_tasks import COMPARED, DEFAULT, TASKS
 from benchmarks.learning_tables import Result
 from benchmarks.records import markdown
 
-_ABLATIONS = {
-    "disagreement": "`disagreement`, with the default setting",
-    "disagreement learner.entropy_coeff=0.03": "with an entropy weight of 0.03",
-    "disagreement learner.minibatches=4 learner.epochs=3 learner.lr=1e-3 bonus.lr=5e-4": (
-        "with 12 updates per rollout in place of 32, at half the learning rates"
-    ),
-    "disagreement bonus.lr=2e-4": "with only the ensemble's learning rate divided by five",
-    "disagreement env.num_envs=128 actor.steps_per_turn=32 env.stagger=false": (
-        "with 32-step rollouts of 128 envs that are not staggered"
-    ),
-    "none": "`none`, with the default setting",
-}
-
 
 def _all_runs() -> list[Result]:
     files = sorted((records.RESULTS / "hard_tasks").glob("*.json"))
     return [records.load(f"hard_tasks/{file.stem}") for file in files]
 
 
-def hard_runs(task: str, bonus: str, *extra: str) -> list[Result]:
-    wanted = (task, bonus, list(extra))
-    return [x for x in _all_runs() if (x["task"], x["bonus"], x["extra"]) == wanted]
+def hard_runs(task: str, bonus: str) -> list[Result]:
+    return [x for x in _all_runs() if (x["task"], x["bonus"], x["extra"]) == (task, bonus, [])]
 
 
 def _title(task: str) -> str:
@@ -74,11 +60,3 @@ def minigrid_bonuses() -> str:
         for bonus in sorted(bonuses, key=rank)
     ]
     return markdown(["`bonus=`", *(y for x in COMPARED for y in (_title(x), "frames used"))], rows)
-
-
-def disagreement() -> str:
-    rows = []
-    for arguments, label in _ABLATIONS.items():
-        bonus, *extra = arguments.split()
-        rows.append([label, _returns(hard_runs("doorkey", bonus, "total_frames=6e5", *extra))])
-    return markdown(["bonus and setting", "return"], rows)

@@ -65,11 +65,6 @@ EXPERIMENTS = {
     **{f"ode_{x}": f"latent_ode env={x} imagine.schedule=after" for x in _TIMED_TASKS},
     **{f"fit_{x}": f"latent_ode env={x} imagine.frames=0 eval.episodes=1" for x in _TIMED_TASKS},
     "hopper": "latent_ode_mpc",
-    "hopper_short_sighted": (
-        "latent_ode_mpc policy.gamma=0.9975 policy.n_step=3 policy.hidden_sizes=[128,128] "
-        "policy.frames_per_update=1 policy.reward_scale=0.1 policy.tau=0.01 policy.noise=0.1 "
-        "policy.saturation_weight=0 planner.iterations=2"
-    ),
     "dreamer": "curious_dreamer",
     "swingup": "curious_dreamer env=dmc",
     "changing": "curious_dreamer env=changing",

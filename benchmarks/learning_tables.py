@@ -1,6 +1,5 @@
 """The tables of `docs/results.md`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from benchmarks import records
@@ -36,23 +35,6 @@ def scores(runs: list[Result], figure: str, digits: int) -> str:
     return ", ".join(f"{run['summary'][figure]:z.{digits}f}" for run in runs) or "not run"
 
 
-def timing(runs: list[Result]) -> str:
-    return ", ".join(
-        ("under " if run.get("shared_machine") else "")
-        + f"{run['process_seconds'] / 60:.1f} min ({run['summary']['compile_seconds']:.0f} s)"
-        for run in runs
-        if run["process_seconds"]
-    )
-
-
-def frames_to(level: float, curve: Mapping[str, float]) -> int | None:
-    """Return the first report from which the training return stays at ``level`` or above."""
-    reached = None
-    for frames, value in curve.items():
-        reached = (reached or int(frames)) if value >= level else None
-    return reached
-
-
 def r2d2() -> str:
     rows = []
     for name in TITLES:
@@ -61,15 +43,11 @@ def r2d2() -> str:
         rows.append(
             [
                 TITLES[name],
-                " ".join(f"`{override}`" for override in runs[0]["overrides"]) or "none",
                 f"{runs[0]['summary']['frames'] / 1e6:.2f}M",
-                ", ".join(str(run["seed"]) for run in runs),
                 *(scores(group, figure, 1) for group in (runs, runs_of(f"{name}_none"))),
-                timing(runs),
             ]
         )
-    header = ["task", "overrides", "frames", "seeds", "with the bonus", "`bonus=none`"]
-    return markdown([*header, "time (compiling)"], rows)
+    return markdown(["task", "frames", "with the bonus", "`bonus=none`"], rows)
 
 
 def pixel_encoders() -> str:
@@ -79,24 +57,6 @@ def pixel_encoders() -> str:
         for name in _PUBLISHED_F1
     ]
     return markdown(["`encoder=`", "steps", "steps with the distractor"], rows)
-
-
-def social() -> str:
-    rows, level = [], 0.8
-    for bonus in ("count", "influence", "none"):
-        runs = runs_with("social", bonus, "count")
-        reached = [frames_to(level, run["training_return"]) for run in runs]
-        rows.append(
-            [
-                f"`{bonus}`",
-                f"{runs[0]['summary']['frames'] / 1e6:.1f}M",
-                scores(runs, "eval_return_mean", 2),
-                ", ".join(f"{frames / 1e6:.2f}M" if frames else "never" for frames in reached),
-                timing(runs),
-            ]
-        )
-    header = ["`bonus=`", "frames", "final return", f"frames to {level}", "time (compiling)"]
-    return markdown(header, rows)
 
 
 def encoders() -> str:
@@ -126,11 +86,3 @@ def positions() -> str:
         found = {k: x for group in run["summary"]["probe_r2"].values() for k, x in group.items()}
         rows.append([f"`{encoder}`", str(width), *(f"{found[x]:.2f}" for x in _POSITIONS)])
     return markdown(["`encoder=`", "features", *(x.replace("_", " ") for x in _POSITIONS)], rows)
-
-
-def pong() -> str:
-    (run,) = runs_of("pong")
-    summary, categories = run["summary"], list(run["summary"]["probe_variables"])
-    scores = [f"{summary[f'probe_f1_{name}']:.2f}" for name in categories]
-    header = ["updates", *(name.replace("_", " ") for name in categories), "time (compiling)"]
-    return markdown(header, [[f"{summary['updates']:,}", *scores, timing([run])]])

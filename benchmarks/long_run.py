@@ -16,7 +16,7 @@ import torch
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from benchmarks import records
+from benchmarks import records, speed_tables
 from trl_explore.recipes import r2d2_curiosity
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs import Run
@@ -56,6 +56,7 @@ def main() -> None:
         keys = [f"out={folder}", f"total_frames={_LENGTHS * usual}", "seed=3", "threads=1"]
         summary = r2d2_curiosity.train(load_config("r2d2_curiosity", keys))
     records.save(f"speed_{summary['device']}/long_run", {"readings": readings, "summary": summary})
+    print(speed_tables.long_run(summary["device"]))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ _ENVS, _STEPS, _BURSTS = 128, 240, 15  # In all, one episode of the longest task
 
 
 def measure(device: str) -> dict[str, Any]:
+    """128 envs take random actions through one wrapper. New layouts are part of the time."""
     figures = {}
     for task in TASKS:
         envs = {

@@ -73,6 +73,11 @@ def trained_run() -> Path:
 
 
 def measure(device: str) -> dict[str, Any]:
+    """One update on 32 episodes of HIV, at each solver's cheapest setting that is accurate.
+
+    torchdiffeq solves the whole batch at once on rescaled time. In the torchode row, torchode
+    chooses the steps and our kernel computes their gradient.
+    """
     trained = load_agent(folder := trained_run(), device=device).networks["model"]
     batch = Trajectories.load(folder / "trajectories.pt").pieces(50)[:32].to(device)
 

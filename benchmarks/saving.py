@@ -13,7 +13,7 @@ from trl_explore.runs.checkpoints import Checkpoints
 
 
 def measure(device: str) -> dict[str, Any]:
-    """In a process of its own, since a peak never falls."""
+    """One checkpoint of a million 84x84 frames, in its own process since a peak never falls."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(_save_a_full_buffer, (device,))
 

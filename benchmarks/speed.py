@@ -1,12 +1,13 @@
 """Measure speed, alone on the machine, and write `benchmarks/results/speed_<device>/`.
 
-python benchmarks/speed.py [--quick] [PART ...]
+python benchmarks/speed.py [--quick | --recorded] [PART ...]
 
 Races against other libraries need `make peers`.
 """
 
 import argparse
 import functools
+import inspect
 import os
 import sys
 import tempfile
@@ -41,7 +42,12 @@ _PUBLISHED.append("bonus.whole_windows=false")  # As in the other contenders.
 
 
 def labyrinth(device: str) -> dict[str, Any]:
-    """One turn is 32 frames and one update, at the published setting."""
+    """One turn is 32 frames and one update on 32 windows of 48 steps, at the published setting.
+
+    "Plain" is a loop around `nn.GRU`, which does not reset at all, and "stock" is made of TorchRL's
+    parts. Both have our env, fused Adam and our allocator setting. No contender trains the
+    predictor on the burn-in. Replay is about a fifth full, which favours `SliceSampler`.
+    """
     contenders = our_modes(25, device, "r2d2_curiosity", _PUBLISHED) | {
         "plain": ["plain", "25", device],
         "plain compiled": ["plain", "25", device, "loss", "act", "score"],
@@ -64,7 +70,12 @@ def atari(device: str) -> dict[str, Any]:
 
 
 def ppo(device: str) -> dict[str, Any]:
-    """One turn is a rollout of the PPO recipe's default run, and its epochs."""
+    """One turn is 128 steps of 32 DoorKey-8x8 envs, and 4 epochs of 8 minibatches.
+
+    The peer has our encoder, widths, fused Adam and allocator setting, and steps EnvPool. While no
+    episode starts inside a batch, it can use one fused LSTM call, so the last rows end episodes
+    after 20 steps.
+    """
     ours = ["ours", "2", "ppo_bonus", f"device={device}", "total_frames=1e8"]
     contenders = {
         "eager": [*ours, "bonus=none", "compile=false"],
@@ -80,7 +91,7 @@ def ppo(device: str) -> dict[str, Any]:
 
 
 def dqn(device: str) -> dict[str, Any]:
-    """One turn is the DQN recipe's default: 128 frames of CartPole and their updates."""
+    """One turn is 8 steps of 16 CartPoles, and 16 updates on 64 transitions."""
     ours = ["ours", "30", "dqn", f"device={device}", "total_frames=1e8"]
     contenders = {
         "eager, uniform": [*ours, "replay.alpha=0", "compile=false"],
@@ -109,7 +120,10 @@ def sac(device: str) -> dict[str, Any]:
 
 
 def dreamer(device: str) -> dict[str, Any]:
-    """One turn is 32 frames of CartPole and their two updates, imagining from every state."""
+    """One turn is 32 frames of CartPole and their two updates, imagining from every state.
+
+    sheeprl's compile takes minutes, so its cache is kept between runs.
+    """
     ours = ["ours", "8", "curious_dreamer", f"device={device}", "learner.imagine_every=1"]
     contenders = {
         "eager": [*ours, "compile=false"],
@@ -132,8 +146,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument(
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument(
         "--quick", action="store_true", help="every recipe and bonus, briefly and without peers"
+    )
+    modes.add_argument(
+        "--recorded", action="store_true", help="print each part's method and saved table instead"
     )
     options = parser.parse_args()
     if options.quick:
@@ -142,11 +160,16 @@ def main() -> None:
         parser.error(f"there is no part {unknown.pop()!r}: choose from {', '.join(parts)}")
     keep_freed_memory()
     for name in options.parts or parts:
-        with tempfile.TemporaryDirectory() as cache:
-            # Compile times are from cold.
-            os.environ |= dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME"), cache)
-            figures = parts[name](options.device)
-        records.save(f"speed_{options.device}/{name}", figures)
+        result = f"speed_{options.device}/{name}"
+        if not options.recorded:
+            with tempfile.TemporaryDirectory() as cache:
+                # Compile times are from cold.
+                os.environ |= dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME"), cache)
+                records.save(result, parts[name](options.device))
+        elif (records.RESULTS / f"{result}.json").exists():
+            print(f"{name}: {inspect.getdoc(parts[name])}\n")
+        else:
+            parser.error(f"{name} has no recorded result on {options.device}")
         print(getattr(speed_tables, name)(options.device), end="\n\n", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""The tables of `docs/speed.md`."""
+"""The whole table of each speed benchmark."""
 
 import itertools
 import statistics
@@ -39,12 +39,15 @@ def _race(name: str, device: str) -> str:
     return markdown([*header, "compile s", "peak MB"], rows)
 
 
+def least_ms(figures: dict[str, Any]) -> float:
+    """Return the time of an iteration's products, convolutions, C++ loops and simulator alone."""
+    return figures["arithmetic_ms"] + sum(figures["ms"].get(x, 0) for x in ("simulator", "kernels"))
+
+
 def recipes(device: str = "cpu") -> str:
     rows = []
     for name, modes in records.load(f"speed_{device}/recipes")["recipes"].items():
-        compiled = modes["compiled"]
-        limit = compiled["arithmetic_ms"]
-        limit += sum(compiled["ms"].get(stage, 0) for stage in ("simulator", "kernels"))
+        limit = least_ms(modes["compiled"])
         for mode, x in modes.items():
             ms, is_eager = x["ms"], mode == "eager"
             stages = ("turn", "collect", "replay", "update")
@@ -255,10 +258,11 @@ def actors(device: str = "cpu") -> str:
         costs = (f"{x[key]:.1f}" for key in ("actor_ms_a_turn", "learner_cpu_ms_a_turn"))
         rows.append([*name.split(", "), f"{x['frames_per_second']:,.0f}", f"{speed:.2f}x", *costs])
     header = ["`collector=`", "actors", "frames/s", "speed"]
-    return markdown([*header, "actor ms per iteration", "learner CPU ms per iteration"], rows)
+    table = markdown([*header, "actor ms per iteration", "learner CPU ms per iteration"], rows)
+    return f"{table}\n\n{_actors_served(device)}"
 
 
-def actors_served(device: str = "cpu") -> str:
+def _actors_served(device: str) -> str:
     result = records.load(f"speed_{device}/actors")
     ray, update = result["pools"]["ray, 1"], result["update_ms_a_turn"]
     actor, sending = ray["actor_ms_a_turn"], ray["learner_cpu_ms_a_turn"]

@@ -15,30 +15,28 @@ from benchmarks import (
     hard_tables,
     learning_tables,
     minihack_tasks,
-    mountain_car_tables,
     outside,
     plots,
     real_logs,
     records,
-    sac_tables,
+    speed_summaries,
     speed_tables,
     suite,
+    task_tables,
 )
 
 DOCS = records.ROOT / "docs"
 PAGES = {
     DOCS / "results.md": vars(learning_tables)
     | vars(agent_tables)
-    | vars(mountain_car_tables)
-    | vars(sac_tables)
+    | vars(task_tables)
     | vars(hard_tables)
     | vars(real_logs)
     | vars(suite),
-    DOCS / "tutorial.md": vars(mountain_car_tables),
+    DOCS / "tutorial.md": vars(task_tables),
     DOCS / "benchmarks.md": vars(outside) | vars(minihack_tasks),
     DOCS / "choosing.md": vars(behaviour),
-    DOCS / "speed.md": vars(speed_tables),
-    DOCS / "scaling.md": vars(speed_tables),
+    DOCS / "speed.md": vars(speed_tables) | vars(speed_summaries),
 }
 
 

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import hard_tasks, records, tables
+from benchmarks import hard_tasks, records, speed, tables
 from benchmarks.learning import EXPERIMENTS, method_key
-from benchmarks.learning_tables import frames_to
 from tests.recipes.driving import skip_plots
 from trl_explore.recipes.cli import main
 from trl_explore.recipes.cli.catalog import RECIPES
@@ -149,9 +148,13 @@ def test_the_manuals_tables_are_those_of_the_result_files(page):
     assert "<!-- table:" in page.read_text() == tables.filled(page)
 
 
-def test_a_level_counts_as_reached_only_once_it_is_kept():
-    curve = {"10": 0.9, "20": 0.1, "30": 0.8, "40": 0.9}
-    assert [frames_to(level, curve) for level in (0.1, 0.8, 1.0)] == [10, 30, None]
+def test_the_speed_benchmark_prints_each_recorded_table_with_its_method(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["speed.py", "--recorded", "--device", "cpu"])
+    monkeypatch.setattr(speed, "keep_freed_memory", lambda: None)
+    speed.main()
+    printed = capsys.readouterr().out
+    assert "pendulum: One turn is 64 frames" in printed and "| RLtools |" in printed
+    assert ": None" not in printed
 
 
 @pytest.mark.slow

@@ -1,7 +1,9 @@
 """Train over the hosts of `ray_hosts.sh`, and lose a worker halfway.
 
-Arguments: "kill" or "cut", the recipe's script, and its keys. It leaves `figures.json` in the
-working directory, and the run in `run`.
+tests/clusters/ray_hosts.sh python -m tests.clusters.ray_run kill recipes/r2d2_curiosity.py seed=10
+
+Arguments: "kill" or "cut", the recipe's script, and its keys. Run it in an empty folder, with full
+paths and the checkout on `PYTHONPATH`. It leaves `figures.json` there, and the run in `run`.
 """
 
 import json

@@ -122,7 +122,7 @@ PUBLISHED = {
         },
     },
     "curl_dqn": {
-        "the CURL-with-DQN code that docs/dqn.md describes": {
+        "the CURL-with-DQN code that the preset describes": {
             "total_frames": 50_000_000,
             "variant": "reference",
             "env": dict(name="atari", num_envs=5),

@@ -1,4 +1,19 @@
 # Curious Replay (Kauvar et al. 2023), on the DreamerV3 of 2023. The schema has most of its values.
+#
+# The networks are TorchRL's, which follow the later DreamerV3. We depart from the 2023 paper in
+# these ways:
+# - The GRU's weights are block-diagonal, and the norms are RMS norms. The state before an episode
+#   is zero, and is not learned.
+# - Convolutions are 5x5. An image whose sides are not multiples of 16 is resized to 64x64.
+# - Two-hot targets are split between their bins in the value's own units, and not in symlog units.
+# - `env=dmc` reads states and not images. Atari has grey frames and each game's own actions.
+# - A vector's encoder and decoder are the size of the heads, and not 5 layers of 1,024 units.
+# - The buffer holds transitions. An episode's first observation is an extra step for the model, so
+#   each reset inside a window drops one step from the window's start.
+# - A step that is sampled twice in a batch counts as two visits. `replay=td` uses the replayed
+#   reward, and never crosses a reset.
+# - Plan2Explore rewards a step for its own state and action, and its ensemble is not trained on the
+#   jump to a new episode.
 ignore_env_file: true
 like: shared/paper
 env.name: crafter

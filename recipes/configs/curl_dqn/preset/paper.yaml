@@ -1,4 +1,12 @@
-# The reference's Atari setting, mended as docs/dqn.md lists.
+# The Atari setting of a CURL-with-DQN code, whose convolutions end in a global max-pool.
+#
+# We depart from that code in these ways:
+# - The key encoder moves 5% of the way to the online encoder at each update. Theirs moves 95%.
+# - The target network is a complete, separate copy. They use the key encoder and the online head.
+# - Cosine scores have a temperature of 0.1. With their 1, the loss cannot fall far below chance.
+#   `curl.temperature=null` gives the CURL paper's bilinear score.
+# - Each sample gets its own shift and intensity. They apply one colour jitter, flip, sharpening,
+#   perspective and rotation to the whole batch, and the flips confuse left and right.
 ignore_env_file: true
 like: shared/paper
 env.name: atari

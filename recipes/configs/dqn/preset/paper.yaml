@@ -1,5 +1,10 @@
 # Proportional prioritized double DQN on Atari (Schaul et al. 2016, arXiv:1511.05952), with the
 # values of DeepMind's DQN Zoo.
+#
+# We depart from that code in these ways:
+# - RMSprop adds its epsilon after the square root, so we take the square root of their value.
+# - Each action has its own bias in the last layer. Theirs share one.
+# - Each priority has `replay.eps` added to it. They make one sample in a thousand uniform.
 ignore_env_file: true
 like: shared/paper
 env.name: atari

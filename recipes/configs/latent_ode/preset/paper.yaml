@@ -1,4 +1,16 @@
 # The published HIV run of Du et al. 2020. The other small tasks' settings were not published with it.
+#
+# Every env gets these values, with a discount of 0.99 outside HIV. We depart from the authors' code
+# in these ways:
+# - A time limit is a truncation, and is bootstrapped from.
+# - Whole episodes, and not pieces of them, are divided between training, validation and testing.
+# - The acrobot is integrated tick by tick, so its scores are not comparable with theirs.
+# - The learned timer samples its gaps.
+# - Observations are standardised inside the networks, once, from the first data.
+# - Validation and testing start from the mean of the prior. They sample from it.
+# - DQN's target network is updated softly, epsilon falls linearly, and a new transition gets the
+#   largest priority. The gradient's norm is clipped to 10, where they clip each entry to 1.
+# - Only the final policy plays in the real env.
 like: shared/paper
 ignore_env_file: true
 total_frames: 6e4

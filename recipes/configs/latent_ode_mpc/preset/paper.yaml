@@ -1,4 +1,11 @@
 # The published run of Du et al. 2020: 15,000 random steps, and 80 rounds of 5,000.
+#
+# That run is on HalfCheetah, and other envs get a latent state of 128. Besides the departures that
+# `latent_ode`'s preset lists, we make these:
+# - The planner uses the env's reward function, discounts from the start of each gap, and counts the
+#   reward of a terminal step.
+# - An epoch's batches are sampled with replacement. A fit ends after at most 54,000 updates, which
+#   is their limit of 200 epochs only in the last round.
 like: shared/paper
 ignore_env_file: true
 total_frames: 415000

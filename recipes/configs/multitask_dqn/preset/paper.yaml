@@ -1,4 +1,8 @@
 # D'Eramo et al. 2020. `total_frames` and `score.every` are for three tasks.
+#
+# The values are those of https://github.com/carloderamo/shared, from which we depart in two ways:
+# - Each task is scored on `score.episodes` whole episodes. They play a fixed number of steps.
+# - Every Gymnasium task has a time limit of 1,000 steps. They give each task its own.
 ignore_env_file: true
 like: shared/paper
 report_every: ${score.every}

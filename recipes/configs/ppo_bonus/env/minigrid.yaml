@@ -3,8 +3,11 @@ bonus.name: features
 total_frames: 5e6
 report_every: 32768
 checkpoint_every: 5e5
+# Until the first success, envs that are not staggered are all at one stage of their episodes.
 env: {num_envs: 32, stagger: true, max_steps: null}
 eval: {episodes: 256}
+# With `presence`, what is learned about a rare object in one position holds in the others. Layer
+# norm keeps the small encoder stable at a high learning rate.
 network: {input_size: 64, hidden_size: 64, presence: true, layer_norm: true}
 actor: {steps_per_turn: 128}
 learner:
@@ -14,7 +17,7 @@ learner:
   lr: 2e-3
   final_lr_factor: 0.25
   lr_decay_frames: 4e5
-  entropy_coeff: 0.016
+  entropy_coeff: 0.016  # With much more, the policy drops keys before it reaches the door.
   clip_value: null
   extrinsic_weight: 10  # A rare success must outweigh the bonus.
 bonus:

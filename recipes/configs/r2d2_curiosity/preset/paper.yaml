@@ -1,4 +1,25 @@
 # Ermolov and Sebe 2020, arXiv:2010.02302.
+#
+# The authors' script leaves the bonus's scale to the command line, so Freeway's is our own. We
+# depart from their code in these ways:
+# - The bonus scores the true last observation. They reward, and train on, the jump to the next
+#   episode.
+# - Each window's predictor loss has its own importance weight. Theirs broadcast, and only rescale
+#   it.
+# - A new window's priority includes the bonus. They include it only in later priorities.
+# - The normaliser tracks a mean and a variance without initial bias, guards against zero, and is
+#   also updated by new windows. They average the standard deviations of the training batches.
+# - The predictor has a ReLU before its GRU on every env. They have one only in the labyrinth.
+# - The predictor's state restarts with each episode. In their labyrinth it carries on within a
+#   window.
+# - Windows begin every `replay.unroll` steps. Under uniform replay, theirs begin at any step.
+# - The agent starts an Atari game itself. They press FIRE after each reset.
+# - An encoder that `encoder=` names has orthogonal initial weights. Theirs have torch's default
+#   ones, as `encoder=auto` does here.
+# - W-MSE has a ridge, and a term that makes up for it, and shifts repeat the image's edge.
+#   Identical frames crash theirs, and shifts wrap around.
+# - CPC leaves out an episode's last step, where theirs predicts across resets. Until IIC's best
+#   head is chosen we use the first, where they output zeros.
 ignore_env_file: true
 like: shared/paper
 network: {layers: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], standardize: false, signed_pixels: true}

@@ -1,4 +1,10 @@
 # ST-DIM's setting in Anand et al. 2019, arXiv:1906.08226, with 100 passes over 80,000 frames.
+#
+# The other methods get the same network, frames, batch size and optimiser. We depart from the paper
+# in these ways:
+# - The encoder trains while frames are collected, and does not stop early on validation pairs.
+# - FIRE is not pressed after a reset.
+# - CPC reads the actions.
 ignore_env_file: true
 like: shared/paper
 total_frames: 1e5

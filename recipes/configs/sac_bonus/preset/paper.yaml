@@ -1,4 +1,10 @@
 # MaxInfoSAC on DM Control from states (Sukhija et al. 2025, arXiv:2412.12098).
+#
+# We depart from the authors' code in these ways:
+# - Every task runs for 500,000 steps.
+# - The actions whose information gain is scored are sampled apart from those that the critics
+#   score. The expected gradient is the same.
+# - Images and wide observations pass through a fixed random encoder before the ensemble.
 ignore_env_file: true
 like: shared/paper
 env.name: dmc
