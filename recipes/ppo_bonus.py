@@ -19,6 +19,7 @@ from torchrl.envs import Compose, EnvBase, InitTracker
 from trl_explore import runs
 from trl_explore.envs import Labyrinth
 from trl_explore.functional import leaves
+from trl_explore.functional.returns import levelled_rows
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, init_orthogonal, limit_std
 from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, SelfImitation, StreamGAE
 from trl_explore.recipes import launch
@@ -128,6 +129,9 @@ class LearnerConfig:
         "advantages are divided by at least this share of the values' size",
         low=0,
         only="learner.normalize_advantage=true",
+    )
+    level_rows: float = fraction(
+        0.0, "each env's advantages in a rollout are divided by their relative size to this power"
     )
     lr: float = setting(1e-3, "the policy's learning rate", low=0, main=True)
     final_lr_factor: float = fraction(
@@ -277,6 +281,8 @@ def make_rewards(cfg: Config, agent: Agent) -> tuple[Compose, list[RewardStream]
 
 def dealt(cfg: Config, rollout: TensorDictBase) -> Iterator[TensorDictBase]:
     """Cut a rollout into chunks, and deal out their rows at random, once for each epoch."""
+    if power := cfg.learner.level_rows:
+        rollout = rollout.copy().set("advantage", levelled_rows(rollout["advantage"], power))
     chunks = rollout.reshape(-1, cfg.learner.chunk_steps)
     device = chunks["action"].device  # A rollout from a GPU names no device of its own.
     for _ in range(cfg.learner.epochs):

@@ -55,7 +55,7 @@ def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixel
         (
             "ppo_bonus",
             "env=social bonus=influence bonus.plus={count:1,e3b:1,ride:1} bonus.reinit_at=250 "
-            "learner.imitated_rows=2",
+            "learner.imitated_rows=2 learner.level_rows=0.5",
         ),
         (
             "r2d2_curiosity",

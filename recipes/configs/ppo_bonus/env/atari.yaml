@@ -11,9 +11,11 @@ encoder: {layers: [[8, 6, 6], [16, 2, 2]]}
 actor: {steps_per_turn: 128}
 learner:
   value_heads: 2
-  gamma: 0.997
-  bonus_gamma: 0.995
-  lmbda: 0.9
+  # With a longer horizon, a wasted step costs too little to outweigh the entropy.
+  gamma: 0.99
+  bonus_gamma: 0.99
+  lmbda: 0.95
+  level_rows: 0.5
   extrinsic_weight: 12
   imitated_rows: 8
   epochs: 3
