@@ -2,7 +2,7 @@
 
 python benchmarks/atari.py --task montezuma              # two seeds: hours
 python benchmarks/atari.py --task venture --bonus features none
-python benchmarks/atari.py --bonus mine:MyBonus --task montezuma --seed 10
+python benchmarks/atari.py --bonus mine:MyBonus --task montezuma --seed 12
 
 Give a command again to resume it: finished runs are kept. The figures of seeds from 10 up go to
 `benchmarks/results/atari/`.
@@ -14,29 +14,51 @@ from typing import NamedTuple
 
 sys.path[0] = str(Path(__file__).parents[1])
 
+from benchmarks import records
+from benchmarks.learning_tables import Result
 from benchmarks.resumable import parser_for, run_all, train_and_record
 
 
 class Task(NamedTuple):
     """The first of ``bonuses`` is the recipe's default."""
 
+    title: str
     game: str
     frames: float
     bonuses: tuple[str, ...] = ("features",)
-    seeds: tuple[int, ...] = (10,)
+    seeds: tuple[int, ...] = (12,)
 
 
 TASKS = {
-    "montezuma": Task("ALE/MontezumaRevenge-v5", 12.5e6, seeds=(10, 11)),
-    "venture": Task("ALE/Venture-v5", 5e6, ("features", "none")),
-    "pong": Task("ALE/Pong-v5", 2e6),
+    "montezuma": Task("Montezuma's Revenge", "ALE/MontezumaRevenge-v5", 12.5e6, seeds=(12, 13)),
+    "venture": Task("Venture", "ALE/Venture-v5", 5e6, ("features", "none")),
+    "pong": Task("Pong", "ALE/Pong-v5", 2e6),
 }
 
 
 def run(task: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
-    game, frames, *_ = TASKS[task]
+    _, game, frames, *_ = TASKS[task]
     keys = ["env=atari", f"env.id={game}", f"total_frames={frames:.0f}", f"bonus={bonus}"]
     train_and_record("atari", task, bonus, seed, extra, root, keys)
+
+
+def atari_runs(task: str, bonus: str) -> list[Result]:
+    files = sorted((records.RESULTS / "atari").glob(f"{task}_{bonus}_seed*.json"))
+    return [records.load(f"atari/{file.stem}") for file in files]
+
+
+def atari_scores() -> str:
+    rows = []
+    for name, task in TASKS.items():
+        for result in (x for bonus in task.bonuses for x in atari_runs(name, bonus)):
+            summary = result["summary"]
+            score = f"{summary['eval_return_mean']:,.0f} ± {summary['eval_return_std']:,.0f}"
+            where = "CPU" if summary["device"] == "cpu" else "GPU"
+            steps = f"{task.frames / 1e6:g}M"
+            rows.append(
+                [task.title, steps, f"`{result['bonus']}`", str(result["seed"]), score, where]
+            )
+    return records.markdown(["game", "steps", "bonus", "seed", "score", "trained on"], rows)
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Count the rooms that a trained agent reaches in Montezuma's Revenge, and film its best game.
 
-python benchmarks/atari_rooms.py runs/atari/montezuma_features_seed10
+python benchmarks/atari_rooms.py runs/atari/montezuma_features_seed12
 
 It writes `results/atari_rooms.json` and `docs/montezuma.gif`. Only the count reads the RAM.
 """
@@ -53,6 +53,11 @@ def film(path: Path, frames: Tensor) -> None:
         for x in frames[::_STEPS_A_PICTURE]
     )
     first.save(path, save_all=True, append_images=others, duration=70, loop=0)
+
+
+def rooms_entered() -> str:
+    shares = records.load("atari_rooms")["rooms"]
+    return records.markdown(["room", *shares], [["games", *(f"{x:.0%}" for x in shares.values())]])
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from benchmarks import atari
 from benchmarks.behaviour import GENERAL
 from benchmarks.hard_tables import hard_runs
 from benchmarks.hard_tasks import COMPARED, DEFAULT, TASKS
@@ -60,6 +61,10 @@ def _figures() -> dict[str, Panels]:
             **{task: _evaluations(task, "eval_return_mean") for task in ("windy", "acrobot")},
         },
         "benchmarks": {BENCHMARKS[name][0]: _panel(name, "the default") for name in LEARNED},
+        "atari": {
+            task.title: {bonus: atari.atari_runs(name, bonus) for bonus in task.bonuses}
+            for name, task in atari.TASKS.items()
+        },
         "hopper": {"Hopper": _panel("hopper", "hybrid", "random", "model_free")},
         "dreamer": {
             "CartPole": _panel("dreamer", "curious"),

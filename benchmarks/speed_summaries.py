@@ -55,3 +55,12 @@ def recipes_in_brief() -> str:
         rows.append([f"`{name}`", *speeds, f"{over:.1f}x", f"{compiled['peak_mb']:,.0f}"])
     header = ["recipe", "torch.compile (compile s)", "compiled (compile s)", "over the minimum"]
     return markdown([*header, "peak MB"], rows)
+
+
+def on_a_gpu() -> str:
+    rows = []
+    for name, check in records.load("gpu_check_cuda")["checks"].items():
+        if times := check.get("ms_per_iteration"):
+            gains = (f"{times['eager'] / times[x]:.1f}x" for x in ("compiled", "graphed"))
+            rows.append([f"`{name.removeprefix('timings: ')}`", *gains])
+    return markdown(["recipe", "compiled, against eager", "also with CUDA graphs"], rows)

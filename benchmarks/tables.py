@@ -11,6 +11,8 @@ sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks import (
     agent_tables,
+    atari,
+    atari_rooms,
     behaviour,
     hard_tables,
     learning_tables,
@@ -34,7 +36,7 @@ PAGES = {
     | vars(real_logs)
     | vars(suite),
     DOCS / "tutorial.md": vars(task_tables),
-    DOCS / "benchmarks.md": vars(outside) | vars(minihack_tasks),
+    DOCS / "benchmarks.md": vars(outside) | vars(minihack_tasks) | vars(atari) | vars(atari_rooms),
     DOCS / "choosing.md": vars(behaviour),
     DOCS / "speed.md": vars(speed_tables) | vars(speed_summaries),
 }

@@ -21,7 +21,11 @@ DRIFT = "env=gym env.id=tests.toy_envs:Drift-v0"
 # Each recipe, with the schedules and further updates that it has.
 SETTINGS = {
     "r2d2_curiosity": ["bonus.plus={count:1,rnd:1} bonus.reinit_at=250", "env=atari"],
-    "ppo_bonus": ["env=labyrinth bonus=rnd", "env=social bonus=influence", f"{DRIFT} bonus=e3b"],
+    "ppo_bonus": [
+        "env=labyrinth bonus=rnd",
+        "env=social bonus=influence learner.level_rows=0.5",
+        f"{DRIFT} bonus=e3b",
+    ],
     "sac_bonus": ["bonus.decay_frames=300", "bonus=rnd bonus.times=e3b"],
     "representations": ["env=labyrinth encoder=curl", ""],
     "dqn": ["bonus=icm actor.exploration=boltzmann replay.draw_together=1"],
