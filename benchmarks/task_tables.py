@@ -1,10 +1,12 @@
 """The manual's tables that set a method's returns beside its control's."""
 
+from typing import Any
+
 from benchmarks.learning_tables import runs_of, scores
 from benchmarks.records import markdown
 
 # Each row has a task, its digits, and the label and experiment of a method and of any control.
-_ROWS = [
+_ROWS: list[tuple[Any, ...]] = [
     ("PPO, the social task", 2, ("`count`", "social"), ("`none`", "social_none")),
     ("PPO, the social task", 2, ("`influence`", "social_influence")),
     (
