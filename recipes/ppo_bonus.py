@@ -282,7 +282,10 @@ def make_rewards(cfg: Config, agent: Agent) -> tuple[Compose, list[RewardStream]
 def dealt(cfg: Config, rollout: TensorDictBase) -> Iterator[TensorDictBase]:
     """Cut a rollout into chunks, and deal out their rows at random, once for each epoch."""
     if power := cfg.learner.level_rows:
-        rollout = rollout.copy().set("advantage", levelled_rows(rollout["advantage"], power))
+        # Without a reward, the rows that stand out are the bonus's rare finds, and must stay so.
+        is_paid, advantage = (rollout["next", "reward"] != 0).any(), rollout["advantage"]
+        levelled = levelled_rows(advantage, power).where(is_paid, advantage)
+        rollout = rollout.copy().set("advantage", levelled)
     chunks = rollout.reshape(-1, cfg.learner.chunk_steps)
     device = chunks["action"].device  # A rollout from a GPU names no device of its own.
     for _ in range(cfg.learner.epochs):

@@ -2,6 +2,7 @@ import functools
 
 import pytest
 import torch
+from tensordict import TensorDict
 
 from tests.recipes import driving
 from tests.recipes.driving import (
@@ -200,3 +201,14 @@ def test_on_atari_a_bonus_that_is_the_only_reward_lasts_and_reads_no_other(weigh
     keys = ["env=atari", "total_frames=3e6", f"learner.extrinsic_weight={weight}"]
     bonus = load_config("ppo_bonus", keys).bonus
     assert (bonus.most_gains, bonus.decay_frames) == expected
+
+
+@pytest.mark.parametrize(("reward", "ratio"), [(0.0, 39.0), (-1.0, 1.95)])
+def test_advantages_are_levelled_only_in_a_batch_that_has_a_reward(reward, ratio):
+    cfg = load_config("ppo_bonus", ["learner.level_rows=1"])
+    advantage = torch.tensor([0.05, 1.95]).view(2, 1, 1).expand(2, 64, 1)
+    rollout = TensorDict(advantage=advantage, action=torch.zeros(2, 64), batch_size=[2, 64])
+    rollout["next", "reward"] = torch.zeros(2, 64, 1)
+    rollout["next", "reward"][0, 5] = reward
+    dealt = next(ppo_bonus.dealt(cfg, rollout))["chunks", "advantage"]
+    assert (dealt.max() / dealt.min()).item() == pytest.approx(ratio)
