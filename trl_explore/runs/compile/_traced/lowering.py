@@ -34,8 +34,8 @@ from trl_explore.runs.compile._traced.steps import (
 
 # They share their argument's storage, although their schemas do not say so.
 _UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk")
-# From this many multiplications, BLAS is as fast as our products, and uses many cores better.
-_FEWEST_FOR_BLAS = 2**27
+# From this many multiplications, BLAS uses many cores better than our products do.
+_FEWEST_FOR_BLAS = 2**29
 # A longer sum is taken in float64, since plain float32 sums lose more than torch's do.
 _LONGEST_FLOAT32_SUM = 4096
 # On more entries, torch's vectorised maximum is faster than our plain loop.
