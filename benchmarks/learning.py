@@ -40,6 +40,7 @@ EXPERIMENTS = {
     "labyrinth_ray": "r2d2_curiosity collector=ray",
     "labyrinth_ray_killed": "r2d2_curiosity collector=ray",
     "freeway": "r2d2_curiosity env=atari env.id=Freeway",
+    "montezuma": "r2d2_curiosity env=atari env.id=MontezumaRevenge",
     "cartpole": "r2d2_curiosity env=gym env.id=CartPole-v1",
     "social": "ppo_bonus env=social",
     "pong": "representations",
