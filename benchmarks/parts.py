@@ -198,7 +198,7 @@ def _ensemble(size: Size) -> Part:
 
 def _dreamer_actor(size: Size) -> Part:
     world = dreamer_model(size)[0].world
-    steps = size.play(size.env().append_transform(transforms.AgentMemory(world.sizes.state)))
+    steps = size.play(size.env().append_transform(transforms.AgentMemory(world.state_size)))
     return modules.DreamerActor(world, modules.DreamerBehaviour(world)), steps
 
 

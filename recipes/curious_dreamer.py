@@ -3,6 +3,7 @@
 python recipes/curious_dreamer.py                                  # CartPole-v1
 python recipes/curious_dreamer.py replay=uniform                   # its control
 python recipes/curious_dreamer.py env=changing                     # a new object appears
+python recipes/curious_dreamer.py env=craftax                      # a model of the map's tiles
 python recipes/curious_dreamer.py env=dmc behaviour=plan2explore explore.until=2e4
 python recipes/curious_dreamer.py preset=paper                     # Crafter, for a GPU
 """
@@ -10,7 +11,7 @@ python recipes/curious_dreamer.py preset=paper                     # Crafter, fo
 import functools
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from omegaconf import MISSING
@@ -27,15 +28,19 @@ from trl_explore.modules import (
     DreamerSizes,
     DreamerWorldModel,
     LatentEnsemble,
+    TileWorldModel,
     VectorModel,
+    WorldModel,
     is_vector,
 )
 from trl_explore.objectives import (
     DreamerBehaviourLoss,
     DreamerModelLoss,
     EnsembleLoss,
+    TileModelLoss,
     dreamer_open_loop,
 )
+from trl_explore.objectives.tile_model import STATE_KEY
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
     USUAL_ENVS,
@@ -71,6 +76,10 @@ from trl_explore.runs import (
 from trl_explore.transforms import AgentMemory
 
 _CONTEXT = 5  # The steps that the model sees before it predicts.
+_KEYS_OF_LATENTS = (
+    *(f"model.{x}" for x in ("belief", "variables", "classes", "blocks", "standardize")),
+    *(f"learner.{x}" for x in ("dynamics_weight", "representation_weight", "free_nats")),
+)
 
 
 @dataclass
@@ -79,7 +88,7 @@ class ModelConfig:
     belief: int = dimension(128, "width of the deterministic state")
     units: int = dimension(64, "width of every hidden layer")
     layers: int = setting(2, "hidden layers in each head", low=1)
-    depth: int = dimension(4, "channels of the first convolution, for images")
+    depth: int = dimension(4, "channels of the first convolution, for images or tiles")
     variables: int = setting(8, "categorical variables in the stochastic state", low=1)
     classes: int = setting(8, "classes of each categorical variable", low=2)
     blocks: int = setting(1, "blocks of the recurrent weights; it must divide model.belief", low=1)
@@ -94,6 +103,7 @@ def _published(name: str, belief: int, units: int, layers: int, depth: int) -> M
 
 MODELS = {
     "cpu": ModelConfig("cpu"),
+    "tiles": ModelConfig("tiles", units=256, depth=32),
     "s": _published("s", 512, 512, 2, 32),
     "m": _published("m", 1024, 640, 3, 48),
     "l": _published("l", 2048, 768, 4, 64),
@@ -128,6 +138,9 @@ class LearnerConfig:
     gamma: float = fraction(1 - 1 / 333, "the discount factor", main=True)
     lmbda: float = fraction(0.95, "the lambda of the returns")
     entropy_coeff: float = setting(3e-4, "the weight of an actor's entropy", low=0, main=True)
+    barrier_coeff: float = setting(
+        0.0, "weight of a log barrier that keeps every discrete action possible", low=0
+    )
     tau: float = setting(0.02, "the slow critic's Polyak rate", above=0, high=1)
     continues: str = setting(
         "mode",
@@ -192,16 +205,26 @@ class Config(RunConfig):
             raise SettingError(
                 f"model.blocks={self.model.blocks} must divide model.belief={self.model.belief}."
             )
+        if self.model.name == "tiles":
+            for key, needs_latents in (
+                ("behaviour=plan2explore", self.behaviour == "plan2explore"),
+                ("replay=td", self.replay.name == "td"),
+                ("learner.gradient=dynamics", self.learner.gradient == "dynamics"),
+            ):
+                if needs_latents:
+                    raise SettingError(f"{key} needs a latent model, such as model=cpu.")
 
     def unused_keys(self) -> dict[str, str]:
         reason = "this recipe's model has model.standardize instead"
-        return super().unused_keys() | {"env.normalize_observations": reason}
+        unused = super().unused_keys() | {"env.normalize_observations": reason}
+        latent = _KEYS_OF_LATENTS if self.model.name == "tiles" else ()
+        return unused | dict.fromkeys(latent, "model=tiles has no latent state")
 
 
 class Agent(BaseAgent):
     """The world model and the task's behaviour. The last two are Plan2Explore's."""
 
-    world: DreamerWorldModel
+    world: WorldModel
     task: DreamerBehaviour
     explorer: DreamerBehaviour
     ensemble: LatentEnsemble
@@ -209,8 +232,9 @@ class Agent(BaseAgent):
     def __init__(self, cfg: Config, env: EnvBase) -> None:
         super().__init__(cfg, env)
         sizes = DreamerSizes(**{x.name: getattr(cfg.model, x.name) for x in fields(DreamerSizes)})
+        kind: Any = TileWorldModel if cfg.model.name == "tiles" else DreamerWorldModel
         with as_setting_error("env"):
-            world = DreamerWorldModel.from_env(env, sizes, observation_keys(env))
+            world = kind.from_env(env, sizes, observation_keys(env))
         behaviour = functools.partial(DreamerBehaviour, world, actor_scale=cfg.model.actor_scale)
         self.world, self.task = with_reward_scale(cfg.env, world, most=1), behaviour()
         if cfg.behaviour == "plan2explore":
@@ -224,7 +248,11 @@ class Agent(BaseAgent):
         return env if (apart := SplitImages.of(env)) is None else env.append_transform(apart)
 
     def attach(self, env: EnvBase) -> EnvBase:
-        return env.append_transform(AgentMemory(self.world.sizes.state))
+        size = self.world.state_size
+        if isinstance(self.world, TileWorldModel):  # It remembers rewards in its own units.
+            env = env.append_transform(self.reward_mix([]))
+            return env.append_transform(AgentMemory(size, reward_key="total_reward"))
+        return env.append_transform(AgentMemory(size))
 
     def evaluation_policy(self, env: EnvBase) -> DreamerActor:
         """The task's behaviour samples its actions in evaluation too."""
@@ -248,12 +276,16 @@ def standardize_vectors(world: DreamerWorldModel, env: EnvBase) -> None:
             sense.standardize_on(play[world.observation_keys[key]])
 
 
-def make_model_loss(cfg: Config, agent: Agent) -> DreamerModelLoss:
-    keys = ("observation_weight", "dynamics_weight", "representation_weight", "free_nats", "gamma")
-    critic = agent.task.critics["reward"] if cfg.replay.name == "td" else None
-    loss = DreamerModelLoss(
-        agent.world, critic=critic, **{x: getattr(cfg.learner, x) for x in keys}
-    )
+def make_model_loss(cfg: Config, agent: Agent) -> DreamerModelLoss | TileModelLoss:
+    world: Any = agent.world
+    loss: DreamerModelLoss | TileModelLoss
+    if isinstance(world, TileWorldModel):
+        loss = TileModelLoss(world, tile_weight=cfg.learner.observation_weight)
+    else:
+        keys = ["observation_weight", "dynamics_weight", "representation_weight", "free_nats"]
+        options = {x: getattr(cfg.learner, x) for x in (*keys, "gamma")}
+        critic = agent.task.critics["reward"] if cfg.replay.name == "td" else None
+        loss = DreamerModelLoss(world, critic=critic, **options)
     loss.set_keys(reward="total_reward")
     return loss
 
@@ -261,7 +293,7 @@ def make_model_loss(cfg: Config, agent: Agent) -> DreamerModelLoss:
 def make_behaviour_losses(cfg: Config, agent: Agent) -> dict[str, DreamerBehaviourLoss]:
     """Return each behaviour's loss, by the suffix of the metrics that it logs."""
     keys = ["horizon", "imagine_every", "gamma", "lmbda", "entropy_coeff", "tau"]
-    keys += ["gradient", "continues"]
+    keys += ["barrier_coeff", "gradient", "continues"]
     world, options = agent.world, {key: getattr(cfg.learner, key) for key in keys}
     losses = {"": DreamerBehaviourLoss(world, agent.task, **options)}
     if "explorer" in agent:
@@ -316,7 +348,7 @@ def train(cfg: Config) -> dict[str, Any]:
     # The env and the networks.
     env = Agent.make_env(cfg, run.device)
     agent = Agent(cfg, env)
-    if cfg.model.standardize:
+    if cfg.model.standardize and isinstance(agent.world, DreamerWorldModel):
         standardize_vectors(agent.world, env)
     run.adopt(agent)
     world, env = agent.world, agent.attach(env)
@@ -375,7 +407,7 @@ def train(cfg: Config) -> dict[str, Any]:
         batch_size=cfg.replay.batch_size,
         sampler=CuriousSampler(**cfg.replay.curiosity()),
         observation_keys=observation_keys(env),
-        step_keys=["action", ("next", "reward")],
+        step_keys=["action", ("next", "reward"), *[STATE_KEY] * isinstance(world, TileWorldModel)],
     )
     pace = Pace(cfg.replay.warmup_frames, cfg.frames_per_update)
     collector = LeanCollector(env, act, cfg.actor.steps_per_turn, cfg.total_frames)
@@ -385,7 +417,8 @@ def train(cfg: Config) -> dict[str, Any]:
         run.track(achievements=(achievements := CrafterScore(env.achievement_names)))
 
     def assess(folder: Path) -> dict[str, Any]:
-        save_open_loop(world, buffer, folder)
+        if isinstance(world, DreamerWorldModel):
+            save_open_loop(world, buffer, folder)
         return achievements.figures() if is_crafter else {}
 
     # The loop.
@@ -404,7 +437,7 @@ def train(cfg: Config) -> dict[str, Any]:
             if is_crafter:
                 achievements.add(rollout)
             if cfg.env.name == "changing" and run.just_passed_every(cfg.report_every):
-                run.log(new_object_error(world))
+                run.log(new_object_error(cast(DreamerWorldModel, world)))
             choose_actor()
         return run.finish(assess)
 

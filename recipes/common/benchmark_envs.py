@@ -58,10 +58,11 @@ class CraftaxConfig(GymnaxConfig):
     id: str = setting(craftax.TASKS[0], "the game and its view", choices=craftax.TASKS, main=True)
     # Its entries lie in [0, 1], and most are flags that are seldom set.
     normalize_observations: bool = setting(False, "standardise vectors with running statistics")
+    tiles: bool = setting(False, "give Classic's symbols as a map of ids and a vector of counters")
 
     def simulators(self, count: int, limit: int | None, fallback: int | None) -> Simulators:
         options = self.shared_options(limit, fallback)
-        return CraftaxSimulators(self.id, count, kwargs=self.kwargs, **options)
+        return CraftaxSimulators(self.id, count, tiles=self.tiles, kwargs=self.kwargs, **options)
 
 
 @dataclass

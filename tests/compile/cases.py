@@ -6,6 +6,7 @@ from torch import nn
 
 from benchmarks import parts
 from tests.objectives import test_encoder_losses as encoder_losses
+from tests.objectives.test_tile_model import orchard
 from tests.transforms import test_contract as bonuses
 from trl_explore import modules as M
 from trl_explore import objectives as O
@@ -74,6 +75,14 @@ def memory():
     return OnAnEnv(transform), play(maze().append_transform(transform))[:, 1]
 
 
+def dreams_of_tiles():
+    loss, batch = orchard()
+    loss(batch)
+    behaviour = M.DreamerBehaviour(loss.world)
+    dreams = O.DreamerBehaviourLoss(loss.world, behaviour, horizon=3, barrier_coeff=0.1)
+    return dreams, batch.select("posterior")
+
+
 def one_step(make):
     part, rollout = make()
     return part, rollout[:, 1]
@@ -96,6 +105,8 @@ CASES = {
     },
     **{name: case(make, SMALL) for name, make in parts.AGENTS_PARTS.items()},
     "DreamerBehaviourLoss through the dynamics": case(parts.dreamer_behaviour, SMALL, True),
+    "TileModelLoss": orchard,
+    "DreamerBehaviourLoss on tiles": dreams_of_tiles,
     "QActor with a temperature": boltzmann,
     "RandomShift": case(augmentation, T.RandomShift, 2),
     "RandomCrop": case(augmentation, T.RandomCrop, 30),

@@ -190,6 +190,25 @@ def test_craftax_makes_a_world_only_for_a_copy_that_ended_and_scores_achievement
     assert figures["eval_crafter_score"] == pytest.approx(np.expm1(np.log1p(rates).mean()))
 
 
+@pytest.mark.slow
+def test_craftaxs_tiles_hold_its_symbolic_observation():
+    rollouts = []
+    for tiles in (False, True):
+        torch.manual_seed(0)
+        env = UserEnv(CraftaxSimulators(num_envs=2, tiles=tiles), seed=0)
+        rollouts.append(env.rollout(200, break_when_any_done=False)["next", "observation"])
+    floats, ids, status = rollouts[0], rollouts[1]["map"].long(), rollouts[1]["status"]
+    one_hot = torch.nn.functional.one_hot
+    cells = torch.cat([one_hot(ids[..., 0], 17), one_hot(ids[..., 1], 5)[..., 1:]], -1).flatten(2)
+    assert cells.equal(floats[..., :1323].long()) and ids[..., 1].any()
+    assert (status[..., :16] / 10 - floats[..., 1323:1339].clamp(min=0)).abs().max() < 1e-3
+    assert one_hot(status[..., 16].long(), 4).equal(floats[..., 1339:1343].long())
+    assert (status[..., 17] / 10 + 0.05 - floats[..., 1343]).abs().max() < 0.0501
+    assert status[..., 18].float().equal(floats[..., 1344]) and status[..., 18].any()
+    with pytest.raises(ValueError, match="can be given as tiles"):
+        CraftaxSimulators("Craftax-Symbolic-v1", tiles=True)
+
+
 def minihack(task, **kwargs):
     keys = ["glyphs_crop", "blstats[0:2]"]
     return GymSimulators(f"MiniHack-{task}-v0", kwargs=kwargs, observation_keys=keys, max_steps=20)

@@ -107,3 +107,28 @@ def test_r2d2_takes_curious_replay_and_resumes_its_counts(tmp_path):
 def test_the_other_envs_run(tmp_path, env):
     summary = dream(tmp_path, f"env={env}")
     assert summary["updates"] == 9 and ("crafter_score" in summary) == (env == "crafter")
+
+
+TILES = ("model=tiles", "env.id=tests.objectives.test_tile_model:Orchard-v0")
+
+
+def test_the_model_of_tiles_resumes_exactly_with_its_memory(tmp_path):
+    assert dream(tmp_path / "whole", *TILES)["updates"] == 9
+    with killed_at(144):
+        dream(tmp_path / "broken", *TILES)
+    driving.resume(tmp_path / "broken", recipe="curious_dreamer")
+    assert driving.same_weights(tmp_path / "whole", tmp_path / "broken")
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ("behaviour=plan2explore", "needs a latent model"),
+        ("replay=td", "needs a latent model"),
+        ("learner.gradient=dynamics", "needs a latent model"),
+        ("env.id=CartPole-v1", r"needs two entries.*observation \[4\]"),
+    ],
+)
+def test_what_the_model_of_tiles_cannot_serve_is_refused(tmp_path, key, message):
+    with pytest.raises(SettingError, match=message):
+        dream(tmp_path, *TILES, key)

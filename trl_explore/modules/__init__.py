@@ -6,7 +6,13 @@ from trl_explore.modules.custom_encoder import CustomEncoder
 from trl_explore.modules.ddpg import ActionCritic, DeterministicPolicy, NoisyActor
 from trl_explore.modules.dqn import MultiTaskQNetwork, QActor, QNetwork
 from trl_explore.modules.dreamer.behaviour import DreamerActor, DreamerBehaviour, LatentEnsemble
-from trl_explore.modules.dreamer.world_model import DreamerSizes, DreamerWorldModel, VectorModel
+from trl_explore.modules.dreamer.tile_model import TileWorldModel
+from trl_explore.modules.dreamer.world_model import (
+    DreamerSizes,
+    DreamerWorldModel,
+    VectorModel,
+    WorldModel,
+)
 from trl_explore.modules.dynamics import CPCPredictor
 from trl_explore.modules.encoders import (
     ConvEncoder,
@@ -69,9 +75,11 @@ __all__ = [
     "SquashedPolicy",
     "StateEncoder",
     "TanhField",
+    "TileWorldModel",
     "TimeBlindRNN",
     "TimedModel",
     "VectorModel",
+    "WorldModel",
     "check_bounded",
     "default_encoder",
     "epsilon_ladder",

@@ -15,6 +15,7 @@ from trl_explore.objectives.ppo import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.objectives.r2d2 import R2D2Loss
 from trl_explore.objectives.self_imitation import SelfImitation
 from trl_explore.objectives.stdim import STDIMLoss
+from trl_explore.objectives.tile_model import TileModelLoss
 from trl_explore.objectives.timed_model import TimedModelLoss, timed_one_step, timed_open_loop
 from trl_explore.objectives.wmse import WMSELoss
 
@@ -37,6 +38,7 @@ __all__ = [
     "STDIMLoss",
     "SelfImitation",
     "StreamGAE",
+    "TileModelLoss",
     "TimedModelLoss",
     "WMSELoss",
     "dreamer_open_loop",

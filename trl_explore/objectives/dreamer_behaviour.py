@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trl_explore.functional.private_ops import lerp_all_
 from trl_explore.functional.returns import lambda_returns, two_hot_loss
-from trl_explore.modules import DreamerBehaviour, DreamerWorldModel, LatentEnsemble
+from trl_explore.modules import DreamerBehaviour, LatentEnsemble, WorldModel
 from trl_explore.modules.scan import LoopOwner, scan
 from trl_explore.objectives.common import ReducingLoss, masked_mean
 from trl_explore.transforms.keys import require
@@ -37,6 +37,7 @@ class DreamerBehaviourLoss(ReducingLoss, LoopOwner):
         gamma: the discount.
         lmbda: the lambda of the returns.
         entropy_coeff: the weight of the actor's entropy.
+        barrier_coeff: the weight of a log barrier, which keeps each discrete action possible.
         tau: the share of the way that a slow critic moves at each update.
         gradient: ``"reinforce"``, or through the ``"dynamics"``. ``"auto"`` is the paper's choice:
             the first for discrete actions, and the second for continuous ones.
@@ -46,7 +47,7 @@ class DreamerBehaviourLoss(ReducingLoss, LoopOwner):
 
     def __init__(
         self,
-        world: DreamerWorldModel,
+        world: WorldModel,
         behaviour: DreamerBehaviour,
         *,
         weights: Mapping[str, float] | None = None,
@@ -56,6 +57,7 @@ class DreamerBehaviourLoss(ReducingLoss, LoopOwner):
         gamma: float = 1 - 1 / 333,
         lmbda: float = 0.95,
         entropy_coeff: float = 3e-4,
+        barrier_coeff: float = 0.0,
         tau: float = 0.02,
         gradient: Literal["auto", "reinforce", "dynamics"] = "auto",
         continues: Literal["mode", "probability"] = "mode",
@@ -79,7 +81,7 @@ class DreamerBehaviourLoss(ReducingLoss, LoopOwner):
         self.shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
         self.entropy_coeff, self.tau, self.continues = entropy_coeff, tau, continues
         self.reinforces = gradient == "reinforce" or (gradient == "auto" and world.is_discrete)
-        self.imagine_every = imagine_every
+        self.imagine_every, self.barrier_coeff = imagine_every, barrier_coeff
         self.fixed: Any
         # Kept out of the submodules: their weights are not this loss's to train.
         self.__dict__["fixed"] = _Fixed(world=world, ensemble=ensemble, critics=behaviour.critics)
@@ -152,11 +154,11 @@ class DreamerBehaviourLoss(ReducingLoss, LoopOwner):
             errors = two_hot_loss(logits[: len(acted_in)], aims, world.two_hot.bins)
             results[f"loss_critic_{name}"] = (_rows(weight) * errors).sum()
 
-        log_probability, entropy = (
-            _by_rollout(x, count)
-            for x in self.behaviour.log_probability_and_entropy(acted_in, _rows(actions).detach())
+        log_probability, entropy, barrier = (
+            _by_rollout(x, count) for x in self.behaviour.assess(acted_in, _rows(actions).detach())
         )
         gain = log_probability * advantage.detach() if self.reinforces else advantage
+        gain = gain - self.barrier_coeff * barrier if self.barrier_coeff else gain
         results["loss_actor"] = -(weight * (gain + self.entropy_coeff * entropy)).sum()
         return TensorDict(results | {"actor_entropy": entropy.detach().mean()}, batch_size=[])
 

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from trl_explore.functional.masks import blank, blank_input, episode_starts
 from trl_explore.functional.returns import two_hot_loss
-from trl_explore.modules import DreamerWorldModel
+from trl_explore.modules import DreamerWorldModel, WorldModel
 from trl_explore.modules.dreamer.behaviour import StreamCritic
 from trl_explore.objectives.common import ReducingLoss, masked_mean
 from trl_explore.transforms.keys import MASK_KEY, next_key, optional_flag, require
+
+ACCURACIES = [f"{x}_accuracy_{y}" for x in ("reward", "continue") for y in ("positive", "negative")]
 
 
 class Moments(NamedTuple):
@@ -90,6 +92,24 @@ def as_moments(
     )
 
 
+def outcome_terms(
+    world: WorldModel, states: Tensor, reward: Tensor, terminated: Tensor, valid: Tensor
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Return the reward's and the continue flag's losses at ``[N]`` states, and ``ACCURACIES``."""
+    logits, goes_on = world.reward_head(states).float(), world.continue_head(states)[:, 0].float()
+    losses = {
+        "loss_reward": two_hot_loss(logits, reward, world.two_hot.bins),
+        "loss_continue": nn.functional.softplus(goes_on) - (~terminated).float() * goes_on,
+    }
+    is_paid, seems_paid = (x.abs() > 0.1 for x in (reward, world.two_hot.decode(logits.detach())))
+    accuracies = [
+        ((truth == guess) & chosen).sum() / chosen.sum()
+        for truth, guess in ((is_paid, seems_paid), (~terminated, goes_on > 0))
+        for chosen in (truth & valid, ~truth & valid)
+    ]
+    return losses, dict(zip(ACCURACIES, accuracies, strict=True))
+
+
 class DreamerModelLoss(ReducingLoss):
     """DreamerV3's model loss (Hafner et al. 2023), with each step's own, as Curious Replay needs.
 
@@ -160,10 +180,7 @@ class DreamerModelLoss(ReducingLoss):
 
     def _returns(self) -> list[str]:
         losses = (*self.world.senses, "reward", "continue", "dynamics", "representation")
-        sides = [
-            f"{x}_accuracy_{y}" for x in ("reward", "continue") for y in ("positive", "negative")
-        ]
-        return [*(f"loss_{x}" for x in losses), "prior_entropy", "posterior_entropy", *sides]
+        return [*(f"loss_{x}" for x in losses), "prior_entropy", "posterior_entropy", *ACCURACIES]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         world = self.world
@@ -174,10 +191,8 @@ class DreamerModelLoss(ReducingLoss):
             posterior.flatten(0, 1),
             world.prior_probabilities(rows[:, : world.sizes.belief]),
         )
-        reward, goes_on = moments.reward.flatten(), (~moments.terminated).float().flatten()
-        reward_logits, continue_logit = (
-            world.reward_head(rows).float(),
-            world.continue_head(rows)[:, 0].float(),
+        outcomes, accuracies = outcome_terms(
+            world, rows, moments.reward.flatten(), moments.terminated.flatten(), valid
         )
 
         terms = {
@@ -185,8 +200,7 @@ class DreamerModelLoss(ReducingLoss):
             * (world.senses[key].decoder(rows) - target).square().flatten(1).sum(1)
             for key, target in targets.items()
         }
-        terms["loss_reward"] = two_hot_loss(reward_logits, reward, world.two_hot.bins)
-        terms["loss_continue"] = nn.functional.softplus(continue_logit) - goes_on * continue_logit
+        terms |= outcomes
         terms["loss_dynamics"] = self.dynamics_weight * self._kl(posterior.detach(), prior)
         terms["loss_representation"] = self.representation_weight * self._kl(
             posterior, prior.detach()
@@ -198,17 +212,6 @@ class DreamerModelLoss(ReducingLoss):
                 results[f"{name}_entropy"] = masked_mean(
                     -(probabilities * probabilities.log()).sum((1, 2)), valid
                 )
-            is_paid, seems_paid = (
-                x.abs() > 0.1 for x in (reward, world.two_hot.decode(reward_logits))
-            )
-            for name, truth, guess in (
-                ("reward", is_paid, seems_paid),
-                ("continue", goes_on > 0, continue_logit > 0),
-            ):
-                for side, chosen in (("positive", truth & valid), ("negative", ~truth & valid)):
-                    results[f"{name}_accuracy_{side}"] = (
-                        (truth == guess) & chosen
-                    ).sum() / chosen.sum()
             whole = torch.stack(list(terms.values())).sum(0).view(batch.shape)
             scored = (
                 (whole, moments.valid) if self.critic is None else self._td_error(states, moments)
@@ -218,7 +221,7 @@ class DreamerModelLoss(ReducingLoss):
             batch["posterior"] = TensorDict(
                 seen | {"starts": moments.starts, "valid": moments.valid}, batch.shape
             )
-        return TensorDict(results, batch_size=[])
+        return TensorDict(results | accuracies, batch_size=[])
 
     def _kl(self, posterior: Tensor, prior: Tensor) -> Tensor:
         return (posterior * (posterior.log() - prior.log())).sum((1, 2)).clamp(min=self.free_nats)

@@ -160,6 +160,8 @@ class _Copies(VectorEnv):
 
 
 def _as_gymnasium(space: Any) -> spaces.Space:
+    if isinstance(space, spaces.Space):
+        return space
     if (parts := getattr(space, "spaces", None)) is not None:
         if isinstance(parts, Mapping):
             return spaces.Dict({name: _as_gymnasium(part) for name, part in parts.items()})

@@ -11,7 +11,13 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 from torchrl.modules import DreamerV3MLP, PercentileValueNorm
 
-from trl_explore.modules.dreamer.world_model import DreamerWorldModel, draw_one_hot, with_unimix
+from trl_explore.modules.actions import CategoricalHeads
+from trl_explore.modules.dreamer.world_model import (
+    DreamerWorldModel,
+    WorldModel,
+    draw_one_hot,
+    with_unimix,
+)
 
 
 class _ReturnSpread(PercentileValueNorm):
@@ -29,9 +35,9 @@ class _ReturnSpread(PercentileValueNorm):
 class StreamCritic(nn.Module):
     """One reward stream's two-hot critic, its slow copy, and the spread of its returns."""
 
-    def __init__(self, world: DreamerWorldModel) -> None:
+    def __init__(self, world: WorldModel) -> None:
         super().__init__()
-        self.online = world.sizes.head(world.sizes.bins, 0.0)
+        self.online = world.head(world.sizes.bins, 0.0)
         self.slow = copy.deepcopy(self.online).requires_grad_(False)
         self.spread = _ReturnSpread(quantiles=(0.05, 0.95), rate=0.01, min_scale=1.0)
 
@@ -50,7 +56,7 @@ class DreamerBehaviour(nn.Module):
 
     def __init__(
         self,
-        world: DreamerWorldModel,
+        world: WorldModel,
         streams: Sequence[str] = ("reward",),
         *,
         actor_scale: float = 0.01,
@@ -59,9 +65,8 @@ class DreamerBehaviour(nn.Module):
             raise ValueError(f"streams must be 'reward', 'disagreement' or both, got {streams}.")
         super().__init__()
         self.is_discrete, self.action_size = world.is_discrete, world.actions.out_features
-        self.actor = world.sizes.head(
-            self.action_size * (1 if self.is_discrete else 2), actor_scale
-        )
+        self.actor = world.head(self.action_size * (1 if self.is_discrete else 2), actor_scale)
+        self.choice = CategoricalHeads(self.action_size)
         self.critics: Any = nn.ModuleDict({name: StreamCritic(world) for name in streams})
         self.to(world.two_hot.bins.device)
 
@@ -82,14 +87,16 @@ class DreamerBehaviour(nn.Module):
         mean, spread = self._normal(state)
         return mean + spread * noise
 
-    def log_probability_and_entropy(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+    def assess(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the action's log probability, the entropy, and the log barrier on rare choices."""
         if self.is_discrete:
-            logs = (probabilities := with_unimix(self.actor(state))).log()
-            return (action * logs).sum(-1), -(probabilities * logs).sum(-1)
+            logs = (probabilities := with_unimix(logits := self.actor(state).float())).log()
+            barrier = self.choice.barrier(logits)[:, 0]
+            return (action * logs).sum(-1), -(probabilities * logs).sum(-1), barrier
         mean, spread = self._normal(state)
         log_scale = spread.log() + math.log(2 * math.pi) / 2
         log_probability = -(((action - mean) / spread).square() / 2 + log_scale).sum(-1)
-        return log_probability, (log_scale + 0.5).sum(-1)
+        return log_probability, (log_scale + 0.5).sum(-1), torch.zeros_like(log_probability)
 
 
 class LatentEnsemble(nn.Module):
@@ -119,26 +126,27 @@ class LatentEnsemble(nn.Module):
 class DreamerActor(TensorDictModuleBase):
     """Take in the observation, and sample an action, in evaluation too.
 
-    It reads the world model's observations, ``"recurrent_state"``, ``"prev_action"`` and
-    ``"is_init"``, which ``AgentMemory(world.sizes.state)`` adds to an env. It writes ``"action"``
-    and ``("next", "recurrent_state")``. Both networks are shared and not copied.
+    It reads the world model's observations, and the keys that ``AgentMemory(world.state_size)``
+    adds to an env. It writes ``"action"`` and ``("next", "recurrent_state")``. Both networks are
+    shared and not copied.
 
     Example:
         >>> from trl_explore.envs import Labyrinth
         >>> from trl_explore.transforms import AgentMemory
         >>> world = DreamerWorldModel.from_env(env := Labyrinth(num_envs=2))
-        >>> env = env.append_transform(AgentMemory(world.sizes.state))
+        >>> env = env.append_transform(AgentMemory(world.state_size))
         >>> env.rollout(3, DreamerActor(world, DreamerBehaviour(world)))["action"].shape
         torch.Size([2, 3])
     """
 
-    def __init__(self, world: DreamerWorldModel, behaviour: DreamerBehaviour) -> None:
+    def __init__(self, world: WorldModel, behaviour: DreamerBehaviour) -> None:
         super().__init__()
         self.world, self.behaviour = world, behaviour
         self.in_keys = [
             *world.observation_keys.values(),
             "recurrent_state",
             "prev_action",
+            "prev_reward",
             "is_init",
         ]
         self.out_keys = ["action", ("next", "recurrent_state")]
@@ -148,10 +156,7 @@ class DreamerActor(TensorDictModuleBase):
         if missing := [key for key in self.in_keys if tensordict.get(key, None) is None]:
             raise KeyError(f"The actor reads {missing}: append AgentMemory to the env.")
         world, steps = self.world, tensordict if tensordict.ndim == 1 else tensordict.reshape(-1)
-        action = world.scale_action(steps["prev_action"]) * ~steps["is_init"]
-        evidence = world.evidence(world.targets(steps))
-        noise = world.noise(len(steps))
-        state, _ = world.observe(steps["recurrent_state"], action, evidence, noise)
+        state = world.state_at(steps)
         action = world.decode_action(self.behaviour.draw(state, self.behaviour.noise(len(steps))))
         for key, value in zip(self.out_keys, (action, state), strict=True):
             tensordict.set(key, value.view(*tensordict.batch_size, *value.shape[1:]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-from tensordict import NestedKey
+from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
 from torchrl.data import TensorSpec
 from torchrl.envs import EnvBase
@@ -141,25 +141,92 @@ class DreamerSizes:
     def state(self) -> int:
         return self.belief + self.stochastic
 
-    def head(self, outputs: int, scale: float = 1.0) -> nn.Module:
-        return DreamerV3MLP(self.state, outputs, self.layers, self.units, scale)
-
 
 def with_unimix(logits: Tensor) -> Tensor:
     """Return probabilities along the last dimension, mixed with 1% of uniform."""
     return 0.99 * logits.float().softmax(-1) + 0.01 / logits.shape[-1]
 
 
-def draw_one_hot(probabilities: Tensor, noise: Tensor) -> Tensor:
-    """Sample by uniform ``noise``, one number a variable. The gradient goes straight through."""
+def draw_class(probabilities: Tensor, noise: Tensor) -> Tensor:
+    """Sample indices as floats, by uniform ``noise`` with one number for each."""
     passed = (probabilities.detach().cumsum(-1) < noise.unsqueeze(-1)).float()
     # Clamped, since with the last class sliced off Inductor would unroll the sum.
-    below = passed.sum(-1, keepdim=True).clamp(max=probabilities.shape[-1] - 1)
+    return passed.sum(-1).clamp(max=probabilities.shape[-1] - 1)
+
+
+def draw_one_hot(probabilities: Tensor, noise: Tensor) -> Tensor:
+    """As :func:`draw_class`, but one-hot. The gradient goes straight through."""
+    below = draw_class(probabilities, noise).unsqueeze(-1)
     classes = torch.arange(probabilities.shape[-1], device=noise.device, dtype=torch.float32)
     return (1 - (below - classes).abs()).clamp(min=0) + (probabilities - probabilities.detach())
 
 
-class DreamerWorldModel(LoopOwner):
+class WorldModel(LoopOwner):
+    """What Dreamer's actor and critics need of a model. A *state* is a vector of floats.
+
+    Attributes:
+        state_size: the width of a state.
+        observation_keys: where each observation that it reads is, by name.
+        reward_head, continue_head: map states to logits. ``two_hot`` decodes the reward's.
+    """
+
+    state_size: int
+    reward_head: nn.Module
+    continue_head: nn.Module
+
+    def __init__(self, action_spec: TensorSpec, sizes: DreamerSizes) -> None:
+        super().__init__()
+        self.sizes, self.actions = sizes, ActionEncoder(action_spec)
+        if len(self.actions.sizes) != 1:
+            check_bounded(action_spec)
+        self.is_discrete, self.action_dtype = bool(self.actions.sizes), action_spec.dtype
+        self.takes_indices = self.actions.classes is not None
+        self.observation_keys: dict[str, NestedKey] = {}
+        self.two_hot = SymExpTwoHot(sizes.bins)
+
+    @classmethod
+    def from_env(
+        cls, env: EnvBase, sizes: DreamerSizes | None = None, keys: Sequence[str] = ("observation",)
+    ) -> Self:
+        """Size the model from an env's specs. ``keys`` are the observations that it reads."""
+        specs = {key: env.full_observation_spec_unbatched[key] for key in keys}
+        make: Any = cls
+        return make(specs, env.action_spec_unbatched, sizes).to(env.device)
+
+    def encode_action(self, action: Tensor) -> Tensor:
+        """Return an env's action as one-hot floats, or scaled to [-1, 1]."""
+        return self.scale_action(self.actions(action))
+
+    def scale_action(self, encoded: Tensor) -> Tensor:
+        if (bounds := self.actions.bounds) is None:
+            return encoded
+        return 2 * (encoded - bounds[0]) / (bounds[1] - bounds[0]).clamp(min=1e-12) - 1
+
+    def decode_action(self, encoded: Tensor) -> Tensor:
+        """Return the action that the env takes."""
+        if (bounds := self.actions.bounds) is not None:
+            share = (encoded.clamp(-1, 1) + 1) / 2
+            return torch.lerp(bounds[0], bounds[1], share).to(self.action_dtype)
+        return encoded.argmax(-1) if self.takes_indices else encoded.round().long()
+
+    def head(self, outputs: int, scale: float = 1.0) -> nn.Module:
+        """Return a new network on states. ``scale`` multiplies its initial output weights."""
+        raise NotImplementedError
+
+    def state_at(self, steps: TensorDictBase) -> Tensor:
+        """Return the states of ``[N]`` real steps, which have ``AgentMemory``'s entries."""
+        raise NotImplementedError
+
+    def noise(self, *shape: int) -> Tensor:
+        """Sample the noise for steps of :meth:`imagine`."""
+        raise NotImplementedError
+
+    def imagine(self, state: Tensor, action: Tensor, noise: Tensor) -> Tensor:
+        """Sample ``[N, S]`` next states."""
+        raise NotImplementedError
+
+
+class DreamerWorldModel(WorldModel):
     """A recurrent state-space model with its encoders and heads (Hafner et al. 2023).
 
     A *state* is the deterministic belief and the one-hot stochastic part, end to end. It is zero
@@ -171,9 +238,7 @@ class DreamerWorldModel(LoopOwner):
         sizes: of the networks.
 
     Attributes:
-        senses: each observation's encoder and decoder, by name.
-        observation_keys: where each of those observations is, by the same names.
-        reward_head, continue_head: map states to logits. ``two_hot`` decodes the reward's.
+        senses: each observation's encoder and decoder, by the names of ``observation_keys``.
     """
 
     senses: Any
@@ -184,14 +249,8 @@ class DreamerWorldModel(LoopOwner):
         action_spec: TensorSpec,
         sizes: DreamerSizes | None = None,
     ) -> None:
-        super().__init__()
-        self.sizes = sizes = sizes or DreamerSizes()
-        self.actions = ActionEncoder(action_spec)
-        if len(self.actions.sizes) != 1:
-            check_bounded(action_spec)
-        self.is_discrete, self.action_dtype = bool(self.actions.sizes), action_spec.dtype
-        self.takes_indices = self.actions.classes is not None
-        self.senses, self.observation_keys = nn.ModuleDict(), dict[str, NestedKey]()
+        super().__init__(action_spec, sizes := sizes or DreamerSizes())
+        self.senses, self.state_size = nn.ModuleDict(), sizes.state
         for key, whole in observation_specs.items():
             for path, spec in entries_of(whole).items():
                 # It names a module, a loss and a file.
@@ -216,32 +275,15 @@ class DreamerWorldModel(LoopOwner):
         senses: Any = self.senses
         embedding = sum(sense.out_features for sense in senses.values())
         self.posterior = RSSMPosteriorV3(obs_embed_dim=embedding, use_rms_norm=True, **shared)
-        self.reward_head, self.continue_head = sizes.head(sizes.bins, 0.0), sizes.head(1)
-        self.two_hot = SymExpTwoHot(sizes.bins)
+        self.reward_head, self.continue_head = self.head(sizes.bins, 0.0), self.head(1)
 
-    @classmethod
-    def from_env(
-        cls, env: EnvBase, sizes: DreamerSizes | None = None, keys: Sequence[str] = ("observation",)
-    ) -> Self:
-        """Size the model from an env's specs. ``keys`` are the observations that it reads."""
-        specs = {key: env.full_observation_spec_unbatched[key] for key in keys}
-        return cls(specs, env.action_spec_unbatched, sizes).to(env.device)
+    def head(self, outputs: int, scale: float = 1.0) -> nn.Module:
+        return DreamerV3MLP(self.state_size, outputs, self.sizes.layers, self.sizes.units, scale)
 
-    def encode_action(self, action: Tensor) -> Tensor:
-        """Return an env's action as one-hot floats, or scaled to [-1, 1]."""
-        return self.scale_action(self.actions(action))
-
-    def scale_action(self, encoded: Tensor) -> Tensor:
-        if (bounds := self.actions.bounds) is None:
-            return encoded
-        return 2 * (encoded - bounds[0]) / (bounds[1] - bounds[0]).clamp(min=1e-12) - 1
-
-    def decode_action(self, encoded: Tensor) -> Tensor:
-        """Return the action that the env takes."""
-        if (bounds := self.actions.bounds) is not None:
-            share = (encoded.clamp(-1, 1) + 1) / 2
-            return torch.lerp(bounds[0], bounds[1], share).to(self.action_dtype)
-        return encoded.argmax(-1) if self.takes_indices else encoded.round().long()
+    def state_at(self, steps: TensorDictBase) -> Tensor:
+        action = self.scale_action(steps["prev_action"]) * ~steps["is_init"]
+        evidence = self.evidence(self.targets(steps))
+        return self.observe(steps["recurrent_state"], action, evidence, self.noise(len(steps)))[0]
 
     def targets(self, observations: Mapping[Any, Tensor]) -> dict[str, Tensor]:
         """Return ``[N, ...]`` observations as the decoders are to redraw them."""
