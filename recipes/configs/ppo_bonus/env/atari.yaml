@@ -22,14 +22,21 @@ learner:
   minibatches: 16
   clip_value: null
   entropy_coeff: 0.03
-  lr: 2.5e-4
+  lr: 5e-4
   final_lr_factor: 0.0
 bonus: {scale: 0.01, clip: 10, momentum: 1.0}
 
 when:
   # Centred, so that staying alive in a safe room earns nothing.
   bonus=features:
-    bonus: {normalizer: mean_std, scale: 0.02, max_reward: 100, shaded: false}
+    bonus:
+      normalizer: mean_std
+      scale: 0.02
+      shaded: false
+      # With coarser tiles or a lower rarity, falling through the air earns more than a slow climb.
+      tiles: 28
+      rarity: 1
+      max_reward: 300
   # An agent that learns from the bonus alone keeps it, and is told nothing of the game's rewards.
   bonus=features learner.extrinsic_weight>0:
     bonus: {decay_frames: "${total_frames}", most_gains: 16}
