@@ -30,7 +30,7 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "montezuma": Task("Montezuma's Revenge", "ALE/MontezumaRevenge-v5", 12.5e6, seeds=(12, 13)),
+    "montezuma": Task("Montezuma's Revenge", "ALE/MontezumaRevenge-v5", 8e6, seeds=(16, 17)),
     "venture": Task("Venture", "ALE/Venture-v5", 5e6, ("features", "none")),
     "pong": Task("Pong", "ALE/Pong-v5", 2e6),
 }

@@ -70,6 +70,9 @@ EXPERIMENTS = {
     "swingup": "curious_dreamer env=dmc",
     "changing": "curious_dreamer env=changing",
     "crafter": "curious_dreamer env=crafter",
+    "craftax": "curious_dreamer env=craftax",
+    "craftax_short": "curious_dreamer env=craftax total_frames=3e5",
+    "craftax_ppo": "ppo_bonus env=craftax",
     "plan2explore": "curious_dreamer --config-dir examples/configs --config-name mountain_car",
 }
 # The key that `--method` sets in a recipe or an experiment, where it is not `bonus`.

@@ -14,7 +14,7 @@ from benchmarks.learning_tables import TITLES, Result, runs_of, runs_with
 from benchmarks.outside import BENCHMARKS, LEARNED
 
 Panels = dict[str, dict[str, list[Result]]]  # For each task's title, the runs of each method.
-_CONTROLS = ("none", "plain", "separate", "model_free", "greedy")
+_CONTROLS = ("none", "plain", "separate", "model_free", "greedy", "uniform", "PPO")
 _MOST_COLUMNS = 3  # More cannot be read on a narrow screen.
 
 
@@ -64,6 +64,10 @@ def _figures() -> dict[str, Panels]:
         "atari": {
             task.title: {bonus: atari.atari_runs(name, bonus) for bonus in task.bonuses}
             for name, task in atari.TASKS.items()
+        },
+        "craftax": {
+            "1M steps": {"Dreamer": runs_of("craftax"), "PPO": runs_of("craftax_ppo")},
+            "Dreamer's replay": _panel("craftax_short", "curious", "uniform"),
         },
         "hopper": {"Hopper": _panel("hopper", "hybrid", "random", "model_free")},
         "dreamer": {

@@ -14,6 +14,7 @@ from benchmarks import (
     atari,
     atari_rooms,
     behaviour,
+    craftax_tables,
     hard_tables,
     learning_tables,
     minihack_tasks,
@@ -36,7 +37,11 @@ PAGES = {
     | vars(real_logs)
     | vars(suite),
     DOCS / "tutorial.md": vars(task_tables),
-    DOCS / "benchmarks.md": vars(outside) | vars(minihack_tasks) | vars(atari) | vars(atari_rooms),
+    DOCS / "benchmarks.md": vars(outside)
+    | vars(minihack_tasks)
+    | vars(atari)
+    | vars(atari_rooms)
+    | vars(craftax_tables),
     DOCS / "choosing.md": vars(behaviour),
     DOCS / "speed.md": vars(speed_tables) | vars(speed_summaries),
 }

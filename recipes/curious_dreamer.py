@@ -232,8 +232,9 @@ class Agent(BaseAgent):
     def __init__(self, cfg: Config, env: EnvBase) -> None:
         super().__init__(cfg, env)
         sizes = DreamerSizes(**{x.name: getattr(cfg.model, x.name) for x in fields(DreamerSizes)})
-        kind: Any = TileWorldModel if cfg.model.name == "tiles" else DreamerWorldModel
-        with as_setting_error("env"):
+        has_tiles = cfg.model.name == "tiles"
+        kind: Any = TileWorldModel if has_tiles else DreamerWorldModel
+        with as_setting_error("model=tiles does not fit, unlike model=cpu" if has_tiles else "env"):
             world = kind.from_env(env, sizes, observation_keys(env))
         behaviour = functools.partial(DreamerBehaviour, world, actor_scale=cfg.model.actor_scale)
         self.world, self.task = with_reward_scale(cfg.env, world, most=1), behaviour()

@@ -48,6 +48,7 @@ _READING_KEYS = (
     "observation_keys",
     "read_as",
     "exact_integers",
+    "tiles",
     "resize",
     "grey",
     "frame_stack",

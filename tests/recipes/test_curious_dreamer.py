@@ -1,12 +1,15 @@
 import functools
 
+import gymnasium
 import pytest
 from PIL import Image
 
 from tests.recipes import driving
 from tests.recipes.driving import after_each_turn, killed_at, rows, weights
 from trl_explore.data.curious_sampler import MODES
+from trl_explore.envs import EnvError, craftax_tiles
 from trl_explore.modules import DreamerActor
+from trl_explore.recipes import load_agent
 from trl_explore.recipes.cli.launch import load_config
 from trl_explore.runs import Pace, SettingError
 
@@ -109,7 +112,8 @@ def test_the_other_envs_run(tmp_path, env):
     assert summary["updates"] == 9 and ("crafter_score" in summary) == (env == "crafter")
 
 
-TILES = ("model=tiles", "env.id=tests.objectives.test_tile_model:Orchard-v0")
+ORCHARD = "tests.objectives.test_tile_model:Orchard-v0"
+TILES = ("model=tiles", f"env.id={ORCHARD}")
 
 
 def test_the_model_of_tiles_resumes_exactly_with_its_memory(tmp_path):
@@ -118,6 +122,36 @@ def test_the_model_of_tiles_resumes_exactly_with_its_memory(tmp_path):
         dream(tmp_path / "broken", *TILES)
     driving.resume(tmp_path / "broken", recipe="curious_dreamer")
     assert driving.same_weights(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_only_the_model_of_tiles_needs_the_reward_to_act(tmp_path):
+    seen, _ = (env := gymnasium.make(ORCHARD)).reset(seed=0)
+    agents = {}
+    for model in ("cpu", "tiles"):
+        dream(tmp_path / model, f"model={model}", f"env.id={ORCHARD}")
+        agents[model] = load_agent(tmp_path / model)
+        agents[model].reset()
+        agents[model].act(seen)
+    assert agents["cpu"].act(seen) in env.action_space
+    with pytest.raises(EnvError, match="reads the last reward"):
+        agents["tiles"].act(seen)
+
+
+@pytest.mark.parametrize("env", ["env=craftax", "env=gym model=tiles"])
+def test_the_model_of_tiles_has_its_own_setting_on_any_env(env):
+    cfg = load_config("curious_dreamer", env.split())
+    assert (cfg.replay.length, cfg.learner.observation_weight) == (2, 0.2)
+
+
+@pytest.mark.slow
+def test_an_agent_of_tiles_plays_the_craftax_packages_own_env(tmp_path):
+    jax = pytest.importorskip("jax")
+    make = pytest.importorskip("craftax.craftax_env").make_craftax_env_from_name
+    dream(tmp_path, "env=craftax", "model=tiles")
+    seen, _ = make("Craftax-Classic-Symbolic-v1", auto_reset=False).reset(jax.random.key(0))
+    (agent := load_agent(tmp_path)).reset()
+    assert agent.act(craftax_tiles(seen)) in range(17)
+    assert load_config("ppo_bonus", ["env=craftax", f"init_from={tmp_path}"]).env.tiles
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from trl_explore.envs.tasks.windy import WindyGrid
 from trl_explore.envs.user.env import UserEnv
 
 if TYPE_CHECKING:
-    from trl_explore.envs.adapters.craftax import CraftaxSimulators
+    from trl_explore.envs.adapters.craftax import CraftaxSimulators, craftax_tiles
     from trl_explore.envs.adapters.envpool import EnvPoolSimulators
     from trl_explore.envs.adapters.gym_simulators import GymSimulators
     from trl_explore.envs.adapters.gym_vector import GymVectorEnv
@@ -61,11 +61,13 @@ __all__ = [
     "UserEnv",
     "VectorSimulators",
     "WindyGrid",
+    "craftax_tiles",
 ]
 
 # These are imported on use, since they load Gymnasium.
 _MODULES = {
     "CraftaxSimulators": "craftax",
+    "craftax_tiles": "craftax",
     "EnvPoolSimulators": "envpool",
     "GymnaxSimulators": "gymnax",
     "VectorSimulators": "vector_simulators",

@@ -82,14 +82,15 @@ class _InTiles:
 
     def reset_env(self, *given: Any) -> Any:
         seen, state = self.env.reset_env(*given)
-        return _as_integers(seen), state
+        return craftax_tiles(seen), state
 
     def step_env(self, *given: Any) -> Any:
         seen, *others = self.env.step_env(*given)
-        return _as_integers(seen), *others
+        return craftax_tiles(seen), *others
 
 
-def _as_integers(seen: Any) -> dict[str, Any]:
+def craftax_tiles(seen: Any) -> dict[str, Any]:
+    """Return one symbolic observation of Craftax-Classic as ``env.tiles=true`` gives it."""
     jnp = import_jax().numpy
     cells, counters, facing, light, sleeps = jnp.split(seen, np.cumsum([0, _COUNTERS, 4, 1]) + _MAP)
     blocks, creatures = jnp.split(cells.reshape(*_VIEW, -1), [_BLOCKS], axis=-1)

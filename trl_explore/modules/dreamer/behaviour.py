@@ -146,7 +146,7 @@ class DreamerActor(TensorDictModuleBase):
             *world.observation_keys.values(),
             "recurrent_state",
             "prev_action",
-            "prev_reward",
+            *["prev_reward"] * world.reads_reward,
             "is_init",
         ]
         self.out_keys = ["action", ("next", "recurrent_state")]

@@ -140,6 +140,7 @@ class TileWorldModel(WorldModel):
         sizes: it uses ``units``, ``layers``, ``bins``, and ``depth`` for the convolution.
     """
 
+    reads_reward = True
     is_level: Tensor
 
     def __init__(

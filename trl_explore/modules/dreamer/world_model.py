@@ -165,11 +165,13 @@ class WorldModel(LoopOwner):
     """What Dreamer's actor and critics need of a model. A *state* is a vector of floats.
 
     Attributes:
+        reads_reward: whether a real state depends on the last reward.
         state_size: the width of a state.
         observation_keys: where each observation that it reads is, by name.
         reward_head, continue_head: map states to logits. ``two_hot`` decodes the reward's.
     """
 
+    reads_reward = False
     state_size: int
     reward_head: nn.Module
     continue_head: nn.Module

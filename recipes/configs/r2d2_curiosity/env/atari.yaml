@@ -1,4 +1,4 @@
-# For two CPU cores: small frames and convolutions, and short windows.
+# For two CPU cores: small convolutions, and short windows.
 total_frames: 5e5
 report_every: 16384
 checkpoint_every: 2.5e5
@@ -21,11 +21,6 @@ encoder:
   pretrain_updates: 1000
 
 when:
-  # A loaded encoder needs the frames that it was trained on.
-  encoder.load=null:
-    env: {resize: 42}
-    network: {layers: [[16, 3, 3], [32, 2, 2]]}
-    encoder: {layers: [[8, 3, 3], [16, 2, 2]], max_shift: 2}
   # Its rewards are 100 or more. At the paper's scale of 1, the bonus still outweighs the key.
   env.id=MontezumaRevenge,ALE/MontezumaRevenge-v5:
     total_frames: 2e6
