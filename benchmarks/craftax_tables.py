@@ -5,12 +5,7 @@ from benchmarks.records import markdown
 from trl_explore.envs.adapters.crafter import ACHIEVEMENTS
 
 _MOST_REWARD = 22
-_AGENTS = {
-    "craftax": "Dreamer, `model=tiles`",
-    "craftax_ppo": "PPO",
-    "craftax_short": "Dreamer, `model=tiles`",
-    "craftax_short_uniform": "the same, with `replay=uniform`",
-}
+_AGENTS = {"craftax": "Dreamer, `model=tiles`", "craftax_ppo": "PPO"}
 
 
 def craftax_scores() -> str:
@@ -18,14 +13,13 @@ def craftax_scores() -> str:
     for name, agent in _AGENTS.items():
         runs = runs_of(name)
         rewards = (x["summary"]["eval_return_mean"] / _MOST_REWARD for x in runs)
-        steps = f"{runs[0]['summary']['frames'] / 1e6:.1f}M"
         reward = ", ".join(f"{x:.1%}" for x in rewards)
-        rows.append([agent, steps, scores(runs, "eval_crafter_score", 1), reward])
-    return markdown(["agent", "steps", "score", "reward"], rows)
+        rows.append([agent, scores(runs, "eval_crafter_score", 1), reward])
+    return markdown(["agent", "score", "reward"], rows)
 
 
 def craftax_achievements() -> str:
-    agents = [runs_of(name) for name in ("craftax", "craftax_ppo")]
+    agents = [runs_of(name) for name in _AGENTS]
     rates = {key: x for key, x in agents[0][0]["summary"].items() if ACHIEVEMENTS in key}
     rows = [
         [key.partition(ACHIEVEMENTS)[2].replace("_", " "), *(scores(x, key, 1) for x in agents)]

@@ -40,7 +40,6 @@ EXPERIMENTS = {
     "labyrinth_ray": "r2d2_curiosity collector=ray",
     "labyrinth_ray_killed": "r2d2_curiosity collector=ray",
     "freeway": "r2d2_curiosity env=atari env.id=Freeway",
-    "montezuma": "r2d2_curiosity env=atari env.id=MontezumaRevenge",
     "cartpole": "r2d2_curiosity env=gym env.id=CartPole-v1",
     "social": "ppo_bonus env=social",
     "pong": "representations",
@@ -71,7 +70,6 @@ EXPERIMENTS = {
     "changing": "curious_dreamer env=changing",
     "crafter": "curious_dreamer env=crafter",
     "craftax": "curious_dreamer env=craftax",
-    "craftax_short": "curious_dreamer env=craftax total_frames=3e5",
     "craftax_ppo": "ppo_bonus env=craftax",
     "plan2explore": "curious_dreamer --config-dir examples/configs --config-name mountain_car",
 }

@@ -14,7 +14,7 @@ from benchmarks.learning_tables import TITLES, Result, runs_of, runs_with
 from benchmarks.outside import BENCHMARKS, LEARNED
 
 Panels = dict[str, dict[str, list[Result]]]  # For each task's title, the runs of each method.
-_CONTROLS = ("none", "plain", "separate", "model_free", "greedy", "uniform", "PPO")
+_CONTROLS = ("none", "plain", "separate", "model_free", "greedy", "PPO")
 _MOST_COLUMNS = 3  # More cannot be read on a narrow screen.
 
 
@@ -66,8 +66,7 @@ def _figures() -> dict[str, Panels]:
             for name, task in atari.TASKS.items()
         },
         "craftax": {
-            "1M steps": {"Dreamer": runs_of("craftax"), "PPO": runs_of("craftax_ppo")},
-            "Dreamer's replay": _panel("craftax_short", "curious", "uniform"),
+            "Craftax-Classic": {"Dreamer": runs_of("craftax"), "PPO": runs_of("craftax_ppo")},
         },
         "hopper": {"Hopper": _panel("hopper", "hybrid", "random", "model_free")},
         "dreamer": {
