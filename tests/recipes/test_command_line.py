@@ -47,7 +47,7 @@ def composed(cli, monkeypatch, tmp_path):
 def test_a_users_file_means_the_same_however_it_is_saved(composed, content):
     cfg = composed(content, "learner.n_step=1e1")
     assert (cfg.total_frames, cfg.env.id, cfg.env.max_steps) == (10**6, "Pong", 1000)
-    assert (cfg.seed, cfg.learner.n_step, cfg.learner.gamma) == (7, 10, 0.98)  # Atari's own gamma.
+    assert (cfg.seed, cfg.learner.n_step, cfg.learner.lr) == (7, 10, 5e-4)  # Atari's own rate.
 
 
 def test_an_experiment_file_keeps_its_header_behind_a_byte_order_mark(composed):
