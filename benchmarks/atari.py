@@ -26,7 +26,7 @@ class Task(NamedTuple):
     game: str
     frames: float
     bonuses: tuple[str, ...] = ("features",)
-    seeds: tuple[int, ...] = (12,)
+    seeds: tuple[int, ...] = (16,)
 
 
 TASKS = {
