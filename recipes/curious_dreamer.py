@@ -40,7 +40,6 @@ from trl_explore.objectives import (
     TileModelLoss,
     dreamer_open_loop,
 )
-from trl_explore.objectives.tile_model import STATE_KEY
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
     USUAL_ENVS,
@@ -401,6 +400,7 @@ def train(cfg: Config) -> dict[str, Any]:
         return env.rand_action(step) if at_random else step
 
     # Replay, in which every step ends a window and carries that window's priority.
+    state_keys = [("next", "recurrent_state")] if isinstance(world, TileWorldModel) else []
     buffer = cfg.replay.build(
         env,
         burn_in=cfg.replay.length - 1,
@@ -408,7 +408,7 @@ def train(cfg: Config) -> dict[str, Any]:
         batch_size=cfg.replay.batch_size,
         sampler=CuriousSampler(**cfg.replay.curiosity()),
         observation_keys=observation_keys(env),
-        step_keys=["action", ("next", "reward"), *[STATE_KEY] * isinstance(world, TileWorldModel)],
+        step_keys=["action", ("next", "reward"), *state_keys],
     )
     pace = Pace(cfg.replay.warmup_frames, cfg.frames_per_update)
     collector = LeanCollector(env, act, cfg.actor.steps_per_turn, cfg.total_frames)

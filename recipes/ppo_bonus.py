@@ -18,8 +18,7 @@ from torchrl.envs import Compose, EnvBase, InitTracker
 
 from trl_explore import runs
 from trl_explore.envs import Labyrinth
-from trl_explore.functional import leaves
-from trl_explore.functional.returns import levelled_rows
+from trl_explore.functional import leaves, levelled_rows
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, init_orthogonal, limit_std
 from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, SelfImitation, StreamGAE
 from trl_explore.recipes import launch
