@@ -76,7 +76,7 @@ class _InTiles:
         self.default_params, self.action_space = env.default_params, env.action_space
 
     def observation_space(self, params: Any) -> spaces.Dict:
-        highest = np.broadcast_to(np.uint8([_BLOCKS - 1, _CREATURES]), (*_VIEW, 2))
+        highest = np.broadcast_to(np.array([_BLOCKS - 1, _CREATURES], np.uint8), (*_VIEW, 2))
         status = spaces.MultiDiscrete([_LEVELS] * _COUNTERS + [4, _LEVELS, 2])
         return spaces.Dict(map=spaces.Box(0 * highest, highest, dtype=np.uint8), status=status)
 
