@@ -9,7 +9,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
-from torchrl.data import Bounded, Categorical
+from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, TensorSpec
 from torchrl.envs import EnvBase
 from torchrl.objectives import SoftUpdate
 
@@ -49,10 +49,10 @@ class Size:
 
 
 class _Noise(BatchedEnv):
-    def __init__(self, size: Size, continuous: bool) -> None:
+    def __init__(self, size: Size, continuous: bool, seen: TensorSpec | None = None) -> None:
         high, dtype = (255, torch.uint8) if len(size.observation) == 3 else (1, torch.float32)
         actions = Bounded(-1.0, 1.0, (4,)) if continuous else Categorical(4)
-        seen = Bounded(0, high, size.observation, dtype=dtype)
+        seen = Bounded(0, high, size.observation, dtype=dtype) if seen is None else seen
         super().__init__(size.envs, seen, actions, size.device)
         self.max_steps = max(2, size.steps * 2 // 3)
         self._age = torch.zeros(size.envs, dtype=torch.long, device=size.device)
@@ -178,6 +178,16 @@ def dreamer_model(size: Size, continuous: bool = False) -> Part:
     return objectives.DreamerModelLoss(world), size.play(env)
 
 
+def _tile_model(size: Size) -> Part:
+    """On a map of Craftax's size, whatever the size of the observation."""
+    tiles = Bounded(0, 4, (7, 9, 2), dtype=torch.uint8)
+    env = _Noise(size, False, Composite(map=tiles, status=MultiCategorical([10] * 4)))
+    world = modules.TileWorldModel.from_env(env, modules.DreamerSizes(units=size.width))
+    actor = modules.DreamerActor(world, modules.DreamerBehaviour(world))
+    steps = size.play(env.append_transform(transforms.AgentMemory(world.state_size)), actor)
+    return objectives.TileModelLoss(world), steps
+
+
 def _on_latents(make: Callable[[Any], nn.Module], size: Size, continuous: bool = False) -> Part:
     loss, batch = dreamer_model(size, continuous)
     loss(batch)
@@ -256,6 +266,7 @@ AGENTS_PARTS: dict[str, Callable[[Size], Part]] = {
     "NStepDDPGLoss": _ddpg,
     "MaxInfoSACLoss": _maxinfo_sac,
     "DreamerModelLoss": dreamer_model,
+    "TileModelLoss": _tile_model,
     "DreamerBehaviourLoss": dreamer_behaviour,
     "EnsembleLoss": _ensemble,
     "TimedModelLoss": timed_loss,

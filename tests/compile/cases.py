@@ -105,7 +105,6 @@ CASES = {
     },
     **{name: case(make, SMALL) for name, make in parts.AGENTS_PARTS.items()},
     "DreamerBehaviourLoss through the dynamics": case(parts.dreamer_behaviour, SMALL, True),
-    "TileModelLoss": orchard,
     "DreamerBehaviourLoss on tiles": dreams_of_tiles,
     "QActor with a temperature": boltzmann,
     "RandomShift": case(augmentation, T.RandomShift, 2),
