@@ -1,6 +1,7 @@
 """Planning with a latent-ODE world model, refitted as data comes in (Du et al. 2020).
 
-python recipes/latent_ode_mpc.py                    # Hopper: plans around DDPG's actor
+python recipes/latent_ode_mpc.py                    # HalfCheetah: plans around DDPG's actor
+python recipes/latent_ode_mpc.py env=dmc            # the acrobot's swing-up
 python recipes/latent_ode_mpc.py mode=model_based   # random shooting
 python recipes/latent_ode_mpc.py mode=model_free    # the two controls
 python recipes/latent_ode_mpc.py mode=random
@@ -73,7 +74,7 @@ class PlanEvalConfig(EvalConfig):
 class Config(TimedConfig):
     TUNED = "latent_ode_mpc"
 
-    env: EnvConfig = env_choice("mujoco", "mujoco", *OWN_ENVS)
+    env: EnvConfig = env_choice("mujoco", "mujoco", "dmc", *OWN_ENVS)
     mode: str = setting(
         "hybrid",
         "how actions are chosen",

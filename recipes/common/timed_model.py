@@ -6,7 +6,8 @@ from typing import Any, cast
 
 import torch
 from tensordict import TensorDict
-from torchrl.envs import EnvBase
+from torchrl.data import Unbounded
+from torchrl.envs import EnvBase, TensorDictPrimer
 
 from trl_explore import modules
 from trl_explore.data import Trajectories
@@ -28,6 +29,7 @@ from trl_explore.runs.fitting import StepLog
 from trl_explore.runs.plots import save_predictions
 from trl_explore.runs.states import seed_everything
 from trl_explore.transforms import LatentTracker
+from trl_explore.transforms.keys import ELAPSED_KEY
 
 _SHARED_KEYS = ("latent_size", "encoder_size", "head_size", "timer", "predict", "time_unit")
 _FLOW_KEYS = ("field_size", "solver", "tolerance", "max_steps", "steps")
@@ -53,6 +55,9 @@ class TimedAgent(BaseAgent):
                     f"{cfg.env.as_typed} observes {list(spec.shape)}: this recipe takes "
                     f"vectors.{advice}"
                 )
+        if ELAPSED_KEY not in env.observation_spec.keys():  # noqa: SIM118
+            gaps = {ELAPSED_KEY: Unbounded(1, device=device)}
+            env = env.append_transform(TensorDictPrimer(gaps, default_value=1.0, expand_specs=True))
         return env
 
     def attach(self, env: EnvBase) -> EnvBase:

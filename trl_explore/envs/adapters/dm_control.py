@@ -30,6 +30,8 @@ class DMControl(BatchedEnv):
         torch.Size([2, 3, 5])
     """
 
+    rules = None  # A world model must learn its rewards.
+
     def __init__(
         self,
         task: str,

@@ -50,7 +50,7 @@ when:
     env: {max_steps: 1000}
     eval: {max_steps: 1000}
   # Your own env may have no rules, and any unit of time.
-  env=gym,torchrl,envpool,gymnax:
+  env=gym,torchrl,envpool,gymnax,dmc:
     model: {time_unit: null, learn_rules: true}
   env=gym,envpool,gymnax:
     env: {id: Pendulum-v1}
