@@ -75,6 +75,15 @@ def timed_errors() -> str:
     return markdown(["`model=`", *_TIMED_TASKS.values()], rows)
 
 
+def hiv_returns() -> str:
+    model, control = (
+        [run["summary"]["eval_discounted_return_mean"] / 1e6 for run in runs_of(name)]
+        for name in ("refit_hiv", "refit_hiv_none")
+    )
+    cells = [_interval(model), _interval(control), _gains(model, control)]
+    return markdown(["`model=latent_ode`", "`model=none`", "the model's gain"], [cells])
+
+
 def timed_returns() -> str:
     def row(model: str, data: str, name: str) -> list[str]:
         cells = []
@@ -82,7 +91,7 @@ def timed_returns() -> str:
             runs = runs_with(f"{name}_{task}", model, "latent_ode")
             if task == "hiv":
                 returns = [run["summary"]["eval_discounted_return_mean"] / 1e6 for run in runs]
-                cells.append(", ".join(f"{x:.1f}" for x in returns))
+                cells.append(f"{np.mean(returns):.1f}")
             else:
                 cells.append(scores(runs, "eval_return_mean", 1))
         return [f"`{model}`", data, *cells]

@@ -12,6 +12,7 @@ from benchmarks.hard_tables import hard_runs
 from benchmarks.hard_tasks import COMPARED, DEFAULT, TASKS
 from benchmarks.learning_tables import TITLES, Result, runs_of, runs_with
 from benchmarks.outside import BENCHMARKS, LEARNED
+from benchmarks.task_tables import PLANNED
 
 Panels = dict[str, dict[str, list[Result]]]  # For each task's title, the runs of each method.
 _CONTROLS = ("none", "plain", "separate", "model_free", "greedy", "PPO")
@@ -68,7 +69,7 @@ def _figures() -> dict[str, Panels]:
         "craftax": {
             "Craftax-Classic": {"Dreamer": runs_of("craftax"), "PPO": runs_of("craftax_ppo")},
         },
-        "hopper": {"Hopper": _panel("hopper", "hybrid", "random", "model_free")},
+        "planning": {title: _panel(x, "hybrid", "model_free") for x, title in PLANNED.items()},
         "dreamer": {
             "CartPole": _panel("dreamer", "curious"),
             "cartpole swingup": _panel("swingup", "curious"),

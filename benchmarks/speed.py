@@ -124,12 +124,14 @@ def dreamer(device: str) -> dict[str, Any]:
 
     sheeprl's compile takes minutes, so its cache is kept between runs.
     """
-    ours = ["ours", "8", "curious_dreamer", f"device={device}", "learner.imagine_every=1"]
+    # These are the sizes for any env, which CartPole's own setting would shrink.
+    sizes = ["model.belief=128", "model.variables=8", "replay.batch_size=16", "replay.length=32"]
+    ours = ["ours", "8", "curious_dreamer", f"device={device}", "learner.imagine_every=1", *sizes]
     contenders = {
         "eager": [*ours, "compile=false"],
         "compiled": ours,
-        "sheeprl": ["sheeprl_dreamer", "8", device, "false"],
-        "sheeprl, compiled": ["sheeprl_dreamer", "8", device, "true"],
+        "sheeprl": ["sheeprl_dreamer", "8", device, "false", *sizes],
+        "sheeprl, compiled": ["sheeprl_dreamer", "8", device, "true", *sizes],
     }
     return {"frames_per_turn": 32, "contenders": race(contenders, bursts=7)}
 

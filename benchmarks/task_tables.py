@@ -5,6 +5,7 @@ from typing import Any
 from benchmarks.learning_tables import runs_of, scores
 from benchmarks.records import markdown
 
+PLANNED = {"cheetah": "HalfCheetah", "acrobot_swingup": "acrobot swingup"}
 # Each row has a task, its digits, and the label and experiment of a method and of any control.
 _ROWS: list[tuple[Any, ...]] = [
     ("PPO, the social task", 2, ("`count`", "social"), ("`none`", "social_none")),
@@ -32,7 +33,10 @@ _ROWS: list[tuple[Any, ...]] = [
         ("`plain`", "backgrounds_plain"),
     ),
     ("DQN, Catch on new backgrounds", 2, ("`augment_only`", "backgrounds_augment_only")),
-    ("Latent ODE, Hopper", 0, ("`hybrid`", "hopper"), ("`model_free`", "hopper_model_free")),
+    *(
+        (f"Planning, {title}", 0, ("`hybrid`", name), ("`model_free`", f"{name}_model_free"))
+        for name, title in (PLANNED | {"hopper": "Hopper"}).items()
+    ),
     ("Dreamer, CartPole", 0, ("`curious`", "dreamer")),
     ("Dreamer, cartpole swingup", 0, ("`curious`", "swingup")),
     ("Dreamer, Crafter", 1, ("`curious`", "crafter")),

@@ -1,6 +1,6 @@
 """sheeprl's DreamerV3, run by its own command, with our recipe's env, sizes, batch and ratio.
 
-Arguments: turns a burst, the device, and whether it compiles.
+Arguments: turns a burst, the device, whether it compiles, and keys of our recipe.
 """
 
 import os
@@ -20,7 +20,8 @@ def main() -> None:
     keep_freed_memory()
     # Its unrolled loops take a quarter of an hour to compile, so it keeps the usual cache.
     os.environ.pop("TORCHINDUCTOR_CACHE_DIR", None)
-    cfg, (turns, device, compiles) = load_config("curious_dreamer"), sys.argv[1:]
+    turns, device, compiles, *keys = sys.argv[1:]
+    cfg = load_config("curious_dreamer", keys)
     meter, sizes, learner = Meter(int(turns), untimed_turns=2), cfg.model, cfg.learner
     train, updates = meter.timed("update", dreamer_v3.train), 0
     per_turn = round(cfg.env.num_envs * cfg.actor.steps_per_turn / cfg.frames_per_update)

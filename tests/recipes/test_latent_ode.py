@@ -129,6 +129,13 @@ def test_each_mode_trains_its_own_networks(tmp_path, mode, networks):
     assert graphs == ("model" in networks) + ("actor" in networks) + (mode == "model_free")
 
 
+def test_dm_controls_steps_take_one_unit_of_time_and_its_rewards_are_learned(tmp_path):
+    mpc(tmp_path, "env=dmc", "env.max_steps=20")
+    gaps = Trajectories.load(tmp_path / "trajectories.pt").steps["next", "elapsed"]
+    assert gaps.unique().tolist() == [1]
+    assert any(name.startswith("model.outcomes.") for name in weights(tmp_path))
+
+
 def test_patience_falls_with_each_refit_even_within_one_long_episode(tmp_path):
     fit = ["fit.lr=0", "fit.validate_every=1", "fit.first_patience=3", "fit.patience=2"]
     env = ["env=gym", "env.num_envs=1", "env.max_steps=200"]

@@ -1,4 +1,4 @@
-# Tuned on CartPole, for two CPU cores. A small model takes far higher rates than the paper's.
+# For two CPU cores. A small model takes far higher rates than the paper's.
 total_frames: 4e4
 report_every: 2000
 checkpoint_every: 2e4
@@ -19,3 +19,15 @@ learner:
   observation_weight: 10
   continues: probability
 explore: {lr: 1e-3}
+
+when:
+  # Its observation is its whole state, so short windows and a small memory are enough.
+  env=gym env.id=CartPole-v1 model=cpu:
+    model: {belief: 64, variables: 16}
+    replay: {batch_size: 32, length: 8}
+    learner:
+      model_lr: 3e-3
+      actor_lr: 5e-4
+      critic_lr: 2e-3
+      entropy_coeff: 1e-3
+      observation_weight: 40

@@ -22,6 +22,7 @@ when:
   env=hiv imagine.schedule=during imagine.frames>0:
     total_frames: 15000
     env: {num_envs: 30}
+    policy: {lr: 3e-3}
     replay: {warmup_frames: 1000}
   # Here imagine.frames follows total_frames, so a longer run makes as many updates a frame.
   env=mujoco,gym,torchrl imagine.schedule=during:
@@ -32,5 +33,7 @@ when:
   # The control makes as many updates, and was tuned as well.
   env=hiv,windy,acrobot imagine.schedule=during model=none:
     policy: {frames_per_update: 0.45}
+  env=hiv imagine.schedule=during model=none:
+    policy: {lr: 6e-3, epsilon_share: 0.7}
   env=windy imagine.schedule=during model=none:
     policy: {n_step: 3, epsilon_share: 1.0}
