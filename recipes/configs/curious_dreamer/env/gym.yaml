@@ -29,5 +29,6 @@ when:
       model_lr: 3e-3
       actor_lr: 5e-4
       critic_lr: 2e-3
-      entropy_coeff: 1e-3
+      gamma: 0.997  # A slow drift to the track's end must cost something.
+      entropy_coeff: 3e-3
       observation_weight: 40
