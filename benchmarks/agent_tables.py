@@ -75,11 +75,12 @@ def timed_errors() -> str:
     return markdown(["`model=`", *_TIMED_TASKS.values()], rows)
 
 
+def _in_millions(runs: list[Result]) -> list[float]:
+    return [run["summary"]["eval_discounted_return_mean"] / 1e6 for run in runs]
+
+
 def hiv_returns() -> str:
-    model, control = (
-        [run["summary"]["eval_discounted_return_mean"] / 1e6 for run in runs_of(name)]
-        for name in ("refit_hiv", "refit_hiv_none")
-    )
+    model, control = (_in_millions(runs_of(x)) for x in ("refit_hiv", "refit_hiv_none"))
     cells = [_interval(model), _interval(control), _gains(model, control)]
     return markdown(["`model=latent_ode`", "`model=none`", "the model's gain"], [cells])
 
@@ -90,8 +91,7 @@ def timed_returns() -> str:
         for task in _TIMED_TASKS:
             runs = runs_with(f"{name}_{task}", model, "latent_ode")
             if task == "hiv":
-                returns = [run["summary"]["eval_discounted_return_mean"] / 1e6 for run in runs]
-                cells.append(f"{np.mean(returns):.1f}")
+                cells.append(f"{np.mean(_in_millions(runs)):.1f}")
             else:
                 cells.append(scores(runs, "eval_return_mean", 1))
         return [f"`{model}`", data, *cells]
