@@ -51,9 +51,11 @@ when:
   # The control was tuned as well. With no planner's noise, it needs more of its own.
   env=mujoco mode=model_free:
     policy: {gamma: 0.994, actor_lr: 1e-3, noise: 0.3}
+  env=mujoco mode=model_based:
+    planner: {iterations: 2}
   env=mujoco env.id=Hopper:
     total_frames: 3e4
     model: {steps: 8, field_size: 64}
-    planner: {horizon: 5, candidates: 64, elites: 8, noise: 0.3}
+    planner: {candidates: 64, elites: 8, noise: 0.3}
     # At a discount of 0.9975, diving forwards beats staying up.
     policy: {frames_per_update: 0.5, n_step: 8, gamma: 0.9995, actor_lr: 3e-4, noise: 0.3}
