@@ -46,10 +46,12 @@ constraints:
 	sed -e 's/+.*//' -e '/^nvidia-/d' -e '/^cuda-/d' build/newest/frozen >> constraints.txt
 	rm -rf build/newest
 
-# mypy cannot tell that recipes/ is trl_explore.recipes, so it reads a copy laid out as installed.
+# mypy cannot tell that recipes/ is trl_explore.recipes, so it reads links laid out as installed.
+# A copy would race with the bytecode that `docs` writes at the same time.
 types: install
-	rm -rf build/typed && mkdir -p build/typed
-	cp -pR trl_explore benchmarks manual build/typed && cp -pR recipes build/typed/trl_explore
+	rm -rf build/typed && mkdir -p build/typed/trl_explore
+	cd build/typed && ln -s ../../benchmarks ../../manual .
+	cd build/typed/trl_explore && ln -s ../../../trl_explore/* ../../../recipes .
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache
 
 docs: install
