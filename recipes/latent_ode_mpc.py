@@ -51,6 +51,7 @@ class PlannerConfig:
     noise: float = setting(
         0.1, "hybrid: standard deviation of plans around the actor", low=0, only="mode=hybrid"
     )
+    correlation: float = setting(0.0, "of a plan's noise between decisions", low=0, high=0.999)
     iterations: int = setting(1, "rounds of planning, each around the last one's best plans", low=1)
     same_gaps: bool = setting(False, "compare an env's plans on the same sampled time gaps")
     explores: bool = setting(False, "add policy.noise to planned actions in training")
@@ -130,7 +131,7 @@ class Agent(timed_model.TimedAgent):
             return random_policy(env)
         if cfg.mode == "model_free" or (cfg.mode == "hybrid" and not plan):
             return make_actor(cfg, self, 0.0, noise)
-        keys = ("horizon", "candidates", "elites", "iterations", "same_gaps")
+        keys = ("horizon", "candidates", "elites", "correlation", "iterations", "same_gaps")
         options = {key: getattr(cfg.planner, key) for key in keys}
         options["acting_noise"] = noise * cfg.planner.explores
         if cfg.mode == "hybrid":

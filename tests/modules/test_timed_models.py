@@ -130,6 +130,18 @@ def test_more_rounds_of_planning_come_closer():
     assert error(4) < error(1) / 4
 
 
+@pytest.mark.parametrize("correlation", [0.0, 0.5])
+def test_a_plans_noise_keeps_its_spread_and_is_correlated_in_time(correlation):
+    tried = []
+    rules = Rules(lambda seen, action, after, gap: tried.append(action[:, 0]) or gap)
+    options = {"actor": lambda seen, _: 0 * seen, "noise": 0.1, "correlation": correlation}
+    spec = Bounded(-10.0, 10.0, (1,))
+    ShootingPlanner(Line(), rules, spec, horizon=3, candidates=20_000, **options)(at(0.0))
+    near, far = correlation, correlation**2
+    expected = torch.tensor([[1, near, far], [near, 1, near], [far, near, 1]])
+    assert_close(torch.stack(tried).cov(), expected, atol=0.05, rtol=0)
+
+
 @pytest.mark.parametrize("same_gaps", [True, False])
 def test_plans_on_the_same_gaps_differ_only_by_their_actions(same_gaps):
     model, rules = Line(), Rules(lambda seen, action, after, gap: gap)

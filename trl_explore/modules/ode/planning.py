@@ -39,6 +39,8 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
         actor: proposes actions, to which noise is added. Without it they are uniform.
         value: what a state that a plan ends in alive is worth, in the reward's own units.
         noise: the spread around the actor's actions, as a share of half their range.
+        correlation: that of a plan's noise from one decision to the next. Independent noise
+            cancels out, so it seldom tries a long push in one direction.
         iterations: the rounds of planning. Each later round samples from a Gaussian that is fitted
             to the last round's elites, as in the cross-entropy method.
         same_gaps: whether all of an env's plans get the gaps that are sampled for its first one.
@@ -59,6 +61,7 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
 
     low: Tensor
     high: Tensor
+    smoothing: Tensor
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
         actor: OfState | None = None,
         value: OfState | None = None,
         noise: float = 0.1,
+        correlation: float = 0.0,
         iterations: int = 1,
         same_gaps: bool = False,
         acting_noise: float = 0.0,
@@ -83,6 +87,8 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
                 "Need horizon >= 1, iterations >= 1 and 1 <= elites <= candidates, got "
                 f"{horizon=}, {iterations=}, {elites=}, {candidates=}."
             )
+        if not 0 <= correlation < 1:
+            raise ValueError(f"correlation must be at least 0 and below 1, got {correlation}.")
         super().__init__()
         self.in_keys, self.out_keys = ["observation", "latent"], ["action"]
         self.model, self.rules, self.actor, self.value = model, rules, actor, value
@@ -92,6 +98,9 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
         for name in ("low", "high"):
             bound = getattr(action_spec.space, name).to(model.decoder.weight)
             self.register_buffer(name, bound, persistent=False)
+        steps = torch.arange(horizon, dtype=torch.float64)
+        smoothing = torch.linalg.cholesky(correlation ** (steps - steps[:, None]).abs())
+        self.register_buffer("smoothing", smoothing.to(self.low), persistent=False)
 
     def _noise(self, share: float, *shape: int) -> Tensor:
         noise = torch.randn(*shape, len(self.low), device=self.low.device)
@@ -100,7 +109,7 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
     def _first_offsets(self, rows: int) -> Tensor:
         """A plan is what it adds to the actor's actions, or without an actor the actions."""
         if self.actor is not None:
-            return self._noise(self.noise, rows, self.horizon)
+            return self.smoothing @ self._noise(self.noise, rows, self.horizon)
         shares = torch.rand(rows, self.horizon, len(self.low), device=self.low.device)
         return torch.lerp(self.low, self.high, shares)
 
@@ -148,8 +157,8 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
             best = best + torch.arange(0, len(seen), self.candidates, device=best.device)[:, None]
             if done < self.iterations:
                 spread, mean = torch.std_mean(offsets[best], dim=1, correction=0, keepdim=True)
-                noise = torch.randn_like(offsets).unflatten(0, (-1, self.candidates))
-                offsets = (mean + spread * noise).flatten(0, 1)
+                noise = self.smoothing @ torch.randn_like(offsets)
+                offsets = (mean + spread * noise.unflatten(0, (-1, self.candidates))).flatten(0, 1)
         action = first[best].mean(1)
         if self.acting_noise:
             action = action + self._noise(self.acting_noise, len(action))
