@@ -98,6 +98,19 @@ def test_by_default_a_fit_that_does_not_improve_stops_early():
     assert fitting.done == 2 * (1 + 25)  # An epoch is two updates.
 
 
+def test_a_refit_on_surprising_data_takes_no_step_larger_than_the_learning_rate():
+    known, surprising = (
+        Trajectories.from_episodes([{"observations": [0.0, after], "gaps": [1]}] * 5)
+        for after in (0.0, 100.0)
+    )
+    model = GapRNN.from_steps(known.steps)
+    fitting = Fitting(TimedModelLoss(model), updates=300, length=1, lr=1e-2, patience=None)
+    fitting.fit(known, known)
+    before, fitting.updates = model.decoder.bias.item(), 10
+    fitting.fit(surprising, surprising)
+    assert model.decoder.bias.item() - before == pytest.approx(10 * 1e-2, rel=0.05)
+
+
 def test_a_model_that_knows_the_gap_beats_one_that_does_not():
     from trl_explore.modules import TimeBlindRNN
 

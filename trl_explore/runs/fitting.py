@@ -88,6 +88,8 @@ class Fitting:
 
     def restart(self) -> None:
         """Make the next update a new fit's first. The weights stay as they are."""
+        # A fit ends with small gradients. Divided by those, new data's would wreck the model.
+        self.optimizer.forget(self.model)
         self.done, self.best_error, self.stale = 0, math.inf, 0
         self.best_weights: dict[str, torch.Tensor] = {}
 

@@ -18,7 +18,7 @@ fit:
   updates: 1000
   length: 10
   batch_size: 64
-  lr: 5e-3  # At twice this, the latent can grow without bound over an episode.
+  lr: 4e-3  # Much more can make the latent grow without bound over an episode.
   final_lr_factor: 0.05
   weight_decay: 0.0
   max_grad_norm: 1.0
@@ -56,7 +56,7 @@ when:
     total_frames: 3e4
     env: {max_steps: 1000}
     model: {steps: 8, latent_size: 64, field_size: 64}
-    fit: {updates: 500, length: 5, batch_size: 128, lr: 4e-3}
+    fit: {updates: 500, length: 5, batch_size: 128}
     planner: {horizon: 5, candidates: 64, noise: 0.3, iterations: 1}
     # At a discount of 0.9975, diving forwards beats staying up.
     policy: {frames_per_update: 0.5, n_step: 8, gamma: 0.9995, actor_lr: 3e-4, noise: 0.3}

@@ -5,7 +5,7 @@
 # - The planner uses the env's reward function, discounts from the start of each gap, and counts the
 #   reward of a terminal step.
 # - An epoch's batches are sampled with replacement. A fit ends after at most 54,000 updates, which
-#   is their limit of 200 epochs only in the last round.
+#   is their limit of 200 epochs only in the last round. Adam's moments are cleared for each fit.
 like: shared/paper
 ignore_env_file: true
 total_frames: 415000
