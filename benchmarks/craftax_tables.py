@@ -6,16 +6,21 @@ from trl_explore.envs.adapters.crafter import ACHIEVEMENTS
 
 _MOST_REWARD = 22
 _AGENTS = {"craftax": "Dreamer, `model=tiles`", "craftax_ppo": "PPO"}
+_REPLAYS = {
+    "craftax_short": "Dreamer, `replay=curious`",
+    "craftax_short_uniform": "Dreamer, `replay=uniform`",
+}
 
 
 def craftax_scores() -> str:
     rows = []
-    for name, agent in _AGENTS.items():
+    for name, agent in (_AGENTS | _REPLAYS).items():
         runs = runs_of(name)
+        steps = f"{runs[0]['summary']['frames'] / 1e6:.1f}M"
         rewards = (x["summary"]["eval_return_mean"] / _MOST_REWARD for x in runs)
         reward = ", ".join(f"{x:.1%}" for x in rewards)
-        rows.append([agent, scores(runs, "eval_crafter_score", 1), reward])
-    return markdown(["agent", "score", "reward"], rows)
+        rows.append([agent, steps, scores(runs, "eval_crafter_score", 1), reward])
+    return markdown(["agent", "steps", "score", "reward"], rows)
 
 
 def craftax_achievements() -> str:

@@ -15,7 +15,7 @@ from benchmarks.outside import BENCHMARKS, LEARNED
 from benchmarks.task_tables import PLANNED
 
 Panels = dict[str, dict[str, list[Result]]]  # For each task's title, the runs of each method.
-_CONTROLS = ("none", "plain", "separate", "model_free", "greedy", "PPO")
+_CONTROLS = ("none", "plain", "separate", "model_free", "greedy", "uniform", "PPO")
 _MOST_COLUMNS = 3  # More cannot be read on a narrow screen.
 
 
@@ -65,9 +65,11 @@ def _figures() -> dict[str, Panels]:
         "atari": {
             task.title: {bonus: atari.atari_runs(name, bonus) for bonus in task.bonuses}
             for name, task in atari.TASKS.items()
+            if atari.atari_runs(name, task.bonuses[0])
         },
         "craftax": {
             "Craftax-Classic": {"Dreamer": runs_of("craftax"), "PPO": runs_of("craftax_ppo")},
+            "Dreamer's replay": _panel("craftax_short", "curious", "uniform"),
         },
         "planning": {title: _panel(x, "hybrid", "model_free") for x, title in PLANNED.items()},
         "dreamer": {
