@@ -226,7 +226,7 @@ def train(cfg: Config) -> dict[str, Any]:
                 imagine_a_round()
 
         # Evaluate for real.
-        return run.finish(functools.partial(timed_model.assess, cfg, model, log))
+        return run.finish(functools.partial(timed_model.assess, cfg, model, log, cfg.fit.length))
 
 
 if __name__ == "__main__":

@@ -51,7 +51,13 @@ class PlannerConfig:
     noise: float = setting(
         0.1, "hybrid: standard deviation of plans around the actor", low=0, only="mode=hybrid"
     )
-    correlation: float = setting(0.0, "of a plan's noise between decisions", low=0, high=0.999)
+    correlation: float = setting(
+        0.0,
+        "correlation of a plan's noise from one decision to the next",
+        low=0,
+        high=0.999,
+        only="mode=hybrid,model_based",
+    )
     iterations: int = setting(1, "rounds of planning, each around the last one's best plans", low=1)
     same_gaps: bool = setting(False, "compare an env's plans on the same sampled time gaps")
     explores: bool = setting(False, "add policy.noise to planned actions in training")
@@ -177,7 +183,8 @@ def train(cfg: Config) -> dict[str, Any]:
             if cfg.has_policy:
                 policy.schedule(run.fraction_done)
                 policy.learn_from(rollout)
-        return run.finish(functools.partial(timed_model.assess, cfg, model, log))
+        length = max(cfg.fit.length, cfg.planner.horizon)
+        return run.finish(functools.partial(timed_model.assess, cfg, model, log, length))
 
 
 if __name__ == "__main__":

@@ -180,13 +180,15 @@ def refit(cfg: Config, run: Training, fitting: Fitting, log: StepLog, every: int
         run.updates += fitting.done
 
 
-def assess(cfg: Config, model: TimedModel | None, log: StepLog, folder: Path) -> dict[str, float]:
-    """Save the trajectories. Score and draw the model on the test episodes."""
+def assess(
+    cfg: Config, model: TimedModel | None, log: StepLog, length: int, folder: Path
+) -> dict[str, float]:
+    """Save the trajectories. Score and draw the model on test pieces of ``length`` decisions."""
     with replacing(folder / "trajectories.pt") as file:
         episodes_in(log).save(file)
     if model is None:
         return {}
-    pieces = split(cfg, log)[2].pieces(cfg.fit.length).to(model.decoder.weight.device)
+    pieces = split(cfg, log)[2].pieces(length).to(model.decoder.weight.device)
     error, predictions = timed_open_loop(model, pieces)
     save_predictions(folder / "predictions.png", pieces, predictions)
     figures = {"model_test_mse": error.item()}

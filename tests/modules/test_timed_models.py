@@ -142,6 +142,17 @@ def test_a_plans_noise_keeps_its_spread_and_is_correlated_in_time(correlation):
     assert_close(torch.stack(tried).cov(), expected, atol=0.05, rtol=0)
 
 
+def test_without_an_actor_every_round_is_correlated_and_the_first_is_uniform():
+    tried = []
+    rules = Rules(lambda seen, action, after, gap: tried.append(action[:, 0]) or gap)
+    sizes = {"horizon": 2, "candidates": 20_000, "elites": 1000, "iterations": 2}
+    ShootingPlanner(Line(), rules, SPEED, correlation=0.8, **sizes)(at(0.0))
+    quartiles = tried[1].quantile(torch.tensor([0.25, 0.5, 0.75]))
+    assert_close(quartiles, torch.tensor([-0.5, 0.0, 0.5]), atol=0.03, rtol=0)
+    for plans in torch.stack(tried).split(2):
+        assert plans.corrcoef()[0, 1].item() == pytest.approx(0.79, abs=0.03)
+
+
 @pytest.mark.parametrize("same_gaps", [True, False])
 def test_plans_on_the_same_gaps_differ_only_by_their_actions(same_gaps):
     model, rules = Line(), Rules(lambda seen, action, after, gap: gap)

@@ -87,8 +87,8 @@ class Fitting:
         self.restart()
 
     def restart(self) -> None:
-        """Make the next update a new fit's first. The weights stay as they are."""
-        # A fit ends with small gradients. Divided by those, new data's would wreck the model.
+        """Make the next update a new fit's first. It keeps the weights, and not Adam's moments."""
+        # A fit ends with small moments, which would blow up the first steps on new data.
         self.optimizer.forget(self.model)
         self.done, self.best_error, self.stale = 0, math.inf, 0
         self.best_weights: dict[str, torch.Tensor] = {}

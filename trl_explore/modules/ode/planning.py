@@ -110,8 +110,8 @@ class ShootingPlanner(TensorDictModuleBase, LoopOwner):
         """A plan is what it adds to the actor's actions, or without an actor the actions."""
         if self.actor is not None:
             return self.smoothing @ self._noise(self.noise, rows, self.horizon)
-        shares = torch.rand(rows, self.horizon, len(self.low), device=self.low.device)
-        return torch.lerp(self.low, self.high, shares)
+        noise = torch.randn(rows, self.horizon, len(self.low), device=self.low.device)
+        return torch.lerp(self.low, self.high, torch.special.ndtr(self.smoothing @ noise))
 
     def score_plans(
         self, observation: Tensor, latent: Tensor, offsets: Tensor | None = None

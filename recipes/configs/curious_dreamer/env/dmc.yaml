@@ -1,4 +1,4 @@
-# CartPole's values, on cartpole swingup.
+# The values for any env, on cartpole swingup.
 like: curious_dreamer/env/gym
 total_frames: 8e4
 report_every: 4000

@@ -2,6 +2,7 @@
 total_frames: 2e4
 report_every: 2500
 checkpoint_every: 1e4
+# Short training episodes free a robot that has fallen on its back.
 env: {id: HalfCheetah, num_envs: 10, max_steps: 250}
 eval: {episodes: 10, max_steps: 1000}
 # Short plans on a model that is refitted often. The critic values what lies beyond them.
