@@ -27,19 +27,29 @@ class Task(NamedTuple):
     frames: float
     bonuses: tuple[str, ...] = ("features",)
     seeds: tuple[int, ...] = (16,)
+    recipe: str = "ppo_bonus"
 
 
 TASKS = {
     "montezuma": Task("Montezuma's Revenge", "ALE/MontezumaRevenge-v5", 8e6, seeds=(16, 17)),
     "venture": Task("Venture", "ALE/Venture-v5", 5e6, ("features", "none")),
     "pong": Task("Pong", "ALE/Pong-v5", 2e6),
+    # The id with no version is the paper's protocol, which has no sticky actions.
+    "r2d2": Task(
+        "Montezuma's Revenge, R2D2",
+        "MontezumaRevenge",
+        1e7,
+        ("lwm", "none"),
+        (11,),
+        "r2d2_curiosity",
+    ),
 }
 
 
 def run(task: str, bonus: str, seed: int, extra: list[str], root: Path) -> None:
     _, game, frames, *_ = TASKS[task]
     keys = ["env=atari", f"env.id={game}", f"total_frames={frames:.0f}", f"bonus={bonus}"]
-    train_and_record("atari", task, bonus, seed, extra, root, keys)
+    train_and_record("atari", task, bonus, seed, extra, root, keys, TASKS[task].recipe)
 
 
 def atari_runs(task: str, bonus: str) -> list[Result]:

@@ -39,11 +39,18 @@ def train(folder: Path, overrides: list[str], recipe: str = "ppo_bonus") -> None
 
 
 def train_and_record(
-    benchmark: str, task: str, bonus: str, seed: int, extra: list[str], root: Path, keys: list[str]
+    benchmark: str,
+    task: str,
+    bonus: str,
+    seed: int,
+    extra: list[str],
+    root: Path,
+    keys: list[str],
+    recipe: str = "ppo_bonus",
 ) -> None:
     """Train with ``keys`` and print the score. A fresh seed's goes to ``results/<benchmark>/``."""
     label = label_of(task, bonus, extra, seed)
-    train(folder := root / label, [*keys, f"seed={seed}", *extra])
+    train(folder := root / label, [*keys, f"seed={seed}", *extra], recipe)
     summary = json.loads((folder / "summary.json").read_text())
     if seed >= FIRST_FRESH_SEED:
         figures = {"task": task, "bonus": bonus, "extra": extra, "seed": seed, "summary": summary}

@@ -21,7 +21,9 @@ encoder:
   pretrain_updates: 1000
 
 when:
-  # Its rewards are 100 or more. At the paper's scale of 1, the bonus still outweighs the key.
+  # Its rewards are 100 or more. The bonus begins at the paper's scale, and fades to leave them.
   env.id=MontezumaRevenge,ALE/MontezumaRevenge-v5:
-    total_frames: 2e6
-    bonus: {scale: 0.2}
+    total_frames: 1e7
+    # A game has the first key once, so long games leave the replay with few examples of taking it.
+    env: {max_steps: 1000}
+    bonus: {scale: 1.0, decay_frames: "${total_frames}", input_size: 64, hidden_size: 128}
