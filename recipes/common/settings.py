@@ -100,7 +100,7 @@ def value_at(config: Any, key: str) -> Any:
 def holds(condition: str, config: Any) -> bool:
     """Whether each term of a condition such as ``bonus=rnd,icm env.size>4`` is true.
 
-    A term on a missing key is false, and one on a list is for all of its values.
+    A term on a missing key is false, and one on a list is for all of its values. Case is ignored.
     """
 
     def is_true(term: str) -> bool:
@@ -110,7 +110,8 @@ def holds(condition: str, config: Any) -> bool:
         key, _, allowed = term.partition("=")
         value = value_at(config, key)
         values = value if isinstance(value, list | ListConfig) else [value]
-        return all(("null" if x is None else str(x)) in allowed.split(",") for x in values)
+        typed = ("null" if x is None else str(x).lower() for x in values)
+        return all(x in allowed.lower().split(",") for x in typed)
 
     return all(map(is_true, condition.split()))
 

@@ -249,6 +249,8 @@ def test_a_saved_config_cannot_call_a_function(finished):
         (f"network.encoder={SMALL} network.standardize=true", "network.standardize has no effect"),
         ("learner.bonus_gamma=0.5", "since it is for learner.value_heads=2."),
         ("bonus=rnd bonus.plus={e3b:1} bonus.ridge=1 bonus.error=norm bonus.lr=1", None),
+        ("learner.advantage_floor=0.3", None),
+        ("learner.advantage_floor=0.3 learner.normalize_advantage=false", "advantage=true."),
         ("bonus=lwm bonus.embedding_size=8", None),
         ("bonus=icm preset=paper", None),
     ],
