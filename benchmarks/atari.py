@@ -26,12 +26,12 @@ class Task(NamedTuple):
     game: str
     frames: float
     bonuses: tuple[str, ...] = ("features",)
-    seeds: tuple[int, ...] = (16,)
+    seeds: tuple[int, ...] = (18,)
     recipe: str = "ppo_bonus"
 
 
 TASKS = {
-    "montezuma": Task("Montezuma's Revenge", "ALE/MontezumaRevenge-v5", 8e6, seeds=(16, 17)),
+    "montezuma": Task("Montezuma's Revenge", "ALE/MontezumaRevenge-v5", 5e6, seeds=(18, 19)),
     "venture": Task("Venture", "ALE/Venture-v5", 5e6, ("features", "none")),
     "pong": Task("Pong", "ALE/Pong-v5", 2e6),
     # The id with no version is the paper's protocol, which has no sticky actions.

@@ -18,9 +18,9 @@ from torchrl.envs import Compose, EnvBase, InitTracker
 
 from trl_explore import runs
 from trl_explore.envs import Labyrinth
-from trl_explore.functional import leaves, levelled_rows
+from trl_explore.functional import leaves
 from trl_explore.modules import ActorCritic, PolicyActor, heads_for, init_orthogonal, limit_std
-from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, SelfImitation, StreamGAE
+from trl_explore.objectives import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.recipes import launch
 from trl_explore.recipes.common import (
     COLLECTORS,
@@ -42,6 +42,7 @@ from trl_explore.recipes.common import (
     by_name,
     choice,
     clipping_setting,
+    convolutions_in,
     count,
     dimension,
     env_choice,
@@ -78,6 +79,11 @@ class NetworkConfig(ConvNetworkConfig):
     layer_norm: bool = setting(
         False, "normalise the encoder's linear layers", only="network.encoder=null"
     )
+    local_contrast: bool = setting(
+        False,
+        "for images: amplify small, faint objects on a still background",
+        only="network.standardize=true",
+    )
 
 
 @dataclass
@@ -85,9 +91,6 @@ class LearnerConfig:
     chunk_steps: int = setting(16, "number of steps to backpropagate through", low=1)
     minibatches: int = setting(4, "number of minibatches in an epoch", low=1, main=True)
     epochs: int = setting(4, "number of passes over each rollout", low=1, main=True)
-    imitated_rows: int = setting(
-        0, "earlier rows of rollouts, those that went best, which join each new one", low=0
-    )
     bonus_share: float = setting(
         0.25, "share of a minibatch that the bonus trains on", above=0, high=1
     )
@@ -128,9 +131,6 @@ class LearnerConfig:
         "advantages are divided by at least this share of the values' size",
         low=0,
         only="learner.normalize_advantage=true",
-    )
-    level_rows: float = fraction(
-        0.0, "each env's advantages in a rollout are divided by their relative size to this power"
     )
     lr: float = setting(1e-3, "the policy's learning rate", low=0, main=True)
     final_lr_factor: float = fraction(
@@ -178,17 +178,11 @@ class Config(RunConfig):
                 f"learner.chunk_steps={learner.chunk_steps} must divide "
                 f"actor.steps_per_turn={steps}."
             )
-        if learner.imitated_rows > envs:
-            raise SettingError(
-                f"learner.imitated_rows={learner.imitated_rows} cannot exceed env.num_envs={envs}: "
-                "lower it, or set it to 0."
-            )
-        chunks = (envs + learner.imitated_rows) * steps // learner.chunk_steps
+        chunks = envs * steps // learner.chunk_steps
         if chunks % learner.minibatches:
             raise SettingError(
                 f"learner.minibatches={learner.minibatches} must divide a rollout's {chunks} "
-                "chunks, which are (env.num_envs + learner.imitated_rows) * actor.steps_per_turn "
-                "/ learner.chunk_steps."
+                "chunks, which are env.num_envs * actor.steps_per_turn / learner.chunk_steps."
             )
         if learner.extrinsic_weight == 0 and not self.bonus.scales:
             raise SettingError(
@@ -222,6 +216,8 @@ class Agent(BaseAgent):
             init_orthogonal(encoder)
         encoder = normalized(encoder, env, sizes.observation_keys)
         if sizes.standardize:
+            for convolutions in convolutions_in(encoder):
+                convolutions.local_contrast = sizes.local_contrast
             standardize_on_random_play(encoder, env)
         with as_setting_error("env.id"):
             heads = heads_for(env.action_spec_unbatched, gates_of(env))
@@ -280,11 +276,6 @@ def make_rewards(cfg: Config, agent: Agent) -> tuple[Compose, list[RewardStream]
 
 def dealt(cfg: Config, rollout: TensorDictBase) -> Iterator[TensorDictBase]:
     """Cut a rollout into chunks, and deal out their rows at random, once for each epoch."""
-    if power := cfg.learner.level_rows:
-        # Without a reward, the rows that stand out are the bonus's rare finds, and must stay so.
-        is_paid, advantage = (rollout["next", "reward"] != 0).any(), rollout["advantage"]
-        levelled = levelled_rows(advantage, power).where(is_paid, advantage)
-        rollout = rollout.copy().set("advantage", levelled)
     chunks = rollout.reshape(-1, cfg.learner.chunk_steps)
     device = chunks["action"].device  # A rollout from a GPU names no device of its own.
     for _ in range(cfg.learner.epochs):
@@ -350,10 +341,6 @@ def train(cfg: Config) -> dict[str, Any]:
     collector = make_collector(run, agent, agent.acting(env, run.accelerator))
     units = run.units(learner.gamma)
     run.track(optimizer=optimizer)
-    imitation = None
-    if rows := learner.imitated_rows:
-        imitation = SelfImitation(network, rows=rows, chunk_steps=learner.chunk_steps)
-        run.track(imitation=imitation)
     with run.collecting(collector):
         for rollout in run.rollouts(add_bonuses):
             frames = run.frames - rollout.numel()
@@ -363,11 +350,7 @@ def train(cfg: Config) -> dict[str, Any]:
                 reinitialize(scorers, optimizer)
             units.update_rewards(rollout)
             run.log(balance.update(rollout, run.fraction_done))
-            if imitation is None:
-                batch = add_advantages(rollout)
-            else:
-                imitation.keep_best(batch := add_advantages(imitation.extended(rollout)))
-            for results in learn(batch):
+            for results in learn(add_advantages(rollout)):
                 run.log(results)
                 run.updates += 1
             if learner.max_std is not None:

@@ -58,7 +58,7 @@ _READING_KEYS = (
     "normalize_rewards",
 )
 # These matter even if only the encoder is loaded.
-_ENCODER_KEYS = ("presence", "layer_norm", "observation_keys")
+_ENCODER_KEYS = ("presence", "layer_norm", "local_contrast", "observation_keys")
 _SHAPE_KEYS = {
     "network": ("input_size", "hidden_size", "head_size", "hidden_sizes", "layers"),
     "policy": ("hidden_sizes", "layer_norm"),

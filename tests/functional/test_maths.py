@@ -6,7 +6,6 @@ from trl_explore.functional import running_returns
 from trl_explore.functional.images import random_shift
 from trl_explore.functional.returns import (
     importance_weights,
-    levelled_rows,
     n_step_returns,
     sequence_priority,
 )
@@ -71,13 +70,3 @@ def test_each_image_gets_its_own_shift_and_its_channels_share_it():
     assert torch.equal(shifted[:, 0], shifted[:, 1])
     places = {tuple(place) for place in shifted[:, 0].nonzero()[:, 1:].tolist()}
     assert places == {(row, column) for row in range(2, 7) for column in range(2, 7)}
-
-
-def test_rows_of_advantages_are_levelled_by_their_relative_size():
-    # The sizes are 0.4, 7.6 and 4, whose mean is 4, so the relative ones are 0.15, 1.95 and 1.05.
-    advantage = torch.tensor([[0.4, -0.4], [7.6, 7.6], [-(32**0.5), 0]]).unsqueeze(2)
-    sizes = torch.tensor([0.15, 1.95, 1.05]).view(3, 1, 1)
-    assert_close(levelled_rows(advantage, 0.5), advantage / sizes.sqrt())
-    assert_close(levelled_rows(100 * advantage, 1.0), 100 * advantage / sizes)
-    assert_close(levelled_rows(advantage, 0.0), advantage)
-    assert not levelled_rows(0 * advantage, 0.5).any()

@@ -1,8 +1,11 @@
+import itertools
+
 import pytest
 import torch
 from torchrl.data import Bounded
 
-from trl_explore.modules.encoders import GridEncoder, learned_encoder
+from trl_explore.functional.images import local_contrast
+from trl_explore.modules.encoders import ConvEncoder, GridEncoder, learned_encoder
 from trl_explore.modules.flat import one_hot_columns
 
 
@@ -35,3 +38,23 @@ def test_with_layer_norm_an_unfamiliar_image_has_an_embedding_of_the_usual_size(
     encoder.standardize_on(torch.zeros(4, 1, 40, 40, dtype=torch.uint8))
     embeddings = encoder(torch.randint(256, (2, 3, 1, 40, 40), dtype=torch.uint8))
     torch.testing.assert_close(embeddings.var(2, correction=0), torch.ones(2, 3), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 8, 12), (1, 3, 7, 9)])
+def test_local_contrast_divides_by_the_mean_of_the_nine_blocks_around(shape):
+    images, expected = torch.randn(shape), torch.empty(shape)
+    for y, x in itertools.product(*map(range, shape[2:])):
+        rows, columns = (slice(max(0, at // 2 * 2 - 2), at // 2 * 2 + 4) for at in (y, x))
+        around = images[..., rows, columns].abs().sum((2, 3)) / 36
+        expected[..., y, x] = images[..., y, x] / (around + 0.02)
+    torch.testing.assert_close(local_contrast(images), expected)
+
+
+def test_with_local_contrast_a_faint_dot_outweighs_a_bright_sprite_where_a_rare_scene_has_a_wall():
+    encoder = ConvEncoder((1, 40, 40), None, layers=[])
+    encoder.local_contrast, frames = True, torch.zeros(10, 1, 40, 40, dtype=torch.uint8)
+    frames[0, :, :, :10] = 120
+    encoder.standardize_on(frames)
+    frames[1, 0, 20, 5], frames[1, 0, 20:26, 30:36] = 30, 200
+    seen = encoder(frames[1]).view(40, 40)
+    assert seen[20, 5] > 4 * seen[:, 20:].max() > 0

@@ -2,7 +2,6 @@ import functools
 
 import pytest
 import torch
-from tensordict import TensorDict
 
 from tests.recipes import driving
 from tests.recipes.driving import (
@@ -55,8 +54,7 @@ def test_every_bonus_runs_and_trains_with_every_agent_on_vectors_grids_and_pixel
     [
         (
             "ppo_bonus",
-            "env=social bonus=influence bonus.plus={count:1,e3b:1,ride:1} bonus.reinit_at=250 "
-            "learner.imitated_rows=2 learner.level_rows=0.5",
+            "env=social bonus=influence bonus.plus={count:1,e3b:1,ride:1} bonus.reinit_at=250",
         ),
         (
             "r2d2_curiosity",
@@ -77,7 +75,7 @@ def test_episodic_memory_survives_a_resume(tmp_path, recipe, overrides, capsys):
 @pytest.mark.parametrize(
     "overrides",
     [
-        "bonus=noveld bonus.plus={ride:1,e3b:1,count:1} learner.imitated_rows=2",
+        "bonus=noveld bonus.plus={ride:1,e3b:1,count:1}",
         "bonus=none network.recurrent=false learner.clip_total=1",
         "env=social bonus=influence bonus.balance_classes=true",
         "env=gym env.id=Pendulum-v1 bonus=icm bonus.plus={disagreement:1}",
@@ -201,14 +199,3 @@ def test_on_atari_a_bonus_that_is_the_only_reward_lasts_and_reads_no_other(weigh
     keys = ["env=atari", "total_frames=3e6", f"learner.extrinsic_weight={weight}"]
     bonus = load_config("ppo_bonus", keys).bonus
     assert (bonus.most_gains, bonus.decay_frames) == expected
-
-
-@pytest.mark.parametrize(("reward", "ratio"), [(0.0, 39.0), (-1.0, 1.95)])
-def test_advantages_are_levelled_only_in_a_batch_that_has_a_reward(reward, ratio):
-    cfg = load_config("ppo_bonus", ["learner.level_rows=1"])
-    advantage = torch.tensor([0.05, 1.95]).view(2, 1, 1).expand(2, 64, 1)
-    rollout = TensorDict(advantage=advantage, action=torch.zeros(2, 64), batch_size=[2, 64])
-    rollout["next", "reward"] = torch.zeros(2, 64, 1)
-    rollout["next", "reward"][0, 5] = reward
-    dealt = next(ppo_bonus.dealt(cfg, rollout))["chunks", "advantage"]
-    assert (dealt.max() / dealt.min()).item() == pytest.approx(ratio)

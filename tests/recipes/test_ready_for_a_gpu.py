@@ -23,7 +23,7 @@ SETTINGS = {
     "r2d2_curiosity": ["bonus.plus={count:1,rnd:1} bonus.reinit_at=250", "env=atari"],
     "ppo_bonus": [
         "env=labyrinth bonus=rnd",
-        "env=social bonus=influence learner.level_rows=0.5",
+        "env=social bonus=influence",
         f"{DRIFT} bonus=e3b",
     ],
     "sac_bonus": ["bonus.decay_frames=300", "bonus=rnd bonus.times=e3b"],
@@ -42,7 +42,7 @@ ON_CUDA_TOO = {
     "ppo_bonus": [
         "env=labyrinth bonus.plus={ride:1,e3b:1}",
         "env=atari bonus=rnd bf16=true",
-        "env=atari bonus=features bonus.most_gains=2 learner.imitated_rows=2",
+        "env=atari bonus=features bonus.most_gains=2",
     ],
 }
 

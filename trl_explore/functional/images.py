@@ -12,6 +12,7 @@ from torch import Tensor
 from trl_explore.functional.nested import Observation, map_entries
 
 _PIXELS_IN_CACHE = 400_000
+_LEAST_CONTRAST = 0.02  # In standard deviations. It keeps a flat background from being amplified.
 _SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side.
 
 
@@ -175,6 +176,30 @@ def augmented(
     return map_entries(
         lambda x: x if x.ndim < 3 or x.shape[1:] in boards else map_images(change, x), rows
     )
+
+
+def local_contrast(images: Tensor) -> Tensor:
+    """Divide each pixel of ``[N, C, H, W]`` images by the mean magnitude of its surroundings.
+
+    The images are standardised, with the background at zero. A lone, faint dot then outweighs a
+    large, bright sprite, and a scene that differs everywhere has values near 1. The surroundings
+    are the 3x3 blocks of 2x2 pixels around a pixel's own block, which is cheaper than a window for
+    each pixel.
+
+    Example:
+        >>> images = torch.zeros(1, 1, 8, 16)
+        >>> images[..., 4, 2], images[..., 8:] = 0.72, 5.0
+        >>> local_contrast(images)[0, 0, 4, [2, 12]].round()
+        tensor([18.,  1.])
+    """
+    height, width = _checked_shape(images)[2:]
+    # On a CPU, these sums of slices are three times as fast as `avg_pool2d`.
+    sums = torch.nn.functional.pad(images.abs(), (2, 2 + width % 2, 2, 2 + height % 2))
+    sums = sums[:, :, ::2] + sums[:, :, 1::2]
+    sums = sums[:, :, :-2] + sums[:, :, 1:-1] + sums[:, :, 2:]
+    sums = sums[..., ::2] + sums[..., 1::2]
+    around = (sums[..., :-2] + sums[..., 1:-1] + sums[..., 2:]) / 36 + _LEAST_CONTRAST
+    return images / torch.nn.functional.interpolate(around, scale_factor=2)[..., :height, :width]
 
 
 def _checked_shape(images: Tensor) -> torch.Size:

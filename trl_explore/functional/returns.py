@@ -157,18 +157,3 @@ def importance_weights(probability: Tensor, *, beta: float | Tensor) -> Tensor:
         tensor([1.0000, 0.5000])
     """
     return (probability.min() / probability) ** beta
-
-
-def levelled_rows(advantage: Tensor, power: float) -> Tensor:
-    """Divide each row of ``[B, T, 1]`` advantages by its relative size, raised to ``power``.
-
-    That size is 0.05 plus the row's root mean square over the mean of all rows'. If a batch is only
-    standardised, a few rows near a reward set its scale. The others' advantages are then too small
-    to outweigh the entropy, and far from any reward the policy becomes uniform.
-
-    Example:
-        >>> levelled_rows(torch.tensor([[[0.05]], [[-1.95]]]), 1.0).flatten()
-        tensor([ 0.5000, -0.9750])
-    """
-    size = advantage.square().mean(1, keepdim=True).sqrt()
-    return advantage / (size / size.mean().clamp(min=1e-12) + 0.05) ** power

@@ -12,7 +12,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.data import Composite, TensorSpec
 
-from trl_explore.functional.images import channels_first, is_image, scale_bytes
+from trl_explore.functional.images import channels_first, is_image, local_contrast, scale_bytes
 from trl_explore.functional.nested import entry_at
 from trl_explore.functional.ops import at_least_float32, look_up
 from trl_explore.modules.flat import FlatEncoder, IdBits, TextBag
@@ -52,6 +52,9 @@ class ConvEncoder(nn.Module):
     Attributes:
         layer_norm: set it to normalise the embedding. A scene that is far from the mean image of
             :meth:`standardize_on` then gives values of the usual size.
+        local_contrast: set it before :meth:`standardize_on`, to pass the standardised pixels
+            through :func:`~trl_explore.functional.images.local_contrast`. The background is then
+            the median image, since the faint ghosts in a mean would be amplified too.
 
     Example:
         >>> ConvEncoder((1, 84, 84), 32)(torch.zeros(2, 5, 1, 84, 84, dtype=torch.uint8)).shape
@@ -71,6 +74,7 @@ class ConvEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.shape, self.is_planar, self.layer_norm = tuple(shape), is_planar, False
+        self.local_contrast = False
         channels, height, width = self._planes(torch.empty(shape, device="meta")).shape[1:]
         layers = _layers_for(height, width) if layers is None else layers
         if any(len(layer) != 3 or min(layer) < 1 for layer in layers):
@@ -115,7 +119,7 @@ class ConvEncoder(nn.Module):
         """
         pixels = self._planes(images).float()
         pixels = pixels / 255 if images.dtype == torch.uint8 else pixels
-        self.pixel_mean.copy_(pixels.mean(0))
+        self.pixel_mean.copy_(pixels.median(0).values if self.local_contrast else pixels.mean(0))
         self.pixel_gain.copy_(1 / (pixels - self.pixel_mean).std().clamp(min=0.02))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -125,6 +129,8 @@ class ConvEncoder(nn.Module):
         else:
             pixels = self._planes(images).to(self.pixel_mean.dtype)
             pixels = (pixels - self.pixel_mean) * self.pixel_gain
+        if self.local_contrast:
+            pixels = local_contrast(pixels)
         features = self.convolutions(pixels).permute(0, 2, 3, 1).flatten(1)
         embedding = self.linear(features)
         if self.layer_norm:

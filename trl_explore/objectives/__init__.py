@@ -13,7 +13,6 @@ from trl_explore.objectives.maxinfo import MaxInfoSACLoss
 from trl_explore.objectives.n_step import NStepDDPGLoss, NStepDQNLoss
 from trl_explore.objectives.ppo import MultiHeadPPOLoss, RewardStream, StreamGAE
 from trl_explore.objectives.r2d2 import R2D2Loss
-from trl_explore.objectives.self_imitation import SelfImitation
 from trl_explore.objectives.stdim import STDIMLoss
 from trl_explore.objectives.tile_model import TileModelLoss
 from trl_explore.objectives.timed_model import TimedModelLoss, timed_one_step, timed_open_loop
@@ -36,7 +35,6 @@ __all__ = [
     "R2D2Loss",
     "RewardStream",
     "STDIMLoss",
-    "SelfImitation",
     "StreamGAE",
     "TileModelLoss",
     "TimedModelLoss",

@@ -17,8 +17,6 @@ from trl_explore.modules.actions import with_mask_key
 from trl_explore.objectives.common import Reduction
 from trl_explore.transforms.keys import MASK_KEY, next_key, require
 
-IMITATED_KEY = "is_imitated"
-
 
 @dataclass(frozen=True)
 class RewardStream:
@@ -127,9 +125,7 @@ class MultiHeadPPOLoss(ClipPPOLoss):
     ``ClipPPOLoss``'s. The trunk runs once for both the policy and the values.
 
     It reads what :class:`~trl_explore.modules.PolicyActor` and :class:`StreamGAE` write. A
-    recurrent network takes ``[B, T]`` chunks, and begins each from its stored state. Steps that
-    :class:`~trl_explore.objectives.SelfImitation` added have no negative advantage, and are left
-    out of ``kl_approx``.
+    recurrent network takes ``[B, T]`` chunks, and begins each from its stored state.
 
     Args:
         network: the network, which is shared and not copied.
@@ -243,9 +239,6 @@ class MultiHeadPPOLoss(ClipPPOLoss):
             spread = advantage.std().clamp(min=1e-6)
             divisor = spread.maximum(self.advantage_floor * target.sum(-1).square().mean().sqrt())
             advantage = (advantage - advantage.mean()) / divisor
-        if (is_imitated := batch.get(IMITATED_KEY, None)) is not None:
-            # Lowering an old action's probability again at every rollout would never end.
-            advantage = torch.where(is_imitated, advantage.clamp(min=0), advantage)
         features = network.unroll(batch)
         logits, value = network.logits(features, batch), network.value(features).float()
 
@@ -270,9 +263,6 @@ class MultiHeadPPOLoss(ClipPPOLoss):
             terms = {name: getattr(term, self.reduction)() for name, term in terms.items()}
         with torch.no_grad():
             terms["entropy"] = (mask * entropy).sum(-1).mean()
-            kl = (ratio - 1 - log_ratio).sum(-1, keepdim=True)
-            if is_imitated is not None:
-                kl = kl.masked_fill(is_imitated, 0) / (~is_imitated).float().mean().clamp(min=1e-6)
-            terms["kl_approx"] = kl.mean()
+            terms["kl_approx"] = (ratio - 1 - log_ratio).sum(-1).mean()
             terms["clip_fraction"] = (ratio != clipped).sum() / mask.sum()
         return TensorDict(terms, batch_size=[])

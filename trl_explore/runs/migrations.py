@@ -38,7 +38,7 @@ _OLD_ENV_VALUES: dict[str, dict[str, Any]] = {
 }
 _OLD_RECIPE_VALUES: dict[str, dict[str, dict[str, Any]]] = {
     "ppo_bonus": {
-        "network": {"presence": False, "layer_norm": False},
+        "network": {"presence": False, "layer_norm": False, "local_contrast": False},
         "learner": {"advantage_floor": 0.0, "barrier_coeff": 0.0, "max_std": None},
     },
     "latent_ode": {"policy": {"layer_norm": False}},

@@ -6,7 +6,12 @@ report_every: 32768
 checkpoint_every: 2.5e5
 env: {num_envs: 32, max_steps: 2500, clip_reward: 1}
 eval: {episodes: 32}
-network: {layers: [[16, 6, 6], [32, 2, 2]], input_size: 256, head_size: 128, layer_norm: true}
+network:
+  layers: [[16, 6, 6], [32, 2, 2]]
+  input_size: 256
+  head_size: 128
+  layer_norm: true
+  local_contrast: true
 encoder: {layers: [[8, 6, 6], [16, 2, 2]]}
 actor: {steps_per_turn: 128}
 learner:
@@ -15,13 +20,11 @@ learner:
   gamma: 0.99
   bonus_gamma: 0.99
   lmbda: 0.95
-  level_rows: 0.5
   extrinsic_weight: 12
-  imitated_rows: 8
   epochs: 3
-  minibatches: 16
+  minibatches: 8
   clip_value: null
-  entropy_coeff: 0.03
+  entropy_coeff: 0.01
   lr: 5e-4
   final_lr_factor: 0.0
 bonus: {scale: 0.01, clip: 10, momentum: 1.0}

@@ -10,7 +10,3 @@ encoder: {size: 4, layers: [[8, 6, 6], [8, 3, 3]]}
 actor: {steps_per_turn: 8}
 learner: {chunk_steps: 4, minibatches: 2, epochs: 2, bonus_share: 0.5, final_lr_factor: 0.5}
 bonus: {input_size: 8, hidden_size: 16, embedding_size: 4}
-
-when:
-  env=atari:
-    learner: {imitated_rows: 4}
