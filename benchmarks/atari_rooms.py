@@ -1,6 +1,6 @@
 """Count the rooms that a trained agent reaches in Montezuma's Revenge, and film its best game.
 
-python benchmarks/atari_rooms.py runs/atari/montezuma_features_seed16
+python benchmarks/atari_rooms.py runs/atari/montezuma_features_seed18
 
 It writes `results/atari_rooms.json` and `docs/montezuma.gif`. Only the count reads the RAM.
 """

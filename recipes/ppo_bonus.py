@@ -80,9 +80,7 @@ class NetworkConfig(ConvNetworkConfig):
         False, "normalise the encoder's linear layers", only="network.encoder=null"
     )
     local_contrast: bool = setting(
-        False,
-        "for images: amplify small, faint objects on a still background",
-        only="network.standardize=true",
+        False, "for images: amplify small, faint objects", only="network.encoder=null"
     )
 
 
@@ -215,9 +213,9 @@ class Agent(BaseAgent):
         if sizes.encoder is None:
             init_orthogonal(encoder)
         encoder = normalized(encoder, env, sizes.observation_keys)
+        for convolutions in convolutions_in(encoder):
+            convolutions.local_contrast = sizes.local_contrast
         if sizes.standardize:
-            for convolutions in convolutions_in(encoder):
-                convolutions.local_contrast = sizes.local_contrast
             standardize_on_random_play(encoder, env)
         with as_setting_error("env.id"):
             heads = heads_for(env.action_spec_unbatched, gates_of(env))

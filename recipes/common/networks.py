@@ -68,7 +68,7 @@ class ConvNetworkConfig(EncoderChoice):
 
 
 def standardize_setting(default: bool) -> Any:
-    meaning = "for images: subtract the mean frame of random play"
+    meaning = "for images: subtract the background of random play"
     return setting(default, meaning, only="network.encoder=null")
 
 

@@ -76,7 +76,7 @@ PUBLISHED = {
             "env": dict(num_envs=64, stagger=False, max_steps=None),
             "actor": dict(steps_per_turn=40),
             "network": dict(hidden_size=2048, input_size=128, head_size=64, standardize=False,
-                presence=False, layer_norm=False),
+                presence=False, layer_norm=False, local_contrast=False),
             "learner": dict(chunk_steps=5, minibatches=64 * 40 // 640, epochs=4, gamma=0.99,
                 lmbda=0.99, extrinsic_weight=1, clip_total=1, value_heads=1, clip_epsilon=0.2,
                 clip_value=0.2, entropy_coeff=1e-5, critic_coeff=0.5, normalize_advantage=False,

@@ -197,10 +197,17 @@ def test_a_warm_start_takes_the_shapes_of_what_it_loads(recipe, overrides, key, 
     assert (value_at(config, key) == read_config(source)[1][section][name]) == is_taken
 
 
-def test_a_warm_start_has_no_layer_that_its_source_lacked():
-    source = ROOT / "tests/recipes/saved_runs/latent_ode_mpc_format_1"
-    assert load_config("latent_ode_mpc").policy.layer_norm
-    assert not load_config("latent_ode_mpc", [f"init_from={source}"]).policy.layer_norm
+@pytest.mark.parametrize(
+    ("recipe", "keys", "key"),
+    [
+        ("latent_ode_mpc", [], "policy.layer_norm"),
+        ("ppo_bonus", ["env=atari"], "network.local_contrast"),
+    ],
+)
+def test_a_warm_start_has_no_layer_that_its_source_lacked(recipe, keys, key):
+    source = ROOT / f"tests/recipes/saved_runs/{recipe}_format_1"
+    assert value_at(load_config(recipe, keys), key)
+    assert not value_at(load_config(recipe, [*keys, f"init_from={source}"]), key)
 
 
 def test_a_restart_just_after_a_time_limit_shares_a_window_with_it(tmp_path):

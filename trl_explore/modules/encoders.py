@@ -116,6 +116,7 @@ class ConvEncoder(nn.Module):
         """From now on, subtract the mean of ``images`` and divide by the spread that remains.
 
         In a game with a still background this leaves only what moves, so learning starts sooner.
+        With ``local_contrast``, the median takes the place of the mean.
         """
         pixels = self._planes(images).float()
         pixels = pixels / 255 if images.dtype == torch.uint8 else pixels

@@ -26,7 +26,7 @@ total_frames: 5e7
 report_every: 2e5
 checkpoint_every: 2e6
 env: {num_envs: 64}
-network: {hidden_size: 2048, standardize: false}
+network: {hidden_size: 2048, standardize: false, local_contrast: false}
 actor: {steps_per_turn: 40}
 learner: {chunk_steps: 5, lmbda: 0.99, entropy_coeff: 1e-5, normalize_advantage: false, lr: 1e-4}
 bonus:
